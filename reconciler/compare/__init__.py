@@ -1,0 +1,1 @@
+"""The rules for diff and health."""

@@ -1,0 +1,1 @@
+"""The refresh and operation workers, and what feeds them."""

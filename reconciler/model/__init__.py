@@ -1,0 +1,1 @@
+"""Applications, projects, object keys, tracking and errors, as plain values."""

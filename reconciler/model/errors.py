@@ -1,0 +1,17 @@
+"""Errors that are shown to users. Their text names the cause and never holds a secret."""
+
+
+class LockstepError(Exception):
+    """A problem that a user can act on: one line on the command line, a condition on an app."""
+
+
+class InvalidSpecError(LockstepError):
+    """An Application asks for something that is malformed or not permitted."""
+
+
+class RenderError(LockstepError):
+    """A source gave no objects that can be trusted."""
+
+
+class RepositoryUnavailableError(RenderError):
+    """A repository could not be reached, which may pass by itself."""

@@ -1,0 +1,76 @@
+"""Kubernetes objects as plain JSON values, and the keys that name them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+Obj: TypeAlias = dict[str, Any]
+
+ARGO = "argocd.argoproj.io/"
+FIELD_MANAGER = "argocd-controller"
+HOOK_FINALIZER = ARGO + "hook-finalizer"
+
+
+class GroupKind(NamedTuple):
+    group: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.group}" if self.group else self.kind
+
+
+class ObjectKey(NamedTuple):
+    """An object's identity within one cluster. The API version is no part of it."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+APPLICATION = GroupKind("argoproj.io", "Application")
+CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
+NAMESPACE = GroupKind("", "Namespace")
+POD = GroupKind("", "Pod")
+SECRET = GroupKind("", "Secret")
+
+
+def split_api_version(api_version: str) -> tuple[str, str]:
+    group, _, version = api_version.rpartition("/")
+    return group, version
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value at `path`, or None where a step is missing or is no mapping."""
+    for name in path:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
+    return value
+
+
+def annotations_of(obj: Obj) -> Mapping[str, str]:
+    return dig(obj, "metadata", "annotations") or {}
+
+
+def labels_of(obj: Obj) -> Mapping[str, str]:
+    return dig(obj, "metadata", "labels") or {}
+
+
+def group_kind_of(obj: Obj) -> GroupKind:
+    return GroupKind(split_api_version(obj["apiVersion"])[0], obj["kind"])
+
+
+def key_of(obj: Obj) -> ObjectKey:
+    metadata = obj.get("metadata") or {}
+    return ObjectKey(*group_kind_of(obj), metadata.get("namespace") or "", metadata.get("name") or "")
+
+
+def comma_list(value: str | None) -> list[str]:
+    return [item for part in (value or "").split(",") if (item := part.strip())]

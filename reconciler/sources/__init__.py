@@ -1,0 +1,1 @@
+"""Turns repositories into objects. Never touches a cluster."""

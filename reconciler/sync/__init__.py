@@ -1,0 +1,1 @@
+"""Plans a sync, decides its next step, and carries the step out."""

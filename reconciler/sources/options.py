@@ -1,0 +1,61 @@
+"""The settings that apply to every render."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import comma_list
+
+MIB = 1024 * 1024
+_BUILD_OPTIONS = "kustomize.buildOptions"
+_KUSTOMIZE_PATH = "kustomize.path."
+
+
+@dataclass(frozen=True)
+class RenderOptions:
+    plugins: Path | None = None  # holds */plugin.yaml
+    helm_enabled: bool = True
+    kustomize_enabled: bool = True
+    jsonnet_enabled: bool = True
+    values_file_schemes: tuple[str, ...] = ("https", "http")
+    # By `kustomize.version` of a source. "" is the default version.
+    kustomize_build_options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    kustomize_paths: Mapping[str, str] = field(default_factory=dict)
+    timeout: float = 90  # seconds, for each run of a tool
+    max_output: int = 100 * MIB  # bytes, for each run of a tool
+    max_directory_size: int = 10 * MIB  # bytes of YAML and JSON in a directory source
+
+    @classmethod
+    def from_settings(cls, argocd_cm_data: Mapping[str, str], plugins: Path | None) -> Self:
+        data = argocd_cm_data
+        return cls(
+            plugins=plugins,
+            helm_enabled=_enabled(data, "helm.enable"),
+            kustomize_enabled=_enabled(data, "kustomize.enable"),
+            jsonnet_enabled=_enabled(data, "jsonnet.enable"),
+            values_file_schemes=tuple(comma_list(data.get("helm.valuesFileSchemes", "https, http"))),
+            kustomize_build_options={
+                key.removeprefix(_BUILD_OPTIONS).removeprefix("."): _words(key, value)
+                for key, value in data.items()
+                if key == _BUILD_OPTIONS or key.startswith(_BUILD_OPTIONS + ".")
+            },
+            kustomize_paths={
+                key.removeprefix(_KUSTOMIZE_PATH): value.strip()
+                for key, value in data.items()
+                if key.startswith(_KUSTOMIZE_PATH)
+            },
+        )
+
+
+def _enabled(data: Mapping[str, str], key: str) -> bool:
+    return data.get(key, "").strip().lower() in ("", "true")
+
+
+def _words(key: str, value: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(value))
+    except ValueError as error:
+        raise LockstepError(f"argocd-cm: {key} is not a list of flags: {error}") from None

@@ -1,0 +1,139 @@
+"""The glob dialect of AppProjects, directory sources and ignoreDifferences.
+
+`*` and `?` stop at the separator, if there is one; `**` never does. `[a-z]`, `[!a-z]`, nested `{a,b}` and `\\` work as
+in a shell. Patterns come from users, so they run as an automaton, in time linear in the text, and not as a regex.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+_SPECIAL = re.compile(r"[*?\[{\\]")
+_MAX_NESTING = 32
+_MAX_REMEMBERED_STEPS = 512
+_END = -1
+
+
+class _Step(NamedTuple):
+    accepts: Callable[[str], bool]
+    repeats: bool = False
+
+
+class _Choice(NamedTuple):
+    branches: list[list["_Item"]]
+
+
+_Item: TypeAlias = _Step | _Choice
+_States: TypeAlias = frozenset[int]
+
+
+def matches(pattern: str, text: str, *, separator: str = "") -> bool:
+    """Whether the whole text fits the pattern. A malformed pattern matches nothing."""
+    return _compile(pattern, separator)(text)
+
+
+@lru_cache(maxsize=2048)
+def _compile(pattern: str, separator: str) -> Callable[[str], bool]:
+    if not _SPECIAL.search(pattern):
+        return pattern.__eq__
+    if pattern == "*" and not separator:
+        return lambda _: True
+    try:
+        return _Automaton(_Parser(pattern, separator).sequence(depth=0)).matches
+    except ValueError:
+        return lambda _: False
+
+
+class _Parser:
+    def __init__(self, pattern: str, separator: str) -> None:
+        self._rest = list(reversed(pattern))
+        self._separator = separator
+
+    def sequence(self, depth: int) -> list[_Item]:
+        items = []
+        while self._rest and not (depth and self._rest[-1] in ",}"):
+            items.append(self._item(depth))
+        return items
+
+    def _item(self, depth: int) -> _Item:
+        separator = self._separator
+        if self._skip("*"):
+            crosses = False
+            while self._skip("*"):
+                crosses = True
+            return _Step(lambda char: crosses or char != separator, repeats=True)
+        if self._skip("?"):
+            return _Step(lambda char: char != separator)
+        if self._skip("["):
+            return self._character_class()
+        if self._skip("{"):
+            return self._choice(depth + 1)
+        return _Step(self._literal().__eq__)
+
+    def _character_class(self) -> _Step:
+        negated = self._skip("!")
+        spans = []
+        while not self._skip("]"):
+            low = self._literal()
+            is_span = self._rest[-2:] != ["]", "-"] and self._skip("-")
+            spans.append((low, self._literal() if is_span else low))
+        if not spans:
+            raise ValueError("empty character class")
+        return _Step(lambda char: any(low <= char <= high for low, high in spans) != negated)
+
+    def _choice(self, depth: int) -> _Choice:
+        if depth > _MAX_NESTING:
+            raise ValueError("braces nest too deeply")
+        branches = [self.sequence(depth)]
+        while self._skip(","):
+            branches.append(self.sequence(depth))
+        if not self._skip("}"):
+            raise ValueError("unclosed brace")
+        return _Choice(branches)
+
+    def _literal(self) -> str:
+        self._skip("\\")
+        if not self._rest:
+            raise ValueError("the pattern ends too early")
+        return self._rest.pop()
+
+    def _skip(self, char: str) -> bool:
+        if found := self._rest[-1:] == [char]:
+            self._rest.pop()
+        return found
+
+
+class _Automaton:
+    """One state for each step of the pattern. A match follows all possible states at once."""
+
+    def __init__(self, items: list[_Item]) -> None:
+        self._states: list[tuple[Callable[[str], bool], _States]] = []
+        self._remembered: dict[tuple[_States, str], _States] = {}
+        self._start = self._link(items, frozenset({_END}))
+
+    def matches(self, text: str) -> bool:
+        states = self._start
+        for char in text:
+            states = self._remembered.get((states, char)) or self._advance(states, char)
+            if not states:
+                return False
+        return _END in states
+
+    def _link(self, items: list[_Item], following: _States) -> _States:
+        """Adds states for `items`, last first, and returns those in which a match of them can begin."""
+        for item in reversed(items):
+            if isinstance(item, _Choice):
+                following = frozenset().union(*(self._link(branch, following) for branch in item.branches))
+                continue
+            own = frozenset({len(self._states)})
+            self._states.append((item.accepts, following | own if item.repeats else following))
+            following = following | own if item.repeats else own
+        return following
+
+    def _advance(self, states: _States, char: str) -> _States:
+        steps = (self._states[state] for state in states if state != _END)
+        reached: _States = frozenset().union(*(following for accepts, following in steps if accepts(char)))
+        if len(self._remembered) < _MAX_REMEMBERED_STEPS:
+            self._remembered[states, char] = reached
+        return reached

@@ -1,0 +1,125 @@
+"""Where sealed entries are kept."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+from urllib.parse import urlsplit
+
+import anyio
+import structlog
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import RedisError, ResponseError
+
+from cache.lru import Lru
+from cache.manifests.sealing import BadEntryError
+
+log = structlog.get_logger()
+
+_EXPIRY_SECONDS = 24 * 3600
+_CONNECTIONS = 8
+
+
+class BadRedisUrlError(ValueError):
+    """Its text never repeats the URL, which may hold a password."""
+
+
+class UnavailableError(Exception):
+    """The backend did not do what was asked, or may not have."""
+
+
+class Backend(Protocol):
+    async def get(self, name: str) -> bytes | None: ...
+
+    async def set(self, name: str, entry: bytes) -> None: ...
+
+    async def delete(self, name: str) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+class MemoryBackend:
+    def __init__(self, capacity: int) -> None:
+        self._entries: Lru[str, bytes] = Lru(capacity)
+
+    async def get(self, name: str) -> bytes | None:
+        return self._entries.get(name)
+
+    async def set(self, name: str, entry: bytes) -> None:
+        self._entries.put(name, entry, len(entry) + 300)  # the name and the bookkeeping weigh too
+
+    async def delete(self, name: str) -> None:
+        self._entries.drop(name)
+
+    async def aclose(self) -> None:
+        pass
+
+
+class RedisBackend:
+    """Gives each command `deadline` seconds, and leaves Redis alone for `pause` seconds once one gets no answer."""
+
+    def __init__(self, url: str, *, deadline: float, pause: float) -> None:
+        self._redis = _client(url)
+        self._deadline, self._pause = deadline, pause
+        self._connections = anyio.Semaphore(_CONNECTIONS)
+        self._paused_until = -math.inf
+        self._complained_at = -math.inf
+
+    async def get(self, name: str) -> bytes | None:
+        async with self._command():
+            try:
+                entry = await self._redis.get(name)
+            except ResponseError as error:
+                if str(error).startswith("WRONGTYPE"):
+                    raise BadEntryError("format") from None
+                raise
+        return entry if isinstance(entry, bytes) else None
+
+    async def set(self, name: str, entry: bytes) -> None:
+        async with self._command():
+            await self._redis.set(name, entry, ex=_EXPIRY_SECONDS)
+
+    async def delete(self, name: str) -> None:
+        async with self._command():
+            await self._redis.delete(name)
+
+    async def aclose(self) -> None:
+        await self._redis.aclose()
+
+    @asynccontextmanager
+    async def _command(self) -> AsyncIterator[None]:
+        async with self._connections:
+            if anyio.current_time() < self._paused_until:
+                raise UnavailableError
+            try:
+                with anyio.fail_after(self._deadline):
+                    yield
+            except (RedisError, OSError) as error:
+                # A refusal, such as that of a full Redis, is an answer: reads may still work.
+                if not isinstance(error, ResponseError):
+                    self._paused_until = anyio.current_time() + self._pause
+                self._complain(error)
+                raise UnavailableError from None
+
+    def _complain(self, error: Exception) -> None:
+        if anyio.current_time() - self._complained_at > 60:
+            self._complained_at = anyio.current_time()
+            log.warning("Redis failed; rendering without it", error=str(error) or "no answer in time")
+
+
+def _client(url: str) -> Redis:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme != "unix" and not (parts.hostname and (parts.path.strip("/") or "0").isdigit()):
+            raise ValueError
+        # One more try, for a pooled connection that a restart of Redis has closed.
+        client = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
+        client.connection_pool.make_connection()  # refuses unknown options, without connecting
+    except (ValueError, TypeError, RedisError):
+        raise BadRedisUrlError(
+            "the Redis URL is not valid: expected redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix://PATH"
+        ) from None
+    return client

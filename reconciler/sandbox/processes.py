@@ -1,0 +1,166 @@
+"""Child processes that never outlive their owner. Nothing here is bound to one event loop or thread."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import anyio
+from anyio import to_thread
+
+from reconciler.sandbox import janitor
+from reconciler.sandbox.errors import SandboxError
+
+LOOPBACK = "127.0.0.1"
+_START_TIMEOUT = 180
+
+Probe = Callable[[], Awaitable[bool]]
+
+
+class Workspace:
+    """A temporary folder, ports and a process group, which all go together."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="lockstep-sandbox-"))
+        self._reservations: list[socket.socket] = []
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-I", "-S", janitor.__file__, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def reserve_port(self) -> int:
+        """A port that stays ours, also while its server is down.
+
+        Linux hands out no port that a socket is bound to, yet lets a server that names the port bind it too,
+        as long as both allow reuse and this one does not listen.
+        """
+        reservation = socket.socket()
+        self._reservations.append(reservation)
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind((LOOPBACK, 0))
+        return int(reservation.getsockname()[1])
+
+    def spawn(self, command: Sequence[str | Path], log: Path) -> subprocess.Popen[bytes]:
+        # etcd refuses to start when a variable of its own shadows a flag.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
+        environment["LC_ALL"] = "C"  # and Redis, under a locale that the machine lacks
+        with log.open("ab") as output:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self.folder,
+                env=environment,
+                process_group=self._janitor.pid,
+            )
+        self._children.append(child)
+        return child
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._janitor.pid, signal.SIGKILL)
+        self._janitor.communicate()
+        for child in self._children:
+            child.wait()
+        for reservation in self._reservations:
+            reservation.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Component:
+    """One server, which can be killed, frozen and started again at the same address."""
+
+    def __init__(self, workspace: Workspace, name: str, command: Sequence[str | Path], ready: Probe) -> None:
+        self.name = name
+        self.log = workspace.folder / f"{name}.log"
+        self._workspace = workspace
+        self._command = command
+        self._ready = ready
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        return self._running().pid
+
+    async def start(self) -> None:
+        """Returns once the server answers. Does no harm when it runs already."""
+        if self._process is None or self._process.poll() is not None:
+            try:
+                self._process = self._workspace.spawn(self._command, self.log)
+            except OSError as error:
+                raise SandboxError(f"cannot run {self._command[0]}: {error.strerror}") from error
+        self.resume()
+        await self.wait_until(self._ready, "become ready")
+
+    async def stop(self) -> None:
+        """Kills it as a crash would: a graceful API server waits a minute for its watches."""
+        if process := self._process:
+            self._process = None
+            process.kill()
+            await to_thread.run_sync(process.wait)
+
+    async def restart(self) -> None:
+        await self.stop()
+        await self.start()
+
+    def pause(self) -> None:
+        """Freezes it: connections stay open, and nothing answers."""
+        pid = self.pid
+        os.kill(pid, signal.SIGSTOP)
+        os.waitid(
+            os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT
+        )  # the signal takes a moment to reach each thread
+
+    def resume(self) -> None:
+        self._running().send_signal(signal.SIGCONT)
+
+    def check(self) -> None:
+        """Raises if it ended without being stopped."""
+        if self._process and (code := self._process.poll()) is not None:
+            raise SandboxError(f"{self.name} exited with status {code}: {self._last_words()}")
+
+    async def wait_until(self, condition: Probe, goal: str) -> None:
+        with anyio.move_on_after(_START_TIMEOUT):
+            while not await condition():
+                self.check()
+                await anyio.sleep(0.05)
+            return
+        raise SandboxError(f"{self.name} did not {goal} within {_START_TIMEOUT} s: {self._last_words()}")
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        self.check()
+        if self._process is None:
+            raise SandboxError(f"{self.name} is stopped")
+        return self._process
+
+    def _last_words(self) -> str:
+        lines = self.log.read_text(errors="replace").strip().splitlines()
+        return " | ".join(lines[-3:])[-800:] or "it printed nothing"
+
+
+def python_module(module: str, *arguments: str | Path) -> list[str | Path]:
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+async def answers(port: int, greeting: bytes, expected: bytes) -> bool:
+    """Whether a server on loopback replies to `greeting` with something that starts with `expected`."""
+    with suppress(OSError, anyio.EndOfStream, anyio.BrokenResourceError), anyio.move_on_after(5):
+        async with await anyio.connect_tcp(LOOPBACK, port) as stream:
+            await stream.send(greeting)
+            return (await stream.receive()).startswith(expected)
+    return False

@@ -1,0 +1,75 @@
+"""Read your writes: an object is unknown to its writer until the store has caught up with the write."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeAlias
+
+from cache.store import K, R, Store, Unknown
+
+
+@dataclass(frozen=True)
+class Written:
+    uid: str
+    version: int
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """Met once that UID is gone or terminating. The reply to a delete need not carry a version."""
+
+    uid: str
+
+
+@dataclass(frozen=True)
+class Unsure:
+    """Only a direct read can tell: the reply was lost, the cache was shown wrong, or another replica wrote last."""
+
+
+Receipt: TypeAlias = Written | Deleted | Unsure
+
+_BEHIND = Unknown("the cache has not caught up with the last write")
+
+
+def is_met(receipt: Receipt, key: K, store: Store[K, R]) -> bool:
+    match receipt:
+        case Written(version=version):
+            return store.known_as_of(key) >= version
+        case Deleted(uid=uid):
+            record = store.last_seen(key)
+            return record is None or record.uid != uid or record.terminating
+        case Unsure():
+            return False
+
+
+class Barrier(Generic[K]):
+    """The open receipts of one writer."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._receipts: dict[K, tuple[Receipt, float]] = {}  # with the time from which to read directly
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(list(self._receipts))
+
+    def expect(self, key: K, receipt: Receipt, now: float) -> None:
+        if key in self._receipts and isinstance(self._receipts[key][0], Unsure):
+            return
+        self._receipts[key] = receipt, now if isinstance(receipt, Unsure) else now + self._patience
+
+    def lookup(self, key: K, store: Store[K, R]) -> R | Unknown | None:
+        if key in self._receipts:
+            if not is_met(self._receipts[key][0], key, store):
+                return store.doubt or _BEHIND
+            del self._receipts[key]
+        return store.lookup(key)
+
+    def is_overdue(self, key: K, now: float) -> bool:
+        """Whether the watch has had its time, so that the object is to be read directly."""
+        return key in self._receipts and self._receipts[key][1] <= now
+
+    def next_deadline(self) -> float | None:
+        return min((deadline for _, deadline in self._receipts.values()), default=None)
+
+    def settle(self, key: K) -> None:
+        """A direct read, begun after the write, is in the store."""
+        self._receipts.pop(key, None)

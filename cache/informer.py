@@ -1,0 +1,162 @@
+"""Keeps a store current: a paged list, then a watch from its version, for as long as it runs."""
+
+import random
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Generic, NoReturn, Protocol
+
+import anyio
+import structlog
+
+from cache.store import K, R, Store, Unknown
+
+log = structlog.get_logger()
+
+_FIRST_DELAY = 0.05
+_LONGEST_DELAY = 5.0
+_LONGEST_DELAY_IF_REFUSED = 30.0
+_SOUND_WATCH = 1.0  # a watch that ends sooner than this, having said nothing, counts as a failure
+
+
+@dataclass(frozen=True)
+class Page(Generic[K, R]):
+    items: Sequence[tuple[K, R]]
+    version: int
+    next_token: str = ""
+
+
+@dataclass(frozen=True)
+class Changed(Generic[K, R]):
+    key: K
+    record: R
+
+
+@dataclass(frozen=True)
+class Removed(Generic[K]):
+    key: K
+    version: int
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    version: int
+
+
+class ExpiredError(Exception):
+    """The server no longer has the version to go on from."""
+
+
+class FeedError(Exception):
+    def __init__(self, message: str, *, transient: bool, forbidden: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.forbidden = forbidden
+
+
+class Feed(Protocol[K, R]):
+    """One resource type on a server. It raises ExpiredError or FeedError, also when a connection goes silent."""
+
+    async def page(self, token: str) -> Page[K, R]:
+        """A page of a consistent list. An empty token starts one."""
+
+    def watch(
+        self, version: int
+    ) -> AbstractAsyncContextManager[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]: ...
+
+
+class Informer(Generic[K, R]):
+    """`on_state(error)` is called whenever the store's doubt has changed.
+
+    A passing fault puts the store in doubt at once, but is reported as lasting only after `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        feed: Feed[K, R],
+        store: Store[K, R],
+        on_state: Callable[[FeedError | None], None] = lambda _: None,
+        *,
+        patience: float = 30,
+    ) -> None:
+        self._name = name
+        self._feed = feed
+        self._store = store
+        self._on_state = on_state
+        self._patience = patience
+        self._must_list = True
+        self._failing_since: float | None = None
+        self._delay = 0.0
+
+    async def run(self) -> NoReturn:
+        while True:
+            longest = _LONGEST_DELAY
+            try:
+                if self._must_list:
+                    await self._list()
+                await self._watch()
+            except ExpiredError:
+                self._must_list = True
+                if self._store.doubt is None:
+                    self._set_doubt(Unknown("its watch expired, and it is being listed again"))
+            except FeedError as error:
+                self._fail(error)
+                longest = _LONGEST_DELAY if error.transient else _LONGEST_DELAY_IF_REFUSED
+            await anyio.sleep(self._delay * random.uniform(0.5, 1))
+            self._delay = min(longest, max(_FIRST_DELAY, self._delay * 2))
+
+    async def _list(self) -> None:
+        heard_of = self._store.newest
+        page = await self._feed.page("")
+        listed, version = dict(page.items), page.version
+        while page.next_token:
+            page = await self._feed.page(page.next_token)
+            listed.update(page.items)
+        # A consistent list is as new as anything heard of before it began, unless the server lost its history.
+        rewound = version < heard_of
+        if rewound:
+            log.warning("the server's versions went back, so the cache starts anew", watch=self._name)
+        self._store.replace(listed, version, rewound=rewound)
+        self._must_list = False
+        self._on_state(None)
+
+    async def _watch(self) -> None:
+        started = anyio.current_time()
+        try:
+            async with self._feed.watch(self._store.position) as events:
+                self._set_doubt(None)
+                async for event in events:
+                    self._take(event)
+                    self._recover()
+        finally:
+            if anyio.current_time() - started >= _SOUND_WATCH and self._store.doubt is None:
+                self._recover()
+
+    def _take(self, event: Changed[K, R] | Removed[K] | Bookmark) -> None:
+        if isinstance(event, Changed):
+            self._store.put(event.key, event.record)
+            self._store.advance(event.record.version)
+            return
+        self._store.advance(event.version)
+        if isinstance(event, Removed):
+            self._store.remove(event.key, event.version)
+
+    def _recover(self) -> None:
+        self._failing_since = None
+        self._delay = 0
+
+    def _fail(self, error: FeedError) -> None:
+        now = anyio.current_time()
+        if self._failing_since is None:
+            self._failing_since = now
+            log.warning("watch failed", watch=self._name, error=str(error))
+        lasting = not error.transient or now - self._failing_since >= self._patience
+        # While a kind is refused or gone, what it held may change beyond what a watch can replay.
+        self._must_list = self._must_list or not error.transient
+        self._set_doubt(Unknown(str(error), lasting), error)
+
+    def _set_doubt(self, doubt: Unknown | None, error: FeedError | None = None) -> None:
+        if doubt != self._store.doubt:
+            self._store.doubt = doubt
+            self._on_state(error)

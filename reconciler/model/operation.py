@@ -1,0 +1,111 @@
+"""A requested operation: the top-level `operation` field of an Application."""
+
+from dataclasses import dataclass
+
+from queues.backoff import Backoff
+from reconciler.model.application import Part, Sources, convert, revisions_within
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.globs import matches
+from reconciler.model.objects import Obj, ObjectKey, dig
+from reconciler.model.times import parse_duration
+
+
+class Selected(Part, frozen=True):
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def covers(self, key: ObjectKey) -> bool:
+        # Clients may give a cluster-scoped object the destination namespace.
+        same_place = not self.namespace or not key.namespace or matches(self.namespace, key.namespace)
+        return same_place and (self.group, self.kind, self.name) == (key.group, key.kind, key.name)
+
+
+class _Strategy(Part, frozen=True):
+    force: bool = False
+
+
+class _Strategies(Part, frozen=True):
+    apply: _Strategy | None = None
+    hook: _Strategy | None = None
+
+
+class SyncRequest(Part, frozen=True):
+    prune: bool = False
+    dry_run: bool = False
+    sync_options: tuple[str, ...] = ()
+    sync_strategy: _Strategies = _Strategies()
+    resources: tuple[Selected, ...] = ()
+    manifests: tuple[str, ...] = ()
+    auto_heal_attempts_count: int = 0
+
+    @property
+    def force(self) -> bool:
+        return any(strategy and strategy.force for strategy in (self.sync_strategy.apply, self.sync_strategy.hook))
+
+    @property
+    def runs_hooks(self) -> bool:
+        return not self.resources and self.sync_strategy.apply is None
+
+
+class _BackoffFields(Part, frozen=True):
+    duration: str = ""
+    factor: int = 2
+    max_duration: str = ""
+
+
+class _RetryFields(Part, frozen=True):
+    limit: int = 0
+    backoff: _BackoffFields = _BackoffFields()
+    refresh: bool = False
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    limit: int = 0
+    backoff: Backoff = Backoff(first=5, limit=180)
+    refresh: bool = False
+
+    @classmethod
+    def parse(cls, raw: Obj | None) -> "RetryPolicy":
+        fields = convert(raw or {}, _RetryFields, "retry")
+        try:
+            first = parse_duration(fields.backoff.duration or "5s")
+            limit = parse_duration(fields.backoff.max_duration or "3m")
+        except ValueError as error:
+            raise InvalidSpecError(f"retry.backoff is malformed: {error}") from None
+        return cls(fields.limit, Backoff(first, limit, max(1, fields.backoff.factor)), fields.refresh)
+
+    def allows(self, retries_so_far: int) -> bool:
+        return self.limit < 0 or retries_so_far < self.limit
+
+    def delay(self, retry_count: int) -> float:
+        """The count already includes the coming retry, so the first wait is `duration` times `factor`."""
+        return self.backoff.delay(retry_count + 1)
+
+
+@dataclass(frozen=True)
+class Operation:
+    sync: SyncRequest
+    automated: bool
+    retry: RetryPolicy
+    sources: Sources  # empty unless they replace the spec's, as in a rollback
+    revisions: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, raw: Obj) -> "Operation":
+        """Raises InvalidSpecError."""
+        if raw.get("sync") is None:
+            raise InvalidSpecError("the operation has no `sync`, which is the only kind of operation")
+        return cls(
+            sync=convert(raw["sync"], SyncRequest, "operation.sync"),
+            automated=bool(dig(raw, "initiatedBy", "automated")),
+            retry=RetryPolicy.parse(raw.get("retry")),
+            sources=Sources.within(raw["sync"]),
+            revisions=revisions_within(raw["sync"]),
+        )
+
+    @property
+    def is_self_heal(self) -> bool:
+        return self.automated and self.sync.auto_heal_attempts_count > 0

@@ -1,0 +1,88 @@
+"""Sync options, of an app or of one object."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+_FLAG = ("true", "false")
+_SHARED = {
+    "Prune": (*_FLAG, "confirm"),
+    "Delete": (*_FLAG, "confirm"),
+    "Validate": _FLAG,
+    "SkipDryRunOnMissingResource": _FLAG,
+    "PruneLast": _FLAG,
+    "Replace": _FLAG,
+    "Force": _FLAG,
+    "ServerSideApply": _FLAG,
+    "WaitForOldPods": _FLAG,
+}
+_APP_ONLY = {
+    "ClientSideApplyMigration": _FLAG,
+    "ApplyOutOfSyncOnly": _FLAG,
+    "PrunePropagationPolicy": ("foreground", "background", "orphan"),
+    "CreateNamespace": _FLAG,
+    "FailOnSharedResource": _FLAG,
+    "RespectIgnoreDifferences": _FLAG,
+    "PruneGuard": _FLAG,
+}
+_KNOWN = _SHARED | _APP_ONLY
+_BY_LOWER_CASE = {name.lower(): name for name in _KNOWN}
+
+# What stands in for a misspelt option that may have been meant to protect objects.
+_CAUTIOUS = {
+    "Prune": ("Prune", "false"),
+    "Delete": ("Delete", "false"),
+    "PruneLast": ("PruneLast", "true"),
+    "PrunePropagationPolicy": ("Prune", "false"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    values: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, items: Iterable[str], *, of_app: bool) -> "Options":
+        values: dict[str, str] = {}
+        cautious: dict[str, str] = {}
+        warnings = []
+        for item in items:
+            name, _, value = item.partition("=")
+            if value not in _KNOWN.get(name, ()):
+                warning, stand_in = _misspelt(item)
+                warnings.append(warning)
+                cautious.update(stand_in)
+            elif name in _APP_ONLY and not of_app:
+                warnings.append(f"sync option {item!r} is ignored: it works on an Application only")
+            elif name not in ("Prune", "Delete") or values.get(name, "true") == "true":  # of two, the careful one
+                values[name] = value
+        return cls(values | cautious, tuple(warnings)) if values or warnings else NO_OPTIONS
+
+    def over(self, defaults: "Options") -> "Options":
+        return Options({**defaults.values, **self.values}) if self.values else defaults
+
+    def get(self, name: str, default: str = "") -> str:
+        return self.values.get(name, default)
+
+    def on(self, name: str) -> bool:
+        return self.values.get(name) == "true"
+
+    def off(self, name: str) -> bool:
+        return self.values.get(name) == "false"
+
+
+NO_OPTIONS = Options()
+
+
+def _misspelt(item: str) -> tuple[str, dict[str, str]]:
+    problem = f"sync option {item!r} is not known"
+    words = item.lower().replace("=", " ").replace(":", " ").replace(";", " ").split()
+    guesses = [_BY_LOWER_CASE[guess] for word in words for guess in get_close_matches(word, _BY_LOWER_CASE, 1, 0.7)]
+    if not guesses:
+        return problem, {}
+    problem += f" (did you mean {guesses[0]}={'|'.join(_KNOWN[guesses[0]])}?)"
+    stand_ins = dict(_CAUTIOUS[guess] for guess in guesses if guess in _CAUTIOUS)
+    if stand_ins:
+        problem += "; to be safe it counts as " + ", ".join(map("=".join, stand_ins.items()))
+    return problem, stand_ins

@@ -1,0 +1,145 @@
+"""Credentials: where they come from, and keeping them fresh."""
+
+import base64
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+import structlog
+
+from reconciler.kube.errors import CredentialError
+from reconciler.kube.library import ConfigException, Configuration, KubeConfigLoader
+from reconciler.model.objects import Obj
+
+log = structlog.get_logger()
+
+REREAD_SECONDS = 60
+FETCH_TIMEOUT = 60
+_PAUSE_AFTER_FAILURE = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Credential:
+    authorization: str = ""  # the value of the header
+    certificate: bytes = b""  # PEM, as is the key
+    key: bytes = b""
+    # Wall-clock times, since a credential also ages while the machine sleeps.
+    renew_at: float = field(default=math.inf, compare=False)
+    expires_at: float = field(default=math.inf, compare=False)
+
+
+class CredentialSource(Protocol):
+    async def fetch(self) -> Credential:
+        """Raises CredentialError."""
+
+
+def bearer(token: str) -> str:
+    token = token.strip()
+    if not re.fullmatch(r"[ -~]+", token):
+        raise CredentialError("the token is empty or holds characters that no HTTP header can carry")
+    return f"Bearer {token}"
+
+
+def basic(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise CredentialError(f"cannot read the {what} {path}: {error.strerror}") from None
+
+
+@dataclass(frozen=True, repr=False)
+class Stored:
+    """A credential that is given inline, or in files that someone else rotates."""
+
+    authorization: str = ""
+    token_file: Path | None = None
+    certificate: bytes | Path = b""
+    key: bytes | Path = b""
+
+    def read(self) -> Credential:
+        authorization, certificate, key = self.authorization, self.certificate, self.key
+        rotates = self.token_file or isinstance(certificate, Path) or isinstance(key, Path)
+        if self.token_file:
+            authorization = bearer(read_file(self.token_file, "token file").decode(errors="replace"))
+        if isinstance(certificate, Path):
+            certificate = read_file(certificate, "client certificate")
+        if isinstance(key, Path):
+            key = read_file(key, "client key")
+        return Credential(authorization, certificate, key, time.time() + REREAD_SECONDS if rotates else math.inf)
+
+    async def fetch(self) -> Credential:
+        return await anyio.to_thread.run_sync(self.read)
+
+
+class OidcProvider:
+    """A kubeconfig's `auth-provider: oidc`. The library renews the ID token, and `save` keeps the new refresh token."""
+
+    def __init__(self, provider: Obj, save: Callable[[], None]) -> None:
+        # The loader sees the provider alone: given the whole entry, it would leave private keys in temporary files.
+        config = {
+            "current-context": "only",
+            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+            "clusters": [{"name": "only", "cluster": {"server": "unused"}}],
+            "users": [{"name": "only", "user": {"auth-provider": provider}}],
+        }
+        self._loader = KubeConfigLoader(config, config_persister=lambda _: save())
+
+    async def fetch(self) -> Credential:
+        result = Configuration()
+        try:
+            with anyio.fail_after(FETCH_TIMEOUT):
+                await self._loader.load_and_set(result)
+        except Exception as error:  # the library lets through whatever its HTTP client and its parsing raise
+            cause = str(error).partition(" in ")[0] if isinstance(error, ConfigException) else type(error).__name__
+            raise CredentialError(f"the oidc auth-provider gave no token: {cause}") from None
+        token = result.api_key["BearerToken"].removeprefix("Bearer ")
+        return Credential(bearer(token), renew_at=time.time() + REREAD_SECONDS)
+
+
+class Authenticator:
+    """Holds the current credential. One fetch runs at a time, and all who waited for it share its outcome."""
+
+    def __init__(self, source: CredentialSource) -> None:
+        self._source = source
+        self._lock = anyio.Lock()
+        self._credential: Credential | None = None
+        self._failure = ""
+        self._fetches = 0
+
+    async def current(self) -> Credential:
+        held, now = self._credential, time.time()
+        if held and (now < held.renew_at or (now < held.expires_at and self._lock.locked())):
+            return held
+        fetches = self._fetches
+        async with self._lock:
+            if fetches == self._fetches or not (self._credential or self._failure):
+                await self._fetch()
+        if self._credential is None:
+            raise CredentialError(self._failure)
+        return self._credential
+
+    async def replace(self, refused: Credential) -> bool:
+        """After a 401: whether there now is another credential to try."""
+        if self._credential is refused:
+            self._credential = None
+        return await self.current() != refused
+
+    async def _fetch(self) -> None:
+        try:
+            self._credential, self._failure = await self._source.fetch(), ""
+        except CredentialError as error:
+            held, now = self._credential, time.time()
+            self._credential, self._failure = None, str(error)
+            if held and now < held.expires_at:
+                log.warning("keeping the current credential, since its renewal failed", cause=self._failure)
+                self._credential = replace(held, renew_at=min(now + _PAUSE_AFTER_FAILURE, held.expires_at))
+        self._fetches += 1

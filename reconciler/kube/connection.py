@@ -1,0 +1,92 @@
+"""Everything that it takes to reach one cluster, wherever the settings came from."""
+
+import os
+import ssl
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yarl import URL
+
+from reconciler.kube.auth import Credential, CredentialSource, Stored
+from reconciler.kube.errors import ConfigError, CredentialError
+from reconciler.kube.proxy import proxy_from_environment
+
+
+@dataclass(frozen=True)
+class Tls:
+    authority: bytes = field(default=b"", repr=False)  # PEM; without it the system's authorities are trusted
+    insecure: bool = False
+    server_name: str = ""
+
+    def context(self, credential: Credential) -> ssl.SSLContext:
+        """Blocks for some milliseconds."""
+        # Not create_default_context: from Python 3.13 on it refuses the certificates of many older clusters.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as for kubectl, an intermediate can be the authority
+        if self.insecure:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif self.authority:
+            try:
+                context.load_verify_locations(cadata=self.authority.decode("ascii", errors="ignore"))
+            except (ssl.SSLError, ValueError):
+                raise ConfigError("the certificate authority is not a PEM certificate") from None
+        else:
+            context.load_default_certs()
+        if credential.certificate or credential.key:
+            _load_client_certificate(context, credential)
+        return context
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Equal for equal settings, so that a change to them can be told from a rewrite."""
+
+    server: str
+    namespace: str = "default"
+    credentials: CredentialSource = field(default_factory=Stored, repr=False)
+    tls: Tls = Tls()
+    proxy_url: str = field(default="", repr=False)  # may hold a password
+    impersonation: tuple[tuple[str, str], ...] = ()  # request headers
+    compress: bool = True
+
+    def __post_init__(self) -> None:
+        server = self.server if "://" in self.server else f"https://{self.server}"
+        url = _http_url(server, "the server")
+        if url.user or url.password or url.query_string or url.fragment:
+            raise ConfigError("the server's URL may not hold a user, a password or a query")
+        object.__setattr__(self, "server", server.rstrip("/"))
+        self.proxy()
+
+    def proxy(self) -> URL | None:
+        chosen = self.proxy_url or proxy_from_environment(URL(self.server), os.environ)
+        return _http_url(chosen, "the proxy") if chosen else None
+
+    def check(self) -> None:
+        """Finds unreadable files and broken certificates now, not at the first request."""
+        self.tls.context(self.credentials.read() if isinstance(self.credentials, Stored) else Credential())
+
+
+def _http_url(text: str, what: str) -> URL:
+    try:
+        url = URL(text)
+        valid = url.scheme in ("http", "https") and url.host and url.port and " " not in url.host
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ConfigError(f"{what} is not a valid http:// or https:// URL")
+    return url
+
+
+def _load_client_certificate(context: ssl.SSLContext, credential: Credential) -> None:
+    try:
+        # OpenSSL takes keys only from files. This one is private, and gone as soon as it is read.
+        with tempfile.TemporaryDirectory() as folder:
+            pair = Path(folder, "pair.pem")
+            pair.write_bytes(credential.certificate + b"\n" + credential.key)
+            context.load_cert_chain(pair, password="")  # without a password it would prompt for one
+    except ssl.SSLError:
+        raise CredentialError("the client certificate and key are not a matching, unencrypted PEM pair") from None
+    except OSError as error:
+        raise CredentialError(f"a client certificate needs a writable temporary folder: {error.strerror}") from None

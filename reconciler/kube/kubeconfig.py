@@ -1,0 +1,232 @@
+"""Reads kubeconfig files with kubectl's meaning.
+
+The library merges the files, but its errors quote whole entries, credentials included, and it drops several
+settings. So entries are checked against types of our own, whose errors name a field and never its value.
+"""
+
+import base64
+import copy
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import yaml
+
+from reconciler.kube.auth import CredentialSource, OidcProvider, Stored, basic, bearer, read_file
+from reconciler.kube.connection import Connection, Tls
+from reconciler.kube.errors import ConfigError
+from reconciler.kube.execplugin import ExecPlugin
+from reconciler.kube.library import ConfigNode, KubeConfigMerger
+from reconciler.model.objects import Obj
+
+T = TypeVar("T")
+
+
+class _Named(msgspec.Struct):
+    name: str
+    value: str = ""
+    extension: Any = None
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    clusters: list[_Named] = []
+    contexts: list[_Named] = []
+    users: list[_Named] = []
+    current_context: str = ""
+
+
+class _Context(msgspec.Struct):
+    cluster: str
+    user: str = ""
+    namespace: str = ""
+
+
+class _Cluster(msgspec.Struct, rename="kebab"):
+    server: str
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: list[_Named] = []
+
+
+class _Exec(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: tuple[str, ...] = ()
+    env: list[_Named] = []
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = ""
+
+
+class _User(msgspec.Struct, rename="kebab"):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    exec: _Exec | None = None
+    auth_provider: _Named | None = None
+    as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
+    as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
+
+
+def connection_from_files(paths: Sequence[Path], context_name: str | None, *, interactive: bool) -> Connection:
+    files = _Files(paths)
+    context_name = context_name or files.current_context
+    if not context_name:
+        raise ConfigError("no current-context is set")
+    context, _ = files.entry("context", context_name, _Context)
+    cluster, folder = files.entry("cluster", context.cluster, _Cluster)
+    user, user_folder = files.entry("user", context.user, _User) if context.user else (_User(), folder)
+    authority = _inline_or_file(
+        cluster.certificate_authority_data, cluster.certificate_authority, folder, "certificate-authority"
+    )
+    if isinstance(authority, Path):
+        authority = read_file(authority, "certificate authority")
+
+    stored = _stored(user, user_folder)
+    credentials: CredentialSource = stored
+    if user.auth_provider:
+        credentials = files.provider(context.user, user.auth_provider.name)
+    elif user.exec and not stored.authorization and not stored.token_file:
+        credentials = _plugin(user.exec, user_folder, _cluster_info(cluster, authority), stored, interactive)
+    return Connection(
+        server=cluster.server,
+        namespace=context.namespace or "default",
+        credentials=credentials,
+        tls=Tls(authority, cluster.insecure_skip_tls_verify, cluster.tls_server_name),
+        proxy_url=cluster.proxy_url,
+        impersonation=tuple(_impersonation(user)),
+        compress=not cluster.disable_compression,
+    )
+
+
+def typed(value: object, kind: type[T], what: str) -> T:
+    """Settings as Go reads them: a null is a missing field."""
+    try:
+        return msgspec.convert(_without_nulls(value), kind)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{what} is not valid: {error}") from None
+
+
+def from_base64(data: str, what: str) -> bytes:
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise ConfigError(f"{what} is not valid base64") from None
+
+
+class _Files(KubeConfigMerger):
+    """The first file to name an entry, or to set the current context, wins."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        # Not the library's constructor: it splits names at colons, and passes over missing files in silence.
+        self.paths, self.config_files, self.config_merged = [], {}, None
+        self.current_context = ""
+        for path in paths:
+            self._add(path.absolute(), "the file" if len(paths) == 1 else str(path))
+        self.config_saved = copy.deepcopy(self.config_files)
+
+    def _add(self, path: Path, what: str) -> None:
+        try:
+            content = yaml.safe_load(path.read_bytes())
+            if content is not None:
+                checked = typed(content, _File, what)
+                self.current_context = self.current_context or checked.current_context
+                self.load_config(str(path))
+                self.paths.append(str(path))
+        except OSError as error:
+            raise ConfigError(f"{what} cannot be read: {error.strerror}") from None
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)  # the error's own text would quote the line
+            raise ConfigError(f"{what} is not valid YAML" + (f" (line {mark.line + 1})" if mark else "")) from None
+
+    def entry(self, section: str, name: str, kind: type[T]) -> tuple[T, Path]:
+        """An entry, and the folder that its relative paths start from."""
+        node = self._node(section, name)
+        return typed(node.value.get(section) or {}, kind, f"{section} {name!r}"), Path(node.path or "").parent
+
+    def provider(self, user: str, name: str) -> CredentialSource:
+        if name != "oidc":
+            raise ConfigError(f"the auth-provider {name!r} is not supported: use that provider's exec plugin")
+        return OidcProvider(self._node("user", user).value["user"]["auth-provider"], self.save_changes)
+
+    def _node(self, section: str, name: str) -> ConfigNode:
+        nodes: dict[str, ConfigNode] = {n["name"]: n for n in self.config.value[f"{section}s"]} if self.config else {}
+        if name not in nodes:
+            raise ConfigError(f"there is no {section} {name!r} (found: {', '.join(nodes) or 'none'})")
+        return nodes[name]
+
+
+def _inline_or_file(data: str, file: str, folder: Path, field: str) -> bytes | Path:
+    return folder / file if file and not data else from_base64(data, f"{field}-data")
+
+
+def _stored(user: _User, folder: Path) -> Stored:
+    authorization = ""
+    if user.token:
+        authorization = bearer(user.token)
+    elif user.username:
+        authorization = basic(user.username, user.password)
+    return Stored(
+        authorization,
+        folder / user.token_file if user.token_file else None,
+        _inline_or_file(user.client_certificate_data, user.client_certificate, folder, "client-certificate"),
+        _inline_or_file(user.client_key_data, user.client_key, folder, "client-key"),
+    )
+
+
+def _plugin(settings: _Exec, folder: Path, cluster: Obj, beside: Stored, interactive: bool) -> ExecPlugin:
+    return ExecPlugin(
+        command=str(folder / settings.command) if "/" in settings.command else settings.command,
+        args=settings.args,
+        env=tuple((variable.name, variable.value) for variable in settings.env),
+        api_version=settings.api_version,
+        install_hint=settings.install_hint,
+        cluster=cluster if settings.provide_cluster_info else None,
+        interactive=interactive and settings.interactive_mode != "Never",
+        beside=beside,
+    )
+
+
+def _cluster_info(cluster: _Cluster, authority: bytes) -> Obj:
+    extensions = {extension.name: extension.extension for extension in cluster.extensions}
+    info = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": base64.b64encode(authority).decode(),
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+        "config": extensions.get("client.authentication.k8s.io/exec"),
+    }
+    return {name: value for name, value in info.items() if value}
+
+
+def _impersonation(user: _User) -> Iterator[tuple[str, str]]:
+    if user.as_user:
+        yield "Impersonate-User", user.as_user
+    elif user.as_uid or user.as_groups or user.as_user_extra:
+        raise ConfigError("as-uid, as-groups and as-user-extra need `as`")
+    if user.as_uid:
+        yield "Impersonate-Uid", user.as_uid
+    yield from (("Impersonate-Group", group) for group in user.as_groups)
+    for key, values in user.as_user_extra.items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values)
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

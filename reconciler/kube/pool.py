@@ -1,0 +1,156 @@
+"""The HTTP connections to one cluster. Sends a request exactly once, and leaves retries to the client."""
+
+import os
+import socket
+import ssl
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import aiohttp
+import anyio
+from yarl import URL
+
+from reconciler.kube.auth import Credential
+from reconciler.kube.connection import Connection
+from reconciler.kube.errors import KubeError, TransportError
+from reconciler.kube.library import Configuration, RESTClientObject
+from reconciler.kube.proxy import is_loopback
+
+CONNECT_TIMEOUT = 10
+_READ_BUFFER = 1 << 16
+# A peer that is gone without a word is noticed after about a minute.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+class Pool:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._proxy = connection.proxy()
+        server = URL(connection.server)
+        self._base = str(server).rstrip("/")
+        self._secure = server.scheme == "https"
+        self._may_authenticate = self._secure or is_loopback(server.host or "")
+        self._context: tuple[tuple[bytes, bytes], ssl.SSLContext] | None = None
+        self._context_lock = anyio.Lock()
+
+        settings = Configuration(host=connection.server)
+        settings.connection_pool_maxsize = 0  # each watch holds a connection, so any limit would be reached
+        settings.trust_env = False  # aiohttp's rules for proxies are not kubectl's, and it would read ~/.netrc
+        self._session: aiohttp.ClientSession = RESTClientObject(settings).pool_manager
+        last_check = aiohttp.TraceConfig()
+        last_check.on_request_headers_sent.append(_before_first_byte)
+        last_check.freeze()
+        self._session.trace_configs.append(last_check)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(
+        self,
+        method: str,
+        target: str,
+        headers: Sequence[tuple[str, str]],
+        body: bytes | None,
+        credential: Credential,
+        *,
+        idle_timeout: float | None = None,
+        before_sending: Callable[[], None] | None = None,
+    ) -> aiohttp.ClientResponse:
+        """Returns once the reply's headers are in. `before_sending` runs when the connection is ready."""
+        if self._session.closed:
+            raise KubeError(f"the client for {self._connection.server} is closed")
+        if credential.authorization and self._may_authenticate:
+            headers = [*headers, ("Authorization", credential.authorization)]
+        return await self._session.request(
+            method,
+            URL(self._base + target, encoded=True),
+            headers=headers,
+            data=body,
+            ssl=await self._tls_context(credential) if self._secure else True,
+            server_hostname=(self._secure and self._connection.tls.server_name) or None,
+            proxy=self._proxy,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=idle_timeout),
+            read_bufsize=_READ_BUFFER,
+            middlewares=() if method == "GET" else (self._never_resend,),
+            trace_request_ctx=before_sending,
+        )
+
+    @contextmanager
+    def failures(self, timed_out: str) -> Iterator[None]:
+        """Turns what the network can raise into TransportError. `timed_out` says what a timeout means here."""
+        try:
+            yield
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._failure(error, timed_out) from None
+
+    def _failure(self, error: Exception, timed_out: str) -> TransportError:
+        via = f" (through the proxy {self._proxy.host}:{self._proxy.port})" if self._proxy else ""
+        return TransportError(f"{self._connection.server}{via}: {_describe(error, timed_out)}")
+
+    async def _never_resend(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        # On these two errors aiohttp would repeat a PUT or a DELETE, which the server may already have carried out.
+        try:
+            return await send(request)
+        except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+            raise self._failure(error, "timed out") from None
+
+    async def _tls_context(self, credential: Credential) -> ssl.SSLContext:
+        """Connections are pooled by context, so a new client certificate is never sent over an old connection."""
+        pair = (credential.certificate, credential.key)
+        if self._context is None or self._context[0] != pair:
+            async with self._context_lock:
+                if self._context is None or self._context[0] != pair:
+                    self._context = pair, await anyio.to_thread.run_sync(self._connection.tls.context, credential)
+        return self._context[1]
+
+
+def keep_alive(response: aiohttp.ClientResponse) -> None:
+    """Has the kernel probe the connection of a long reply, on which silence is normal."""
+    transport = response.connection.transport if response.connection else None
+    sock = transport.get_extra_info("socket") if transport else None
+    if sock is None:
+        return
+    with suppress(OSError):  # it may be closed already, which the next read reports
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+async def _before_first_byte(_session: aiohttp.ClientSession, trace: SimpleNamespace, _params: object) -> None:
+    # Despite its name, aiohttp gives this signal just before it writes the headers.
+    if trace.trace_request_ctx:
+        trace.trace_request_ctx()
+
+
+def _describe(error: Exception, timed_out: str) -> str:
+    """In words of our own, because aiohttp's can quote headers and the proxy's password."""
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            problem = getattr(error.certificate_error, "verify_message", "it cannot be verified")
+            return f"the server's certificate is not trusted: {problem}"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered HTTP {error.status}"
+        case aiohttp.ConnectionTimeoutError():
+            return f"cannot connect within {CONNECT_TIMEOUT} s"
+        case aiohttp.ClientConnectorError():
+            return f"cannot connect: {_system_cause(error.os_error)}"
+        case TimeoutError() if not error.errno:
+            return timed_out
+        case aiohttp.ClientResponseError():
+            return "the reply is not valid HTTP"
+        case OSError() if error.errno:
+            return f"the connection was lost: {_system_cause(error)}"
+    return "the connection was closed before the reply was complete"
+
+
+def _system_cause(error: OSError) -> str:
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason})"
+    if error.errno and error.errno > 0 and not isinstance(error.__cause__, ssl.SSLError):
+        return os.strerror(error.errno)
+    return error.strerror or "the connection was closed"

@@ -154,13 +154,14 @@ class RevisionFacts(msgspec.Struct, frozen=True, gc=False):
 
 def template_digest(template: Any) -> bytes:
     """Equal for a workload's Pod template and the copy of it in a ControllerRevision."""
-    return hashlib.blake2b(msgspec.json.encode(_bare(template), order="sorted"), digest_size=12).digest()
+    parts = [without_nulls(dig(template, part)) for part in ("metadata", "spec")]
+    return hashlib.blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=12).digest()
 
 
-def _bare(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _bare(item) for key, item in value.items() if item is not None and key != "$patch"}
-    return [_bare(item) for item in value] if isinstance(value, list) else value
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 _QUERY_FORMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}

@@ -1,0 +1,2 @@
+def health() -> None:
+    raise NotImplementedError

@@ -1,0 +1,203 @@
+"""An AppProject, and what it refuses. Each `refuse_` method returns the reason, or None if the thing is permitted."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import msgspec
+import yaml
+
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.globs import matches
+from reconciler.model.objects import Obj, ObjectKey, dig, labels_of
+from reconciler.model.pods import Selector, without_nulls
+from reconciler.model.project_spec import Destination, KindRule, NamedKindRule, Orphans, ProjectSpec, unread_fields
+from reconciler.model.repo_urls import redacted, repo_permitted
+from reconciler.model.windows import WindowBlock, block_by
+
+_INHERITED = (
+    "source_repos",
+    "destinations",
+    "destination_service_accounts",
+    "cluster_resource_whitelist",
+    "cluster_resource_blacklist",
+    "namespace_resource_whitelist",
+    "namespace_resource_blacklist",
+    "sync_windows",
+)
+_ACCOUNT = re.compile(r"(?:([a-z0-9-]+):)?([a-z0-9.-]+)")
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    spec: ProjectSpec
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    unenforceable: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, obj: Obj) -> Self:
+        name, written = dig(obj, "metadata", "name") or "", without_nulls(obj.get("spec") or {})
+        try:
+            spec = msgspec.convert(written, ProjectSpec)
+        except msgspec.ValidationError as error:
+            raise InvalidSpecError(f"AppProject {name} is malformed: {str(error).replace('`$', '`spec')}") from None
+        return cls(name, spec, labels_of(obj), tuple(unread_fields(written, spec)))
+
+    @classmethod
+    def stock_default(cls) -> Self:
+        everything = ProjectSpec(
+            source_repos=("*",),
+            destinations=(Destination(server="*", namespace="*"),),
+            cluster_resource_whitelist=(NamedKindRule("*", "*"),),
+        )
+        return cls("default", everything)
+
+    def with_globals(self, global_projects_setting: str, all_projects: "Iterable[Project]") -> Self:
+        """Adds the lists of the global projects that select this one. One that is missing may have held a ban."""
+        wanted = [
+            name
+            for name, selector in _global_projects(global_projects_setting)
+            if name != self.name and selector.matches(self.labels)
+        ]
+        by_name = {project.name: project for project in all_projects} if wanted else {}
+        merged = self
+        for name in wanted:
+            if name not in by_name:
+                raise InvalidSpecError(f"project {self.name} inherits from {name}, which is missing or malformed")
+            inherited = (f"{path} of global project {name}" for path in by_name[name].unenforceable)
+            merged = replace(merged._plus(by_name[name].spec), unenforceable=(*merged.unenforceable, *inherited))
+        return merged
+
+    def with_scoped(self, repo_urls: Iterable[str], clusters: Iterable[tuple[str, Sequence[str]]]) -> Self:
+        """Permits the repositories, and the clusters (server, namespaces), whose Secrets name this project."""
+        places = (Destination(server, "", each) for server, namespaces in clusters for each in namespaces or ["*"])
+        return self._plus(ProjectSpec(source_repos=tuple(repo_urls), destinations=tuple(places)))
+
+    def _plus(self, other: ProjectSpec) -> Self:
+        added = {name: more for name in _INHERITED if (more := getattr(other, name))}
+        joined = {name: (getattr(self.spec, name) or ()) + more for name, more in added.items()}
+        return replace(self, spec=msgspec.structs.replace(self.spec, **joined))
+
+    @property
+    def source_repos(self) -> tuple[str, ...]:
+        return self.spec.source_repos
+
+    @property
+    def orphans(self) -> Orphans | None:
+        return self.spec.orphaned_resources
+
+    def refuse_source(self, repo_url: str) -> str | None:
+        if repo_permitted(repo_url, self.source_repos):
+            return None
+        return self._refusal(f"repository {redacted(repo_url)}", "sourceRepos")
+
+    def refuse_destination(self, server: str, name: str, namespace: str, cluster_project: str = "") -> str | None:
+        what = f"namespace '{namespace}' of cluster {redacted(server) or name}"
+        if not self._reaches(server, name, namespace):
+            return self._refusal(what, "destinations")
+        if self.spec.permit_only_project_scoped_clusters and cluster_project != self.name:
+            return self._refusal(what, "permitOnlyProjectScopedClusters")
+        return None
+
+    def refuse_object(self, key: ObjectKey, *, namespaced: bool, server: str, name: str) -> str | None:
+        """`server` and `name` are the cluster's."""
+        spec, scope = self.spec, "namespace" if namespaced else "cluster"
+        permitted = spec.namespace_resource_whitelist if namespaced else spec.cluster_resource_whitelist
+        if permitted is not None and not _listed(permitted, key):
+            return self._refusal(str(key), f"{scope}ResourceWhitelist")
+        if _listed(spec.namespace_resource_blacklist if namespaced else spec.cluster_resource_blacklist, key):
+            return self._refusal(str(key), f"{scope}ResourceBlacklist")
+        if namespaced and not self._reaches(server, name, key.namespace):
+            return self._refusal(str(key), "destinations")
+        return None
+
+    def refuse_app_namespace(self, app_namespace: str, control_namespace: str) -> str | None:
+        if app_namespace in ("", control_namespace) or namespace_listed(self.spec.source_namespaces, app_namespace):
+            return None
+        return self._refusal(f"an Application in namespace {app_namespace}", "sourceNamespaces")
+
+    def refuse_unenforceable(self) -> str | None:
+        if not self.unenforceable:
+            return None
+        return f"project {self.name} sets {', '.join(self.unenforceable)}, which Lockstep cannot enforce"
+
+    def service_account(self, server: str, namespace: str, app_namespace: str = "") -> str | None:
+        """The user to impersonate. With no destination namespace, the account is in the Application's own."""
+        for rule in self.spec.destination_service_accounts:
+            if matches(rule.server, server) and matches(rule.namespace, namespace):
+                account = _ACCOUNT.fullmatch(rule.default_service_account)
+                if not account or not (home := account[1] or namespace or app_namespace):
+                    written = rule.default_service_account
+                    raise InvalidSpecError(f"project {self.name}: {written!r} does not name a service account")
+                return f"system:serviceaccount:{home}:{account[2]}"
+        return None
+
+    def window_block(
+        self,
+        app_name: str,
+        namespace: str,
+        server: str,
+        cluster_name: str,
+        *,
+        manual: bool,
+        now: float,
+        started_at: float | None = None,
+    ) -> WindowBlock | None:
+        windows = [each for each in self.spec.sync_windows if each.covers(app_name, namespace, server, cluster_name)]
+        return block_by(windows, manual=manual, now=now, started_at=started_at)
+
+    def _reaches(self, server: str, name: str, namespace: str) -> bool:
+        votes = {_vote(rule, server, name, namespace) for rule in self.spec.destinations}
+        return True in votes and False not in votes
+
+    def _refusal(self, what: str, setting: str) -> str:
+        return f"{what} is not permitted in project {self.name} (see its {setting})"
+
+
+def _listed(rules: Iterable[KindRule], key: ObjectKey) -> bool:
+    return any(rule.covers(key) for rule in rules)
+
+
+def _fits(pattern: str, value: str) -> bool:
+    return matches(pattern.removeprefix("!"), value) != pattern.startswith("!")
+
+
+def _vote(rule: Destination, server: str, name: str, namespace: str) -> bool | None:
+    """True permits, False bans whatever other rules say, and None abstains. `!x` permits all but x."""
+    on_cluster = any(value and _fits(pattern, value) for pattern, value in ((rule.server, server), (rule.name, name)))
+    in_namespace = _fits(rule.namespace, namespace)
+    if on_cluster:
+        return in_namespace or (False if rule.namespace.startswith("!") else None)
+    banned = rule.name.startswith("!") or (rule.server.startswith("!") and in_namespace)
+    return False if banned else None
+
+
+def namespace_listed(patterns: Iterable[str], namespace: str) -> bool:
+    """Each pattern is a glob, or a regular expression between slashes. A malformed one matches nothing."""
+    return any(_names_namespace(pattern, namespace) for pattern in patterns)
+
+
+def _names_namespace(pattern: str, namespace: str) -> bool:
+    if len(pattern) < 2 or not pattern[0] == pattern[-1] == "/":
+        return matches(pattern, namespace)
+    try:
+        return re.search(pattern[1:-1], namespace) is not None
+    except re.error:
+        return False
+
+
+class _GlobalProject(msgspec.Struct, rename="camel"):
+    project_name: str
+    label_selector: Any = None
+
+
+@lru_cache(maxsize=4)
+def _global_projects(setting: str) -> tuple[tuple[str, Selector], ...]:
+    try:
+        entries = msgspec.convert(yaml.safe_load(setting) or [], list[_GlobalProject])
+        return tuple((entry.project_name, Selector.from_spec(entry.label_selector)) for entry in entries)
+    except (yaml.YAMLError, ValueError, InvalidSpecError) as error:
+        raise InvalidSpecError(f"argocd-cm: globalProjects is malformed: {' '.join(str(error).split())}") from None

@@ -1,0 +1,132 @@
+"""The few fields of each provider's push event that matter. The rest, up to 50 MB, is skipped unread."""
+
+import msgspec
+from msgspec import Struct
+
+from reconciler.web.webhook_push import Push
+
+
+class _Repository(Struct):
+    html_url: str | None = None
+    clone_url: str | None = None
+    ssh_url: str | None = None
+    web_url: str | None = None
+    git_http_url: str | None = None
+    git_ssh_url: str | None = None
+    default_branch: str | None = None
+
+
+class _RefEvent(Struct):
+    ref: str = ""
+    ref_type: str = ""  # set where `ref` is a short name
+    object_kind: str = ""
+    repository: _Repository | None = None
+    project: _Repository | None = None
+
+
+class _Link(Struct):
+    href: str = ""
+
+
+class _Links(Struct):
+    html: _Link | None = None
+    clone: list[_Link] = []
+
+
+class _NamedRef(Struct):
+    name: str = ""
+    type: str = ""
+
+
+class _BitbucketRepository(Struct):
+    links: _Links
+    mainbranch: _NamedRef | None = None
+
+
+class _CloudChange(Struct):
+    new: _NamedRef | None = None
+    old: _NamedRef | None = None
+
+
+class _CloudPush(Struct):
+    changes: list[_CloudChange]
+
+
+class _CloudEvent(Struct):
+    repository: _BitbucketRepository
+    push: _CloudPush
+
+
+class _ServerRef(Struct):
+    id: str
+
+
+class _ServerChange(Struct):
+    ref: _ServerRef
+
+
+class _ServerEvent(Struct):
+    repository: _BitbucketRepository
+    changes: list[_ServerChange]
+
+
+class _AzureRepository(Struct, rename="camel"):
+    remote_url: str = ""
+    ssh_url: str = ""
+    default_branch: str = ""
+
+
+class _AzureResource(Struct, rename="camel"):
+    repository: _AzureRepository | None = None
+    ref_updates: list[_NamedRef] = []
+
+
+class _AzureEvent(Struct, rename="camel"):
+    event_type: str
+    resource: _AzureResource | None = None
+
+
+def github_like(payload: bytes) -> Push | None:
+    """GitHub, GitLab, Gitea, Gogs and Forgejo."""
+    event = msgspec.json.decode(payload, type=_RefEvent)
+    if not (repository := event.project or event.repository) or not event.ref:
+        raise ValueError("it names no repository or no ref")
+    *urls, default_branch = msgspec.structs.astuple(repository)
+    ref = event.ref if event.ref.startswith("refs/") else _full_name(event.ref, event.ref_type)
+    return Push(tuple(url for url in urls if url), (ref,), default_branch or "")
+
+
+def gitlab_system(payload: bytes) -> Push | None:
+    """A system hook reports every kind of event under one header."""
+    is_push = msgspec.json.decode(payload, type=_RefEvent).object_kind in ("push", "tag_push")
+    return github_like(payload) if is_push else None
+
+
+def bitbucket_cloud(payload: bytes) -> Push | None:
+    event = msgspec.json.decode(payload, type=_CloudEvent)
+    refs = [_full_name(ref.name, ref.type) for change in event.push.changes if (ref := change.new or change.old)]
+    return _bitbucket_push(event.repository, refs)
+
+
+def bitbucket_server(payload: bytes) -> Push | None:
+    event = msgspec.json.decode(payload, type=_ServerEvent)
+    return _bitbucket_push(event.repository, [change.ref.id for change in event.changes])
+
+
+def azure_devops(payload: bytes) -> Push | None:
+    event = msgspec.json.decode(payload, type=_AzureEvent)
+    if event.event_type != "git.push":
+        return None
+    if not event.resource or not (repository := event.resource.repository):
+        raise ValueError("it names no repository")
+    refs = tuple(update.name for update in event.resource.ref_updates)
+    return Push((repository.remote_url, repository.ssh_url), refs, repository.default_branch)
+
+
+def _bitbucket_push(repository: _BitbucketRepository, refs: list[str]) -> Push:
+    urls = tuple(link.href for link in (repository.links.html, *repository.links.clone) if link)
+    return Push(urls, tuple(refs), repository.mainbranch.name if repository.mainbranch else "")
+
+
+def _full_name(name: str, kind: str) -> str:
+    return f"refs/tags/{name}" if kind.endswith("tag") else f"refs/heads/{name}"

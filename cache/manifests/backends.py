@@ -117,7 +117,8 @@ def _client(url: str) -> Redis:
             raise ValueError
         # One more try, for a pooled connection that a restart of Redis has closed.
         client = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
-        client.connection_pool.make_connection()  # refuses unknown options, without connecting
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # refuses unknown options, without connecting
     except (ValueError, TypeError, RedisError):
         raise BadRedisUrlError(
             "the Redis URL is not valid: expected redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix://PATH"

@@ -1,0 +1,1 @@
+"""Git repositories: listing, fetching, and reading commits without a checkout."""

@@ -1,0 +1,177 @@
+"""A bare clone on disk, and the objects in it."""
+
+import os
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import anyio
+from anyio import to_thread
+
+from cache.lru import Lru
+from reconciler.model.errors import RenderError
+from reconciler.sources.git.command import complaint, environment, git
+from reconciler.sources.git.reader import ObjectReader, UnreadableError
+from reconciler.sources.workspace import Workspace
+
+FOLDER, EXECUTABLE, SYMLINK, SUBMODULE = "40000", "100755", "120000", "160000"
+
+# What was read from objects, by object id. An id names one content for ever, so nothing in here goes stale.
+Memo: TypeAlias = Lru[Hashable, Any]
+
+_TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
+_SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
+_ENTRY_WEIGHT = 250
+_LARGEST_MEMOISED = 256 * 1024
+
+
+def new_memo() -> Memo:
+    return Lru(16 << 20)
+
+
+class DamagedCloneError(Exception):
+    """The clone is marked to be made anew, so another try may work. No RenderError, which a tool might excuse."""
+
+
+class Entry(NamedTuple):
+    mode: str
+    oid: str
+
+
+@dataclass(frozen=True)
+class Commit:
+    tree: str
+    symlinks: Mapping[str, str]  # path: target
+    submodules: Mapping[str, tuple[str, str]]  # path: URL as written, commit
+
+
+class Clone:
+    def __init__(self, folder: Path, workspace: Workspace) -> None:
+        self.folder = folder
+        self.reader = ObjectReader(folder)
+        self.damaged = False
+        self._workspace = workspace
+        self._generation = object()  # tells a reader of the discarded clone from a reader of its successor
+        self._reading_tree = anyio.Lock(fast_acquire=True)
+        self._reading_commit = anyio.Lock(fast_acquire=True)
+
+    async def create(self) -> None:
+        """Replaces whatever is there with an empty repository."""
+        await self.discard()
+        async with self._workspace.scratch() as scratch:
+            completed = await git(["init", "--bare", "--quiet", "--template="], environment(scratch / "new"))
+            if completed.returncode:
+                raise RenderError(f"cannot make a clone in {self.folder.parent}: {complaint(completed)}")
+            self.folder.parent.mkdir(exist_ok=True)
+            (scratch / "new").rename(self.folder)
+        self._generation, self.damaged = object(), False
+
+    async def discard(self) -> None:
+        self.damaged = True
+        await self._workspace.discard(self.folder)
+        await self.reader.close()
+
+    async def find_commit(self, name: str) -> str | None:
+        """The full id for a full or short one, if that commit is here."""
+        if self.damaged or not self.folder.exists():
+            return None
+        generation = self._generation
+        try:
+            [found] = await self.reader.read([f"{name}^{{commit}}"])
+        except UnreadableError:
+            self._damage(generation)
+            return None
+        return found[0] if found else None
+
+    async def contents(self, oids: Sequence[str]) -> list[bytes]:
+        """The content of the first objects, at least one. They belong to a commit that is here, so they must be."""
+        generation = self._generation
+        try:
+            answers = await self.reader.read(oids)
+        except UnreadableError:
+            raise self._damage(generation) from None
+        if None in answers:
+            raise self._damage(generation)
+        return [answer[1] for answer in answers if answer]
+
+    async def blob(self, oid: str, memo: Memo) -> bytes:
+        content: bytes | None = memo.get(("blob", oid))
+        if content is None:
+            [content] = await self.contents([oid])
+            if len(content) <= _LARGEST_MEMOISED:
+                memo.put(("blob", oid), content, len(content) + _ENTRY_WEIGHT)
+        return content
+
+    async def tree(self, oid: str, memo: Memo) -> Mapping[str, Entry]:
+        entries: Mapping[str, Entry] | None = memo.get(("tree", oid))
+        if entries is None:
+            async with self._reading_tree:  # after a commit, every app asks for the same new root at once
+                if (entries := memo.get(("tree", oid))) is None:
+                    entries = _parse_tree((await self.contents([oid]))[0])
+                    memo.put(("tree", oid), entries, _ENTRY_WEIGHT * (len(entries) + 1))
+        return entries
+
+    async def commit(self, oid: str, memo: Memo) -> Commit | None:
+        """None if it is not in this clone, whichever other clone may have it."""
+        commit: Commit | None = None if self.damaged else memo.get((self._generation, oid))
+        if commit is None:
+            async with self._reading_commit:
+                key = (self._generation, oid)
+                if (self.damaged or (commit := memo.get(key)) is None) and await self.find_commit(oid):
+                    commit = await self._read_commit(oid, memo)
+                    memo.put(key, commit, _ENTRY_WEIGHT * (2 + len(commit.symlinks) + len(commit.submodules)))
+        return commit
+
+    async def _read_commit(self, oid: str, memo: Memo) -> Commit:
+        generation = self._generation
+        [header] = await self.contents([f"{oid}^{{commit}}"])
+        tree = header[5:45].decode()
+        listing = await git(["ls-tree", "-r", "-z", tree], environment(self.folder))
+        if listing.returncode:
+            raise self._damage(generation)
+        symlinks, gitlinks = {}, {}
+        for mode, target, path in await to_thread.run_sync(_SPECIAL_ENTRY.findall, b"\0" + listing.stdout):
+            if mode.decode() == SYMLINK:
+                symlinks[os.fsdecode(path)] = os.fsdecode(await self.blob(target.decode(), memo))
+            else:
+                gitlinks[os.fsdecode(path)] = target.decode()
+        declared = (await self.tree(tree, memo)).get(".gitmodules") if gitlinks else None
+        return Commit(tree, symlinks, await self._submodules(declared.oid, gitlinks, memo) if declared else {})
+
+    async def _submodules(self, declared: str, gitlinks: Mapping[str, str], memo: Memo) -> dict[str, tuple[str, str]]:
+        text = await self.blob(declared, memo)
+        parsed = await git(["config", "--no-includes", "--file", "-", "-z", "--list"], environment(None), stdin=text)
+        if parsed.returncode:
+            raise RenderError(f".gitmodules: {complaint(parsed)}")
+        settings = dict(item.partition("\n")[::2] for item in os.fsdecode(parsed.stdout).split("\0"))
+        sections = {
+            path.rstrip("/"): key.removesuffix("path") for key, path in settings.items() if key.endswith(".path")
+        }
+        submodules = {}
+        for path, commit in gitlinks.items():
+            section = sections.get(path, "")
+            if settings.get(section + "update") != "none":
+                submodules[path] = (settings.get(section + "url", ""), commit)
+        return submodules
+
+    def _damage(self, generation: object) -> DamagedCloneError:
+        self.damaged |= generation is self._generation
+        return DamagedCloneError()
+
+
+def _parse_tree(content: bytes) -> dict[str, Entry]:
+    """Refuses the names that git itself would not check out: they could lead an export astray."""
+    entries = {}
+    for mode, raw_name, oid in _TREE_ENTRY.findall(content):
+        name = os.fsdecode(raw_name)
+        if name in entries or "/" in name or name.lower() in ("", ".", "..", ".git"):
+            raise RenderError(f"the repository has a file with the forbidden or repeated name {name!r}")
+        entries[name] = Entry(_canonical_mode(int(mode, 8)), oid.hex())
+    return entries
+
+
+def _canonical_mode(mode: int) -> str:
+    by_type = {0o040000: FOLDER, 0o120000: SYMLINK, 0o100000: EXECUTABLE if mode & 0o100 else "100644"}
+    return by_type.get(mode & 0o170000, SUBMODULE)

@@ -1,0 +1,76 @@
+"""The git commands that talk to a remote."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import anyio
+from anyio import to_thread
+
+from reconciler.model.errors import RenderError, RepositoryUnavailableError
+from reconciler.sources.concurrency import Flights, Slots
+from reconciler.sources.git.command import complaint, git
+from reconciler.sources.git.github_app import AppTokens
+from reconciler.sources.git.remote import Remote, remote_environment
+from reconciler.sources.git.revisions import Refs
+from reconciler.sources.limits import Limits
+from reconciler.sources.process import DeadlineError
+from reconciler.sources.workspace import Workspace
+
+Observer: TypeAlias = Callable[[str, str, float], None]  # repository, request type, seconds
+
+_HINTS = {
+    "Host key verification failed": "add the host's key to argocd-ssh-known-hosts-cm",
+    "terminal prompts disabled": "it needs credentials, and no repository Secret gives this project any",
+    "certificate verification failed": "add the host's CA to argocd-tls-certs-cm",
+    "SSL certificate problem": "add the host's CA to argocd-tls-certs-cm",
+    "returned error: 30": "use the URL that the server redirects to",
+}
+
+
+class Network:
+    def __init__(self, workspace: Workspace, flights: Flights, limits: Limits, observer: Observer) -> None:
+        self._workspace = workspace
+        self._limits = limits
+        self._observer = observer
+        self._tokens = AppTokens(flights)
+        self._slots = Slots(limits.git_commands, limits.patience)
+
+    async def list_refs(self, remote: Remote) -> Refs:
+        listing = await self._run(remote, None, ["ls-remote", "origin"], self._limits.list_timeout)
+        return await to_thread.run_sync(Refs, listing)
+
+    async def fetch(self, remote: Remote, git_dir: Path, options: Sequence[str], refspecs: Sequence[str]) -> None:
+        fixed = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"]
+        await self._run(remote, git_dir, [*fixed, *options, "origin", *refspecs], self._limits.fetch_timeout)
+
+    async def large_file(self, remote: Remote, git_dir: Path, pointer: bytes) -> bytes:
+        """The content behind a Git LFS pointer. It is downloaded once, and kept in the clone."""
+        if not shutil.which("git-lfs"):
+            raise RenderError(f"{remote.url} has enableLfs set, but git-lfs is not installed")
+        return await self._run(remote, git_dir, ["lfs", "smudge"], self._limits.fetch_timeout, pointer)
+
+    async def _run(
+        self, remote: Remote, git_dir: Path | None, arguments: list[str], timeout: float, stdin: bytes | None = None
+    ) -> bytes:
+        remote.check_supported()
+        token = await self._tokens.get(remote)
+        async with self._slots.take(remote.address.origin), self._workspace.scratch() as folder:
+            env = remote_environment(remote, git_dir, token, folder)
+            started = anyio.current_time()
+            try:
+                completed = await git(arguments, env, timeout=timeout, stdin=stdin)
+            except DeadlineError:
+                raise RepositoryUnavailableError(f"cannot reach {remote.url}: no answer in {timeout:g} s") from None
+            finally:
+                self._observer(remote.url, arguments[0], anyio.current_time() - started)
+        if completed.returncode == 0:
+            return completed.stdout
+        message = complaint(completed)
+        if "Authentication failed" in message:
+            self._tokens.forget(remote)
+        for secret in filter(None, (token, remote.address.password, remote.address.username)):
+            message = message.replace(secret, "***")
+        hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in message), "")
+        raise RepositoryUnavailableError(f"cannot reach {remote.url}: {message}{hint}")

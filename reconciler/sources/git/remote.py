@@ -1,0 +1,133 @@
+"""A repository's address with the credentials for it, and how git is given them."""
+
+import base64
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from reconciler.model.errors import RenderError
+from reconciler.sources.credentials import RepoAccess
+from reconciler.sources.git.address import Address
+from reconciler.sources.git.command import environment
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
+_CREDENTIAL_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$REPO_USERNAME" "$REPO_PASSWORD"; }; f"""
+
+
+@dataclass(frozen=True)
+class Remote:
+    address: Address
+    access: RepoAccess
+
+    @property
+    def url(self) -> str:
+        return self.address.url
+
+    @cached_property
+    def identity(self) -> str:
+        """Names the clone. Other credentials get another, so nobody reads what they could not have fetched."""
+        return hashlib.sha256(ascii((*self.address, self.access.identity)).encode()).hexdigest()[:32]
+
+    @property
+    def is_http(self) -> bool:
+        return self.address.protocol in ("http", "https")
+
+    def login(self, app_token: str) -> tuple[str, str]:
+        if app_token:
+            return "x-access-token", app_token
+        if self.access.password:
+            return self.access.username or "x-access-token", self.access.password
+        return self.address.username or self.access.username, self.address.password
+
+    def check_supported(self) -> None:
+        access = self.access
+        unsupported = {
+            "gcpServiceAccountKey": access.gcp_service_account_key,
+            "useAzureWorkloadIdentity": access.use_azure_workload_identity,
+            "azureServicePrincipalClientSecret": access.azure_service_principal_client_secret,
+            "a proxy with SSH": access.proxy and self.address.protocol == "ssh",
+            "a line break or NUL in a credential": set("\r\n\0") & set("".join((*self.login(""), access.bearer_token))),
+        }
+        for name, used in unsupported.items():
+            if used:
+                raise RenderError(f"the Secret for {self.url} uses {name}, which Lockstep does not support")
+
+
+def remote_environment(remote: Remote, git_dir: Path | None, app_token: str, folder: Path) -> dict[str, str]:
+    """Keys go into files in `folder`, a private one that lasts as long as the command."""
+    protocol = remote.address.protocol
+    settings = {"remote.origin.url": remote.url}
+    env = {"GIT_ALLOW_PROTOCOL": "http:https" if protocol == "http" else protocol}
+    if remote.is_http:
+        username, password = remote.login(app_token)
+        settings |= _http_settings(remote, username, password)
+        env |= {"REPO_USERNAME": username, "REPO_PASSWORD": password}
+        env |= _proxy_variables(remote.access) | _tls_variables(remote.access, folder)
+    elif protocol == "ssh":
+        env |= {"GIT_SSH_COMMAND": _ssh_command(remote.access, folder), "GIT_SSH_VARIANT": "ssh"}
+    return environment(git_dir, settings) | env
+
+
+def _http_settings(remote: Remote, username: str, password: str) -> dict[str, str]:
+    origin = remote.address.origin
+    settings = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
+    if remote.access.bearer_token and not password:
+        authorization = f"Bearer {remote.access.bearer_token}"
+    elif remote.access.force_http_basic_auth and password:
+        authorization = "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+    else:
+        return settings | ({f"credential.{origin}.helper": _CREDENTIAL_HELPER} if username or password else {})
+    # git would send a fixed header on to wherever a redirect points.
+    return settings | {f"http.{origin}.extraHeader": f"Authorization: {authorization}", "http.followRedirects": "false"}
+
+
+def _proxy_variables(access: RepoAccess) -> dict[str, str]:
+    if access.proxy:
+        return {"http_proxy": access.proxy, "https_proxy": access.proxy, "no_proxy": access.no_proxy}
+    return {name: value for name in _PROXY_VARIABLES if (value := os.getenv(name) or os.getenv(name.upper()))}
+
+
+def _tls_variables(access: RepoAccess, folder: Path) -> dict[str, str]:
+    env = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ}
+    if access.insecure:
+        env["GIT_SSL_NO_VERIFY"] = "true"
+    if access.ca_data:
+        env["GIT_SSL_CAINFO"] = _private_file(folder / "ca", access.ca_data)
+    if access.tls_client_cert_data:
+        env["GIT_SSL_CERT"] = _private_file(folder / "cert", access.tls_client_cert_data)
+        env["GIT_SSL_KEY"] = _private_file(folder / "key", access.tls_client_cert_key)
+    return env
+
+
+def _ssh_command(access: RepoAccess, folder: Path) -> str:
+    options = {
+        "BatchMode": "yes",
+        "LogLevel": "ERROR",
+        "ConnectTimeout": "20",
+        "ServerAliveInterval": "15",
+        "IdentityAgent": "none",
+        "IdentitiesOnly": "yes",
+        "IdentityFile": _ssh_file(folder / "key", access.ssh_private_key) if access.ssh_private_key else "none",
+        "StrictHostKeyChecking": "no" if access.insecure else "yes",
+        "UserKnownHostsFile": os.devnull if access.insecure else _ssh_file(folder / "hosts", access.known_hosts),
+        "GlobalKnownHostsFile": os.devnull,
+        "UpdateHostKeys": "no",
+    }
+    return shlex.join(["ssh", "-F", os.devnull, *(f"-o{name}={value}" for name, value in options.items())])
+
+
+def _ssh_file(path: Path, text: str) -> str:
+    return '"' + _private_file(path, text).replace("%", "%%") + '"'
+
+
+def _private_file(path: Path, text: str) -> str:
+    try:
+        path.touch(mode=0o600)
+        path.write_text(text.replace("\r\n", "\n").strip() + "\n")  # ssh refuses a key with any other line end
+    except OSError as error:
+        raise RenderError(f"cannot write to the work folder: {error.strerror}") from None
+    return str(path)

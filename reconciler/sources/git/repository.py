@@ -1,0 +1,164 @@
+"""One repository under one set of credentials: when to list it, when to fetch it, and who shares the outcome."""
+
+import math
+import re
+from typing import NamedTuple
+
+import anyio
+import structlog
+
+from reconciler.model.errors import RenderError, RepositoryUnavailableError
+from reconciler.sources.concurrency import Flights
+from reconciler.sources.git.clone import Clone, Commit, Memo
+from reconciler.sources.git.network import Network
+from reconciler.sources.git.remote import Remote
+from reconciler.sources.git.revisions import Refs, is_commit, is_short_commit, not_found
+
+log = structlog.get_logger()
+
+_BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
+_FAILURE_LASTS = 5  # seconds
+_NOT_OFFERED = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|no such remote ref|not valid")
+_OUR_FAULT = re.compile(r"\.lock'|bad object|corrupt|necessary objects|unresolved delta")
+_THEIR_FAULT = re.compile(
+    r"unable to (access|connect|look up)|remote repository|Authentication failed|could not read Username|not found"
+    r"|no answer|remote error|RPC failed|early EOF|hung up|disconnect|Connection reset|GitHub App"
+)
+
+
+class _Listing(NamedTuple):
+    started: float
+    outcome: Refs | RenderError
+
+
+class _Failure(NamedTuple):
+    started: float
+    ended: float
+    commit: str
+    error: RenderError
+
+
+class Repository:
+    def __init__(self, clone: Clone, network: Network, flights: Flights) -> None:
+        self.clone = clone
+        self.users = 0
+        self.last_used = -math.inf
+        self.size: int | None = None  # bytes on disk; None when it has to be measured again
+        self._network = network
+        self._flights = flights
+        self._fetching = anyio.Lock()
+        self._listing: _Listing | None = None
+        self._failure: _Failure | None = None
+        self._news_since = -math.inf  # the latest `not_before`: no failure from before it is passed on
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.users and not self._fetching.locked()
+
+    async def resolve(self, remote: Remote, revision: str, tag_prefix: str, not_before: float) -> str:
+        not_before = min(not_before, anyio.current_time())
+        self._news_since = max(self._news_since, not_before)
+        if is_commit(revision):
+            return revision.lower()
+        commit = (await self._refs(remote, not_before)).find(revision, tag_prefix)
+        if commit is None and is_short_commit(revision):
+            if not await self.clone.find_commit(revision):
+                await self._obtain(remote, revision)
+            commit = await self.clone.find_commit(revision)
+        if commit is None:
+            raise not_found(remote.url, revision, tag_prefix)
+        return commit
+
+    async def commit(self, remote: Remote, oid: str, memo: Memo) -> Commit:
+        commit = await self.clone.commit(oid, memo)
+        if commit is None:
+            await self._obtain(remote, oid)
+            commit = await self.clone.commit(oid, memo)
+        if commit is None:
+            raise not_found(remote.url, oid, "")
+        return commit
+
+    async def large_file(self, remote: Remote, pointer: bytes) -> bytes:
+        try:
+            return await self._network.large_file(remote, self.clone.folder, pointer)
+        finally:
+            self.size = None
+
+    async def _refs(self, remote: Remote, not_before: float) -> Refs:
+        # A listing in flight may have begun too early. Then all who waited for it share the next.
+        while self._listing is None or self._listing.started < not_before:
+            await self._flights.share((self, "list"), lambda: self._list(remote), always_finish=True)
+        if isinstance(outcome := self._listing.outcome, RenderError):
+            raise outcome.with_traceback(None)
+        return outcome
+
+    async def _list(self, remote: Remote) -> None:
+        started = anyio.current_time()
+        try:
+            self._listing = _Listing(started, await self._network.list_refs(remote))
+        except RenderError as error:
+            self._listing = _Listing(started, error)
+
+    async def _obtain(self, remote: Remote, commit: str) -> None:
+        await self._flights.share((self, commit), lambda: self._fetch_once(remote, commit), always_finish=True)
+
+    async def _fetch_once(self, remote: Remote, commit: str) -> None:
+        async with self._fetching:
+            if await self.clone.find_commit(commit):
+                return
+            self._repeat_recent_failure(commit)
+            started = anyio.current_time()
+            try:
+                await self._fetch_or_start_over(remote, commit)
+                self._failure = None
+            except RenderError as error:
+                self._failure = _Failure(started, anyio.current_time(), commit, error)
+                raise
+            finally:
+                self.size = None
+
+    def _repeat_recent_failure(self, commit: str) -> None:
+        failure = self._failure
+        if (
+            failure
+            and failure.started >= self._news_since
+            and anyio.current_time() < failure.ended + _FAILURE_LASTS
+            and (failure.commit == commit or isinstance(failure.error, RepositoryUnavailableError))
+        ):
+            raise failure.error.with_traceback(None)
+
+    async def _fetch_or_start_over(self, remote: Remote, commit: str) -> None:
+        if self.clone.folder.exists():
+            try:
+                if not self.clone.damaged:
+                    return await self._fetch(remote, commit)
+            except RepositoryUnavailableError as error:
+                if _THEIR_FAULT.search(str(error)) and not _OUR_FAULT.search(str(error)):
+                    raise
+            log.warning("A clone is damaged; fetching it anew", repo=remote.url)
+        await self.clone.create()
+        return await self._fetch(remote, commit)
+
+    async def _fetch(self, remote: Remote, commit: str) -> None:
+        """Without a depth, one fetch brings every branch and tag, whichever of them other apps follow."""
+        steps = [self._fetch_everything, self._fetch_commit]
+        for step in reversed(steps) if remote.access.depth else steps:
+            await step(remote, commit)
+            if await self.clone.find_commit(commit):
+                return
+        raise not_found(remote.url, commit, "")
+
+    async def _fetch_everything(self, remote: Remote, _commit: str) -> None:
+        options = ["--prune", "--unshallow"] if (self.clone.folder / "shallow").exists() else ["--prune"]
+        await self._network.fetch(remote, self.clone.folder, options, _BRANCHES_AND_TAGS)
+
+    async def _fetch_commit(self, remote: Remote, commit: str) -> None:
+        """Reaches what no branch or tag does: a pull request, or a commit that was pushed over."""
+        if not is_commit(commit):
+            return
+        options = [f"--depth={remote.access.depth}"] if remote.access.depth else []
+        try:
+            await self._network.fetch(remote, self.clone.folder, options, [f"+{commit}:refs/origin/wanted"])
+        except RepositoryUnavailableError as error:
+            if not _NOT_OFFERED.search(str(error)):
+                raise

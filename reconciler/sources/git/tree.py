@@ -1,0 +1,154 @@
+"""One commit with its submodules, as a tree of files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from anyio.lowlevel import checkpoint
+
+from reconciler.sources.git.clone import FOLDER, SUBMODULE, SYMLINK, Commit, Memo
+from reconciler.sources.git.export import Export
+from reconciler.sources.git.remote import Remote
+from reconciler.sources.git.repository import Repository
+from reconciler.sources.git.symlinks import Symlinks
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
+
+
+@dataclass(frozen=True, eq=False)
+class Mount:
+    """The commit of the repository itself, or of one submodule."""
+
+    repository: Repository
+    remote: Remote
+    commit: Commit
+
+    async def expand(self, content: bytes) -> bytes:
+        if self.remote.access.enable_lfs and len(content) < 1024 and content.startswith(_LFS_POINTER):
+            return await self.repository.large_file(self.remote, content)
+        return content
+
+
+class _Node(NamedTuple):
+    mode: str  # SUBMODULE only for one that is not mounted, which is an empty folder
+    oid: str
+    mount: Mount
+
+    @property
+    def is_folder(self) -> bool:
+        return self.mode in (FOLDER, SUBMODULE)
+
+
+class GitTree:
+    def __init__(self, mounts: Mapping[str, Mount], memo: Memo, export_bytes: int) -> None:
+        """`mounts` are by path, with the repository itself at "". Raises RenderError for a bad symlink."""
+        self._mounts = mounts
+        self._memo = memo
+        self._export_bytes = export_bytes
+        key = ("symlinks", *((path, mount.commit.tree) for path, mount in mounts.items()))
+        self._symlinks: Symlinks = memo.get(key) or self._check_symlinks(key)
+
+    async def read(self, path: str) -> bytes | None:
+        node = await self._at(self._symlinks.follow(path).end)
+        if node is None or node.is_folder:
+            return None
+        return await node.mount.expand(await node.mount.repository.clone.blob(node.oid, self._memo))
+
+    async def is_dir(self, path: str) -> bool:
+        node = await self._at(self._symlinks.follow(path).end)
+        return node is not None and node.is_folder
+
+    async def files(self, path: str) -> Sequence[str]:
+        end = self._symlinks.follow(path).end
+        if end is None or (node := await self._at(end)) is None:
+            return []
+        found = await self._walk({end: node})
+        return sorted(_join(path, each[len(end) :].lstrip("/")) for each in found if not found[each].is_folder)
+
+    async def identify(self, paths: frozenset[str] | None) -> object:
+        """Equal wherever an export of these paths is."""
+        nodes, folders = await self._select(paths)
+        mounts = [
+            (path, mount.remote.identity if mount.remote.access.enable_lfs else "")
+            for path, mount in self._mounts.items()
+            if any(_within(path, chosen) or _within(chosen, path) for chosen in nodes)
+        ]
+        return sorted((path, node.mode, node.oid) for path, node in nodes.items()), sorted(folders), mounts
+
+    async def export(self, paths: frozenset[str] | None, destination: Path) -> None:
+        """Writes the files byte for byte as they were committed: no attribute of the repository applies."""
+        nodes, folders = await self._select(paths)
+        nodes = await self._walk(nodes)
+        export = Export(destination, self._export_bytes)
+        for mount in self._mounts.values():
+            waiting = [(path, node) for path, node in nodes.items() if node.mount is mount and not node.is_folder]
+            while waiting:
+                contents = await mount.repository.clone.contents([node.oid for _, node in waiting[:256]])
+                for (path, node), content in zip(waiting, contents, strict=False):
+                    await export.add(path, node.mode, content if node.mode == SYMLINK else await mount.expand(content))
+                del waiting[: len(contents)]
+        await export.finish(folders | {path for path, node in nodes.items() if node.is_folder})
+
+    async def _select(self, paths: Iterable[str] | None) -> tuple[dict[str, _Node], set[str]]:
+        """The paths, and whatever the symlinks on the way to them or inside them lead to."""
+        nodes: dict[str, _Node] = {}
+        folders: set[str] = set()
+        waiting = [""] if paths is None else list(paths)
+        while waiting:
+            route = self._symlinks.follow(waiting.pop())
+            for path in (*route.links, route.end):
+                if path is not None and path not in nodes and (node := await self._at(path)):
+                    nodes[path] = node
+                    waiting += self._symlinks.below(path) if paths is not None else ()
+            folders.update([folder for folder in route.left if await self.is_dir(folder)])
+        return nodes, folders
+
+    async def _at(self, path: str | None) -> _Node | None:
+        if path is None:
+            return None
+        node, here = _Node(FOLDER, self._mounts[""].commit.tree, self._mounts[""]), ""
+        for name in path.split("/") if path else ():
+            if node.mode != FOLDER:
+                return None
+            entry = (await node.mount.repository.clone.tree(node.oid, self._memo)).get(name)
+            if entry is None:
+                return None
+            here = _join(here, name)
+            node = self._node(here, *entry, node.mount)
+        return node
+
+    async def _walk(self, tops: Mapping[str, _Node]) -> dict[str, _Node]:
+        found: dict[str, _Node] = {}
+        waiting = list(tops.items())
+        while waiting:
+            path, node = waiting.pop()
+            if path not in found and node.mode == FOLDER:
+                await checkpoint()
+                for name, entry in (await node.mount.repository.clone.tree(node.oid, self._memo)).items():
+                    waiting.append((child := _join(path, name), self._node(child, *entry, node.mount)))
+            found[path] = node
+        return found
+
+    def _node(self, path: str, mode: str, oid: str, parent: Mount) -> _Node:
+        if mode == SUBMODULE and (mount := self._mounts.get(path)):
+            return _Node(FOLDER, mount.commit.tree, mount)
+        return _Node(mode, oid, parent)
+
+    def _check_symlinks(self, key: tuple[object, ...]) -> Symlinks:
+        targets = {
+            _join(top, path): target
+            for top, mount in self._mounts.items()
+            for path, target in mount.commit.symlinks.items()
+        }
+        symlinks = Symlinks(targets)
+        self._memo.put(key, symlinks, 200 * (len(targets) + 2))
+        return symlinks
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def _within(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(folder + "/")

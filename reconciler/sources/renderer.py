@@ -1,0 +1,213 @@
+"""From an Application's sources to their objects, through the manifest cache."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Self
+
+import anyio
+import structlog
+
+from cache.manifests import ManifestCache
+from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
+from reconciler.model.objects import Obj
+from reconciler.model.render import Render, RenderRequest, SourceRender
+from reconciler.sources.charts.store import ChartStore
+from reconciler.sources.concurrency import Flights, Slots, background_tasks
+from reconciler.sources.credentials import Credentials
+from reconciler.sources.git.clone import DamagedCloneError
+from reconciler.sources.git.clones import Clones
+from reconciler.sources.git.network import Network, Observer
+from reconciler.sources.git.store import GitStore
+from reconciler.sources.job import Content, Job, Package
+from reconciler.sources.limits import Limits
+from reconciler.sources.options import RenderOptions
+from reconciler.sources.process import ProcessError
+from reconciler.sources.specs import check_one_commit_per_repository, check_sources, is_only_ref, is_packaged
+from reconciler.sources.tools.detect import prepare
+from reconciler.sources.workspace import claim_workspace
+
+log = structlog.get_logger()
+
+
+@dataclass
+class RendererStats:
+    ls_remotes: int = 0
+    fetches: int = 0
+    renders: int = 0  # runs of a tool on one source
+    cache_hits: int = 0
+
+
+class Renderer(anyio.AsyncContextManagerMixin):
+    """Raises InvalidSpecError for a malformed source, RepositoryUnavailableError, and RenderError for all else."""
+
+    def __init__(
+        self,
+        cache: ManifestCache,
+        work_dir: Path,
+        options: RenderOptions,
+        *,
+        observer: Observer | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.stats = RendererStats()
+        self._cache = cache
+        self._work_dir = work_dir
+        self._options = options
+        self._credentials = Credentials()
+        self._observer = observer
+        self._limits = limits or Limits()
+        self._slots = Slots(self._limits.renders, self._limits.patience)
+
+    @asynccontextmanager
+    async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
+        async with AsyncExitStack() as stack:
+            self._workspace = await stack.enter_async_context(claim_workspace(self._work_dir))
+            self._charts = await stack.enter_async_context(
+                ChartStore(self._workspace.charts, lambda: self._credentials)
+            )
+            after_tasks = await stack.enter_async_context(AsyncExitStack())
+            tasks = await stack.enter_async_context(background_tasks())
+            self._flights = Flights(tasks)
+            network = Network(self._workspace, self._flights, self._limits, self._observe)
+            clones = Clones(self._workspace, network, self._flights, self._limits.clone_bytes)
+            after_tasks.push_async_callback(clones.close)
+            tasks.start_soon(clones.keep_tidy)
+            self._git = GitStore(clones, lambda: self._credentials, self._limits.export_bytes)
+            yield self
+
+    def configure(self, *, options: RenderOptions | None = None, credentials: Credentials | None = None) -> None:
+        self._options = options or self._options
+        self._credentials = credentials or self._credentials
+
+    async def resolve(
+        self, request: RenderRequest, *, not_before: float, revisions: Sequence[str] = ()
+    ) -> tuple[str, ...]:
+        """One commit, chart version or digest for each source.
+
+        An entry of `revisions`, unless empty, takes the place of that source's targetRevision. A remote listing
+        that started at or after `not_before`, on anyio's clock, is reused, and so is its failure.
+        """
+        with self._redacting():
+            check_sources(request.sources)
+            resolved = []
+            for source, override in zip_longest(request.sources, revisions[: len(request.sources)]):
+                store = self._charts if is_packaged(source) else self._git
+                wanted = source | {"targetRevision": override} if override else source
+                resolved.append(await store.resolve(wanted, request.project, not_before))
+            return tuple(resolved)
+
+    async def render(
+        self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
+    ) -> Render:
+        """`revisions` come from `resolve`. A `fresh` render reads no cache and shares no render in flight."""
+        with self._redacting():
+            check_sources(request.sources)
+            if len(revisions) != len(request.sources):
+                raise InvalidSpecError(f"{len(revisions)} revisions were given for {len(request.sources)} sources")
+            for _ in range(3):  # a repository and its submodules may each have to be fetched anew
+                try:
+                    return await self._render(request, revisions, fresh, store)
+                except DamagedCloneError:
+                    continue
+            raise RenderError("the repository's objects cannot be read, even from a new clone")
+
+    async def distrust(self, render: Render) -> None:
+        for source in render.sources:
+            if source.cache_key:
+                await self._cache.distrust(source.cache_key)
+
+    async def _render(self, request: RenderRequest, revisions: Sequence[str], fresh: bool, store: bool) -> Render:
+        async with AsyncExitStack() as opened:
+            slots = list(zip(request.sources, revisions, strict=True))
+            contents = [await self._open(source, request, revision, fresh, opened) for source, revision in slots]
+            refs = {
+                source["ref"]: content
+                for source, content in zip(request.sources, contents, strict=True)
+                if source.get("ref") and not source.get("chart")
+            }
+            rendered = []
+            for index, (source, revision) in enumerate(slots):
+                if is_only_ref(source):
+                    rendered.append(SourceRender(revision, "", ()))
+                    continue
+                job = await self._plan(request, source, revision, contents[index], refs)
+                check_one_commit_per_repository(request.sources, revisions, index, job.recipe.inputs.ref_paths)
+                key, manifests = await self._produce(job, fresh, store)
+                rendered.append(SourceRender(revision, job.recipe.source_type, manifests, key))
+        return Render(tuple(rendered))
+
+    async def _open(
+        self, source: Obj, request: RenderRequest, revision: str, fresh: bool, opened: AsyncExitStack
+    ) -> Content:
+        if is_packaged(source):
+            return Package(
+                *await opened.enter_async_context(self._charts.open(source, request.project, revision, fresh))
+            )
+        return await opened.enter_async_context(self._git.open(source, request, revision, fresh))
+
+    async def _plan(
+        self, request: RenderRequest, source: Obj, revision: str, content: Content, refs: dict[str, Content]
+    ) -> Job:
+        recipe = await prepare(
+            source | {"path": ""} if source.get("chart") else source,
+            tree=content,
+            ref_trees=refs,
+            request=request,
+            revision=revision,
+            options=self._options,
+            charts=self._charts,
+        )
+        return Job(request, source, revision, recipe, content, refs)
+
+    async def _produce(self, job: Job, fresh: bool, store: bool) -> tuple[str, tuple[bytes, ...]]:
+        narrow, whole = await job.key(whole=False), await job.key(whole=True)
+        keys = (narrow,) if narrow == whole else (narrow, whole)
+
+        async def produce() -> tuple[str, tuple[bytes, ...]]:
+            for key in () if fresh else keys:
+                if cached := await self._cache.get(key):
+                    self.stats.cache_hits += 1
+                    return key, cached
+            key, manifests = await self._run(job, narrow, whole)
+            if store:
+                for outdated in keys if fresh else ():
+                    await self._cache.delete(outdated)
+                await self._cache.put(key, manifests)
+            return key, manifests
+
+        # The outcome may come from the whole commit, so only apps that agree on all of it can share one.
+        return await produce() if fresh else await self._flights.share((keys, store), produce)
+
+    async def _run(self, job: Job, narrow: str, whole: str) -> tuple[str, tuple[bytes, ...]]:
+        """An input that the recipe missed makes the tool fail. The second run has everything, and a key to match."""
+        try:
+            return narrow, await self._run_tool(job, whole=False)
+        except RenderError as error:
+            if narrow == whole or isinstance(error, ProcessError | RepositoryUnavailableError):
+                raise
+        manifests = await self._run_tool(job, whole=True)
+        log.info("Rendered from the whole commit, so any commit renders it again", app=job.request.app_name)
+        return whole, manifests
+
+    async def _run_tool(self, job: Job, *, whole: bool) -> tuple[bytes, ...]:
+        async with self._slots.take(job.source["repoURL"]), self._workspace.scratch() as folder:
+            self.stats.renders += 1
+            return await job.run(folder, whole=whole)
+
+    def _observe(self, repository: str, request_type: str, seconds: float) -> None:
+        self.stats.ls_remotes += request_type == "ls-remote"
+        self.stats.fetches += request_type == "fetch"
+        if self._observer:
+            self._observer(repository, request_type, seconds)
+
+    @contextmanager
+    def _redacting(self) -> Iterator[None]:
+        try:
+            yield
+        except LockstepError as error:
+            # A file name that is not UTF-8 would make the message unfit for JSON.
+            error.args = (self._credentials.redact(str(error)).encode(errors="replace").decode(),)
+            raise

@@ -1,0 +1,73 @@
+"""The shape of an Application's sources, and the rules for `ref`."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.objects import Obj, dig
+from reconciler.model.repo_urls import normalize, redacted
+
+_TEXT_FIELDS = ("repoURL", "path", "chart", "targetRevision", "ref", "tagPrefix")
+_REF_NAME = re.compile(r"[A-Za-z0-9_-]+")
+
+
+def is_packaged(source: Obj) -> bool:
+    """Whether the source is a chart or an OCI artifact, and not in Git."""
+    return bool(source.get("chart")) or source["repoURL"].startswith("oci://")
+
+
+def is_only_ref(source: Obj) -> bool:
+    return bool(source.get("ref")) and not source.get("path") and not source.get("chart")
+
+
+def check_sources(sources: Sequence[Obj]) -> None:
+    if not sources:
+        raise InvalidSpecError("the app has no source")
+    for index, source in enumerate(sources):
+        _check_source(source, "source" if len(sources) == 1 else f"sources[{index}]")
+    if len(sources) == 1 and is_only_ref(sources[0]):
+        raise InvalidSpecError("the only source needs a path or a chart")
+    names = [source["ref"] for source in sources if source.get("ref")]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise InvalidSpecError(f"two sources have the ref {repeated!r}")
+    for source in sources:
+        if source.get("ref") and source.get("chart") and any(_mentions(each, source["ref"]) for each in sources):
+            raise InvalidSpecError(f"${source['ref']} refers to a chart; a ref must be on a Git source")
+
+
+def _check_source(source: object, name: str) -> None:
+    if not isinstance(source, dict):
+        raise InvalidSpecError(f"{name} must be a mapping")
+    for field in _TEXT_FIELDS:
+        if not isinstance(source.get(field), str | None):
+            raise InvalidSpecError(f"{name}.{field} must be a string")
+    if not source.get("repoURL"):
+        raise InvalidSpecError(f"{name} needs a repoURL")
+    if not (source.get("path") or source.get("ref") or is_packaged(source)):
+        raise InvalidSpecError(f'{name} needs a path or a chart; the root of a repository is path "."')
+    if source.get("chart") and not source.get("targetRevision"):
+        raise InvalidSpecError(f"{name} has a chart, so it needs a targetRevision")
+    if source.get("ref") and not _REF_NAME.fullmatch(source["ref"]):
+        raise InvalidSpecError(f"{name}.ref may hold only letters, digits, '_' and '-'")
+
+
+def _mentions(source: Obj, ref: str) -> bool:
+    files, parameters = dig(source, "helm", "valueFiles"), dig(source, "helm", "fileParameters")
+    paths = list(files) if isinstance(files, list) else []
+    paths += [dig(each, "path") for each in parameters] if isinstance(parameters, list) else []
+    return any(str(path).startswith(f"${ref}/") for path in paths)
+
+
+def check_one_commit_per_repository(
+    sources: Sequence[Obj], revisions: Sequence[str], index: int, used_refs: Collection[str]
+) -> None:
+    """A source and the refs that it reads must agree on the commit of each repository."""
+    commits: dict[str, str] = {}
+    for position, (source, revision) in enumerate(zip(sources, revisions, strict=True)):
+        if (position == index or source.get("ref") in used_refs) and not is_packaged(source):
+            other = commits.setdefault(normalize(source["repoURL"]), revision)
+            if other != revision:
+                raise RenderError(
+                    f"a source and its refs read {redacted(source['repoURL'])} at two commits, "
+                    f"{other[:7]} and {revision[:7]}; give them the same targetRevision"
+                )

@@ -7,6 +7,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from reconciler.model.errors import RenderError
+from reconciler.sources.tool import OutsideRepositoryError
 
 
 class FolderTree:
@@ -16,7 +17,7 @@ class FolderTree:
         self.root = root.resolve()
 
     async def read(self, path: str) -> bytes | None:
-        return await to_thread.run_sync(self._read, path)
+        return await to_thread.run_sync(self.read_now, path)
 
     async def is_dir(self, path: str) -> bool:
         return self._locate(path).is_dir()
@@ -24,13 +25,17 @@ class FolderTree:
     async def files(self, path: str) -> Sequence[str]:
         return await to_thread.run_sync(lambda: sorted(self._files(path)))
 
+    def resolve(self, path: str) -> str:
+        """The path with its symlinks followed, whether or not it exists."""
+        return "/".join(self._locate(path).relative_to(self.root).parts)
+
     def _locate(self, path: str) -> Path:
         target = Path(os.path.realpath(self.root / path))
         if not target.is_relative_to(self.root):
-            raise RenderError(f"{path} leads outside the repository")
+            raise OutsideRepositoryError(path)
         return target
 
-    def _read(self, path: str) -> bytes | None:
+    def read_now(self, path: str) -> bytes | None:
         target = self._locate(path)
         try:
             return target.read_bytes() if target.is_file() else None

@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
+
+
+class OutsideRepositoryError(RenderError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} leads outside the repository")
 
 
 class Tree(Protocol):

@@ -1,0 +1,65 @@
+"""What every tool is told about the source that it renders."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.render import Capabilities, RenderRequest
+from reconciler.sources.charts.store import ChartStore
+from reconciler.sources.options import RenderOptions
+from reconciler.sources.tool import Tree
+from reconciler.sources.tools.spec import Source
+
+# Go's os.Expand: ${name}, a one-character shell name, a word, or a brace that never closes.
+_VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([*#$@!?0-9-])|(\w+)|\{)", re.ASCII)
+_KUBE_VERSION = re.compile(r"\s*v?(\d+(?:\.\d+)+)")
+
+
+@dataclass(frozen=True)
+class Context:
+    source: Source
+    path: str  # of the app within the tree
+    tree: Tree
+    ref_trees: Mapping[str, Tree]
+    request: RenderRequest
+    revision: str
+    options: RenderOptions
+    charts: ChartStore
+
+    @cached_property
+    def build_env(self) -> dict[str, str]:
+        return {
+            "ARGOCD_APP_NAME": self.request.instance,
+            "ARGOCD_APP_NAMESPACE": self.request.destination_namespace,
+            "ARGOCD_APP_PROJECT_NAME": self.request.project,
+            "ARGOCD_APP_REVISION": self.revision,
+            "ARGOCD_APP_REVISION_SHORT": self.revision[:7],
+            "ARGOCD_APP_REVISION_SHORT_8": self.revision[:8],
+            "ARGOCD_APP_SOURCE_PATH": self.source.path,
+            "ARGOCD_APP_SOURCE_REPO_URL": self.source.repo_url,
+            "ARGOCD_APP_SOURCE_TARGET_REVISION": self.source.target_revision,
+        }
+
+    def expand(self, text: str) -> str:
+        return expand(text, self.build_env)
+
+    def capabilities(self, kube_version: str = "", api_versions: tuple[str, ...] = ()) -> Capabilities:
+        """The cluster's, unless the source gives its own."""
+        cluster = self.request.capabilities
+        version = kube_version or cluster.kube_version
+        match = _KUBE_VERSION.match(version)
+        if version and not match:
+            raise InvalidSpecError(f"kubeVersion {version!r} is not a version such as 1.34.0")
+        return Capabilities(match[1] if match else "", api_versions or cluster.api_versions)
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    """Replaces `$NAME` and `${NAME}`. An unknown name becomes empty, and `$$` a dollar sign."""
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2] or match[3] or ""
+        return "$" if name == "$" else variables.get(name, "")
+
+    return _VARIABLE.sub(value, text)

@@ -1,0 +1,85 @@
+"""Decides which tool renders a source."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.objects import Obj
+from reconciler.model.render import RenderRequest
+from reconciler.sources.charts.store import ChartStore
+from reconciler.sources.options import RenderOptions
+from reconciler.sources.tool import Recipe, Tree
+from reconciler.sources.tools import paths
+from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.directory import prepare_directory
+from reconciler.sources.tools.helm import prepare_helm
+from reconciler.sources.tools.kustomize import prepare_kustomize
+from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS
+from reconciler.sources.tools.plugin import discover_plugin, prepare_plugin
+from reconciler.sources.tools.spec import Source, convert, merge_patch, without_empty_blocks
+from reconciler.sources.yamlread import read_mapping
+
+_FIXED_FIELDS = ("repoURL", "path", "chart", "targetRevision")
+_TOOLS = {
+    "helm": prepare_helm,
+    "kustomize": prepare_kustomize,
+    "directory": prepare_directory,
+    "plugin": prepare_plugin,
+}
+
+
+async def prepare(
+    source: Obj,
+    *,
+    tree: Tree,
+    ref_trees: Mapping[str, Tree],
+    request: RenderRequest,
+    revision: str,
+    options: RenderOptions,
+    charts: ChartStore,
+) -> Recipe:
+    """Reads the trees and starts no process. For a chart source, `tree` is the unpacked chart."""
+    fields = without_empty_blocks(source)
+    path = _app_path(fields)
+    if not await tree.is_dir(path):
+        raise RenderError(f"{path}: app path does not exist, or is not a folder")
+    spec = await _with_overrides(fields, path, tree, request.instance)
+    context = Context(spec, path, tree, ref_trees, request, revision, options, charts)
+    chosen = [name for name in _TOOLS if getattr(spec, name) is not None]
+    if len(chosen) > 1:
+        raise InvalidSpecError(f"a source can use one tool, but this one sets {' and '.join(chosen)}")
+    if not chosen:
+        return await discover_plugin(context, otherwise=partial(_by_files, context))
+    if (spec.helm and not options.helm_enabled) or (spec.kustomize and not options.kustomize_enabled):
+        raise InvalidSpecError(f"this source uses {chosen[0]}, but {chosen[0]}.enable is false in argocd-cm")
+    return await _TOOLS[chosen[0]](context)
+
+
+def _app_path(fields: Obj) -> str:
+    path = "" if fields.get("chart") else fields.get("path") or ""
+    if path.startswith("/"):
+        raise InvalidSpecError(f"{path}: app path is absolute; give it from the repository's root")
+    return paths.join("", path)
+
+
+async def _with_overrides(fields: Obj, path: str, tree: Tree, instance: str) -> Source:
+    """The override files need no place among the inputs: what they change shows in the fingerprint."""
+    source = convert(fields, Source, "source")
+    for name in (".argocd-source.yaml", f".argocd-source-{instance}.yaml"):
+        file = paths.join(path, name)
+        if (data := await tree.read(file)) is not None:
+            patch = {key: value for key, value in read_mapping(data, file).items() if key not in _FIXED_FIELDS}
+            fields = merge_patch(fields, patch)
+            source = convert(fields, Source, file)
+    return source
+
+
+async def _by_files(context: Context) -> Recipe:
+    async def has(name: str) -> bool:
+        return await context.tree.read(paths.join(context.path, name)) is not None
+
+    if context.options.kustomize_enabled and any([await has(name) for name in KUSTOMIZATIONS]):
+        return await prepare_kustomize(context)
+    if context.options.helm_enabled and await has("Chart.yaml"):
+        return await prepare_helm(context)
+    return await prepare_directory(context)

@@ -1,0 +1,135 @@
+"""A folder of YAML, JSON and Jsonnet files."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from anyio import to_thread
+
+from reconciler.model import globs
+from reconciler.model.errors import RenderError
+from reconciler.model.objects import Obj
+from reconciler.sources.folder import FolderTree
+from reconciler.sources.options import MIB, RenderOptions
+from reconciler.sources.tool import Inputs
+from reconciler.sources.tools import paths
+from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.jsonnet import Jsonnet
+from reconciler.sources.tools.manifests import objects_in
+from reconciler.sources.tools.spec import DirectorySpec
+from reconciler.sources.yamlread import Document, Reader, Text, YamlError, YamlLimitError, decode
+
+_EXTENSIONS = (".yaml", ".yml", ".json", ".jsonnet")
+_SKIP_MARKER = "+argocd:skip-file-rendering"
+_LFS_POINTER = "version https://git-lfs."
+_FIELDS = ("apiVersion", "kind", "metadata")
+_TOP_LEVEL_FIELD = re.compile(r"""^["']?(apiVersion|kind|metadata)\b""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class DirectoryRecipe:
+    inputs: Inputs
+    files: list[str]
+    jsonnet: Jsonnet
+    options: RenderOptions
+    source_type = "Directory"
+
+    async def generate(self, root: Path, refs: object, scratch: Path) -> list[Obj]:
+        by_file, programs = await to_thread.run_sync(self._read, FolderTree(root))
+        if programs:
+            by_file |= await self.jsonnet.evaluate(programs, root, scratch, self.options)
+        return [obj for file in self.files for obj in by_file.get(file, ())]
+
+    def _read(self, folder: FolderTree) -> tuple[dict[str, list[Obj]], list[str]]:
+        """The objects of each YAML and JSON file, and the Jsonnet files that are left to evaluate."""
+        texts, programs = {}, []
+        limit = room = self.options.max_directory_size
+        for file in self.files:
+            data = folder.read_now(file)
+            if data is None:  # a symlink to a folder, or to nothing
+                continue
+            text = decode(data)
+            if _SKIP_MARKER in text.content:
+                continue
+            if file.endswith(".jsonnet"):
+                programs.append(file)
+                continue
+            room -= len(data)
+            if room < 0:
+                raise RenderError(f"{file}: the directory's manifests are larger than the limit of {limit / MIB:g} MiB")
+            texts[file] = text
+        reader = Reader()
+        return {
+            file: (_json_objects if file.endswith(".json") else _yaml_objects)(reader, text, file)
+            for file, text in texts.items()
+        }, programs
+
+
+async def prepare_directory(context: Context) -> DirectoryRecipe:
+    spec = context.source.directory or DirectorySpec()
+    everything = await context.tree.files(context.path)
+    files = _select(list(everything), context.path, spec)
+    if not context.options.jsonnet_enabled:
+        files = [file for file in files if not file.endswith(".jsonnet")]
+    jsonnet = Jsonnet.of(spec.jsonnet, context)
+    programs = [file for file in files if file.endswith(".jsonnet")]
+    imports = await jsonnet.imports(programs, context.tree) if programs else frozenset()
+    own = [context.path] if len(files) == len(everything) else files
+    inputs = Inputs(
+        paths=None if imports is None else imports.union(own),
+        fingerprint={"files": files, "jsonnet": jsonnet.fingerprint() if programs else None},
+    )
+    return DirectoryRecipe(inputs, files, jsonnet, context.options)
+
+
+def _select(files: list[str], folder: str, spec: DirectorySpec) -> list[str]:
+    include, exclude = paths.checked_glob(spec.include or "*"), paths.checked_glob(spec.exclude)
+
+    def wanted(file: str) -> bool:
+        name = paths.relative(file, folder)
+        return (
+            (spec.recurse or "/" not in name)
+            and (spec.disable_extension_filter or name.endswith(_EXTENSIONS))
+            and globs.matches(include, name)
+            and not globs.matches(exclude, name)
+        )
+
+    return paths.in_walk_order(filter(wanted, files))
+
+
+def _json_objects(reader: Reader, text: Text, file: str) -> list[Obj]:
+    documents = list(reader.json(text, file))
+    if len(documents) != 1:
+        raise YamlError(file, documents[1].line if documents else 1, "a JSON file must hold exactly one object")
+    value = documents[0].value
+    return objects_in(documents, file) if _claims_to_be_object(value) or not isinstance(value, dict) else []
+
+
+def _yaml_objects(reader: Reader, text: Text, file: str) -> list[Obj]:
+    """Other YAML may sit beside manifests and is passed over. A damaged manifest never is: that would prune it."""
+    if text.content.startswith(_LFS_POINTER):
+        raise YamlError(file, 1, "this is a Git LFS pointer, and LFS content is not fetched")
+    documents: list[Document] = []
+    try:
+        for document in reader.yaml(text, file):
+            documents.append(document)
+    except YamlError as error:
+        if isinstance(error, YamlLimitError) or _meant_as_manifest(text, documents):
+            raise
+        return []
+    return objects_in(documents, file) if _meant_as_manifest(text, documents) else []
+
+
+def _meant_as_manifest(text: Text, documents: list[Document]) -> bool:
+    return (
+        any(_claims_to_be_object(document.value) for document in documents)
+        or all(f"{field}:" in text.content or f'"{field}"' in text.content for field in _FIELDS)
+        or len(set(_TOP_LEVEL_FIELD.findall(text.content))) > 1
+    )
+
+
+def _claims_to_be_object(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return isinstance(value.get("kind"), str) or value.keys() >= {"apiVersion", "metadata"}

@@ -1,0 +1,190 @@
+"""A chart, rendered by `helm template`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.objects import Obj
+from reconciler.sources.folder import FolderTree
+from reconciler.sources.tool import Inputs, Tree
+from reconciler.sources.tools import paths
+from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.execute import Program, ToolError, Workspace, find_program
+from reconciler.sources.tools.helm_values import Location, RemoteFile, RepoFile, exists, locate, value_files
+from reconciler.sources.tools.manifests import objects_from_output
+from reconciler.sources.tools.spec import HelmSpec
+from reconciler.sources.yamlread import read_mapping
+from reconciler.sources.yamlwrite import write_yaml
+
+_EXACT_VERSION = re.compile(r"=?\s*v?\d+\.\d+\.\d+(?:-[\w.-]+)?(?:\+[\w.-]+)?")
+_SINGLE_KEY = re.compile(r"(?:[^\\=,]|\\.)+")
+_MISSING_DEPENDENCY = "but missing in charts"
+
+
+class _Dependencies(NamedTuple):
+    folders: set[str]  # the chart's own, and those that it names by file://
+    declared: bool
+    remote: bool
+    floating: bool  # a range that no lock file pins
+
+
+@dataclass(frozen=True)
+class HelmRecipe:
+    inputs: Inputs
+    context: Context
+    helm: Program
+    flags: list[str]
+    value_files: list[Location]
+    inline_values: str
+    file_parameters: dict[str, Location]
+    has_dependencies: bool
+    source_type = "Helm"
+
+    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
+        context = self.context
+        workspace = Workspace(root, scratch, context.options)
+        argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(workspace, refs)]
+
+        async def template() -> list[Obj]:
+            output = await workspace.run(f"helm template {context.path or '.'}", argv, folder=context.path)
+            return await objects_from_output(output, "helm")
+
+        chart = root / context.path
+        if not self.has_dependencies or (chart / "charts").exists():  # otherwise this try is sure to fail
+            try:
+                return await template()
+            except ToolError as error:
+                if _MISSING_DEPENDENCY not in str(error):
+                    raise
+        await context.charts.build_dependencies(chart, root, context.request)
+        return await template()
+
+    async def _file_flags(self, workspace: Workspace, refs: Mapping[str, Path]) -> list[str]:
+        async def stage(file: Location) -> Path:
+            if isinstance(file, RemoteFile):
+                return workspace.stage(await self.context.charts.download(file.url, self.context.request), str(file))
+            content = await FolderTree(refs[file.ref] if file.ref else workspace.root).read(file.path)
+            if content is None:
+                raise RenderError(f"{file} does not exist")
+            return workspace.stage(content, str(file))
+
+        flags = [f"--values={await stage(file)}" for file in self.value_files]
+        if self.inline_values:
+            flags.append(f"--values={workspace.stage(self.inline_values.encode(), 'helm.values')}")
+        return flags + [f"--set-file={name}={await stage(file)}" for name, file in self.file_parameters.items()]
+
+
+async def prepare_helm(context: Context) -> HelmRecipe:
+    spec = context.source.helm or HelmSpec()
+    if spec.version not in ("", "v3", "v4"):
+        raise InvalidSpecError(f"helm.version {spec.version!r} is not supported; use v3, v4 or none")
+    helm, flags = find_program("helm"), _flags(spec, context)
+    values = await value_files(spec, context)
+    inline = spec.values if spec.values_object is None else write_yaml([spec.values_object])
+    parameters = await _file_parameters(spec, context)
+    dependencies = await _dependencies(context.tree, context.path)
+
+    files = [*values, *parameters.values()]
+    by_ref: dict[str, set[str]] = {"": dependencies.folders}
+    for file in files:
+        if isinstance(file, RepoFile):
+            by_ref.setdefault(file.ref, set()).add(file.path)
+    downloads = any(isinstance(file, RemoteFile) for file in files)
+    fingerprint: dict[str, object] = {
+        "helm": helm,
+        "chart": context.path,
+        "flags": flags,
+        "values": [values, inline, parameters],
+    }
+    if downloads or dependencies.floating:
+        fingerprint["revision"] = context.revision
+    if downloads or dependencies.remote:  # what one project may fetch, another must not find in the cache
+        fingerprint["access"] = [context.request.project, context.request.permitted_repos]
+    own = frozenset(by_ref.pop(""))
+    inputs = Inputs(own, {ref: frozenset(found) for ref, found in by_ref.items()}, fingerprint)
+    return HelmRecipe(inputs, context, helm, flags, values, inline, parameters, dependencies.declared)
+
+
+def _flags(spec: HelmSpec, context: Context) -> list[str]:
+    capabilities = context.capabilities(spec.kube_version, spec.api_versions)
+    settings = {
+        "name-template": spec.release_name or context.request.app_name,
+        "namespace": spec.namespace or context.request.destination_namespace or "default",
+        "kube-version": capabilities.kube_version,
+    }
+    switches = {
+        "include-crds": not spec.skip_crds,
+        "skip-tests": spec.skip_tests,
+        "skip-schema-validation": spec.skip_schema_validation,
+    }
+    parameters = {(each.force_string, each.name): context.expand(each.value) for each in spec.parameters}
+    return [
+        *(f"--{name}={value}" for name, value in settings.items() if value),
+        *(f"--{name}" for name, wanted in switches.items() if wanted),
+        *(f"--api-versions={version}" for version in capabilities.api_versions),
+        *(f"--set{'-string' * string}={name}={_escaped(value)}" for (string, name), value in parameters.items()),
+    ]
+
+
+def _escaped(value: str) -> str:
+    """Helm would end the value at a comma. In `{a,b}` commas make a list."""
+    return value if value.startswith("{") and value.endswith("}") else re.sub(r"(?<!\\),", r"\\,", value)
+
+
+async def _file_parameters(spec: HelmSpec, context: Context) -> dict[str, Location]:
+    parameters = {}
+    for parameter in spec.file_parameters:
+        if not _SINGLE_KEY.fullmatch(parameter.name):  # Helm would take the rest of `a=/some/file,b` as a path
+            raise InvalidSpecError(f"the name of the file parameter {parameter.name!r} has a bare '=' or ','")
+        file = parameters[parameter.name] = locate(parameter.path, context)
+        if isinstance(file, RepoFile) and not await exists(file, context):
+            raise RenderError(f"{file}, the file of the parameter {parameter.name}, does not exist")
+    return parameters
+
+
+async def _dependencies(tree: Tree, chart: str) -> _Dependencies:
+    folders, todo = {chart}, [chart]
+    declared = remote = floating = False
+    while todo:
+        folder = todo.pop()
+        entries, locked = await _declared(tree, folder)
+        declared |= bool(entries)
+        for entry in entries:
+            repository = str(entry.get("repository") or "")
+            if repository.startswith("file://"):
+                local = await _local_chart(tree, folder, repository.removeprefix("file://"))
+                if local is not None and local not in folders:
+                    folders.add(local)
+                    todo.append(local)
+            elif repository and not await _is_vendored(tree, folder, str(entry.get("name"))):
+                remote = True
+                floating |= not (locked or _EXACT_VERSION.fullmatch(str(entry.get("version"))))
+    return _Dependencies(folders, declared, remote, floating)
+
+
+async def _declared(tree: Tree, folder: str) -> tuple[list[Obj], bool]:
+    """A chart's dependencies, and whether a lock file pins them. Helm itself reports what is malformed."""
+    for name, lock in (("requirements.yaml", "requirements.lock"), ("Chart.yaml", "Chart.lock")):
+        file = paths.join(folder, name)
+        entries: Any = read_mapping(await tree.read(file) or b"", file).get("dependencies")
+        if entries and isinstance(entries, list):
+            locked = await tree.read(paths.join(folder, lock)) is not None
+            return [entry for entry in entries if isinstance(entry, dict)], locked
+    return [], False
+
+
+async def _local_chart(tree: Tree, folder: str, path: str) -> str | None:
+    try:
+        local = paths.join(folder, path)
+    except RenderError:
+        return None  # harmless while the chart is vendored, and refused when it is not
+    return local if await tree.is_dir(local) else None
+
+
+async def _is_vendored(tree: Tree, folder: str, name: str) -> bool:
+    charts = paths.join(folder, "charts")
+    entry = re.compile(re.escape(name) + r"(?:/Chart\.yaml|-v?\d[^/]*\.tgz)")
+    return any(entry.fullmatch(paths.relative(file, charts)) for file in await tree.files(charts))

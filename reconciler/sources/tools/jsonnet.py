@@ -1,0 +1,117 @@
+"""Jsonnet files of a directory source."""
+
+import posixpath
+import re
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import Distribution, distribution
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from anyio import to_thread
+
+from reconciler.model.errors import RenderError
+from reconciler.model.objects import Obj
+from reconciler.sources.options import RenderOptions
+from reconciler.sources.tool import OutsideRepositoryError, Tree
+from reconciler.sources.tools import paths
+from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.execute import Workspace
+from reconciler.sources.tools.manifests import objects_in
+from reconciler.sources.tools.spec import JsonnetSpec, JsonnetVariable
+from reconciler.sources.yamlread import Document, Reader, Text, YamlError
+
+# Jsonnet allows only literals after `import`. `odd` is a spelling that this pattern cannot follow.
+_IMPORT = re.compile(
+    r"""\bimport(?P<data>str|bin)?\b(?=\s*+(?:(?P<quote>['"])(?P<path>[^'"\\\n]*+)(?P=quote)|(?P<odd>['"@|/#])))"""
+)
+
+
+@dataclass(frozen=True)
+class Jsonnet:
+    search: list[str]  # the folders to try, in order, after that of the importing file
+    arguments: dict[str, dict[str, str]]  # named as the evaluator takes them
+
+    @classmethod
+    def of(cls, spec: JsonnetSpec, context: Context) -> Self:
+        def values(variables: tuple[JsonnetVariable, ...], *, code: bool) -> dict[str, str]:
+            last = {variable.name: variable for variable in variables}
+            return {name: context.expand(variable.value) for name, variable in last.items() if variable.code == code}
+
+        arguments = {
+            "ext_vars": values(spec.ext_vars, code=False),
+            "ext_codes": values(spec.ext_vars, code=True),
+            "tla_vars": values(spec.tlas, code=False),
+            "tla_codes": values(spec.tlas, code=True),
+        }
+        return cls([*(paths.join("", lib) for lib in reversed(spec.libs)), context.path], arguments)
+
+    def fingerprint(self) -> object:
+        return [_evaluator_version(), self.search, self.arguments]
+
+    async def imports(self, programs: list[str], tree: Tree) -> frozenset[str] | None:
+        """Every file that the programs may import, or None if that cannot be told."""
+        todo = [(posixpath.dirname(file), (await tree.read(file) or b"").decode(errors="replace")) for file in programs]
+        todo += [
+            (self.search[-1], code) for kind in ("ext_codes", "tla_codes") for code in self.arguments[kind].values()
+        ]
+        contents: dict[str, bytes | None] = {}
+        scanned = set(programs)
+        while todo:
+            folder, code = todo.pop()
+            for match in _IMPORT.finditer(code):
+                if match["odd"]:
+                    return None
+                file = await self._locate(match["path"], folder, tree, contents)
+                if file and not match["data"] and file not in scanned:
+                    scanned.add(file)
+                    todo.append((posixpath.dirname(file), (contents[file] or b"").decode(errors="replace")))
+        return frozenset(file for file, content in contents.items() if content is not None)
+
+    async def _locate(self, name: str, folder: str, tree: Tree, contents: dict[str, bytes | None]) -> str | None:
+        for base in (folder, *self.search):
+            try:
+                file = paths.join(base, name)
+            except OutsideRepositoryError:
+                continue  # perhaps only a comment; the evaluator refuses a real one
+            if file not in contents:
+                contents[file] = await tree.read(file)
+            if contents[file] is not None:
+                return file
+        return None
+
+    async def evaluate(
+        self, programs: list[str], root: Path, scratch: Path, options: RenderOptions
+    ) -> dict[str, list[Obj]]:
+        """In a process of its own, since nothing else can stop a program that never ends."""
+        output = await Workspace(root, scratch, options).run(
+            "Jsonnet",
+            [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")],
+            env={"PYTHONPATH": str(_evaluator().locate_file(""))},
+            stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
+        )
+        return await to_thread.run_sync(_objects_by_file, output)
+
+
+def _objects_by_file(output: bytes) -> dict[str, list[Obj]]:
+    by_file = {}
+    for file, result in msgspec.json.decode(output, type=dict[str, str]).items():
+        try:
+            values = [value for value, _ in Reader().json(Text(result, damaged=False), file)]
+            items = values[0] if values and isinstance(values[0], list) else values
+            by_file[file] = objects_in((Document(item, 1) for item in items if item is not None), file)
+        except YamlError as error:
+            raise RenderError(f"the output of {file}: {error.problem}") from None
+    return by_file
+
+
+@cache
+def _evaluator() -> Distribution:
+    return distribution("rjsonnet")
+
+
+@cache
+def _evaluator_version() -> str:
+    return _evaluator().version

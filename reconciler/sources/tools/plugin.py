@@ -1,0 +1,170 @@
+"""A source that a config management plugin renders."""
+
+import os
+import re
+import stat
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from anyio import to_thread
+
+from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError
+from reconciler.model.objects import Obj
+from reconciler.sources.tool import Inputs, Recipe
+from reconciler.sources.tools import paths
+from reconciler.sources.tools.context import Context, expand
+from reconciler.sources.tools.execute import ToolError, Workspace, plugin_variables
+from reconciler.sources.tools.manifests import objects_from_output
+from reconciler.sources.tools.plugin_config import Command, Plugin, installed
+from reconciler.sources.tools.spec import PluginParameter, PluginSpec
+
+
+@dataclass
+class PluginRecipe:
+    """A discovery command needs the files on disk, so the choice among `candidates` waits until `generate`."""
+
+    inputs: Inputs
+    context: Context
+    env: dict[str, str]
+    candidates: list[Plugin]
+    otherwise: Recipe | LockstepError
+    source_type: str = "Plugin"
+
+    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
+        workspace = Workspace(root, scratch, self.context.options)
+        for plugin in self.candidates:
+            if await self._accepts(plugin, workspace):
+                return await self._render(plugin, workspace)
+        if isinstance(self.otherwise, LockstepError):
+            raise self.otherwise
+        self.source_type = self.otherwise.source_type
+        return await self.otherwise.generate(root, refs, scratch)
+
+    async def _accepts(self, plugin: Plugin, workspace: Workspace) -> bool:
+        if not _discovers_by_command(plugin):
+            return True
+        try:
+            return bool((await self._run(plugin, "discover", plugin.settings.discover.find, workspace)).strip(b"\n"))
+        except ToolError:  # such as grep's way to say no. A command that hangs or is missing is still an error
+            return False
+
+    async def _render(self, plugin: Plugin, workspace: Workspace) -> list[Obj]:
+        settings = plugin.settings
+        if not settings.preserve_file_mode:
+            await to_thread.run_sync(_drop_execute_permissions, workspace.root)
+        if settings.init.command:
+            await self._run(plugin, "init", settings.init, workspace)
+        output = await self._run(plugin, "generate", settings.generate, workspace)
+        return await objects_from_output(output, f"plugin {plugin.name}")
+
+    async def _run(self, plugin: Plugin, step: str, command: Command, workspace: Workspace) -> bytes:
+        # The plugin's folder stands in for the image of a sidecar: programs in it are found first.
+        search = os.pathsep.join((str(plugin.folder), self.env.get("PATH") or os.environ.get("PATH", os.defpath)))
+        env = self.env | {"PATH": search}
+        argv = [*command.command, *command.args]
+        return await workspace.run(f"plugin {plugin.name}: {step}", argv, folder=self.context.path, env=env)
+
+
+async def prepare_plugin(context: Context) -> Recipe:
+    name = (context.source.plugin or PluginSpec()).name
+    if not name:
+        return await _recipe(context, await _discovered(context), RenderError("no plugin's discovery rule matches"))
+    plugins, broken = installed(context.options.plugins)
+    plugin = next((plugin for plugin in plugins if plugin.name == name), None)
+    if plugin is None:
+        known = ", ".join(plugin.name for plugin in plugins) or "none, see --plugins"
+        raise InvalidSpecError("; ".join([f"the plugin {name} is not installed (installed: {known})", *broken]))
+    refusal = RenderError(f"the discovery rule of the plugin {name} does not match {context.path or '.'}")
+    return await _recipe(context, [] if await _has_files(plugin, context) is False else [plugin], refusal)
+
+
+async def discover_plugin(context: Context, otherwise: Callable[[], Awaitable[Recipe]]) -> Recipe:
+    candidates = await _discovered(context)
+    if not candidates:
+        return await otherwise()
+    try:
+        return await _recipe(context, candidates, await otherwise())
+    except LockstepError as error:  # it counts only if no plugin takes the source
+        return await _recipe(context, candidates, error)
+
+
+async def _recipe(context: Context, candidates: list[Plugin], otherwise: Recipe | LockstepError) -> PluginRecipe:
+    if not candidates and isinstance(otherwise, LockstepError):
+        raise otherwise
+    env = plugin_variables() | _variables(context)
+    fingerprint = {
+        "env": env,
+        "plugins": [(each.name, msgspec.to_builtins(each.settings), _stamps(each.folder)) for each in candidates],
+        "otherwise": None if isinstance(otherwise, LockstepError) else otherwise.inputs.fingerprint,
+    }
+    return PluginRecipe(Inputs(None, fingerprint=fingerprint), context, env, candidates, otherwise)
+
+
+async def _discovered(context: Context) -> list[Plugin]:
+    """Those to ask in order, up to the first whose files are there."""
+    plugins, broken = installed(context.options.plugins)
+    if broken:  # it might have claimed this source, and another tool would then render the wrong objects
+        raise RenderError(f"plugin discovery is not possible: {broken[0]}")
+    candidates = []
+    for plugin in plugins:
+        if _discovers_by_command(plugin):
+            candidates.append(plugin)
+        elif await _has_files(plugin, context):
+            return [*candidates, plugin]
+    return candidates
+
+
+async def _has_files(plugin: Plugin, context: Context) -> bool | None:
+    """None if the plugin names no files."""
+    rule = plugin.settings.discover
+    if not (pattern := rule.file_name or rule.find.glob):
+        return None
+    folder = re.sub(r"[*?\[{\\]", r"\\\g<0>", context.path)
+    return bool(await paths.find(context.tree, paths.join(folder, pattern.lstrip("/")), folders=True))
+
+
+def _discovers_by_command(plugin: Plugin) -> bool:
+    rule = plugin.settings.discover
+    return bool(rule.find.command) and not (rule.file_name or rule.find.glob)
+
+
+def _variables(context: Context) -> dict[str, str]:
+    capabilities = context.capabilities()
+    env = context.build_env | {
+        "KUBE_VERSION": capabilities.kube_version,
+        "KUBE_API_VERSIONS": ",".join(capabilities.api_versions),
+    }
+    if (spec := context.source.plugin) is None:
+        return env
+    env |= {f"ARGOCD_ENV_{variable.name}": expand(variable.value, env) for variable in spec.env}
+    env["ARGOCD_APP_PARAMETERS"] = msgspec.json.encode(spec.parameters or None, order="deterministic").decode()
+    for parameter in spec.parameters:
+        env |= _parameter_variables(parameter)
+    return env
+
+
+def _parameter_variables(parameter: PluginParameter) -> dict[str, str]:
+    values = {} if parameter.string is None else {"": parameter.string}
+    values |= {f"_{key}": value for key, value in (*(parameter.map or {}).items(), *enumerate(parameter.array or ()))}
+    return {re.sub(r"[^A-Z0-9_]", "_", f"PARAM_{parameter.name}{key}".upper()): value for key, value in values.items()}
+
+
+def _stamps(folder: Path) -> list[tuple[str, int, int]]:
+    """Tells when a script beside plugin.yaml has changed."""
+    stamps = []
+    for path in sorted(folder.glob("[!.]*")):
+        with suppress(OSError):
+            if path.name != "plugin.yaml" and stat.S_ISREG((status := path.stat()).st_mode):
+                stamps.append((path.name, status.st_size, int(status.st_mtime)))
+    return stamps
+
+
+def _drop_execute_permissions(root: Path) -> None:
+    for folder, _, names in os.walk(root):
+        for name in names:
+            path = Path(folder, name)
+            if stat.S_ISREG(mode := path.lstat().st_mode) and mode & 0o111:
+                path.chmod(0o644)

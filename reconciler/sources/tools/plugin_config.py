@@ -1,0 +1,83 @@
+"""Config management plugins as the operator installs them: one `plugin.yaml` in each folder."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from reconciler.model.errors import RenderError
+from reconciler.sources.tools.spec import Fields, convert
+from reconciler.sources.yamlread import read_mapping
+
+
+class Command(Fields, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class Find(Command, frozen=True):
+    glob: str = ""
+
+
+class Discover(Fields, frozen=True):
+    file_name: str = ""
+    find: Find = Find()
+
+
+class Settings(Fields, frozen=True):
+    generate: Command
+    version: str | float = ""
+    init: Command = Command()
+    discover: Discover = Discover()
+    parameters: Any = None  # announcements for a user interface; they do not reach the commands
+    preserve_file_mode: bool = False
+    provide_git_creds: bool = False
+
+
+class _Metadata(msgspec.Struct):
+    name: str
+
+
+class _File(msgspec.Struct):
+    kind: Literal["ConfigManagementPlugin"]
+    metadata: _Metadata
+    spec: Settings
+
+
+class Plugin(NamedTuple):
+    name: str  # with its version, as Applications name it
+    folder: Path
+    settings: Settings
+
+
+class Installed(NamedTuple):
+    plugins: list[Plugin]  # in the order of discovery
+    broken: list[str]  # a message for each file that cannot be read
+
+
+def installed(folder: Path | None) -> Installed:
+    if folder is None:
+        return Installed([], [])
+    if not folder.is_dir():
+        raise RenderError(f"the plugin folder {folder} does not exist")
+    plugins, broken = [], []
+    # A mounted ConfigMap keeps second copies in folders whose names start with dots.
+    for file in sorted(folder.absolute().glob("[!.]*/plugin.yaml")):
+        try:
+            plugins.append(_parse(file, file.read_bytes()))
+        except OSError as error:
+            broken.append(f"{file}: {error.strerror}")
+        except RenderError as error:
+            broken.append(str(error))
+    return Installed(sorted(plugins, key=lambda plugin: plugin.name), broken)
+
+
+@lru_cache(maxsize=256)
+def _parse(file: Path, content: bytes) -> Plugin:
+    parsed = convert(read_mapping(content, str(file)), _File, str(file), RenderError)
+    if not parsed.spec.generate.command:
+        raise RenderError(f"{file}: spec.generate.command is empty")
+    version = parsed.spec.version
+    suffix = f"-{version:g}" if isinstance(version, float) else version and f"-{version}"
+    return Plugin(parsed.metadata.name + suffix, file.parent, parsed.spec)

@@ -1,0 +1,307 @@
+"""Reads YAML and JSON as kubectl does. Errors name the file and line, and never quote its content."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+from yaml.cyaml import CParser
+from yaml.events import (
+    AliasEvent,
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from reconciler.model.errors import RenderError
+from reconciler.sources.options import MIB
+from reconciler.sources.yamlscalars import NUMBER_START, WORDS, Scalar, as_key, as_value, resolve_plain, resolve_tagged
+
+MAX_SIZE = 10 * MIB
+MAX_DEPTH = 200
+MAX_ALIAS_BYTES = 8 * MIB
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # ahead of UTF-16, whose mark it starts with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_MARK_AFTER_SEPARATOR = re.compile("^(---.*\n)\ufeff|^\ufeff(?=---)", re.MULTILINE)
+_JSON_START = re.compile(r"\s*\{")
+_JSON_SPACE = re.compile(r"[ \t\n]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_SPECIAL = frozenset((*WORDS, "<<"))
+_JSON = json.JSONDecoder()
+_NO_KEY: Any = object()
+_MERGE: Any = object()
+
+
+class YamlError(RenderError):
+    def __init__(self, file: str, line: int, problem: str) -> None:
+        super().__init__(f"{file}:{line}: {problem}")
+        self.line, self.problem = line, problem
+
+
+class YamlLimitError(YamlError):
+    """The input may be well-formed, but is too large to be read."""
+
+
+class _LimitError(ValueError):
+    pass
+
+
+class Document(NamedTuple):
+    value: Any
+    line: int
+
+
+class Text(NamedTuple):
+    content: str  # with "\n" for every line end, the last one included
+    damaged: bool  # bytes that the encoding does not allow were replaced by U+FFFD
+
+
+def decode(data: bytes) -> Text:
+    encoding = _encoding_of(data)
+    try:
+        content, damaged = data.decode(encoding), False
+    except UnicodeDecodeError:
+        content, damaged = data.decode(encoding, errors="replace"), True
+    if "\r" in content:
+        content = content.replace("\r\n", "\n").replace("\r", "\n")
+    return Text(content if content.endswith("\n") else content + "\n", damaged)
+
+
+def _encoding_of(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    match [byte == 0 for byte in data[:4]]:
+        case [True, False, True, False]:
+            return "utf-16-be"
+        case [False, True, False, True]:
+            return "utf-16-le"
+    return "utf-8-sig"
+
+
+def read_documents(data: bytes, file: str) -> list[Document]:
+    if len(data) > MAX_SIZE:
+        raise YamlLimitError(file, 1, f"larger than the limit of {MAX_SIZE // MIB} MiB")
+    return list(Reader().yaml(decode(data), file))
+
+
+def read_mapping(data: bytes, file: str) -> dict[str, Any]:
+    """The first document of a settings file, which may be empty."""
+    for value, line in read_documents(data, file):
+        if not isinstance(value, dict):
+            raise YamlError(file, line, "expected a mapping")
+        return value
+    return {}
+
+
+class Reader:
+    """Reads the files of one source, which share one allowance for what aliases may add."""
+
+    def __init__(self) -> None:
+        self._alias_bytes = 0
+        self._anchors: dict[str, Any] = {}
+        self._copies: dict[int, tuple[Any, bytes, int]] = {}
+
+    def yaml(self, text: Text, file: str) -> Iterator[Document]:
+        """The documents that are not empty, from YAML or from JSON objects one after another."""
+        if _JSON_START.match(text.content):
+            try:
+                return iter(list(self.json(text, file)))
+            except YamlLimitError:
+                raise
+            except YamlError:
+                pass  # YAML's flow style starts the same way
+        return self._yaml_documents(text, file)
+
+    def json(self, text: Text, file: str) -> Iterator[Document]:
+        content, start, end, line = text.content, 0, 0, 1
+        if text.damaged:
+            raise _damage(file, content.count("\n", 0, content.index("\ufffd")) + 1)
+        while (space := _JSON_SPACE.match(content, end)) and space.end() < len(content):
+            line += content.count("\n", start, space.end())
+            start = space.end()
+            try:
+                value, end = _JSON.raw_decode(content, start)
+                value = _normalised(value, MAX_DEPTH)
+            except json.JSONDecodeError as error:
+                raise YamlError(file, error.lineno, f"invalid JSON: {error.msg.removesuffix(' at')}") from None
+            except (RecursionError, _LimitError):
+                raise YamlLimitError(file, line, _TOO_DEEP) from None
+            except ValueError:
+                raise YamlError(file, line, "invalid JSON: a number is out of range") from None
+            if value is not None:
+                yield Document(value, line)
+
+    def _yaml_documents(self, text: Text, file: str) -> Iterator[Document]:
+        data = _with_plain_separators(text.content).encode()
+        try:
+            if text.damaged:
+                _refuse_damaged_values(data, file)
+            next_event: Callable[[], Any] = CParser(data).get_event
+            while event := next_event():
+                if type(event) is DocumentStartEvent:
+                    document = self._document(next_event, file)
+                    if document.value is not None:
+                        yield document
+        except yaml.MarkedYAMLError as error:
+            raise _syntax_error(error, file, last_line=data.count(b"\n")) from None
+        except yaml.reader.ReaderError as error:
+            raise YamlError(file, data.count(b"\n", 0, error.position) + 1, f"invalid YAML: {error.reason}") from None
+        except UnicodeDecodeError:
+            raise YamlError(file, 1, "invalid YAML: a tag is not UTF-8") from None
+
+    def _document(self, next_event: Callable[[], Any], file: str) -> Document:  # noqa: C901
+        """One loop without calls for the common events, since its time is most of what a render adds to Helm's."""
+        anchors = self._anchors = {}
+        self._copies = {}
+        outer: list[tuple[Any, Any, str | None]] = []
+        node: Any = None  # the open mapping or list
+        key: Any = None  # in a mapping, the key that awaits its value or _NO_KEY; None elsewhere
+        event = next_event()
+        line = event.start_mark.line + 1
+        try:
+            while True:
+                kind = type(event)
+                if kind is ScalarEvent:
+                    value = event.value
+                    if (
+                        event.tag
+                        or event.anchor
+                        or (not event.style and (value in _SPECIAL or value[0] in NUMBER_START))
+                    ):
+                        value = self._scalar(event, is_key=key is _NO_KEY)
+                elif kind is MappingEndEvent or kind is SequenceEndEvent:
+                    value = node
+                    node, key, anchor = outer.pop()
+                    if anchor:
+                        anchors[anchor] = value
+                elif kind is AliasEvent:
+                    value = self._alias(event.anchor, len(outer), is_key=key is _NO_KEY)
+                else:
+                    assert kind is MappingStartEvent or kind is SequenceStartEvent
+                    if key is _NO_KEY:
+                        raise ValueError("a mapping or list stands where a key belongs; is this an unfilled template?")
+                    if len(outer) >= MAX_DEPTH:
+                        raise _LimitError(_TOO_DEEP)
+                    outer.append((node, key, event.anchor))
+                    node, key = ({}, _NO_KEY) if kind is MappingStartEvent else ([], None)
+                    event = next_event()
+                    continue
+                if key is _NO_KEY:
+                    key = value
+                elif key is _MERGE:
+                    _merge(node, value)
+                    key = _NO_KEY
+                elif key is not None:
+                    node[key] = value
+                    key = _NO_KEY
+                elif outer:
+                    node.append(value)
+                else:
+                    return Document(value, line)
+                event = next_event()
+        except UnicodeDecodeError:
+            raise
+        except ValueError as error:
+            failure = YamlLimitError if isinstance(error, _LimitError) else YamlError
+            raise failure(file, event.start_mark.line + 1, str(error)) from None
+
+    def _scalar(self, event: Any, *, is_key: bool) -> Any:
+        text, tag = event.value, event.tag
+        if text == "<<" and is_key and (tag == "tag:yaml.org,2002:merge" or not (tag or event.style)):
+            return _MERGE
+        scalar: Scalar = resolve_tagged(text, tag) if tag else text if event.style else resolve_plain(text)
+        if event.anchor:
+            self._anchors[event.anchor] = scalar
+        return as_key(scalar) if is_key else as_value(scalar)
+
+    def _alias(self, anchor: str, depth: int, *, is_key: bool) -> Any:
+        """A copy, so that a later change to one place never shows in another."""
+        if anchor not in self._anchors:
+            raise ValueError("an alias has no complete anchor before it; quote a value that starts with *")
+        value = self._anchors[anchor]
+        if not isinstance(value, dict | list):
+            self._spend(len(str(value)))
+            return as_key(value) if is_key else as_value(value)
+        if is_key:
+            raise ValueError("a mapping or list stands where a key belongs")
+        if id(value) not in self._copies:
+            self._copies[id(value)] = value, msgspec.json.encode(value), _height(value)
+        _, encoded, height = self._copies[id(value)]
+        if depth + height > MAX_DEPTH:
+            raise _LimitError(_TOO_DEEP)
+        self._spend(len(encoded))
+        return msgspec.json.decode(encoded)
+
+    def _spend(self, size: int) -> None:
+        self._alias_bytes += size
+        if self._alias_bytes > MAX_ALIAS_BYTES:
+            raise _LimitError(f"aliases expand to more than the limit of {MAX_ALIAS_BYTES // MIB} MiB")
+
+
+def _normalised(value: Any, depth_left: int) -> Any:
+    """A parsed JSON value with kubectl's numbers, and U+FFFD for half a surrogate pair."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if not isinstance(value, dict | list):
+        return as_value(value)
+    if depth_left == 0:
+        raise _LimitError(_TOO_DEEP)
+    if isinstance(value, list):
+        return [_normalised(item, depth_left - 1) for item in value]
+    return {_normalised(key, 0): _normalised(item, depth_left - 1) for key, item in value.items()}
+
+
+def _height(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_height, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _merge(mapping: dict[str, Any], value: Any) -> None:
+    """`<<` overrides the keys before it. Within a list of mappings, the first one wins."""
+    for merged in reversed(value) if isinstance(value, list) else [value]:
+        if not isinstance(merged, dict):
+            raise ValueError("<< needs a mapping or a list of mappings")
+        mapping.update(merged)
+
+
+def _with_plain_separators(content: str) -> str:
+    """kubectl cuts at `---` before it parses, so a comment may touch it and each part may have a byte order mark."""
+    if "\ufeff" in content:
+        content = _MARK_AFTER_SEPARATOR.sub(r"\1", content)
+    return ("\n" + content).replace("\n---#", "\n--- #")[1:] if "---#" in content else content
+
+
+def _refuse_damaged_values(data: bytes, file: str) -> None:
+    """A stray Latin-1 letter does no harm in a comment, but a value would be deployed garbled."""
+    next_event: Callable[[], Any] = CParser(data).get_event
+    depth = 0
+    while (event := next_event()) and depth <= MAX_DEPTH:
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if "\ufffd" in getattr(event, "value", ""):
+            raise _damage(file, event.start_mark.line + 1)
+
+
+def _damage(file: str, line: int) -> YamlError:
+    return YamlError(file, line, "the text is neither UTF-8 nor UTF-16; save the file as UTF-8")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, file: str, last_line: int) -> YamlError:
+    line = min(error.problem_mark.line + 1, last_line) if error.problem_mark else 1
+    problem = f"invalid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line + 1 < line:
+        problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    return YamlError(file, line, problem)

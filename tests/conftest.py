@@ -1,16 +1,20 @@
 """Fixtures that give tests the real components. docs/sandbox.md describes them."""
 
 import os
+import uuid
 from pathlib import Path
 
 import anyio
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from reconciler.sandbox.binaries import ensure_binaries
+from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import Workspace
 from reconciler.sandbox.redis import RedisServer
 from tests.support import waiting
 from tests.support.gitrepo import git_repo, git_server, own_git_server
+from tests.support.kube import connect
 
 __all__ = ["git_repo", "git_server", "own_git_server"]
 
@@ -42,3 +46,40 @@ def redis_server(binaries):
         server = RedisServer(workspace, binaries.redis_server)
         anyio.run(server.start)
         yield server
+
+
+def _run_sandbox(binaries):
+    crd_files = [Path(path) for path in os.environ.get("LOCKSTEP_TEST_CRDS", "").split(os.pathsep) if path]
+    starting = Sandbox(binaries, crd_files=crd_files)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(starting) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def sandbox(binaries):
+    """Shared by the tests of one worker, so a test must leave it working."""
+    yield from _run_sandbox(binaries)
+
+
+@pytest.fixture
+def own_sandbox(binaries):
+    """For a test that breaks the control plane or needs a second cluster."""
+    yield from _run_sandbox(binaries)
+
+
+@pytest.fixture
+async def kube(sandbox):
+    async with connect(sandbox) as client:
+        yield client
+
+
+@pytest.fixture
+async def own_kube(own_sandbox):
+    async with connect(own_sandbox) as client:
+        yield client
+
+
+@pytest.fixture
+async def namespace(kube):
+    """The name of a new, empty namespace. It stays: deleting one costs the control plane more than most tests do."""
+    return await kube.create_namespace(f"test-{uuid.uuid4().hex[:8]}")

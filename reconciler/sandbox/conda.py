@@ -40,8 +40,9 @@ async def install(pins: tuple[str, ...], prefix: Path) -> None:
     columns = TextColumn("Downloading"), BarColumn(), DownloadColumn(), TimeElapsedColumn()
     try:
         records = await _resolve(pins, downloads / "index")
+        total = sum(record.size or 0 for record in records)
         with Progress(*columns, console=console) as progress:
-            bar = _DownloadBar(progress, sum(record.size or 0 for record in records))
+            bar = _DownloadBar(progress, total)  # type: ignore[abstract]  # the other callbacks default to nothing
             await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False, reporter=bar)
     except Exception as error:  # rattler's errors share no base class
         raise SandboxError(" ".join(str(error).split())) from error

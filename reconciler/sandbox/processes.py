@@ -97,13 +97,17 @@ class Component:
     def pid(self) -> int:
         return self._running().pid
 
-    async def start(self) -> None:
-        """Returns once the server answers. Does no harm when it runs already."""
+    def launch(self) -> None:
+        """Runs it unless it runs already, and does not wait."""
         if self._process is None or self._process.poll() is not None:
             try:
                 self._process = self._workspace.spawn(self._command, self.log)
             except OSError as error:
                 raise SandboxError(f"cannot run {self._command[0]}: {error.strerror}") from error
+
+    async def start(self) -> None:
+        """Returns once it answers, whether it was stopped, paused or running."""
+        self.launch()
         self.resume()
         await self.wait_until(self._ready, "become ready")
 

@@ -1,2 +1,99 @@
-def health() -> None:
-    raise NotImplementedError
+"""`lockstep health`: judges saved objects, with no cluster."""
+
+import json
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import CRD, GroupKind, Obj
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+class _Row(NamedTuple):
+    file: str
+    kind: str
+    name: str
+    status: str  # empty if there is no check
+    message: str
+
+
+def health(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="YAML or JSON; - is standard input.")],
+    health_scripts: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Lua scripts, as DIR/<group>/<Kind>/health.lua.")
+    ] = None,
+    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TABLE,
+) -> None:
+    """Judge saved objects, as from `kubectl get -o yaml`."""
+    import anyio
+
+    rows = anyio.run(_judge, [(file, obj) for file in files for obj in _objects_in(file)], health_scripts)
+    if output is Output.JSON:
+        print(json.dumps([row._asdict() for row in rows], indent=2))
+    else:
+        _print_table(rows)
+
+
+def _objects_in(file: str) -> list[Obj]:
+    from reconciler.sources.yamlread import read_documents
+
+    try:
+        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    except OSError as error:
+        raise LockstepError(f"cannot read {file}: {error.strerror}") from None
+    return [obj for value, line in read_documents(data, file) for obj in _unpacked(value, f"{file}:{line}", {})]
+
+
+def _unpacked(value: Any, place: str, implied: Obj) -> Iterator[Obj]:
+    """The API leaves the kind out of the items of a typed list such as PodList, so there it is `implied`."""
+    from reconciler.compare.health.fields import text
+
+    if isinstance(value, list):
+        for item in value:
+            yield from _unpacked(item, place, implied)
+        return
+    obj = implied | value if isinstance(value, dict) else {}
+    kind, api_version = text(obj, "kind"), text(obj, "apiVersion")
+    if kind.endswith("List") and "items" in obj:
+        item_type = {"apiVersion": api_version, "kind": kind.removesuffix("List")}
+        yield from _unpacked(obj["items"] or [], place, item_type)
+    elif kind and api_version:
+        yield obj
+    else:
+        raise LockstepError(f"{place}: not a Kubernetes object: it needs an apiVersion and a kind")
+
+
+async def _judge(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[_Row]:
+    from reconciler.compare.health import prints_ready
+    from reconciler.compare.health.fields import kind_of, text
+    from reconciler.control.health_judge import HealthJudge
+
+    promise_ready = {
+        GroupKind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))
+        for _, crd in objects
+        if kind_of(crd) == CRD and prints_ready(crd)
+    }
+    rows = []
+    async with HealthJudge(scripts) as judge:
+        for file, obj in objects:
+            verdict, _ = await judge.assess(obj, crd_prints_ready=kind_of(obj) in promise_ready)
+            status, message = verdict or ("", "No health check applies")
+            rows.append(_Row(file, obj["kind"], text(obj, "metadata", "name"), str(status), message))
+    return rows
+
+
+def _print_table(rows: list[_Row]) -> None:
+    header = [name.upper() for name in _Row._fields]
+    lines = [header, *([" ".join(cell.split()) for cell in row._replace(status=row.status or "-")] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -167,12 +167,16 @@ def _fits(pattern: str, value: str) -> bool:
 
 def _vote(rule: Destination, server: str, name: str, namespace: str) -> bool | None:
     """True permits, False bans whatever other rules say, and None abstains. `!x` permits all but x."""
-    on_cluster = any(value and _fits(pattern, value) for pattern, value in ((rule.server, server), (rule.name, name)))
+    by_server, by_name = bool(server) and _fits(rule.server, server), bool(name) and _fits(rule.name, name)
     in_namespace = _fits(rule.namespace, namespace)
-    if on_cluster:
-        return in_namespace or (False if rule.namespace.startswith("!") else None)
-    banned = rule.name.startswith("!") or (rule.server.startswith("!") and in_namespace)
-    return False if banned else None
+    if in_namespace and (by_server or by_name):
+        return True
+    bans = (
+        rule.name.startswith("!") and not by_name,
+        rule.server.startswith("!") and in_namespace,
+        rule.namespace.startswith("!") and (by_server or by_name),
+    )
+    return False if any(bans) else None
 
 
 def namespace_listed(patterns: Iterable[str], namespace: str) -> bool:

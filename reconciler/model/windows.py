@@ -11,11 +11,10 @@ import msgspec
 from cronsim import CronSim, CronSimError
 
 from reconciler.model.globs import matches
+from reconciler.model.times import parse_duration
 
 _QUARTER_HOUR = 900
-_LONGEST = timedelta(days=365 * 292)  # what a Go duration can hold
-_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_TERM = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_UNIT_SECONDS)})")
+_LONGEST_SECONDS = 200 * 365 * 86400  # keeps the end of a window within the range of dates
 _CRON_TERM = re.compile(r"(?:[*?]|(\w+)(?:-(\w+))?)(?:/(\d+))?", re.ASCII)
 
 
@@ -72,10 +71,9 @@ def _plain_schedule(schedule: str) -> str:
 
 
 def _length(duration: str) -> timedelta:
-    seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in _DURATION_TERM.findall(duration))
-    if duration != "0" and (not duration or _DURATION_TERM.sub("", duration)):
-        raise ValueError(f"bad duration {duration!r}: write it like 90m or 1h30m")
-    return timedelta(seconds=min(seconds, _LONGEST.total_seconds()))
+    if duration.isdecimal() and int(duration):
+        raise ValueError(f"the duration {duration!r} needs a unit, as in 90m or 1h30m")
+    return timedelta(seconds=min(parse_duration(duration), _LONGEST_SECONDS))
 
 
 def _zone(name: str) -> tzinfo:

@@ -55,4 +55,7 @@ def by_convention(obj: Obj, *, crd_prints_ready: bool) -> Health | None:
         return progressing("Waiting for a Ready condition") if crd_prints_ready else None
     if not condition(obj, "Ready", "True"):
         return progressing(explanation(ready) or "Not ready")
+    # Crossplane and its kin stay Ready with the old settings when they fail to apply new ones.
+    if unsynced := condition(obj, "Synced", "False"):
+        return progressing(explanation(unsynced) or "Not synced")
     return lag(obj, stated_generation(ready) or None) or healthy(explanation(ready))

@@ -29,7 +29,7 @@ def reports_generation(obj: Obj) -> bool:
 def lag(obj: Obj, observed: int | None) -> Health | None:
     """Progressing while `observed` is behind the object's generation."""
     generation = number(obj, "metadata", "generation")
-    if observed is not None and observed < generation:
+    if generation and observed is not None and observed < generation:
         return progressing(f"Waiting for its controller to observe generation {generation}")
     return None
 

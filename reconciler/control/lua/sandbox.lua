@@ -15,7 +15,7 @@ end
 
 local BASE = set_of [[
   _G assert collectgarbage error getfenv getmetatable ipairs next pcall rawequal rawget rawset select setfenv
-  setmetatable tonumber tostring type xpcall
+  setmetatable tonumber type xpcall
 ]]
 
 -- Bytecode is not verified when it is loaded, and could reach outside the interpreter.
@@ -31,7 +31,7 @@ end
 
 -- A message that is built from a map must be the same on every run, or each run would cause a status write.
 local function sorted_pairs(subject)
-  if type(subject) ~= "table" then error("bad argument #1 to 'pairs' (table expected, got " .. type(subject) .. ")", 2) end
+  if type(subject) ~= "table" then error("pairs needs a table, not " .. type(subject), 2) end
   local keys, at = {}, 0
   for key in next, subject do keys[#keys + 1] = key end
   sort(keys, key_before)
@@ -42,6 +42,17 @@ local function sorted_pairs(subject)
   end, subject, nil
 end
 
+-- Argo CD's interpreter keeps every digit of a number, where this one keeps 14.
+local function exact_tostring(value)
+  if type(value) ~= "number" then return tostring(value) end
+  if value % 1 == 0 and math.abs(value) < 2 ^ 63 then return format("%.0f", value) end
+  for digits = 15, 16 do
+    local short = format("%." .. digits .. "g", value)
+    if tonumber(short) == value then return short end
+  end
+  return format("%.17g", value)
+end
+
 -- Argo CD's interpreter formats with Go's verbs: %s and %v take a value of any type.
 local function lenient_format(pattern, ...)
   local values, count, at = { ... }, select("#", ...), 0
@@ -49,7 +60,7 @@ local function lenient_format(pattern, ...)
     if verb == "%" then return end
     at = at + 1
     if verb == "s" or verb == "v" or values[at] == nil then
-      values[at] = tostring(values[at])
+      values[at] = exact_tostring(values[at])
       return "%" .. flags .. "s"
     end
   end)
@@ -77,7 +88,7 @@ local function confine(open_libs)
   local loaded, preload = libraries(open_libs), {}
   for name, library in next, loaded do G[name] = library end
   G._VERSION, G.pairs, G.unpack, G.loadstring, G.load = "Lua 5.1", sorted_pairs, unpack, compile_text, compile_text
-  G.print = function() end
+  G.tostring, G.print = exact_tostring, function() end
   G.package = { loaded = loaded, preload = preload }
   G.require = function(name)
     if loaded[name] == nil and preload[name] then loaded[name] = preload[name](name) or true end

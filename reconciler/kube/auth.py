@@ -3,6 +3,8 @@
 import base64
 import math
 import re
+import ssl
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -32,6 +34,20 @@ class Credential:
     renew_at: float = field(default=math.inf, compare=False)
     expires_at: float = field(default=math.inf, compare=False)
 
+    def load_certificate(self, context: ssl.SSLContext) -> None:
+        if not self.certificate and not self.key:
+            return
+        try:
+            # OpenSSL takes keys only from files. This one is private, and gone as soon as it is read.
+            with tempfile.TemporaryDirectory() as folder:
+                pair = Path(folder, "pair.pem")
+                pair.write_bytes(self.certificate + b"\n" + self.key)
+                context.load_cert_chain(pair, password="")  # without a password it would prompt for one
+        except ssl.SSLError:
+            raise CredentialError("the client certificate and key are not a matching, unencrypted PEM pair") from None
+        except OSError as error:
+            raise CredentialError(f"a client certificate needs a writable temporary folder: {error.strerror}") from None
+
 
 class CredentialSource(Protocol):
     async def fetch(self) -> Credential:
@@ -45,8 +61,10 @@ def bearer(token: str) -> str:
     return f"Bearer {token}"
 
 
-def basic(username: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+def authorization_for(token: str, username: str, password: str) -> str:
+    if token:
+        return bearer(token)
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode() if username else ""
 
 
 def read_file(path: Path, what: str) -> bytes:
@@ -74,7 +92,10 @@ class Stored:
             certificate = read_file(certificate, "client certificate")
         if isinstance(key, Path):
             key = read_file(key, "client key")
-        return Credential(authorization, certificate, key, time.time() + REREAD_SECONDS if rotates else math.inf)
+        credential = Credential(authorization, certificate, key, time.time() + REREAD_SECONDS if rotates else math.inf)
+        # A pair that is caught halfway through its rotation must not take the place of a working one.
+        credential.load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        return credential
 
     async def fetch(self) -> Credential:
         return await anyio.to_thread.run_sync(self.read)

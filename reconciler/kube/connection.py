@@ -1,16 +1,17 @@
 """Everything that it takes to reach one cluster, wherever the settings came from."""
 
 import os
+import re
 import ssl
-import tempfile
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from yarl import URL
 
 from reconciler.kube.auth import Credential, CredentialSource, Stored
-from reconciler.kube.errors import ConfigError, CredentialError
+from reconciler.kube.errors import ConfigError
 from reconciler.kube.proxy import proxy_from_environment
+
+_HOST_NAME = re.compile(r"[\w:*-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class Tls:
                 raise ConfigError("the certificate authority is not a PEM certificate") from None
         else:
             context.load_default_certs()
-        if credential.certificate or credential.key:
-            _load_client_certificate(context, credential)
+        credential.load_certificate(context)
         return context
 
 
@@ -57,6 +57,10 @@ class Connection:
         if url.user or url.password or url.query_string or url.fragment:
             raise ConfigError("the server's URL may not hold a user, a password or a query")
         object.__setattr__(self, "server", server.rstrip("/"))
+        if self.tls.server_name and not _HOST_NAME.fullmatch(self.tls.server_name):
+            raise ConfigError("the TLS server name is not a host name")
+        if not all(value.isprintable() for _, value in self.impersonation):
+            raise ConfigError("a name to impersonate holds control characters")
         self.proxy()
 
     def proxy(self) -> URL | None:
@@ -77,16 +81,3 @@ def _http_url(text: str, what: str) -> URL:
     if not valid:
         raise ConfigError(f"{what} is not a valid http:// or https:// URL")
     return url
-
-
-def _load_client_certificate(context: ssl.SSLContext, credential: Credential) -> None:
-    try:
-        # OpenSSL takes keys only from files. This one is private, and gone as soon as it is read.
-        with tempfile.TemporaryDirectory() as folder:
-            pair = Path(folder, "pair.pem")
-            pair.write_bytes(credential.certificate + b"\n" + credential.key)
-            context.load_cert_chain(pair, password="")  # without a password it would prompt for one
-    except ssl.SSLError:
-        raise CredentialError("the client certificate and key are not a matching, unencrypted PEM pair") from None
-    except OSError as error:
-        raise CredentialError(f"a client certificate needs a writable temporary folder: {error.strerror}") from None

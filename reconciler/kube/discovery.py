@@ -12,7 +12,7 @@ import anyio
 import msgspec
 
 from reconciler.kube.client import JSON, KubeClient
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource, api_root, join_api_version
 from reconciler.model.objects import GroupKind
 from reconciler.model.render import Capabilities
@@ -90,6 +90,7 @@ class Discovery:
 
 async def discover(client: KubeClient, previous: Discovery | None = None) -> Discovery:
     """Returns `previous` itself if nothing has changed."""
+    await _refuse_while_starting(client)
     cached = previous._listings if previous else {}
     kube_version = _kube_version(await client.request("GET", "/version"))
     listings = {root: await _list(client, root, cached.get(root)) for root in ("/api", "/apis")}
@@ -99,6 +100,15 @@ async def discover(client: KubeClient, previous: Discovery | None = None) -> Dis
         return found
     cached.update(listings)
     return previous
+
+
+async def _refuse_while_starting(client: KubeClient) -> None:
+    """For its first moments a server answers discovery without its CRDs, and without a sign that any are missing."""
+    try:
+        await client.request("GET", "/readyz", accept="*/*")
+    except ApiError as error:  # any other reason to be unready, or a gateway that hides the path, is no matter
+        if b"[-]poststarthook/" in error.body or b"[-]autoregister-completion" in error.body:
+            raise ApiError(503, "ServiceUnavailable", "the API server is still starting") from None
 
 
 def _with_last_known(versions: Iterable[GroupVersion], previous: Discovery | None) -> tuple[GroupVersion, ...]:

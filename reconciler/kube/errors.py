@@ -53,6 +53,7 @@ class ApiError(KubeError):
         self.reason = reason
         self.message = message or reason or f"HTTP {status}"
         self.details: Obj = details or {}
+        self.body = b""  # of a reply that is no Status; never to be shown
 
     def __str__(self) -> str:
         return self.message
@@ -80,4 +81,6 @@ class ApiError(KubeError):
             return cls.from_status(status | {"code": code})
         # Any other body may come from a gateway that echoes the request, so it is not shown.
         phrase = next((known.phrase for known in HTTPStatus if known == code), "")
-        return cls(code, phrase.replace(" ", ""), f"the server answered HTTP {code} {phrase}".rstrip())
+        error = cls(code, phrase.replace(" ", ""), f"the server answered HTTP {code} {phrase}".rstrip())
+        error.body = body
+        return error

@@ -1,5 +1,6 @@
 """Credential plugins: programs that print an ExecCredential."""
 
+import base64
 import math
 import os
 import re
@@ -16,6 +17,7 @@ import msgspec
 from anyio.abc import ByteReceiveStream, Process
 
 from reconciler.kube.auth import FETCH_TIMEOUT, Credential, Stored, bearer
+from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigError, CredentialError
 from reconciler.model.objects import Obj
 
@@ -133,6 +135,20 @@ class ExecPlugin:
 
     def _error(self, problem: str) -> CredentialError:
         return CredentialError(f"the credential plugin {self.command} {problem}")
+
+
+def cluster_info(connection: Connection, config: object) -> Obj:
+    """What a plugin with provideClusterInfo is told."""
+    info = {
+        "server": connection.server,
+        "tls-server-name": connection.tls.server_name,
+        "insecure-skip-tls-verify": connection.tls.insecure,
+        "certificate-authority-data": base64.b64encode(connection.tls.authority).decode(),
+        "proxy-url": connection.proxy_url,
+        "disable-compression": not connection.compress,
+        "config": config,
+    }
+    return {name: value for name, value in info.items() if value}
 
 
 async def _collect(stream: ByteReceiveStream | None, into: bytearray) -> None:

@@ -7,6 +7,7 @@ settings. So entries are checked against types of our own, whose errors name a f
 import base64
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -14,10 +15,10 @@ from urllib.parse import quote
 import msgspec
 import yaml
 
-from reconciler.kube.auth import CredentialSource, OidcProvider, Stored, basic, bearer, read_file
+from reconciler.kube.auth import CredentialSource, OidcProvider, Stored, authorization_for, read_file
 from reconciler.kube.connection import Connection, Tls
 from reconciler.kube.errors import ConfigError
-from reconciler.kube.execplugin import ExecPlugin
+from reconciler.kube.execplugin import ExecPlugin, cluster_info
 from reconciler.kube.library import ConfigNode, KubeConfigMerger
 from reconciler.model.objects import Obj
 
@@ -96,20 +97,20 @@ def connection_from_files(paths: Sequence[Path], context_name: str | None, *, in
         authority = read_file(authority, "certificate authority")
 
     stored = _stored(user, user_folder)
-    credentials: CredentialSource = stored
-    if user.auth_provider:
-        credentials = files.provider(context.user, user.auth_provider.name)
-    elif user.exec and not stored.authorization and not stored.token_file:
-        credentials = _plugin(user.exec, user_folder, _cluster_info(cluster, authority), stored, interactive)
-    return Connection(
+    connection = Connection(
         server=cluster.server,
         namespace=context.namespace or "default",
-        credentials=credentials,
+        credentials=files.provider(context.user, user.auth_provider.name) if user.auth_provider else stored,
         tls=Tls(authority, cluster.insecure_skip_tls_verify, cluster.tls_server_name),
         proxy_url=cluster.proxy_url,
         impersonation=tuple(_impersonation(user)),
         compress=not cluster.disable_compression,
     )
+    if not user.exec or stored.authorization or stored.token_file:
+        return connection
+    extensions = {extension.name: extension.extension for extension in cluster.extensions}
+    info = cluster_info(connection, extensions.get("client.authentication.k8s.io/exec"))
+    return replace(connection, credentials=_plugin(user.exec, user_folder, info, stored, interactive))
 
 
 def typed(value: object, kind: type[T], what: str) -> T:
@@ -174,13 +175,8 @@ def _inline_or_file(data: str, file: str, folder: Path, field: str) -> bytes | P
 
 
 def _stored(user: _User, folder: Path) -> Stored:
-    authorization = ""
-    if user.token:
-        authorization = bearer(user.token)
-    elif user.username:
-        authorization = basic(user.username, user.password)
     return Stored(
-        authorization,
+        authorization_for(user.token, user.username, user.password),
         folder / user.token_file if user.token_file else None,
         _inline_or_file(user.client_certificate_data, user.client_certificate, folder, "client-certificate"),
         _inline_or_file(user.client_key_data, user.client_key, folder, "client-key"),
@@ -198,20 +194,6 @@ def _plugin(settings: _Exec, folder: Path, cluster: Obj, beside: Stored, interac
         interactive=interactive and settings.interactive_mode != "Never",
         beside=beside,
     )
-
-
-def _cluster_info(cluster: _Cluster, authority: bytes) -> Obj:
-    extensions = {extension.name: extension.extension for extension in cluster.extensions}
-    info = {
-        "server": cluster.server,
-        "tls-server-name": cluster.tls_server_name,
-        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-        "certificate-authority-data": base64.b64encode(authority).decode(),
-        "proxy-url": cluster.proxy_url,
-        "disable-compression": cluster.disable_compression,
-        "config": extensions.get("client.authentication.k8s.io/exec"),
-    }
-    return {name: value for name, value in info.items() if value}
 
 
 def _impersonation(user: _User) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,103 @@
+"""Connections from the `config` of Argo CD's cluster Secrets."""
+
+import shutil
+from dataclasses import replace
+
+import msgspec
+
+from reconciler.kube.auth import CredentialSource, Stored, authorization_for
+from reconciler.kube.connection import Connection, Tls
+from reconciler.kube.errors import ConfigError, KubeError
+from reconciler.kube.execplugin import ExecPlugin, cluster_info
+from reconciler.kube.kubeconfig import from_base64, typed
+from reconciler.model.objects import Obj
+
+_IN_CLUSTER = "https://kubernetes.default.svc"
+
+
+class _TlsConfig(msgspec.Struct, rename="camel"):
+    insecure: bool = False
+    server_name: str = ""
+    ca_data: str = ""
+    cert_data: str = ""
+    key_data: str = ""
+
+
+class _AwsConfig(msgspec.Struct, rename={"cluster_name": "clusterName", "role_arn": "roleARN"}):
+    cluster_name: str
+    role_arn: str = ""
+    profile: str = ""
+
+
+class _ExecConfig(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    config: object = None
+
+
+class _Config(msgspec.Struct, rename="camel"):
+    bearer_token: str = ""
+    username: str = ""
+    password: str = ""
+    tls_client_config: _TlsConfig = msgspec.field(default_factory=_TlsConfig)
+    aws_auth_config: _AwsConfig | None = None
+    exec_provider_config: _ExecConfig | None = None
+    proxy_url: str = ""
+    disable_compression: bool = False
+
+
+def connection_from_cluster_secret(server: str, config: Obj, *, home: Connection | None = None) -> Connection:
+    """Raises ConfigError. Starts no program and opens no connection.
+
+    `home` leads to the cluster that holds the Secret. A Secret for the in-cluster address takes it over, with no
+    more than a token or password of its own.
+    """
+    try:
+        settings = typed(config, _Config, "it")
+        if home and server.rstrip("/") == _IN_CLUSTER:
+            authorization = authorization_for(settings.bearer_token, settings.username, settings.password)
+            return replace(home, credentials=Stored(authorization), impersonation=()) if authorization else home
+        tls = settings.tls_client_config
+        connection = Connection(
+            server=server,
+            tls=Tls(from_base64(tls.ca_data, "caData"), tls.insecure, tls.server_name),
+            proxy_url=settings.proxy_url,
+            compress=not settings.disable_compression,
+        )
+        connection = replace(connection, credentials=_credentials(settings, connection))
+        connection.check()
+    except KubeError as error:
+        raise ConfigError(f"the cluster Secret's config: {error}") from None
+    return connection
+
+
+def _credentials(settings: _Config, connection: Connection) -> CredentialSource:
+    tls = settings.tls_client_config
+    pair = Stored(certificate=from_base64(tls.cert_data, "certData"), key=from_base64(tls.key_data, "keyData"))
+    if settings.aws_auth_config:
+        return ExecPlugin(*_aws_command(settings.aws_auth_config), beside=pair)
+    if plugin := settings.exec_provider_config:
+        return ExecPlugin(
+            command=plugin.command,
+            args=plugin.args,
+            env=tuple(sorted(plugin.env.items())),
+            api_version=plugin.api_version,
+            install_hint=plugin.install_hint,
+            cluster=cluster_info(connection, plugin.config) if plugin.provide_cluster_info else None,
+            beside=pair,
+        )
+    return replace(pair, authorization=authorization_for(settings.bearer_token, settings.username, settings.password))
+
+
+def _aws_command(aws: _AwsConfig) -> tuple[str, tuple[str, ...]]:
+    options = {"--cluster-name": aws.cluster_name, "--role-arn": aws.role_arn, "--profile": aws.profile}
+    arguments = [part for option in options.items() if option[1] for part in option]
+    if shutil.which("argocd-k8s-auth"):
+        return "argocd-k8s-auth", ("aws", *arguments)
+    if shutil.which("aws"):
+        return "aws", ("eks", "get-token", *arguments, "--output", "json")
+    raise ConfigError("awsAuthConfig needs the program argocd-k8s-auth or aws on PATH")

@@ -1,0 +1,64 @@
+"""Proves, without asking the server, that an apply would change nothing."""
+
+from typing import Any
+
+from reconciler.compare.diff.fields import Fields, item_keys
+from reconciler.compare.diff.ignore import IgnoreRules, respect_ignored
+from reconciler.compare.diff.manifest import LAST_APPLIED, normalize, recorded_text, with_annotation
+from reconciler.compare.diff.ownership import entries_of, fields_of, is_our_apply, ownership_of
+from reconciler.compare.diff.values import Place, identical, stored_as
+from reconciler.model.objects import Obj, dig
+
+
+def proven_in_sync(desired: Obj, live: Obj, rules: IgnoreRules) -> bool:
+    """True only if applying `desired` would change nothing but ignored fields. False means: ask the server."""
+    entries = entries_of(live)
+    version = desired.get("apiVersion")
+    if version != live.get("apiVersion") or any(is_our_apply(e) and e.get("apiVersion") != version for e in entries):
+        return False  # only the server can convert between versions
+    ours, shape, place = ownership_of(live).ours, fields_of(entries), Place.root_of(live)
+    if _holds(_comparable(desired, live), live, ours, shape, place):
+        return True
+    return bool(rules) and _holds(_comparable(respect_ignored(desired, live, rules), live), live, ours, shape, place)
+
+
+def _comparable(desired: Obj, live: Obj) -> Obj:
+    sent = normalize(desired)
+    if isinstance(metadata := sent.get("metadata"), dict) and not dig(live, "metadata", "namespace"):
+        metadata.pop("namespace", None)
+    record = recorded_text(live)
+    return sent if record is None else with_annotation(sent, LAST_APPLIED, record)
+
+
+def _holds(sent: Any, live: Any, ours: Fields | None, shape: Fields | None, place: Place) -> bool:
+    if isinstance(sent, dict) and isinstance(live, dict) and (shape or place[:2] == ("<root>", "metadata")):
+        return _map_holds(sent, live, ours or {}, shape or {}, place)
+    if isinstance(sent, list) and isinstance(live, list) and shape:
+        return identical(sent, live) or _list_holds(sent, live, ours or {}, shape, place)
+    return stored_as(sent, live, place)
+
+
+def _map_holds(sent: Obj, live: Obj, ours: Fields, shape: Fields, place: Place) -> bool:
+    for name, value in sent.items():
+        stored = live.get(name)
+        if isinstance(value, str) and value == stored:
+            continue
+        key = f"f:{name}"
+        if not _holds(value, stored, ours.get(key), shape.get(key), place.child(name)):
+            return False
+    dropped = {key[2:] for key in ours} - sent.keys()
+    return all(live.get(name) is None for name in dropped) or (place.name == "<root>" and dropped == {"status"})
+
+
+def _list_holds(sent: list[Any], live: list[Any], ours: Fields, shape: Fields, place: Place) -> bool:
+    wanted, present = item_keys(sent, shape), item_keys(live, shape)
+    if wanted is None or present is None or len(set(present)) < len(present):
+        return stored_as(sent, live, place)
+    items, stored = dict(zip(wanted, sent, strict=True)), dict(zip(present, live, strict=True))
+    if [key for key in present if key in items or key in ours] != wanted:
+        return False  # an item is missing, dropped or out of order
+    if not place.typed and any(
+        '"protocol":' in key and "protocol" not in item for key, item in items.items() if key[0] == "k"
+    ):
+        return False  # a custom resource may have another default for that part of the key
+    return all(_holds(item, stored[key], ours.get(key), shape.get(key), place) for key, item in items.items())

@@ -1,0 +1,208 @@
+"""Writes a manifest to a cluster, or asks what that would do. docs/diffing.md describes the cases."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from typing import Literal, NamedTuple
+
+from reconciler.compare.diff import IgnoreRules, differs, mask_secret_values, normalize
+from reconciler.compare.diff.manifest import is_secret, recorded_text, with_record
+from reconciler.compare.diff.merge import merged
+from reconciler.compare.diff.ownership import Ownership, ownership_of
+from reconciler.kube.apply_requests import Requests
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.resource import ApiResource
+from reconciler.model.objects import Obj, dig
+
+_ATTEMPTS = 5
+_INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+# The server quotes the whole object when it cannot decode the result of a patch.
+_QUOTED_OBJECT = re.compile(r'^ ?"" is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*+": ')
+
+
+@dataclass(frozen=True)
+class ApplyOptions:
+    replace: bool = False
+    force: bool = False
+    validate: bool = True
+    server_side: bool = False  # ServerSideApply=true: never fall back to a client-side apply
+    migrate: bool = True  # as in Argo CD, False has an effect only with `server_side`
+    migration_manager: str = ""
+    dry_run: bool = False
+
+
+class Applied(NamedTuple):
+    object: Obj
+    verb: Literal["created", "configured", "replaced", "unchanged"]
+
+
+class RecreateNeeded(KubeError):
+    """The object must be deleted first. Nothing was deleted, and the server found no fault with the new one."""
+
+
+async def apply(
+    client: KubeClient, resource: ApiResource, desired: Obj, live: Obj | None, options: ApplyOptions
+) -> Applied:
+    requests = _requests(client, resource, desired, options)
+    sent = normalize(desired)
+    with _safe_errors(desired, live or {}):
+        if live is not None and (reason := _reason_to_recreate(sent, live, options)):
+            await _check_as_new(requests, sent)
+            raise RecreateNeeded(reason)
+        try:
+            result, before = await _write_through_races(requests, sent, live, options)
+        except ApiError as error:
+            if live is None or not options.force or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise
+            await _check_as_new(requests, sent)
+            raise RecreateNeeded(_safe_text(error.message, desired, live)) from None
+    if before is None or dig(before, "metadata", "uid") != dig(result, "metadata", "uid"):
+        return Applied(result, "created")
+    if options.replace:
+        return Applied(result, "replaced")
+    return Applied(result, "configured" if differs(sent, before, result, IgnoreRules()) else "unchanged")
+
+
+async def create(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Obj:
+    """Fails with 409 if the object exists."""
+    with _safe_errors(obj):
+        return await _requests(client, resource, obj, options).create(normalize(obj))
+
+
+async def predict(
+    client: KubeClient, resource: ApiResource, desired: Obj, live: Obj | None, options: ApplyOptions
+) -> Obj:
+    """What an apply would make of `live`, for comparison. To learn whether a sync would pass, use a dry-run `apply`.
+
+    A replace also wipes what controllers added, and a migration what another tool did. Neither counts here.
+    """
+    options = replace(options, dry_run=True, replace=False, migration_manager="")
+    requests = _requests(client, resource, desired, options)
+    sent = normalize(desired)
+    with _safe_errors(desired, live or {}):
+        current = await _in_version(requests, live)
+        try:
+            predicted, _ = await _write_through_races(requests, sent, current, options)
+        except ApiError as error:
+            if current is None or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise
+            await _check_as_new(requests, sent)
+            predicted = merged(sent, current, ownership_of(current))  # valid, but it changes an immutable field
+    if live is not None and current is not None and current is not live:
+        return predicted if differs(sent, current, predicted, IgnoreRules()) else live
+    return predicted
+
+
+def _requests(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Requests:
+    namespace, name = (str(dig(obj, "metadata", field) or "") for field in ("namespace", "name"))
+    return Requests(client, resource, namespace, name, options.validate, options.dry_run)
+
+
+def _reason_to_recreate(sent: Obj, live: Obj, options: ApplyOptions) -> str:
+    if options.replace and options.force:
+        return "Replace and Force are both set"
+    if str(live.get("apiVersion")).startswith("rbac.authorization.k8s.io/") and "roleRef" in sent and "roleRef" in live:
+        changed = any(dig(sent, "roleRef", field) != dig(live, "roleRef", field) for field in ("kind", "name"))
+        return "the roleRef of a binding cannot be changed" if changed else ""
+    return ""
+
+
+async def _check_as_new(requests: Requests, sent: Obj) -> None:
+    """Raises if `sent` is invalid in itself. The server checks that before it notices that the name is taken."""
+    try:
+        await replace(requests, dry_run=True).create(sent)
+    except ApiError as error:
+        held_by_the_old_object = "already allocated" in error.message
+        if error.transient or (error.status in _INVALID and not held_by_the_old_object):
+            raise
+
+
+async def _in_version(requests: Requests, live: Obj | None) -> Obj | None:
+    if live is None or live.get("apiVersion") == requests.resource.api_version:
+        return live
+    return await requests.read()
+
+
+async def _write_through_races(
+    requests: Requests, sent: Obj, live: Obj | None, options: ApplyOptions
+) -> tuple[Obj, Obj | None]:
+    """The result, and the object as it was before. A write that rests on a stale `live` is worked out again."""
+    live, attempts_left = await _in_version(requests, live), _ATTEMPTS
+    while True:
+        try:
+            return await (_replace if options.replace else _merge)(requests, sent, live, options), live
+        except ApiError as error:
+            attempts_left -= 1
+            stale = error.status == HTTPStatus.CONFLICT or (error.status == HTTPStatus.NOT_FOUND and live is not None)
+            if not stale or not attempts_left:
+                raise
+        live = await requests.read()
+
+
+async def _replace(requests: Requests, sent: Obj, live: Obj | None, _: ApplyOptions) -> Obj:
+    return await (requests.create(sent) if live is None else requests.replace(_recorded(sent, live), live))
+
+
+async def _merge(requests: Requests, sent: Obj, live: Obj | None, options: ApplyOptions) -> Obj:
+    ownership = ownership_of(live or {}, options.migration_manager)
+    body = _recorded(sent, live)
+    if live is not None and ownership.needs_takeover and (options.migrate or not options.server_side):
+        if requests.dry_run:  # a dry run cannot see the result of another one, so it cannot rehearse the two steps
+            return await requests.apply_client_side(body, live, ownership, record=False)
+        if not options.server_side and not await _accepted(requests, body):
+            return await _fall_back(requests, sent, live, ownership)
+        await requests.take_over(live, ownership)
+    try:
+        return await requests.apply_server_side(body)
+    except ApiError as error:
+        if options.server_side or not _client_side_may_pass(error, live):
+            raise
+    return await _fall_back(requests, sent, live, ownership)
+
+
+async def _accepted(requests: Requests, body: Obj) -> bool:
+    """Asked before a takeover, or an object that can only be applied client-side would change hands on each sync."""
+    try:
+        await replace(requests, dry_run=True).apply_server_side(body)
+    except ApiError as error:
+        if not _client_side_may_pass(error, body):
+            raise
+        return False
+    return True
+
+
+async def _fall_back(requests: Requests, sent: Obj, live: Obj | None, ownership: Ownership) -> Obj:
+    if live is None:
+        return await requests.create(with_record(sent, None))
+    return await requests.apply_client_side(sent, live, ownership, record=True)
+
+
+def _client_side_may_pass(error: ApiError, live: Obj | None) -> bool:
+    """Duplicate keys and unknown fields fit no schema; and defaults left over from old values can be invalid."""
+    if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+        return live is not None
+    return "failed to create typed" in error.message
+
+
+def _recorded(sent: Obj, live: Obj | None) -> Obj:
+    """Argo CD needs a current record to drop fields, should it come back."""
+    return sent if live is None or recorded_text(live) is None else with_record(sent, live)
+
+
+@contextmanager
+def _safe_errors(*objects: Obj) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        details = {} if any(map(is_secret, objects)) else error.details
+        raise ApiError(error.status, error.reason, _safe_text(error.message, *objects), details) from None
+
+
+def _safe_text(message: str, *objects: Obj) -> str:
+    message = _QUOTED_OBJECT.sub("", message)
+    for obj in objects:
+        message = mask_secret_values(message, obj)
+    return message

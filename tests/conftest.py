@@ -13,6 +13,7 @@ from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import Workspace
 from reconciler.sandbox.redis import RedisServer
 from tests.support import waiting
+from tests.support.faultproxy import FaultProxy
 from tests.support.gitrepo import git_repo, git_server, own_git_server
 from tests.support.kube import connect
 
@@ -83,3 +84,10 @@ async def own_kube(own_sandbox):
 async def namespace(kube):
     """The name of a new, empty namespace. It stays: deleting one costs the control plane more than most tests do."""
     return await kube.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def fault_proxy(sandbox):
+    """Give `.kubeconfig` to the code under test. `kube` goes around the proxy."""
+    with FaultProxy(sandbox) as proxy:
+        yield proxy

@@ -93,7 +93,7 @@ def _conditions(pod: Obj, state: State, now: str) -> list[Obj]:
 
 def _container(pod: Obj, container: Obj, state: State, now: str) -> Obj:
     known = (*pod["status"].get("containerStatuses", ()), *pod["status"].get("initContainerStatuses", ()))
-    previous = next((entry for entry in known if entry["name"] == container["name"]), {})
+    previous: Obj = next((entry for entry in known if entry["name"] == container["name"]), {})
     status = {
         "name": container["name"],
         "image": container["image"],

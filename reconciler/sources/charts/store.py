@@ -89,8 +89,7 @@ class ChartStore:
         began = anyio.current_time()
         with self._about("chart dependencies"):
             plan = await to_thread.run_sync(dependencies.plan, chart_dir, root, self._max_size)
-            for archive in plan.outdated:
-                archive.unlink()
+        installed = set()
         for dependency in plan.fetch:
             with self._about(f"dependency {dependency.name}"):
                 async with self._shelf.scratch_file() as archive:
@@ -99,7 +98,10 @@ class ChartStore:
                         version = await to_thread.run_sync(pack)
                     else:
                         version = await self._copy_remote(dependency, request, began, fresh, archive)
-                    await to_thread.run_sync(_install, archive, chart_dir / "charts", dependency.name, version)
+                    installed.add(await to_thread.run_sync(_install, archive, chart_dir, dependency.name, version))
+        for outdated in plan.outdated:
+            if outdated.name not in installed:
+                await anyio.Path(outdated).unlink()
 
     async def download(self, url: str, request: RenderRequest) -> bytes:
         """A value file. It gets the credentials that cover its URL only if the project permits that URL."""
@@ -211,10 +213,11 @@ def _repository_of(
     return url, lookup(url, request.project), True
 
 
-def _install(archive: Path, charts: Path, name: str, version: str) -> None:
+def _install(archive: Path, chart_dir: Path, name: str, version: str) -> str:
     if not TAG.fullmatch(version):
         raise RenderError(f"{version!r} is not a valid version")
-    target = charts / f"{name}-{version}.tgz"
-    charts.mkdir(exist_ok=True)
+    target = chart_dir / "charts" / f"{name}-{version}.tgz"
+    target.parent.mkdir(exist_ok=True)
     target.unlink(missing_ok=True)  # it could be a link
     shutil.move(archive, target)
+    return target.name

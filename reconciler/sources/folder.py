@@ -1,7 +1,7 @@
 """A folder on disk, read as a tree of sources."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from anyio import to_thread
@@ -20,7 +20,7 @@ class FolderTree:
         return await to_thread.run_sync(self.read_now, path)
 
     async def is_dir(self, path: str) -> bool:
-        return self._locate(path).is_dir()
+        return _is(Path.is_dir, self._locate(path))
 
     async def files(self, path: str) -> Sequence[str]:
         return await to_thread.run_sync(lambda: sorted(self._files(path)))
@@ -38,16 +38,25 @@ class FolderTree:
     def read_now(self, path: str) -> bytes | None:
         target = self._locate(path)
         try:
-            return target.read_bytes() if target.is_file() else None
+            return target.read_bytes() if _is(Path.is_file, target) else None
         except OSError as error:
             raise RenderError(f"cannot read {path}: {error.strerror}") from None
 
     def _files(self, path: str) -> Iterator[str]:
         target = self._locate(path)
-        if target.is_file():
+        if _is(Path.is_file, target):
             yield path
-        elif target.is_dir():
+        elif _is(Path.is_dir, target):
             yield from _walk(target, f"{path}/" if path else "")
+
+
+def _is(kind: Callable[[Path], bool], path: Path) -> bool:
+    try:
+        return kind(path)
+    except PermissionError:
+        raise RenderError(f"cannot read {path.name}: permission denied") from None
+    except OSError:  # a name that is too long to exist
+        return False
 
 
 def _walk(folder: Path, prefix: str) -> Iterator[str]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import yaml
-from yaml.cyaml import CParser
 from yaml.events import (
     AliasEvent,
     DocumentStartEvent,
@@ -149,7 +148,7 @@ class Reader:
         try:
             if text.damaged:
                 _refuse_damaged_values(data, file)
-            next_event: Callable[[], Any] = CParser(data).get_event
+            next_event: Callable[[], Any] = yaml.CBaseLoader(data).get_event
             while event := next_event():
                 if type(event) is DocumentStartEvent:
                     document = self._document(next_event, file)
@@ -287,7 +286,7 @@ def _with_plain_separators(content: str) -> str:
 
 def _refuse_damaged_values(data: bytes, file: str) -> None:
     """A stray Latin-1 letter does no harm in a comment, but a value would be deployed garbled."""
-    next_event: Callable[[], Any] = CParser(data).get_event
+    next_event: Callable[[], Any] = yaml.CBaseLoader(data).get_event
     depth = 0
     while (event := next_event()) and depth <= MAX_DEPTH:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

@@ -17,6 +17,7 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _represent_string(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    style: str | None
     if _OTHER_LINE_BREAKS.search(text) or not isinstance(resolve_plain(text), str):
         style = '"'
     else:

@@ -8,6 +8,7 @@ from functools import cached_property
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.render import Capabilities, RenderRequest
 from reconciler.sources.charts.store import ChartStore
+from reconciler.sources.credentials import Credentials
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import Tree
 from reconciler.sources.tools.spec import Source
@@ -27,6 +28,8 @@ class Context:
     revision: str
     options: RenderOptions
     charts: ChartStore
+    credentials: Credentials | None
+    fresh: bool
 
     @cached_property
     def build_env(self) -> dict[str, str]:

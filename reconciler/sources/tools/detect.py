@@ -1,12 +1,13 @@
 """Decides which tool renders a source."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
 from reconciler.model.render import RenderRequest
 from reconciler.sources.charts.store import ChartStore
+from reconciler.sources.credentials import Credentials
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import Recipe, Tree
 from reconciler.sources.tools import paths
@@ -20,7 +21,7 @@ from reconciler.sources.tools.spec import Source, convert, merge_patch, without_
 from reconciler.sources.yamlread import read_mapping
 
 _FIXED_FIELDS = ("repoURL", "path", "chart", "targetRevision")
-_TOOLS = {
+_TOOLS: dict[str, Callable[[Context], Awaitable[Recipe]]] = {
     "helm": prepare_helm,
     "kustomize": prepare_kustomize,
     "directory": prepare_directory,
@@ -37,14 +38,20 @@ async def prepare(
     revision: str,
     options: RenderOptions,
     charts: ChartStore,
+    credentials: Credentials | None = None,
+    fresh: bool = False,
 ) -> Recipe:
-    """Reads the trees and starts no process. For a chart source, `tree` is the unpacked chart."""
+    """Reads the trees and starts no process. For a chart source, `tree` is the unpacked chart.
+
+    `credentials` serve Kustomize's remote bases and plugins that ask for them. With `fresh`, a chart's dependencies
+    are downloaded again.
+    """
     fields = without_empty_blocks(source)
     path = _app_path(fields)
     if not await tree.is_dir(path):
         raise RenderError(f"{path}: app path does not exist, or is not a folder")
     spec = await _with_overrides(fields, path, tree, request.instance)
-    context = Context(spec, path, tree, ref_trees, request, revision, options, charts)
+    context = Context(spec, path, tree, ref_trees, request, revision, options, charts, credentials, fresh)
     chosen = [name for name in _TOOLS if getattr(spec, name) is not None]
     if len(chosen) > 1:
         raise InvalidSpecError(f"a source can use one tool, but this one sets {' and '.join(chosen)}")

@@ -1,6 +1,7 @@
 """A folder of YAML, JSON and Jsonnet files."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,10 @@ class DirectoryRecipe:
         limit = room = self.options.max_directory_size
         for file in self.files:
             data = folder.read_now(file)
-            if data is None:  # a symlink to a folder, or to nothing
-                continue
+            if data is None:
+                if (folder.root / file).is_symlink():  # to a folder, or to a file that was deleted
+                    continue
+                raise RenderError(f"{file} is missing from the copy of the repository")
             text = decode(data)
             if _SKIP_MARKER in text.content:
                 continue
@@ -68,22 +71,20 @@ class DirectoryRecipe:
 
 async def prepare_directory(context: Context) -> DirectoryRecipe:
     spec = context.source.directory or DirectorySpec()
-    everything = await context.tree.files(context.path)
-    files = _select(list(everything), context.path, spec)
+    files = _select(await context.tree.files(context.path), context.path, spec)
     if not context.options.jsonnet_enabled:
         files = [file for file in files if not file.endswith(".jsonnet")]
     jsonnet = Jsonnet.of(spec.jsonnet, context)
     programs = [file for file in files if file.endswith(".jsonnet")]
     imports = await jsonnet.imports(programs, context.tree) if programs else frozenset()
-    own = [context.path] if len(files) == len(everything) else files
     inputs = Inputs(
-        paths=None if imports is None else imports.union(own),
+        paths=None if imports is None else imports.union(files),
         fingerprint={"files": files, "jsonnet": jsonnet.fingerprint() if programs else None},
     )
     return DirectoryRecipe(inputs, files, jsonnet, context.options)
 
 
-def _select(files: list[str], folder: str, spec: DirectorySpec) -> list[str]:
+def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> list[str]:
     include, exclude = paths.checked_glob(spec.include or "*"), paths.checked_glob(spec.exclude)
 
     def wanted(file: str) -> bool:

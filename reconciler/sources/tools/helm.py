@@ -27,7 +27,6 @@ _MISSING_DEPENDENCY = "but missing in charts"
 class _Dependencies(NamedTuple):
     folders: set[str]  # the chart's own, and those that it names by file://
     declared: bool
-    remote: bool
     floating: bool  # a range that no lock file pins
 
 
@@ -59,7 +58,7 @@ class HelmRecipe:
             except ToolError as error:
                 if _MISSING_DEPENDENCY not in str(error):
                     raise
-        await context.charts.build_dependencies(chart, root, context.request)
+        await context.charts.build_dependencies(chart, root, context.request, context.fresh)
         return await template()
 
     async def _file_flags(self, workspace: Workspace, refs: Mapping[str, Path]) -> list[str]:
@@ -101,8 +100,6 @@ async def prepare_helm(context: Context) -> HelmRecipe:
     }
     if downloads or dependencies.floating:
         fingerprint["revision"] = context.revision
-    if downloads or dependencies.remote:  # what one project may fetch, another must not find in the cache
-        fingerprint["access"] = [context.request.project, context.request.permitted_repos]
     own = frozenset(by_ref.pop(""))
     inputs = Inputs(own, {ref: frozenset(found) for ref, found in by_ref.items()}, fingerprint)
     return HelmRecipe(inputs, context, helm, flags, values, inline, parameters, dependencies.declared)
@@ -147,7 +144,7 @@ async def _file_parameters(spec: HelmSpec, context: Context) -> dict[str, Locati
 
 async def _dependencies(tree: Tree, chart: str) -> _Dependencies:
     folders, todo = {chart}, [chart]
-    declared = remote = floating = False
+    declared = floating = False
     while todo:
         folder = todo.pop()
         entries, locked = await _declared(tree, folder)
@@ -160,9 +157,8 @@ async def _dependencies(tree: Tree, chart: str) -> _Dependencies:
                     folders.add(local)
                     todo.append(local)
             elif repository and not await _is_vendored(tree, folder, str(entry.get("name"))):
-                remote = True
                 floating |= not (locked or _EXACT_VERSION.fullmatch(str(entry.get("version"))))
-    return _Dependencies(folders, declared, remote, floating)
+    return _Dependencies(folders, declared, floating)
 
 
 async def _declared(tree: Tree, folder: str) -> tuple[list[Obj], bool]:

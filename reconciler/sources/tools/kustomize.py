@@ -12,6 +12,7 @@ from reconciler.sources.tool import Inputs, OutsideRepositoryError
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
 from reconciler.sources.tools.execute import Program, Workspace, find_program, plugin_variables
+from reconciler.sources.tools.git_access import git_access
 from reconciler.sources.tools.kustomize_edit import edited
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, Survey
 from reconciler.sources.tools.manifests import objects_from_output
@@ -42,13 +43,13 @@ class KustomizeRecipe:
         await survey.walk(path)
         if survey.unknown and (_has(self.flags, "--enable-helm") or "LoadRestrictionsNone" in " ".join(self.flags)):
             raise RenderError(
-                f"{survey.unknown}: plugin settings that are patched or downloaded could name files outside the "
-                "repository under these kustomize.buildOptions; list them as plain resources"
+                f"{survey.unknown}: plugin settings that are patched, merged or downloaded could name files "
+                "outside the repository under these kustomize.buildOptions; list them as plain resources"
             )
         output = await Workspace(root, scratch, self.context.options).run(
             f"kustomize build {path or '.'}",
             [self.kustomize.path, "build", root / path, *self.flags],
-            env=self.env | _NETWORK_ONLY,
+            env=self.env | (git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY,
         )
         return await objects_from_output(output, "kustomize")
 

@@ -9,12 +9,13 @@ from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.tool import OutsideRepositoryError, Tree
 from reconciler.sources.tools import paths
-from reconciler.sources.yamlread import read_documents, read_mapping
+from reconciler.sources.yamlread import decode, read_documents, read_mapping
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 _REMOTE = re.compile(r"git::|[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+[:/]|github\.com[:/]", re.IGNORECASE)
 _LOCAL_URL = re.compile(r"(?:git::)?file:", re.IGNORECASE)
+_MERGE_OR_TAG = re.compile(r"<<|![!<]|%TAG")  # Kustomize reads these unlike kubectl
 _GENERATOR_FILES = ("files", "envs", "env")
 _CHART_FILES = ("valuesFile", "additionalValuesFiles", "values")
 _FILES = (
@@ -64,10 +65,9 @@ class Survey:
                 await self._resource(entry, folder, file, plugins_of)
         for kind in ("generators", "transformers", "validators"):
             for entry in _strings(fields, kind):
-                if "\n" in entry or entry.lstrip().startswith("{"):
+                if "\n" in entry or "{" in entry:  # may be the settings themselves
                     await self._plugins(entry.encode(), folder, file)
-                else:
-                    await self._resource(entry, folder, file, plugins_of=folder)
+                await self._resource(entry, folder, file, plugins_of=folder)
         await self._files(fields, _FILES, folder, file)
         for kind in ("helmCharts", "helmChartInflationGenerator"):
             for chart in _values(fields, kind):
@@ -80,12 +80,14 @@ class Survey:
         if await self._tree.is_dir(path):
             await self.walk(path, plugins_of=plugins_of)
             return
-        self.paths.add(path)
+        self._add(path)
         if plugins_of is not None and (data := await self._tree.read(path)):
             await self._plugins(data, plugins_of, path)
 
     async def _plugins(self, data: bytes, folder: str, file: str) -> None:
         """The settings of built-in plugins name files too, as seen from the kustomization that uses them."""
+        if _MERGE_OR_TAG.search(decode(data).content):
+            self.unknown = file
         todo = [document.value for document in read_documents(data, file)]
         while todo:
             settings = todo.pop()
@@ -108,9 +110,12 @@ class Survey:
         for place in places:
             for entry in _strings(settings, *place):
                 name = entry.split("=", 1)[-1] if place[-1] == "files" else entry
-                path = self._reference(name, folder, file)
-                if name and "\n" not in name and len(name) < 256:  # anything else is an inline patch
-                    self.paths.add(path)
+                if name:
+                    self._add(self._reference(name, folder, file))
+
+    def _add(self, path: str) -> None:
+        if "\n" not in path:  # otherwise it is inline YAML
+            self.paths.add(path)
 
     def _reference(self, entry: str, folder: str, file: str) -> str:
         self.remote |= bool(_REMOTE.match(entry))

@@ -1,8 +1,10 @@
 """A source that a config management plugin renders."""
 
+import hashlib
 import os
 import re
 import stat
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,12 +19,17 @@ from reconciler.sources.tool import Inputs, Recipe
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, expand
 from reconciler.sources.tools.execute import ToolError, Workspace, plugin_variables
+from reconciler.sources.tools.git_access import git_access
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.plugin_config import Command, Plugin, installed
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
 
+_TYPES_KEPT = 10_000
+# What discovery commands last decided, so that a cached render shows the same source type. No render depends on it.
+_decided_types: OrderedDict[bytes, str] = OrderedDict()
 
-@dataclass
+
+@dataclass(frozen=True)
 class PluginRecipe:
     """A discovery command needs the files on disk, so the choice among `candidates` waits until `generate`."""
 
@@ -31,16 +38,26 @@ class PluginRecipe:
     env: dict[str, str]
     candidates: list[Plugin]
     otherwise: Recipe | LockstepError
-    source_type: str = "Plugin"
+
+    @property
+    def source_type(self) -> str:
+        return _decided_types.get(self._question, "Plugin")
+
+    @property
+    def _question(self) -> bytes:
+        return hashlib.sha256(ascii(self.inputs.fingerprint).encode()).digest()
 
     async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
         workspace = Workspace(root, scratch, self.context.options)
         for plugin in self.candidates:
             if await self._accepts(plugin, workspace):
+                _decided_types.pop(self._question, None)
                 return await self._render(plugin, workspace)
         if isinstance(self.otherwise, LockstepError):
             raise self.otherwise
-        self.source_type = self.otherwise.source_type
+        _decided_types[self._question] = self.otherwise.source_type
+        if len(_decided_types) > _TYPES_KEPT:
+            _decided_types.popitem(last=False)
         return await self.otherwise.generate(root, refs, scratch)
 
     async def _accepts(self, plugin: Plugin, workspace: Workspace) -> bool:
@@ -64,6 +81,8 @@ class PluginRecipe:
         # The plugin's folder stands in for the image of a sidecar: programs in it are found first.
         search = os.pathsep.join((str(plugin.folder), self.env.get("PATH") or os.environ.get("PATH", os.defpath)))
         env = self.env | {"PATH": search}
+        if plugin.settings.provide_git_creds and step != "discover":
+            env |= git_access(self.context, workspace.scratch)
         argv = [*command.command, *command.args]
         return await workspace.run(f"plugin {plugin.name}: {step}", argv, folder=self.context.path, env=env)
 
@@ -100,7 +119,8 @@ async def _recipe(context: Context, candidates: list[Plugin], otherwise: Recipe 
         "plugins": [(each.name, msgspec.to_builtins(each.settings), _stamps(each.folder)) for each in candidates],
         "otherwise": None if isinstance(otherwise, LockstepError) else otherwise.inputs.fingerprint,
     }
-    return PluginRecipe(Inputs(None, fingerprint=fingerprint), context, env, candidates, otherwise)
+    ref_paths = {} if isinstance(otherwise, LockstepError) else otherwise.inputs.ref_paths
+    return PluginRecipe(Inputs(None, ref_paths, fingerprint), context, env, candidates, otherwise)
 
 
 async def _discovered(context: Context) -> list[Plugin]:

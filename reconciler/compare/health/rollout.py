@@ -72,7 +72,10 @@ class OldPods(NamedTuple):
 def old_pods_health(
     rollout: Rollout, pods: Iterable[PodFacts], revisions: Iterable[RevisionFacts], now: float
 ) -> OldPods:
-    """For a workload whose own status is Healthy. Pods and revisions of others may be passed too."""
+    """The worse of this and the workload's own health counts. Pods and revisions of others may be passed too.
+
+    It matters for a Progressing workload as well: a StatefulSet, say, never gets past a Pod that does not stop.
+    """
     own_revisions = [revision for revision in revisions if revision.owner_uid == rollout.uid]
     running = [pod for pod in pods if not pod.finished and rollout.owner.selects(pod)]
     old = _FINDERS[rollout.owner.kind](rollout, running, own_revisions)

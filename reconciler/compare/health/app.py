@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from reconciler.compare.health.fields import healthy, some_of
+from reconciler.compare.health.fields import healthy
+from reconciler.model.conditions import some_of
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.objects import APPLICATION, ObjectKey
 
@@ -25,7 +26,7 @@ def app_health(items: Iterable[HealthItem]) -> Health:
     if worst is HealthStatus.HEALTHY:
         return healthy()
     causes = sorted(key for key, status in counted if status is worst)
-    return Health(worst, f"Caused by {some_of([str(key) for key in causes])}")
+    return Health(worst, f"Caused by {some_of(causes, limit=3)}")
 
 
 def _counts(item: HealthItem, health: Health) -> bool:

@@ -60,8 +60,3 @@ def degraded(message: str) -> Health:
 
 def unknown(message: str) -> Health:
     return Health(HealthStatus.UNKNOWN, message)
-
-
-def some_of(names: list[str], shown: int = 3) -> str:
-    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reconciler.compare.health.fields import annotation, degraded, kind_of, number, progressing, some_of, text
+from reconciler.compare.health.fields import annotation, degraded, kind_of, number, progressing, text
 from reconciler.compare.health.workloads import updates_on_delete
 from reconciler.compare.summary import PodOwner
+from reconciler.model.conditions import some_of
 from reconciler.model.health import Health
 from reconciler.model.objects import GroupKind, Obj, dig
 from reconciler.model.pods import (
@@ -87,9 +88,9 @@ def old_pods_health(
     recheck_at = min((limit for limit in limits.values() if limit > now), default=None)
     if overdue := sorted(name for name, limit in limits.items() if limit <= now):
         late = f"{OVERDUE_SECONDS // 60} minutes past their grace period"
-        return OldPods(degraded(f"Old Pods are still there {late}: {some_of(overdue)}"), recheck_at)
+        return OldPods(degraded(f"Old Pods are still there {late}: {some_of(overdue, limit=3)}"), recheck_at)
     names = sorted(pod.name for pod in old)
-    return OldPods(progressing(f"Waiting for old Pods to stop: {some_of(names)}"), recheck_at)
+    return OldPods(progressing(f"Waiting for old Pods to stop: {some_of(names, limit=3)}"), recheck_at)
 
 
 # Each finder returns the Pods that the rollout replaces, or None if it cannot tell yet.

@@ -64,7 +64,7 @@ class Job:
         # Dependencies are fetched with the project's credentials, so projects share no entries.
         scope = (self.request.project, self.request.permitted_repos)
         spec = {name: value for name, value in self.source.items() if name != "targetRevision"}
-        rest = msgspec.json.encode((scope, spec, self.recipe.source_type, inputs.fingerprint), order="sorted")
+        rest = msgspec.json.encode((scope, spec, inputs.fingerprint), order="sorted")
         return hashlib.sha256(ascii((_KEY_FORMAT, commit, trees)).encode() + rest).hexdigest()
 
     async def run(self, folder: Path, *, whole: bool) -> tuple[bytes, ...]:

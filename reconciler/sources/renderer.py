@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Self
@@ -133,10 +133,9 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 if is_only_ref(source):
                     rendered.append(SourceRender(revision, "", ()))
                     continue
-                job = await self._plan(request, source, revision, contents[index], refs)
+                job = await self._plan(request, source, revision, contents[index], refs, fresh)
                 check_one_commit_per_repository(request.sources, revisions, index, job.recipe.inputs.ref_paths)
-                key, manifests = await self._produce(job, fresh, store)
-                rendered.append(SourceRender(revision, job.recipe.source_type, manifests, key))
+                rendered.append(await self._produce(job, fresh, store))
         return Render(tuple(rendered))
 
     async def _open(
@@ -149,7 +148,13 @@ class Renderer(anyio.AsyncContextManagerMixin):
         return await opened.enter_async_context(self._git.open(source, request, revision, fresh))
 
     async def _plan(
-        self, request: RenderRequest, source: Obj, revision: str, content: Content, refs: dict[str, Content]
+        self,
+        request: RenderRequest,
+        source: Obj,
+        revision: str,
+        content: Content,
+        refs: dict[str, Content],
+        fresh: bool,
     ) -> Job:
         recipe = await prepare(
             source | {"path": ""} if source.get("chart") else source,
@@ -159,27 +164,32 @@ class Renderer(anyio.AsyncContextManagerMixin):
             revision=revision,
             options=self._options,
             charts=self._charts,
+            credentials=self._credentials,
+            fresh=fresh,
         )
         return Job(request, source, revision, recipe, content, refs)
 
-    async def _produce(self, job: Job, fresh: bool, store: bool) -> tuple[str, tuple[bytes, ...]]:
+    async def _produce(self, job: Job, fresh: bool, store: bool) -> SourceRender:
         narrow, whole = await job.key(whole=False), await job.key(whole=True)
         keys = (narrow,) if narrow == whole else (narrow, whole)
 
-        async def produce() -> tuple[str, tuple[bytes, ...]]:
+        async def produce() -> SourceRender:
             for key in () if fresh else keys:
-                if cached := await self._cache.get(key):
+                if entry := await self._cache.get(key):
                     self.stats.cache_hits += 1
-                    return key, cached
+                    return SourceRender(job.revision, entry[0].decode(), entry[1:], key)
             key, manifests = await self._run(job, narrow, whole)
-            if store:
-                for outdated in keys if fresh else ():
-                    await self._cache.delete(outdated)
-                await self._cache.put(key, manifests)
-            return key, manifests
+            for outdated in keys if fresh and store else ():
+                await self._cache.delete(outdated)
+            if store and manifests:
+                # The type is kept with the objects: where a plugin is discovered by a command, only the run tells it.
+                await self._cache.put(key, (job.recipe.source_type.encode(), *manifests))
+            return SourceRender(job.revision, job.recipe.source_type, manifests, key)
 
+        if fresh:
+            return await produce()
         # The outcome may come from the whole commit, so only apps that agree on all of it can share one.
-        return await produce() if fresh else await self._flights.share((keys, store), produce)
+        return replace(await self._flights.share((keys, store), produce), revision=job.revision)
 
     async def _run(self, job: Job, narrow: str, whole: str) -> tuple[str, tuple[bytes, ...]]:
         """An input that the recipe missed makes the tool fail. The second run has everything, and a key to match."""

@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
 _FAILURE_LASTS = 5  # seconds
-_NOT_OFFERED = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|no such remote ref|not valid")
+_NOT_OFFERED = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|no such remote ref")
 _OUR_FAULT = re.compile(r"\.lock'|bad object|corrupt|necessary objects|unresolved delta")
 _THEIR_FAULT = re.compile(
     r"unable to (access|connect|look up)|remote repository|Authentication failed|could not read Username|not found"

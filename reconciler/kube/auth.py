@@ -6,7 +6,6 @@ import re
 import ssl
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -15,13 +14,10 @@ import anyio
 import structlog
 
 from reconciler.kube.errors import CredentialError
-from reconciler.kube.library import ConfigException, Configuration, KubeConfigLoader
-from reconciler.model.objects import Obj
 
 log = structlog.get_logger()
 
 REREAD_SECONDS = 60
-FETCH_TIMEOUT = 60
 _PAUSE_AFTER_FAILURE = 5
 
 
@@ -99,31 +95,6 @@ class Stored:
 
     async def fetch(self) -> Credential:
         return await anyio.to_thread.run_sync(self.read)
-
-
-class OidcProvider:
-    """A kubeconfig's `auth-provider: oidc`. The library renews the ID token, and `save` keeps the new refresh token."""
-
-    def __init__(self, provider: Obj, save: Callable[[], None]) -> None:
-        # The loader sees the provider alone: given the whole entry, it would leave private keys in temporary files.
-        config = {
-            "current-context": "only",
-            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-            "clusters": [{"name": "only", "cluster": {"server": "unused"}}],
-            "users": [{"name": "only", "user": {"auth-provider": provider}}],
-        }
-        self._loader = KubeConfigLoader(config, config_persister=lambda _: save())
-
-    async def fetch(self) -> Credential:
-        result = Configuration()
-        try:
-            with anyio.fail_after(FETCH_TIMEOUT):
-                await self._loader.load_and_set(result)
-        except Exception as error:  # the library lets through whatever its HTTP client and its parsing raise
-            cause = str(error).partition(" in ")[0] if isinstance(error, ConfigException) else type(error).__name__
-            raise CredentialError(f"the oidc auth-provider gave no token: {cause}") from None
-        token = result.api_key["BearerToken"].removeprefix("Bearer ")
-        return Credential(bearer(token), renew_at=time.time() + REREAD_SECONDS)
 
 
 class Authenticator:

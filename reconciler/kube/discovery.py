@@ -90,9 +90,10 @@ class Discovery:
 
 async def discover(client: KubeClient, previous: Discovery | None = None) -> Discovery:
     """Returns `previous` itself if nothing has changed."""
-    await _refuse_while_starting(client)
     cached = previous._listings if previous else {}
     kube_version = _kube_version(await client.request("GET", "/version"))
+    # In this order: with /version answered, the server has begun to let us in, so a 403 does not mean "too early".
+    await _refuse_while_starting(client)
     listings = {root: await _list(client, root, cached.get(root)) for root in ("/api", "/apis")}
     listed = [version for listing in listings.values() for version in listing.versions]
     found = Discovery(kube_version, _with_last_known(listed, previous), listings)
@@ -106,9 +107,12 @@ async def _refuse_while_starting(client: KubeClient) -> None:
     """For its first moments a server answers discovery without its CRDs, and without a sign that any are missing."""
     try:
         await client.request("GET", "/readyz", accept="*/*")
-    except ApiError as error:  # any other reason to be unready, or a gateway that hides the path, is no matter
+    except ApiError as error:
+        if error.transient:
+            raise
         if b"[-]poststarthook/" in error.body or b"[-]autoregister-completion" in error.body:
             raise ApiError(503, "ServiceUnavailable", "the API server is still starting") from None
+        # Any other reason to be unready, or a gateway that hides the path, says nothing against discovery.
 
 
 def _with_last_known(versions: Iterable[GroupVersion], previous: Discovery | None) -> tuple[GroupVersion, ...]:

@@ -16,7 +16,7 @@ import anyio
 import msgspec
 from anyio.abc import ByteReceiveStream, Process
 
-from reconciler.kube.auth import FETCH_TIMEOUT, Credential, Stored, bearer
+from reconciler.kube.auth import Credential, Stored, bearer
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigError, CredentialError
 from reconciler.model.objects import Obj
@@ -54,7 +54,7 @@ class ExecPlugin:
     cluster: Obj | None = field(default=None, hash=False)  # for a plugin that asks with provideClusterInfo
     interactive: bool = False  # whether it may use the terminal, if there is one
     beside: Stored = field(default_factory=Stored)  # a client certificate that goes with the plugin's token
-    timeout: float = FETCH_TIMEOUT
+    timeout: float = 60
 
     def __post_init__(self) -> None:
         if self.api_version not in _API_VERSIONS:

@@ -5,7 +5,6 @@ settings. So entries are checked against types of our own, whose errors name a f
 """
 
 import base64
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from urllib.parse import quote
 import msgspec
 import yaml
 
-from reconciler.kube.auth import CredentialSource, OidcProvider, Stored, authorization_for, read_file
+from reconciler.kube.auth import Stored, authorization_for, read_file
 from reconciler.kube.connection import Connection, Tls
 from reconciler.kube.errors import ConfigError
 from reconciler.kube.execplugin import ExecPlugin, cluster_info
@@ -65,6 +64,11 @@ class _Exec(msgspec.Struct, rename="camel"):
     interactive_mode: str = ""
 
 
+class _Provider(msgspec.Struct):
+    name: str
+    config: Obj = {}
+
+
 class _User(msgspec.Struct, rename="kebab"):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
@@ -75,7 +79,7 @@ class _User(msgspec.Struct, rename="kebab"):
     client_key: str = ""
     client_key_data: str = ""
     exec: _Exec | None = None
-    auth_provider: _Named | None = None
+    auth_provider: _Provider | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_uid: str = ""
     as_groups: list[str] = []
@@ -100,7 +104,7 @@ def connection_from_files(paths: Sequence[Path], context_name: str | None, *, in
     connection = Connection(
         server=cluster.server,
         namespace=context.namespace or "default",
-        credentials=files.provider(context.user, user.auth_provider.name) if user.auth_provider else stored,
+        credentials=stored,
         tls=Tls(authority, cluster.insecure_skip_tls_verify, cluster.tls_server_name),
         proxy_url=cluster.proxy_url,
         impersonation=tuple(_impersonation(user)),
@@ -133,11 +137,10 @@ class _Files(KubeConfigMerger):
 
     def __init__(self, paths: Sequence[Path]) -> None:
         # Not the library's constructor: it splits names at colons, and passes over missing files in silence.
-        self.paths, self.config_files, self.config_merged = [], {}, None
+        self.config_files, self.config_merged = {}, None
         self.current_context = ""
         for path in paths:
             self._add(path.absolute(), "the file" if len(paths) == 1 else str(path))
-        self.config_saved = copy.deepcopy(self.config_files)
 
     def _add(self, path: Path, what: str) -> None:
         try:
@@ -146,7 +149,6 @@ class _Files(KubeConfigMerger):
                 checked = typed(content, _File, what)
                 self.current_context = self.current_context or checked.current_context
                 self.load_config(str(path))
-                self.paths.append(str(path))
         except OSError as error:
             raise ConfigError(f"{what} cannot be read: {error.strerror}") from None
         except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -155,19 +157,18 @@ class _Files(KubeConfigMerger):
 
     def entry(self, section: str, name: str, kind: type[T]) -> tuple[T, Path]:
         """An entry, and the folder that its relative paths start from."""
-        node = self._node(section, name)
-        return typed(node.value.get(section) or {}, kind, f"{section} {name!r}"), Path(node.path or "").parent
-
-    def provider(self, user: str, name: str) -> CredentialSource:
-        if name != "oidc":
-            raise ConfigError(f"the auth-provider {name!r} is not supported: use that provider's exec plugin")
-        return OidcProvider(self._node("user", user).value["user"]["auth-provider"], self.save_changes)
-
-    def _node(self, section: str, name: str) -> ConfigNode:
         nodes: dict[str, ConfigNode] = {n["name"]: n for n in self.config.value[f"{section}s"]} if self.config else {}
         if name not in nodes:
             raise ConfigError(f"there is no {section} {name!r} (found: {', '.join(nodes) or 'none'})")
-        return nodes[name]
+        node = nodes[name]
+        return typed(node.value.get(section) or {}, kind, f"{section} {name!r}"), Path(node.path or "").parent
+
+
+def _provider_token(provider: _Provider) -> str:
+    # The library could renew the token, but would send the refresh token without checking the issuer's certificate.
+    if provider.name != "oidc" or not provider.config.get("id-token"):
+        raise ConfigError(f"the auth-provider {provider.name!r} cannot sign in by itself: use its exec plugin")
+    return str(provider.config["id-token"])
 
 
 def _inline_or_file(data: str, file: str, folder: Path, field: str) -> bytes | Path:
@@ -175,8 +176,9 @@ def _inline_or_file(data: str, file: str, folder: Path, field: str) -> bytes | P
 
 
 def _stored(user: _User, folder: Path) -> Stored:
+    token = _provider_token(user.auth_provider) if user.auth_provider else user.token
     return Stored(
-        authorization_for(user.token, user.username, user.password),
+        authorization_for(token, user.username, user.password),
         folder / user.token_file if user.token_file else None,
         _inline_or_file(user.client_certificate_data, user.client_certificate, folder, "client-certificate"),
         _inline_or_file(user.client_key_data, user.client_key, folder, "client-key"),

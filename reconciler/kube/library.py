@@ -47,14 +47,13 @@ from kubernetes_asyncio.client.configuration import Configuration  # noqa: E402
 from kubernetes_asyncio.client.rest import RESTClientObject  # noqa: E402
 from kubernetes_asyncio.config.config_exception import ConfigException  # noqa: E402
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader  # noqa: E402
-from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigLoader, KubeConfigMerger  # noqa: E402
+from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigMerger  # noqa: E402
 
 __all__ = [
     "ConfigException",
     "ConfigNode",
     "Configuration",
     "InClusterConfigLoader",
-    "KubeConfigLoader",
     "KubeConfigMerger",
     "RESTClientObject",
 ]

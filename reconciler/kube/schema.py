@@ -145,6 +145,7 @@ def parse_schemas(document: bytes) -> Schemas | None:
 
 
 def _compile(schema: _Schema, *, is_resource: bool = False, keeps_unknown: bool = False) -> _Shape | str:
+    # An apply accepts unknown fields at any depth below a schema that keeps them, even where it then drops them.
     keeps_unknown = keeps_unknown or schema.keeps_unknown
     if ref := schema.ref or next((part.ref for part in schema.all_of or () if part.ref), ""):
         # A RawExtension is published as an object, but holds any JSON.
@@ -163,10 +164,13 @@ def _compile(schema: _Schema, *, is_resource: bool = False, keeps_unknown: bool 
 
 
 def _compile_object(schema: _Schema, is_resource: bool, keeps_unknown: bool) -> _Shape:
-    fields = {sys.intern(name): _compile(field) for name, field in (schema.properties or {}).items()}
+    fields = {
+        sys.intern(name): _compile(field, keeps_unknown=keeps_unknown)
+        for name, field in (schema.properties or {}).items()
+    }
     rest: _Shape | str | None = None
     if isinstance(schema.additional_properties, _Schema):
-        rest = _compile(schema.additional_properties)
+        rest = _compile(schema.additional_properties, keeps_unknown=keeps_unknown)
     elif keeps_unknown or schema.additional_properties or not fields:
         rest = _ANYTHING
     return _Shape(("object",), _RESOURCE_FIELDS | fields if is_resource else fields, rest)

@@ -160,6 +160,10 @@ def _print(objects: list[Obj], output: Output) -> None:
 
     from reconciler.sources.yamlwrite import write_yaml
 
-    text = json.dumps(objects, indent=2, ensure_ascii=False) + "\n" if output is Output.JSON else write_yaml(objects)
+    text = (
+        json.dumps(objects, indent=2, ensure_ascii=False, sort_keys=True) + "\n"
+        if output is Output.JSON
+        else write_yaml(objects)
+    )
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()

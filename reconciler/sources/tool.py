@@ -42,7 +42,8 @@ class Recipe(Protocol):
     """One source, detected and ready to render."""
 
     @property
-    def source_type(self) -> str: ...
+    def source_type(self) -> str:
+        """Final only after `generate`, where a plugin's discovery command has a say."""
 
     @property
     def inputs(self) -> Inputs: ...

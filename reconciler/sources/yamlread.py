@@ -37,6 +37,12 @@ _JSON_START = re.compile(r"\s*\{")
 _JSON_SPACE = re.compile(r"[ \t\n]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_HINTS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    "\xa0": "there is a no-break space on this line or the one before",
+    "^```": "remove the Markdown fence",
+    "^(<{7}|={7}|>{7})": "resolve the merge conflict",
+}
 _SPECIAL = frozenset((*WORDS, "<<"))
 _JSON = json.JSONDecoder()
 _NO_KEY: Any = object()
@@ -155,7 +161,7 @@ class Reader:
                     if document.value is not None:
                         yield document
         except yaml.MarkedYAMLError as error:
-            raise _syntax_error(error, file, last_line=data.count(b"\n")) from None
+            raise _syntax_error(error, file, text.content) from None
         except yaml.reader.ReaderError as error:
             raise YamlError(file, data.count(b"\n", 0, error.position) + 1, f"invalid YAML: {error.reason}") from None
         except UnicodeDecodeError:
@@ -298,9 +304,13 @@ def _damage(file: str, line: int) -> YamlError:
     return YamlError(file, line, "the text is neither UTF-8 nor UTF-16; save the file as UTF-8")
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, file: str, last_line: int) -> YamlError:
-    line = min(error.problem_mark.line + 1, last_line) if error.problem_mark else 1
+def _syntax_error(error: yaml.MarkedYAMLError, file: str, content: str) -> YamlError:
+    line = min(error.problem_mark.line + 1, content.count("\n")) if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may reach its own limit first
+        return YamlLimitError(file, line, _TOO_DEEP)
     problem = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 < line:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    return YamlError(file, line, problem)
+    nearby = "\n".join(content.split("\n", line)[max(line - 2, 0) : line])
+    hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, nearby, re.MULTILINE)), "")
+    return YamlError(file, line, problem + hint)

@@ -30,6 +30,5 @@ _Dumper.add_representer(str, _represent_string)
 
 def write_yaml(documents: Iterable[Any]) -> str:
     return "---\n".join(
-        yaml.dump(document, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1 << 30)
-        for document in documents
+        yaml.dump(document, Dumper=_Dumper, allow_unicode=True, width=1 << 30) for document in documents
     )

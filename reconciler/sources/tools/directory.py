@@ -125,7 +125,8 @@ def _yaml_objects(reader: Reader, text: Text, file: str) -> list[Obj]:
 def _meant_as_manifest(text: Text, documents: list[Document]) -> bool:
     return (
         any(_claims_to_be_object(document.value) for document in documents)
-        or all(f"{field}:" in text.content or f'"{field}"' in text.content for field in _FIELDS)
+        or all(f"{field}:" in text.content for field in _FIELDS)
+        or (text.content.lstrip().startswith(("{", "[")) and sum(f'"{f}"' in text.content for f in _FIELDS) > 1)
         or len(set(_TOP_LEVEL_FIELD.findall(text.content))) > 1
     )
 

@@ -12,7 +12,7 @@ from reconciler.sources.folder import FolderTree
 from reconciler.sources.tool import Inputs, Tree
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
-from reconciler.sources.tools.execute import Program, ToolError, Workspace, find_program
+from reconciler.sources.tools.execute import GO_TUNING, Program, ToolError, Workspace, find_program
 from reconciler.sources.tools.helm_values import Location, RemoteFile, RepoFile, exists, locate, value_files
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import HelmSpec
@@ -48,7 +48,9 @@ class HelmRecipe:
         argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(workspace, refs)]
 
         async def template() -> list[Obj]:
-            output = await workspace.run(f"helm template {context.path or '.'}", argv, folder=context.path)
+            output = await workspace.run(
+                f"helm template {context.path or '.'}", argv, folder=context.path, env=GO_TUNING
+            )
             return await objects_from_output(output, "helm")
 
         chart = root / context.path

@@ -11,7 +11,7 @@ from reconciler.sources.folder import FolderTree
 from reconciler.sources.tool import Inputs, OutsideRepositoryError
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
-from reconciler.sources.tools.execute import Program, Workspace, find_program, plugin_variables
+from reconciler.sources.tools.execute import GO_TUNING, Program, Workspace, find_program, plugin_variables
 from reconciler.sources.tools.git_access import git_access
 from reconciler.sources.tools.kustomize_edit import edited
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, Survey
@@ -49,7 +49,7 @@ class KustomizeRecipe:
         output = await Workspace(root, scratch, self.context.options).run(
             f"kustomize build {path or '.'}",
             [self.kustomize.path, "build", root / path, *self.flags],
-            env=self.env | (git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY,
+            env=GO_TUNING | self.env | (git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY,
         )
         return await objects_from_output(output, "kustomize")
 

@@ -1,10 +1,8 @@
 """A source that a config management plugin renders."""
 
-import hashlib
 import os
 import re
 import stat
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,12 +22,8 @@ from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.plugin_config import Command, Plugin, installed
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
 
-_TYPES_KEPT = 10_000
-# What discovery commands last decided, so that a cached render shows the same source type. No render depends on it.
-_decided_types: OrderedDict[bytes, str] = OrderedDict()
 
-
-@dataclass(frozen=True)
+@dataclass
 class PluginRecipe:
     """A discovery command needs the files on disk, so the choice among `candidates` waits until `generate`."""
 
@@ -38,26 +32,16 @@ class PluginRecipe:
     env: dict[str, str]
     candidates: list[Plugin]
     otherwise: Recipe | LockstepError
-
-    @property
-    def source_type(self) -> str:
-        return _decided_types.get(self._question, "Plugin")
-
-    @property
-    def _question(self) -> bytes:
-        return hashlib.sha256(ascii(self.inputs.fingerprint).encode()).digest()
+    source_type: str = "Plugin"
 
     async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
         workspace = Workspace(root, scratch, self.context.options)
         for plugin in self.candidates:
             if await self._accepts(plugin, workspace):
-                _decided_types.pop(self._question, None)
                 return await self._render(plugin, workspace)
         if isinstance(self.otherwise, LockstepError):
             raise self.otherwise
-        _decided_types[self._question] = self.otherwise.source_type
-        if len(_decided_types) > _TYPES_KEPT:
-            _decided_types.popitem(last=False)
+        self.source_type = self.otherwise.source_type
         return await self.otherwise.generate(root, refs, scratch)
 
     async def _accepts(self, plugin: Plugin, workspace: Workspace) -> bool:

@@ -20,7 +20,7 @@ from cache.manifests.sealing import BadEntryError
 log = structlog.get_logger()
 
 _EXPIRY_SECONDS = 24 * 3600
-_CONNECTIONS = 8
+_CONNECTIONS = 64
 
 
 class BadRedisUrlError(ValueError):

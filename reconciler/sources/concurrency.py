@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -34,6 +35,7 @@ class _Flight:
     landed: anyio.Event = field(default_factory=anyio.Event)
     waiters: int = 0
     result: Any = None
+    traceback: TracebackType | None = None
     error: Exception | None = field(default_factory=lambda: LockstepError("the renderer is shutting down"))
 
 
@@ -58,7 +60,7 @@ class Flights:
                 self._forget(key, flight)
                 flight.scope.cancel()
         if flight.error:
-            raise flight.error
+            raise flight.error.with_traceback(flight.traceback)  # or it would collect that of every waiter
         return cast(T, flight.result)
 
     async def _fly(self, key: Hashable, flight: _Flight, work: Callable[[], Awaitable[object]]) -> None:
@@ -66,7 +68,7 @@ class Flights:
             with flight.scope:
                 flight.result, flight.error = await work(), None
         except Exception as error:
-            flight.error = error
+            flight.error, flight.traceback = error, error.__traceback__
         finally:
             self._forget(key, flight)
             flight.landed.set()

@@ -1,11 +1,12 @@
 """From an Application's sources to their objects, through the manifest cache."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import anyio
 import structlog
@@ -30,6 +31,8 @@ from reconciler.sources.tools.detect import prepare
 from reconciler.sources.workspace import claim_workspace
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -90,29 +93,24 @@ class Renderer(anyio.AsyncContextManagerMixin):
         An entry of `revisions`, unless empty, takes the place of that source's targetRevision. A remote listing
         that started at or after `not_before`, on anyio's clock, is reused, and so is its failure.
         """
-        with self._redacting():
+        with self._presentable_errors():
             check_sources(request.sources)
             resolved = []
             for source, override in zip_longest(request.sources, revisions[: len(request.sources)]):
                 store = self._charts if is_packaged(source) else self._git
                 wanted = source | {"targetRevision": override} if override else source
-                resolved.append(await store.resolve(wanted, request.project, not_before))
+                resolved.append(await _healing(partial(store.resolve, wanted, request.project, not_before)))
             return tuple(resolved)
 
     async def render(
         self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
     ) -> Render:
         """`revisions` come from `resolve`. A `fresh` render reads no cache and shares no render in flight."""
-        with self._redacting():
+        with self._presentable_errors():
             check_sources(request.sources)
             if len(revisions) != len(request.sources):
                 raise InvalidSpecError(f"{len(revisions)} revisions were given for {len(request.sources)} sources")
-            for _ in range(3):  # a repository and its submodules may each have to be fetched anew
-                try:
-                    return await self._render(request, revisions, fresh, store)
-                except DamagedCloneError:
-                    continue
-            raise RenderError("the repository's objects cannot be read, even from a new clone")
+            return await _healing(partial(self._render, request, revisions, fresh, store))
 
     async def distrust(self, render: Render) -> None:
         for source in render.sources:
@@ -214,10 +212,19 @@ class Renderer(anyio.AsyncContextManagerMixin):
             self._observer(repository, request_type, seconds)
 
     @contextmanager
-    def _redacting(self) -> Iterator[None]:
+    def _presentable_errors(self) -> Iterator[None]:
         try:
             yield
         except LockstepError as error:
             # A file name that is not UTF-8 would make the message unfit for JSON.
             error.args = (self._credentials.redact(str(error)).encode(errors="replace").decode(),)
             raise
+        except OSError as error:
+            raise RenderError(f"cannot use the work folder {self._work_dir}: {error.strerror}") from error
+
+
+async def _healing(work: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(3):  # a repository and its submodules may each have to be fetched anew
+        with suppress(DamagedCloneError):
+            return await work()
+    raise RenderError("the repository's objects cannot be read, even from a new clone")

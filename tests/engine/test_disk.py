@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from reconciler.model.errors import LockstepError, RenderError
+from reconciler.sandbox.git import GitRepository
 from reconciler.sources.limits import Limits
 from tests.support.engine import app, config_map, latest, names, open_renderer
 
@@ -16,6 +17,11 @@ def spoil(paths):
 
 
 def object_file(clone, oid):
+    """Unpacks the clone, so that each object has a file of its own."""
+    [pack] = clone.glob("objects/pack/*.pack")
+    content = pack.read_bytes()
+    shutil.rmtree(pack.parent)
+    GitRepository(clone, "").git("unpack-objects", "-q", stdin=content)
     return clone / "objects" / oid[:2] / oid[2:]
 
 
@@ -39,12 +45,27 @@ def cut(path):
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-async def test_a_damaged_clone_heals_itself(renderer, repo, tmp_path, damage):
+async def test_a_damaged_clone_heals_itself(repo, tmp_path, damage):
+    async with open_renderer(tmp_path) as renderer:
+        await latest(renderer, app(repo.url))
+    damage(*tmp_path.glob("0/git/*"), repo)
+    async with open_renderer(tmp_path) as renderer:
+        assert names(await latest(renderer, app(repo.url))) == ["first"]
+        repo.commit({"app/more.yaml": config_map("second")})
+        assert names(await latest(renderer, app(repo.url))) == ["first", "second"]
+
+
+async def test_the_work_folder_may_be_emptied_while_it_runs(renderer, repo, tmp_path):
     await latest(renderer, app(repo.url))
-    damage(*tmp_path.glob("work/0/git/*"), repo)
+    shutil.rmtree(tmp_path / "work")
     assert names(await latest(renderer, app(repo.url), fresh=True)) == ["first"]
     repo.commit({"app/more.yaml": config_map("second")})
     assert names(await latest(renderer, app(repo.url))) == ["first", "second"]
+
+
+async def test_a_fetch_lands_as_one_pack_so_that_no_commit_is_seen_without_its_files(renderer, repo, tmp_path):
+    await latest(renderer, app(repo.url))
+    assert {path.parent.name for path in tmp_path.glob("work/0/git/*/objects/*/*")} == {"pack"}
 
 
 async def test_clones_outlive_a_restart_and_scratch_folders_do_not(tmp_path, repo):

@@ -48,6 +48,13 @@ async def test_credentials_in_a_url_work_and_are_never_shown(renderer, https, re
     assert "hunter2" not in f"{raised.value} {started}"
 
 
+@pytest.mark.parametrize("in_secret", ["//team@", "//"])
+async def test_a_url_with_a_user_name_finds_its_secret(renderer, https, repo, in_secret):
+    url = https.private(repo, AUTHORIZATION)
+    renderer.configure(credentials=credentials({"url": url.replace("//", in_secret)} | LOGIN, ca=https.ca))
+    assert names(await latest(renderer, app(url.replace("//", "//team@")))) == ["first"]
+
+
 async def test_missing_and_wrong_credentials_are_explained_and_new_ones_apply_at_once(renderer, https, repo):
     url, began = https.private(repo, AUTHORIZATION), anyio.current_time()
     for secrets, message in [((), "it needs credentials"), (({"url": url, "password": "wrong"},), "Authentication")]:

@@ -133,6 +133,7 @@ async def test_a_known_commit_renders_while_git_is_down(renderer, own_git_server
         "git@127.0.0.1:-repo",
         "relative/path",
         "https://127.0.0.1/repo\nhost=other",
+        "https://one.invalid#@127.0.0.1/repo",
         "htps://user:hunter2@127.0.0.1/repo",
         "https://user:hunter2/x@127.0.0.1/repo",
     ],

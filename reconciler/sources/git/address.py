@@ -15,7 +15,7 @@ _FORMS = (
     ("ssh", re.compile(rf"ssh://(?:{_USER}@)?{_HOST}(?::\d+)?/.+|{_USER}@{_HOST}:[^:-].*")),
     ("git", re.compile(rf"git://{_HOST}(?::\d+)?/.+")),
 )
-_HTTP = re.compile(rf"(https?)://(?:([^/]*)@)?({_HOST}(?::\d+)?(?:/.*)?)")
+_HTTP = re.compile(rf"(https?)://(?:([^/?#]*)@)?({_HOST}(?::\d+)?(?:/.*)?)")
 
 
 class Address(NamedTuple):

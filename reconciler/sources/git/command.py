@@ -15,6 +15,9 @@ _SETTINGS = {
     "core.deltaBaseCacheLimit": "16m",
     "core.packedGitLimit": "128m",
     "core.packedGitWindowSize": "16m",
+    # A pack appears all at once. Loose objects arrive commit first, so a reader could find one without its files.
+    "fetch.unpackLimit": "1",
+    "gc.autoPackLimit": "200",
     # Housekeeping must end with the fetch that started it, whose process group is killed.
     "gc.autoDetach": "false",
     "maintenance.autoDetach": "false",

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from reconciler.model.errors import RenderError
-from reconciler.sources.credentials import RepoAccess
-from reconciler.sources.git.address import Address
+from reconciler.sources.credentials import Credentials, RepoAccess
+from reconciler.sources.git.address import Address, parse_address
 from reconciler.sources.git.command import environment
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -55,6 +55,12 @@ class Remote:
         for name, used in unsupported.items():
             if used:
                 raise RenderError(f"the Secret for {self.url} uses {name}, which Lockstep does not support")
+
+
+def remote_for(url: str, credentials: Credentials, project: str) -> Remote:
+    """A Secret may give the URL with its user name, as Azure DevOps writes it, or without."""
+    address, access = parse_address(url), credentials.lookup(url, project)
+    return Remote(address, access if access.url else credentials.lookup(address.url, project))
 
 
 def remote_environment(remote: Remote, git_dir: Path | None, app_token: str, folder: Path) -> dict[str, str]:

@@ -9,7 +9,7 @@ import structlog
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sources.concurrency import Flights
-from reconciler.sources.git.clone import Clone, Commit, Memo
+from reconciler.sources.git.clone import Clone, Commit, DamagedCloneError, Memo
 from reconciler.sources.git.network import Network
 from reconciler.sources.git.remote import Remote
 from reconciler.sources.git.revisions import Refs, is_commit, is_short_commit, not_found
@@ -75,7 +75,7 @@ class Repository:
             await self._obtain(remote, oid)
             commit = await self.clone.commit(oid, memo)
         if commit is None:
-            raise not_found(remote.url, oid, "")
+            raise self._absence(remote, oid)
         return commit
 
     async def large_file(self, remote: Remote, pointer: bytes) -> bytes:
@@ -146,7 +146,10 @@ class Repository:
             await step(remote, commit)
             if await self.clone.find_commit(commit):
                 return
-        raise not_found(remote.url, commit, "")
+        raise self._absence(remote, commit)
+
+    def _absence(self, remote: Remote, commit: str) -> Exception:
+        return DamagedCloneError() if self.clone.damaged else not_found(remote.url, commit, "")
 
     async def _fetch_everything(self, remote: Remote, _commit: str) -> None:
         options = ["--prune", "--unshallow"] if (self.clone.folder / "shallow").exists() else ["--prune"]

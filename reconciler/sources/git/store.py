@@ -9,10 +9,10 @@ from reconciler.model.objects import Obj
 from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import repo_permitted
 from reconciler.sources.credentials import Credentials
-from reconciler.sources.git.address import parse_address, submodule_address
+from reconciler.sources.git.address import submodule_address
 from reconciler.sources.git.clone import Memo, new_memo
 from reconciler.sources.git.clones import Clones
-from reconciler.sources.git.remote import Remote
+from reconciler.sources.git.remote import Remote, remote_for
 from reconciler.sources.git.revisions import check_revision, is_commit
 from reconciler.sources.git.tree import GitTree, Mount
 
@@ -63,8 +63,7 @@ class GitStore:
         return Mount(repository, remote, await repository.commit(remote, commit, memo))
 
     def _remote(self, source: Obj, project: str) -> Remote:
-        address = parse_address(source["repoURL"])
-        return Remote(address, self._credentials().lookup(address.url, project))
+        return remote_for(source["repoURL"], self._credentials(), project)
 
     def _submodule(self, parent: Remote, url: str, request: RenderRequest) -> Remote:
         """Its own Secret if the project may use that repository; else its parent's, on the same server only."""
@@ -75,7 +74,10 @@ class GitStore:
         permitted = repo_permitted(address.url, request.permitted_repos)
         if address.protocol == "file" and not permitted:
             raise RenderError(f"project {request.project} does not permit {address.url}")
-        access = credentials.lookup(address.url, request.project) if permitted else credentials.anonymous(address.url)
+        written = address.url if url.startswith(".") else url
+        access = (
+            remote_for(written, credentials, request.project).access if permitted else credentials.anonymous(written)
+        )
         if not access.has_credentials and parent.access.has_credentials and address.origin == parent.address.origin:
             access = parent.access
         return Remote(address, access)

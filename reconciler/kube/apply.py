@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 from reconciler.compare.diff import IgnoreRules, differs, mask_secret_values, normalize
 from reconciler.compare.diff.manifest import is_secret, recorded_text, with_record
-from reconciler.compare.diff.merge import merged
+from reconciler.compare.diff.merge import empties_a_field, merged
 from reconciler.compare.diff.ownership import Ownership, ownership_of
+from reconciler.compare.diff.values import Place
 from reconciler.kube.apply_requests import Requests
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
@@ -91,9 +92,26 @@ async def predict(
                 raise
             await _check_as_new(requests, sent)
             predicted = merged(sent, current, ownership_of(current))  # valid, but it changes an immutable field
+        if current is not None and _overtaken(sent, current, predicted):
+            predicted = await _rebased(requests, sent, current, predicted)
     if live is not None and current is not None and current is not live:
         return predicted if differs(sent, current, predicted, IgnoreRules()) else live
     return predicted
+
+
+def _overtaken(sent: Obj, live: Obj, predicted: Obj) -> bool:
+    """Whether the dry run met a newer object than `live`, so that another writer's change may pass for a difference."""
+    versions = {dig(obj, "metadata", "resourceVersion") for obj in (live, predicted)}
+    return len(versions) > 1 and differs(sent, live, predicted, IgnoreRules())
+
+
+async def _rebased(requests: Requests, sent: Obj, live: Obj, predicted: Obj) -> Obj:
+    try:
+        return await requests.overwrite(merged(sent, live, ownership_of(live)))
+    except ApiError as error:
+        if error.transient:
+            raise
+        return predicted  # the other writer's change cannot be undone, even in a dry run
 
 
 def _requests(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Requests:
@@ -148,13 +166,17 @@ async def _replace(requests: Requests, sent: Obj, live: Obj | None, _: ApplyOpti
 
 async def _merge(requests: Requests, sent: Obj, live: Obj | None, options: ApplyOptions) -> Obj:
     ownership = ownership_of(live or {}, options.migration_manager)
+    if ownership.untracked and not options.server_side:  # a server-side apply would never drop its present fields
+        return await _fall_back(requests, sent, live, ownership)
     body = _recorded(sent, live)
-    if live is not None and ownership.needs_takeover and (options.migrate or not options.server_side):
-        if requests.dry_run:  # a dry run cannot see the result of another one, so it cannot rehearse the two steps
-            return await requests.apply_client_side(body, live, ownership, record=False)
-        if not options.server_side and not await _accepted(requests, body):
-            return await _fall_back(requests, sent, live, ownership)
-        await requests.take_over(live, ownership)
+    if live is not None and (options.migrate or not options.server_side or not ownership.needs_takeover):
+        if empties_a_field(sent, ownership.ours, Place.root_of(live)):
+            return await requests.apply_client_side(body, live, ownership)
+        if ownership.needs_takeover:
+            # A dry run cannot see the result of another one, so it cannot rehearse a takeover and then an apply.
+            if requests.dry_run or not (options.server_side or await _accepted(requests, body)):
+                return await _fall_back(requests, sent, live, ownership)
+            await requests.take_over(live, ownership)
     try:
         return await requests.apply_server_side(body)
     except ApiError as error:
@@ -177,14 +199,14 @@ async def _accepted(requests: Requests, body: Obj) -> bool:
 async def _fall_back(requests: Requests, sent: Obj, live: Obj | None, ownership: Ownership) -> Obj:
     if live is None:
         return await requests.create(with_record(sent, None))
-    return await requests.apply_client_side(sent, live, ownership, record=True)
+    return await requests.apply_client_side(with_record(sent, live), live, ownership)
 
 
 def _client_side_may_pass(error: ApiError, live: Obj | None) -> bool:
     """Duplicate keys and unknown fields fit no schema; and defaults left over from old values can be invalid."""
     if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
         return live is not None
-    return "failed to create typed" in error.message
+    return "failed to create typed" in error.message or "to smd typed" in error.message
 
 
 def _recorded(sent: Obj, live: Obj | None) -> Obj:

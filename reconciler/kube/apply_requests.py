@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from reconciler.compare.diff.manifest import with_record
 from reconciler.compare.diff.merge import merge_patch, merged
 from reconciler.compare.diff.ownership import Ownership
 from reconciler.kube.client import JSON, KubeClient
@@ -43,9 +42,17 @@ class Requests:
     async def apply_server_side(self, obj: Obj) -> Obj:
         return await self._write("PATCH", self._path, obj, _APPLY, force="true")
 
-    async def apply_client_side(self, desired: Obj, live: Obj, ownership: Ownership, *, record: bool) -> Obj:
-        patch = merge_patch(live, merged(with_record(desired, live) if record else desired, live, ownership))
+    async def apply_client_side(self, desired: Obj, live: Obj, ownership: Ownership) -> Obj:
+        patch = merge_patch(live, merged(desired, live, ownership))
         return await self._write("PATCH", self._path, patch if self.dry_run else _guarded(patch, live), _MERGE_PATCH)
+
+    async def overwrite(self, obj: Obj) -> Obj:
+        """Like a replace, but whatever the present version is."""
+        values = {f"/{name}": value for name, value in obj.items() if name not in ("metadata", "status")}
+        for name, empty in (("labels", {}), ("annotations", {}), ("finalizers", []), ("ownerReferences", [])):
+            values[f"/metadata/{name}"] = dig(obj, "metadata", name) or empty
+        patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+        return await self._write("PATCH", self._path, patch, "application/json-patch+json")
 
     async def take_over(self, live: Obj, ownership: Ownership) -> Obj:
         patch = {"metadata": {"managedFields": ownership.managed_fields(live["apiVersion"])}}
@@ -57,7 +64,7 @@ class Requests:
             raise KubeError(f"a {self.resource.kind} has no metadata.name")
         return self.resource.path(self.namespace, self.name)
 
-    async def _write(self, method: str, path: str, body: Obj, content_type: str = JSON, **params: str) -> Obj:
+    async def _write(self, method: str, path: str, body: object, content_type: str = JSON, **params: str) -> Obj:
         params |= {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict" if self.validate else "Ignore"}
         if self.dry_run:
             params["dryRun"] = "All"

@@ -55,8 +55,9 @@ async def _try_removal(client: KubeClient, path: str, uid: str, finalizer: str) 
     others = [name for name in metadata["finalizers"] if name != finalizer]
     patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}}
     result = await client.json("PATCH", path, body=patch, content_type="application/merge-patch+json")
-    # The reply to the write that lets an object go shows it as it was before, with its last finalizer.
-    return None if finalizer in (dig(result, "metadata", "finalizers") or ()) and not others else result
+    # The write that lets a terminating object go is answered with that object, but stores no new version of it.
+    gone = "deletionTimestamp" in metadata and dig(result, "metadata", "resourceVersion") == metadata["resourceVersion"]
+    return None if gone and not others else result
 
 
 def _path(resource: ApiResource, key: ObjectKey, uid: str) -> str:

@@ -112,7 +112,8 @@ def _pairs(before: _Side, after: _Side) -> list[tuple[str, int | None, int | Non
 
 
 def _by_name(side: _Side, indexes: list[int]) -> dict[str, int]:
-    return {name: index for index in indexes if isinstance(name := dig(side.child(index).value, "name"), str)}
+    items = {index: item for index in indexes if isinstance((item := side.child(index)).value, dict)}
+    return {name: index for index, item in items.items() if isinstance(name := item.child("name").value, str)}
 
 
 def _is_stamp(desired: Obj, path: Path, after: Any) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 Fields: TypeAlias = dict[str, Any]
 
 ITSELF = "."
-_KEY_DEFAULTS = {"protocol": "TCP"}
+_KEY_DEFAULTS = {"protocol": "TCP", "name": ""}
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 

@@ -2,13 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from reconciler.compare.diff.fields import ITSELF, Fields, item_keys
+from reconciler.compare.diff.fields import ITSELF, Fields, item_keys, members
 from reconciler.compare.diff.ownership import Ownership, entries_of, fields_of
-from reconciler.compare.diff.values import Place, identical, stored_as
+from reconciler.compare.diff.values import SHARED_MAPS, Place, identical, stored_as
 from reconciler.model.objects import Obj
-
-# Maps that several writers fill independently. Any other map that Git drops goes as a whole, with its defaults.
-_SHARED_MAPS = frozenset({"metadata", "annotations", "labels", "data", "binaryData"})
 
 
 class _Owners(NamedTuple):
@@ -23,7 +20,7 @@ class _Owners(NamedTuple):
 def merged(desired: Obj, live: Obj, ownership: Ownership) -> Obj:
     """`live` with the values of `desired`, and without the fields of ours that `desired` no longer has."""
     ours = {key: child for key, child in ownership.ours.items() if key != "f:status"}
-    owners = _Owners(ours, fields_of(ownership.other_entries), fields_of(entries_of(live)))
+    owners = _Owners(ours, fields_of(ownership.other_entries), fields_of(entries_of(live)) or ours)
     return _merge_map(desired, live, owners, Place.root_of(live))
 
 
@@ -35,6 +32,15 @@ def merge_patch(before: Obj, after: Obj) -> Obj:
         if not identical(old, value):
             patch[name] = merge_patch(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
     return patch
+
+
+def empties_a_field(sent: Any, ours: Fields | None, place: Place) -> bool:
+    """Whether `sent` has `{}` or `[]` where we had parts. A server-side apply would store null there."""
+    if not ours:
+        return False
+    if sent == {} or (sent == [] and not place.typed):
+        return not stored_as(sent, None, place)
+    return any(empties_a_field(part, ours.get(key), place.at(key)) for key, part in (members(sent, ours) or {}).items())
 
 
 def _merge(sent: Any, live: Any, owners: _Owners, place: Place) -> Any:
@@ -66,9 +72,9 @@ def _remainder(live: Any, owners: _Owners, place: Place) -> Any:
         return live
     if owners.ours and isinstance(live, list):
         return _merge_list([], live, owners, place) or None
-    if owners.ours and isinstance(live, dict) and place.name in _SHARED_MAPS:
+    if owners.ours and isinstance(live, dict) and place.name in SHARED_MAPS:
         return _merge_map({}, live, owners, place) or None
-    return None
+    return None  # any other map goes as a whole, with its defaults
 
 
 def _merge_list(sent: list[Any], live: list[Any], owners: _Owners, place: Place) -> list[Any]:

@@ -10,6 +10,7 @@ from reconciler.compare.diff.values import Place, stored_as
 from reconciler.model.objects import FIELD_MANAGER, Obj, dig
 
 _CLIENT_SIDE_MANAGERS = (FIELD_MANAGER, "kubectl-client-side-apply")
+_NAMED_LISTS = frozenset({"containers", "initContainers", "env", "volumes"})
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Ownership:
     ours: Fields
     other_entries: list[Obj]
     needs_takeover: bool  # whether the object's managedFields say otherwise so far
+    untracked: bool = False  # the server keeps no managedFields for it, so `ours` was read off its last-applied record
 
     def managed_fields(self, api_version: str) -> list[Obj]:
         entry = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"}
@@ -45,7 +47,9 @@ def ownership_of(live: Obj, migration_manager: str = "") -> Ownership:
     """
     entries = entries_of(live)
     updates = [entry for entry in entries if entry.get("operation") == "Update" and not entry.get("subresource")]
-    record = _record(live) if updates else None
+    record = _record(live) if updates or not entries else None
+    if record is not None and not entries:
+        return Ownership(_fields_set_by(record, Place.root_of(live)), [], needs_takeover=False, untracked=True)
     record_is_ours = any(entry.get("manager") == FIELD_MANAGER and _owns_record(entry) for entry in entries)
     applied = fields_of([entry for entry in entries if is_our_apply(entry)])
     ours, others = _folded(applied) if is_secret(live) else applied, []
@@ -93,6 +97,13 @@ def _owns_record(entry: Obj) -> bool:
     return dig(entry, "fieldsV1", "f:metadata", "f:annotations", f"f:{LAST_APPLIED}") is not None
 
 
+def _fields_set_by(manifest: Any, place: Place) -> Fields:
+    """A guess made without a schema: only the lists of a Pod template are taken to be keyed."""
+    keyed = place.typed and place.name in _NAMED_LISTS and isinstance(manifest, list)
+    parts = members(manifest, {'k:{"name":""}' if keyed else "f:": {}}) or {}
+    return {key: _fields_set_by(part, place.at(key)) for key, part in parts.items()}
+
+
 def _named_by(manifest: Any, fields: Fields) -> Fields | None:
     """Those of `fields` that `manifest` sets."""
     if manifest is None:
@@ -109,10 +120,7 @@ def _unchanged(manifest: Any, live: Any, fields: Fields, place: Place) -> Any:
     parts, present = members(manifest, fields), members(live, fields)
     if parts is None or present is None:
         return manifest if stored_as(manifest, live, place) else None
-    kept = {
-        key: _unchanged(part, present.get(key), fields.get(key, {}), place.child(key[2:]) if key[0] == "f" else place)
-        for key, part in parts.items()
-    }
+    kept = {key: _unchanged(part, present.get(key), fields.get(key, {}), place.at(key)) for key, part in parts.items()}
     if isinstance(manifest, list):
         return [item for item in kept.values() if item is not None]
     return {key[2:]: part for key, part in kept.items()}

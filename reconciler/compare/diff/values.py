@@ -23,33 +23,54 @@ _BUILT_IN_GROUPS = frozenset({"", "apps", "autoscaling", "batch", "policy"}) | {
     )
 }
 
+# Maps whose members have nothing to do with each other, and may each have another writer.
+SHARED_MAPS = frozenset({"metadata", "annotations", "labels", "data", "binaryData"})
 
-def _places(table: dict[str, str]) -> frozenset[tuple[str, str]]:
-    return frozenset((up, name) for ups, names in table.items() for up in ups.split() for name in names.split())
+
+def _places(table: dict[str, str], value: Any = None) -> dict[tuple[str, str], Any]:
+    """Maps each pair of a parent's name and a field's name to `value`."""
+    return {(up, name): value for ups, names in table.items() for up in ups.split() for name in names.split()}
 
 
 # Fields whose empty value is not stored. Others, such as `emptyDir: {}` or `replicas: 0`, mean something.
-_OMITTED_WHEN_EMPTY = _places(
-    {
-        "<root>": "data binaryData parameters globalDefault description",
-        "metadata": "annotations labels name namespace",
-        "spec": "hostNetwork hostPID hostIPC nodeSelector priorityClassName serviceAccountName serviceAccount hostname "
-        "subdomain nodeName minReadySeconds paused publishNotReadyAddresses loadBalancerIP externalName "
-        "preserveUnknownFields",
-        "containers initContainers": "stdin stdinOnce tty workingDir",
-        "env": "value",
-        "ports": "hostPort hostIP nodePort",
-        "volumeMounts": "readOnly subPath subPathExpr",
-        "persistentVolumeClaim": "readOnly",
-        "livenessProbe readinessProbe startupProbe": "initialDelaySeconds",
-        "resources": "limits requests",
-        "selector podSelector namespaceSelector objectSelector labelSelector": "matchLabels",
-        "tolerations": "key value effect operator",
-        "subjects": "apiGroup namespace",
-        "rules": "host",
-        "versions": "deprecated",
-        "additionalPrinterColumns": "priority description format",
-    }
+_OMITTED_TEXTS = {
+    "<root>": "description",
+    "metadata": "name namespace",
+    "spec": "priorityClassName serviceAccountName serviceAccount hostname subdomain nodeName loadBalancerIP",
+    "containers initContainers": "workingDir",
+    "env": "value",
+    "ports": "hostIP",
+    "volumeMounts": "subPath subPathExpr",
+    "tolerations": "key value effect operator",
+    "subjects": "apiGroup namespace",
+    "rules": "host",
+    "additionalPrinterColumns": "description format",
+}
+_OMITTED_FLAGS = {
+    "<root>": "globalDefault",
+    "spec": "hostNetwork hostPID hostIPC paused publishNotReadyAddresses preserveUnknownFields",
+    "containers initContainers": "stdin stdinOnce tty",
+    "volumeMounts persistentVolumeClaim": "readOnly",
+    "versions": "deprecated",
+}
+_OMITTED_NUMBERS = {
+    "spec": "minReadySeconds",
+    "ports": "hostPort nodePort",
+    "livenessProbe readinessProbe startupProbe": "initialDelaySeconds",
+    "additionalPrinterColumns": "priority",
+}
+_OMITTED_MAPS = {
+    "<root>": "data binaryData parameters",
+    "metadata": "annotations labels",
+    "spec": "nodeSelector",
+    "resources": "limits requests",
+    "selector podSelector namespaceSelector objectSelector labelSelector": "matchLabels",
+}
+_OMITTED = (
+    _places(_OMITTED_TEXTS, "")
+    | _places(_OMITTED_FLAGS, False)
+    | _places(_OMITTED_NUMBERS, 0)
+    | _places(_OMITTED_MAPS, {})
 )
 
 # What the server adds inside values that are replaced as a whole.
@@ -88,6 +109,9 @@ class Place(NamedTuple):
     def child(self, name: str) -> "Place":
         return Place(self.name, name, self.typed and name != "openAPIV3Schema")
 
+    def at(self, field_key: str) -> "Place":
+        return self.child(field_key[2:]) if field_key.startswith("f:") else self
+
 
 def identical(first: Any, second: Any) -> bool:
     """Equality, but for Python's `True == 1`."""
@@ -111,7 +135,7 @@ def stored_as(sent: Any, stored: Any, place: Place) -> bool:
     if not place.typed:
         return False
     if stored is None:
-        return sent == [] or (not sent and place[:2] in _OMITTED_WHEN_EMPTY)
+        return sent == [] or identical(sent, _OMITTED.get(place[:2]))
     if sent is None:
         return identical(_DEFAULTS.get(place[:2]), stored)
     return (place.parent in _QUANTITY_MAPS or place[:2] in _QUANTITIES) and _canonical_quantity(sent) == stored

@@ -146,3 +146,11 @@ async def test_ignored_tracking_fields_need_no_dry_run_to_come_or_go(applier):
     assert await applier.differs(role)
     assert await applier.proven(role, rules)
     assert not await applier.differs(role, rules)
+
+
+async def test_an_empty_selector_that_somebody_filled_in_differs(applier):
+    budget = applier.example("PodDisruptionBudget")
+    budget["spec"]["selector"] = {}
+    await applier.kubectl_apply(budget)
+    await applier.edit(budget, {"spec": {"selector": {"matchLabels": {"a": "b"}}}})
+    assert await applier.differs(budget)

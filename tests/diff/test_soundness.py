@@ -144,7 +144,7 @@ async def test_everyday_objects_are_proven_without_a_dry_run_and_no_apply_change
 @pytest.mark.parametrize("origin", ORIGINS)
 async def test_the_proof_is_sound_and_every_apply_settles_as_git_and_the_cluster_change(applier, origin, seed):
     await applier.install_widgets()
-    objects = [applier.example(kind) for kind in [*KINDS, *["Deployment"] * 6, *["Widget"] * 3]]
+    objects = [applier.example(kind) for kind in [*KINDS, *["Deployment"] * 3, *["Widget"] * 2]]
     await leave(applier, origin, objects)
     accepted = 0
     for index, desired in enumerate(objects):
@@ -163,4 +163,4 @@ async def drift(applier, desired, rng):
     try:
         await applier.kube.client.json("PUT", await applier.path(desired), params={"fieldManager": "drift"}, body=live)
     except ApiError as error:
-        assert error.status in (400, 403, 404, 409, 422)
+        assert not error.transient

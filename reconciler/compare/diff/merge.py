@@ -47,7 +47,7 @@ def _merge(sent: Any, live: Any, owners: _Owners, place: Place) -> Any:
     if stored_as(sent, live, place):
         return live
     if isinstance(sent, dict) and isinstance(live, dict):
-        atomic = owners.shape == {} and bool(sent or owners.ours is not None)
+        atomic = owners.shape == {}
         # The defaults of the old strategy are invalid under the new one.
         other_strategy = place == ("spec", "strategy", True) and sent.get("type") not in (None, live.get("type"))
         return sent if atomic or other_strategy else _merge_map(sent, live, owners, place)

@@ -67,8 +67,8 @@ class Barrier(Generic[K]):
         """Whether the watch has had its time, so that the object is to be read directly."""
         return key in self._receipts and self._receipts[key][1] <= now
 
-    def next_deadline(self) -> float | None:
-        return min((deadline for _, deadline in self._receipts.values()), default=None)
+    def deadline(self, key: K) -> float:
+        return self._receipts[key][1]
 
     def settle(self, key: K) -> None:
         """A direct read, begun after the write, is in the store."""

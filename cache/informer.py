@@ -43,10 +43,6 @@ class Bookmark:
     version: int
 
 
-class ExpiredError(Exception):
-    """The server no longer has the version to go on from."""
-
-
 class FeedError(Exception):
     def __init__(self, message: str, *, transient: bool, forbidden: bool = False) -> None:
         super().__init__(message)
@@ -54,8 +50,15 @@ class FeedError(Exception):
         self.forbidden = forbidden
 
 
+class ExpiredError(FeedError):
+    """The server no longer has the version to go on from."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, transient=True)
+
+
 class Feed(Protocol[K, R]):
-    """One resource type on a server. It raises ExpiredError or FeedError, also when a connection goes silent."""
+    """One resource type on a server. It raises FeedError, also when a connection goes silent."""
 
     async def page(self, token: str) -> Page[K, R]:
         """A page of a consistent list. An empty token starts one."""

@@ -118,6 +118,13 @@ class Store(Generic[K, R]):
             if (old := before.get(key)) is not (new := self._records.get(key)):
                 self._on_change(key, old, new)
 
+    def close(self, doubt: Unknown) -> None:
+        """Reports every record as gone, so that indexes let go of it, and reports nothing after that."""
+        records, on_change = self._records, self._on_change
+        self.doubt, self._records, self._on_change = doubt, {}, lambda *_: None
+        for key, record in records.items():
+            on_change(key, record, None)
+
     def _merge(self, listed: Mapping[K, R], version: int) -> dict[K, R]:
         merged = {key: record for key, record in listed.items() if self._tombstones.get(key, 0) <= version}
         for key, record in self._records.items():

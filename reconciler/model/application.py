@@ -100,7 +100,7 @@ class Sources:
         return {f"{name}s": list(values)} if self.plural else {name: values[0]}
 
     def same_as(self, other: "Sources") -> bool:
-        return _without_blanks(list(self.items)) == _without_blanks(list(other.items))
+        return bool(_without_blanks(list(self.items)) == _without_blanks(list(other.items)))
 
 
 def _without_blanks(value: Any) -> Any:
@@ -212,4 +212,6 @@ class Application:
         return self.replacing(status={name: value for name, value in (self.status | fields).items() if value})
 
     def with_metadata(self, **fields: Any) -> "Application":
-        return self.replacing(metadata={name: value for name, value in (self.raw["metadata"] | fields).items() if value})
+        return self.replacing(
+            metadata={name: value for name, value in (self.raw["metadata"] | fields).items() if value}
+        )

@@ -1,9 +1,10 @@
 """The conditions of an app."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from reconciler.model.application import Application
 from reconciler.model.objects import Obj
 from reconciler.model.times import format_time
 
@@ -44,20 +45,23 @@ def some_of(items: Iterable[object], limit: int = 10) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
-def encode_conditions(conditions: Iterable[Condition], previous: Sequence[Obj], now: float) -> list[Obj]:
-    """A condition that still holds keeps its time."""
+def with_conditions(
+    app: Application, types: Container[ConditionType], conditions: Iterable[Condition], now: float
+) -> Application:
+    """Replaces the app's conditions of these types. One that still holds keeps its time."""
+    previous = app.status.get("conditions") or []
     times = {(entry.get("type"), entry.get("message")): entry.get("lastTransitionTime") for entry in previous}
     by_type: dict[str, list[str]] = {}
     for kind, message in dict.fromkeys(conditions):
         by_type.setdefault(kind.value, []).append(clip(message))
-    encoded = []
-    for name, messages in sorted(by_type.items()):
+    encoded = [entry for entry in previous if entry.get("type") not in types]
+    for name, messages in by_type.items():
         if len(messages) > _MOST_PER_TYPE:
             messages[_MOST_PER_TYPE:] = [f"and {len(messages) - _MOST_PER_TYPE} more of this type"]
         for message in messages:
             since = times.get((name, message)) or format_time(now)
             encoded.append({"type": name, "message": message, "lastTransitionTime": since})
-    return encoded
+    return app.with_status(conditions=sorted(encoded, key=lambda entry: entry["type"]))
 
 
 def messages_of(status: Obj, kind: ConditionType) -> list[str]:

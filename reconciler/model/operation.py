@@ -1,6 +1,8 @@
 """A requested operation: the top-level `operation` field of an Application."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from queues.backoff import Backoff
 from reconciler.model.application import Part, Sources, convert, revisions_within
@@ -31,7 +33,7 @@ class _Strategies(Part, frozen=True):
     hook: _Strategy | None = None
 
 
-class SyncRequest(Part, frozen=True):
+class SyncRequest(Part, frozen=True, dict=True):
     prune: bool = False
     dry_run: bool = False
     sync_options: tuple[str, ...] = ()
@@ -47,6 +49,16 @@ class SyncRequest(Part, frozen=True):
     @property
     def runs_hooks(self) -> bool:
         return not self.resources and self.sync_strategy.apply is None
+
+    def selects(self, key: ObjectKey) -> bool:
+        return not self.resources or any(each.covers(key) for each in self._by_name.get(key.name, ()))
+
+    @cached_property
+    def _by_name(self) -> Mapping[str, list[Selected]]:
+        found: dict[str, list[Selected]] = {}
+        for selected in self.resources:
+            found.setdefault(selected.name, []).append(selected)
+        return found
 
 
 class _BackoffFields(Part, frozen=True):
@@ -107,5 +119,6 @@ class Operation:
         )
 
     @property
-    def is_self_heal(self) -> bool:
-        return self.automated and self.sync.auto_heal_attempts_count > 0
+    def makes_history(self) -> bool:
+        is_self_heal = self.automated and self.sync.auto_heal_attempts_count > 0
+        return not (self.sync.dry_run or self.sync.resources or is_self_heal)

@@ -1,0 +1,160 @@
+"""Turns a render into the objects that one app wants in one cluster."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+
+from reconciler.compare.diff import normalize
+from reconciler.compare.summary import template_images
+from reconciler.model.conditions import Condition, ConditionType
+from reconciler.model.errors import RenderError
+from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, annotations_of, dig, group_kind_of, key_of
+from reconciler.model.render import Render
+from reconciler.model.tracking import Tracking
+from reconciler.model.traits import Phase, Traits, traits_of
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an app's objects go, and how they are marked."""
+
+    server: str
+    namespace: str
+    instance: str
+    tracking: Tracking = Tracking()
+
+    def mark(self, obj: Obj) -> Obj:
+        return self.tracking.mark(obj, self.instance, self.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    key: ObjectKey
+    api_version: str
+    body: bytes  # JSON, ready to apply
+    traits: Traits
+    images: tuple[str, ...] = ()
+    generated: bool = False  # the name in the key is only a prefix
+
+    def decode(self) -> Obj:
+        return msgspec.json.decode(self.body, type=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Desired:
+    placement: Placement
+    digest: str
+    manifests: Mapping[ObjectKey, Manifest]
+    source_sizes: tuple[int | None, ...] = ()  # objects per source, hooks aside; None for one that is only a `ref`
+    defined: Mapping[GroupKind, ObjectKey] = field(default_factory=dict)  # kinds that its own CRDs bring
+    excluded: frozenset[ObjectKey] = frozenset()
+    warnings: tuple[Condition, ...] = ()
+
+    @cached_property
+    def resources(self) -> Mapping[ObjectKey, Manifest]:
+        return {key: manifest for key, manifest in self.manifests.items() if manifest.traits.ordinary}
+
+    @cached_property
+    def hooks(self) -> tuple[Manifest, ...]:
+        return tuple(manifest for manifest in self.manifests.values() if manifest.traits.phases)
+
+    @cached_property
+    def kinds(self) -> frozenset[tuple[str, str]]:
+        """The API version and kind of everything that may be applied."""
+        return frozenset((each.api_version, each.key.kind) for each in (*self.resources.values(), *self.hooks))
+
+    @cached_property
+    def census(self) -> Mapping[GroupKind, int]:
+        return Counter(key.group_kind for key in self.resources)
+
+    def has_hooks(self, phase: Phase) -> bool:
+        return any(phase in hook.traits.phases for hook in self.hooks)
+
+    def mentions(self, key: ObjectKey) -> bool:
+        """An object that the render mentions in any way, even as a hook or to be skipped, is never pruned."""
+        return key in self.manifests or key in self.excluded
+
+
+def prepare(
+    render: Render,
+    placement: Placement,
+    is_namespaced: Callable[[GroupKind], bool | None],
+    is_excluded: Callable[[GroupKind], bool] = lambda _: False,
+) -> Desired:
+    """`is_namespaced` gives None for a kind that the cluster does not serve. Raises RenderError."""
+    by_source = [[normalize(msgspec.json.decode(raw)) for raw in source.manifests] for source in render.sources]
+    crds = [obj for objects in by_source for obj in objects if group_kind_of(obj) == CRD]
+    promised = {_kind_defined_by(crd): dig(crd, "spec", "scope") != "Cluster" for crd in crds}
+    manifests: dict[ObjectKey, Manifest] = {}
+    seen: Counter[ObjectKey] = Counter()
+    sizes: list[int | None] = []
+    for source, objects in zip(render.sources, by_source, strict=True):
+        size = 0
+        for obj in objects:
+            kind = group_kind_of(obj)
+            namespaced = is_namespaced(kind)
+            manifest = _manifest(obj, placement, promised.get(kind, True) if namespaced is None else namespaced)
+            manifests[manifest.key] = manifest
+            seen[manifest.key] += 1
+            size += manifest.traits.ordinary
+        sizes.append(size if source.source_type else None)
+    excluded = frozenset(key for key in manifests if is_excluded(key.group_kind))
+    return Desired(
+        placement,
+        hashlib.sha256(f"{render.digest} {placement.server} {placement.namespace}".encode()).hexdigest()[:32],
+        {key: manifest for key, manifest in manifests.items() if key not in excluded},
+        tuple(sizes),
+        {_kind_defined_by(crd): ObjectKey(*CRD, "", key_of(crd).name) for crd in crds},
+        excluded,
+        tuple(_warnings(manifests, seen, excluded)),
+    )
+
+
+def _kind_defined_by(crd: Obj) -> GroupKind:
+    return GroupKind(str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind")))
+
+
+def _manifest(obj: Obj, placement: Placement, namespaced: bool) -> Manifest:
+    metadata = obj["metadata"]
+    traits = traits_of(annotations_of(obj))
+    generated = not metadata.get("name")
+    name = metadata.get("generateName") if generated else metadata["name"]
+    _check_metadata(obj["kind"], name, metadata)
+    if generated and traits.ordinary:
+        raise RenderError(f"{obj['kind']} {name} has a generateName and no name, which only a hook may do")
+    placed = {field: value for field, value in metadata.items() if field != "namespace"}
+    if namespaced:
+        placed["namespace"] = metadata.get("namespace") or placement.namespace or "default"
+    obj = obj | {"metadata": placed}
+    key = key_of(obj)._replace(name=name)
+    body = msgspec.json.encode(obj if generated else placement.mark(obj))
+    return Manifest(key, obj["apiVersion"], body, traits, tuple(template_images(obj)), generated)
+
+
+def _check_metadata(kind: str, name: object, metadata: Obj) -> None:
+    if not name or not isinstance(name, str):
+        raise RenderError(f"a {kind} has the name {name!r}, which is not a string: put it in quotes")
+    for part, wanted, described in (
+        ("namespace", str, "string"),
+        ("labels", dict, "map"),
+        ("annotations", dict, "map"),
+    ):
+        if metadata.get(part) is not None and not isinstance(metadata[part], wanted):
+            raise RenderError(f"{kind} {name}: metadata.{part} is not a {described}")
+
+
+def _warnings(
+    manifests: Mapping[ObjectKey, Manifest], seen: Counter[ObjectKey], excluded: frozenset[ObjectKey]
+) -> list[Condition]:
+    found = []
+    for key, manifest in manifests.items():
+        if seen[key] > 1:
+            found.append(Condition(ConditionType.REPEATED, f"{key} appears {seen[key]} times; the last one counts"))
+        if key in excluded:
+            found.append(Condition(ConditionType.EXCLUDED, f"{key} is not managed, because its kind is excluded"))
+        found += [Condition(ConditionType.BAD_SETTING, f"{key}: {warning}") for warning in manifest.traits.warnings]
+    return found

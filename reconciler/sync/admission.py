@@ -1,0 +1,151 @@
+"""What an attempt must pass before its first write: permissions, validation and the prune guard."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from cache.store import Unknown
+from reconciler.compare.desired import Desired
+from reconciler.model.application import DELETION_APPROVED, Sources
+from reconciler.model.conditions import some_of
+from reconciler.model.live import Live
+from reconciler.model.objects import ObjectKey, split_api_version
+from reconciler.model.operation import SyncRequest
+from reconciler.model.options import Options
+from reconciler.model.traits import Phase
+from reconciler.sync.decision import Decision, Ending
+from reconciler.sync.guard import Case, Held
+from reconciler.sync.moves import Wait, prune_refusal, unknown_wait
+from reconciler.sync.plan import Plan, Task, TaskId
+from reconciler.sync.progress import Hold, Progress, Result, ResultCode, State
+from reconciler.sync.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The selected objects that the app owns and its render lacks."""
+
+    doomed: Sequence[Live]
+    kept: Sequence[tuple[Live, str]]
+
+    @classmethod
+    def find(cls, desired: Desired, request: SyncRequest, snapshot: Snapshot) -> "Extras":
+        options = Options.parse(request.sync_options, of_app=True)
+        doomed, kept = [], []
+        for live in sorted(snapshot.extras(desired), key=lambda live: live.key):
+            if request.selects(live.key):
+                refusal = prune_refusal(live, options, snapshot.instance) if request.prune else "requires pruning"
+                if refusal:
+                    kept.append((live, refusal))
+                else:
+                    doomed.append(live)
+        return cls(doomed, kept)
+
+
+def pending_views(snapshot: Snapshot) -> tuple[Wait, ...]:
+    """What is about to become known. Admission waits for it, so that it sees every prune."""
+    kinds = [Wait(None, f"a current view of {kind}") for kind, why in snapshot.blind_spots.items() if not why.lasting]
+    unknown = ((key, why) for key, why in snapshot.objects.items() if isinstance(why, Unknown) and not why.lasting)
+    return (*(unknown_wait(key, why) for key, why in unknown), *kinds)
+
+
+def tasks_to_validate(plan: Plan, desired: Desired, snapshot: Snapshot) -> Iterator[Task]:
+    """Everything that will change, except objects whose schema this very sync brings or changes."""
+    for task in plan.tasks():
+        crd = desired.defined.get(task.key.group_kind)
+        schema_is_current = crd is None or crd in snapshot.unchanged
+        served = (task.api_version, task.key.kind) not in snapshot.unserved
+        if task.manifest and served and schema_is_current and (task.is_hook or task.key not in snapshot.unchanged):
+            yield task
+
+
+def objections(plan: Plan, desired: Desired, snapshot: Snapshot) -> dict[TaskId, str]:
+    """What is wrong with the tasks, as far as the snapshot shows."""
+    found = {}
+    for task in plan.tasks():
+        live = snapshot.lookup(task.key)
+        expected = task.key.group_kind in desired.defined or plan.options_of(task).on("SkipDryRunOnMissingResource")
+        if task.manifest and (task.api_version, task.key.kind) in snapshot.unserved and not expected:
+            found[task.id] = unknown_kind(task.api_version, task.key)
+        elif plan.options.on("FailOnSharedResource") and isinstance(live, Live) and task.manifest:
+            if live.claimant not in ("", snapshot.instance):
+                found[task.id] = f"it is part of the app {live.claimant}, and FailOnSharedResource is set"
+    return found
+
+
+def unknown_kind(api_version: str, key: ObjectKey) -> str:
+    return f"the cluster does not serve {key.kind} in {api_version}: check the spelling, or install its CRD"
+
+
+def reject(plan: Plan, progress: Progress, problems: Mapping[TaskId, str]) -> Decision:
+    tasks = [task for task in plan.tasks() if task.id in problems]
+    results = {task.id: Result.of(task, State.FAILED, ResultCode.SYNC_FAILED, problems[task.id]) for task in tasks}
+    listed = some_of(dict.fromkeys(f"{task.key}: {problems[task.id]}" for task in tasks), 3)
+    verdict = f"one or more objects are not valid, so nothing was changed: {listed}"
+    return Decision(replace(progress.with_results(results), hold=None), ending=Ending.FAILED, verdict=verdict)
+
+
+def case_for(
+    plan: Plan, desired: Desired, sources: Sources, extras: Extras, snapshot: Snapshot, *, allow_empty: bool
+) -> Case | None:
+    """None if the attempt would delete nothing."""
+    deletions = [live.key for live in extras.doomed if not live.terminating]
+    if not deletions:
+        return None
+    owned = [live for live in snapshot.present() if live.belongs_to(snapshot.instance) and live.traits.ordinary]
+    applied = (task for task in plan.tasks() if task.manifest and not task.is_hook and not task.untracked)
+    return Case(
+        desired,
+        sources,
+        deletions,
+        size_before=sum(not live.terminating for live in owned),
+        creations=sum(snapshot.lookup(task.key) is None for task in applied),
+        allow_empty=allow_empty,
+        guarded=not plan.options.off("PruneGuard"),
+    )
+
+
+def hold(progress: Progress, case: Case, held: Held, snapshot: Snapshot) -> Progress | None:
+    """The progress of the held attempt, or None once this very set has been approved."""
+    current = progress.hold
+    if current is None or current.held_set != case.held_set:
+        return replace(progress, hold=Hold(case.held_set, snapshot.now, snapshot.approved_at))
+    approval = snapshot.approved_at
+    # Approvals have whole seconds, so one within the second of the hold counts only if it was not there before.
+    is_later = approval is not None and approval != current.stale_approval and approval >= int(current.since)
+    return None if held.approvable and is_later else progress
+
+
+def describe_hold(case: Case, held: Held, app_name: str) -> str:
+    way_out = "It is rendered again until the objects are back."
+    if held.approvable:
+        way_out += f" To delete them, run `lockstep approve {app_name}` or set {DELETION_APPROVED} to the present time."
+    listed = some_of(case.deletions, 30)
+    return f"The sync is held, because {'; and '.join(held.reasons)}. {way_out} It would delete: {listed}"
+
+
+def admit(progress: Progress, extras: Extras, now: float) -> Progress:
+    """Lists the prunes, so that no later snapshot can add one that did not pass the guard."""
+    results = [_prune_result(live, State.PENDING, ResultCode.NONE, "to be pruned") for live in extras.doomed]
+    results += [
+        _prune_result(live, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, f"ignored ({why})") for live, why in extras.kept
+    ]
+    began = now if progress.hold else progress.began  # time spent on hold does not count
+    return replace(progress.with_results({each.id: each for each in results}), admitted=True, hold=None, began=began)
+
+
+def _prune_result(live: Live, state: State, code: ResultCode, message: str) -> Result:
+    return Result(TaskId(Phase.SYNC, live.key), split_api_version(live.api_version)[1], state, code, message)
+
+
+def rehearse(plan: Plan, progress: Progress, snapshot: Snapshot, hold_message: str) -> Decision:
+    """Ends a dry run with what each task would do."""
+    results = {}
+    for task in plan.tasks():
+        if task.manifest is None:
+            results[task.id] = Result.of(task, State.SUCCEEDED, ResultCode.PRUNED, "pruned (dry run)")
+        elif task.phase != Phase.SYNC_FAIL:
+            verb = "unchanged" if task.key in snapshot.unchanged else "configured"
+            verb = "created" if task.is_hook or snapshot.lookup(task.key) is None else verb
+            results[task.id] = Result.of(task, State.SUCCEEDED, ResultCode.SYNCED, f"{task.key} {verb} (dry run)")
+    verdict = "successfully synced (dry run)" + (f". In a real run: {hold_message}" if hold_message else "")
+    return Decision(progress.with_results(results), ending=Ending.SUCCEEDED, verdict=verdict)

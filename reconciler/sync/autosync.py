@@ -1,0 +1,130 @@
+"""Whether an app is to be synced without being asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from queues.backoff import Backoff
+from reconciler.model.application import GENERATE_PATHS, Application
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.objects import Obj, ObjectKey, dig
+from reconciler.model.operation import Operation
+from reconciler.model.times import parse_time
+from reconciler.sync import record
+from reconciler.sync.progress import Progress
+
+SELF_HEAL_BACKOFF = Backoff(first=2, limit=300, factor=3)
+REPLACE_AFTER = 60
+_DEFAULT_RETRY = {"limit": 5}
+_LONGEST_SELECTION = 300  # the list is stored twice in the Application, whose size is limited
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How the cluster differs from the app's present render."""
+
+    revisions: tuple[str, ...]
+    digest: str
+    changed: Sequence[ObjectKey] = ()
+    prunable: Sequence[ObjectKey] = ()
+    namespace_metadata: bool = False
+
+
+@dataclass(frozen=True)
+class Advice:
+    operation: Obj | None = None
+    not_before: float | None = None
+    error: str = ""
+
+
+def advise(app: Application, drift: Drift, now: float) -> Advice:
+    """For an app with no operation, which is not being deleted."""
+    automated = app.spec.automated
+    if automated is None:
+        return Advice()
+    wrong = [*drift.changed, *(drift.prunable if automated.prune else ())]
+    if not wrong and not drift.namespace_metadata:
+        return Advice()
+    last = _last_operation(app)
+    saved = record.saved_state(app)
+    if last is None or not _was_attempted(app, last, saved, drift):
+        return Advice(full_sync(app, drift.revisions))
+    state = app.operation_state
+    if state.get("phase") != "Succeeded":
+        return Advice(error=f"Failed last sync attempt to {', '.join(drift.revisions)}: {state.get('message', '')}")
+    if drift.namespace_metadata:
+        return Advice(full_sync(app, drift.revisions))
+    if not automated.self_heal:
+        return Advice()
+    heals = last.sync.auto_heal_attempts_count
+    due = (parse_time(state.get("finishedAt")) or 0) + SELF_HEAL_BACKOFF.delay(heals)
+    if heals and now < due:
+        return Advice(not_before=due)
+    # Content that no full sync has shipped yet needs its hooks, even under the same revision.
+    is_new_content = saved is not None and saved.digest != drift.digest
+    return Advice(full_sync(app, drift.revisions) if is_new_content else _heal(app, drift.revisions, wrong, heals + 1))
+
+
+def namespace_metadata_changed(app: Application) -> bool:
+    result = app.operation_state.get("syncResult")
+    if result is None:
+        return False
+    wanted, synced = app.spec.sync_policy.managed_namespace_metadata, result.get("managedNamespaceMetadata")
+    return any((dig(wanted, part) or None) != (dig(synced, part) or None) for part in ("labels", "annotations"))
+
+
+def _last_operation(app: Application) -> Operation | None:
+    try:
+        return Operation.parse(app.operation_state.get("operation") or {})
+    except InvalidSpecError:
+        return None
+
+
+def _was_attempted(app: Application, last: Operation, saved: record.Saved | None, drift: Drift) -> bool:
+    sources, revisions = record.pinned(app)
+    # Neither of these ran the revision's hooks.
+    if last.sync.dry_run or (last.sync.resources and not last.automated) or not sources.same_as(app.sources):
+        return False
+    same_render = saved is not None and saved.digest == drift.digest
+    return revisions == drift.revisions or (same_render and GENERATE_PATHS in app.annotations)
+
+
+def full_sync(app: Application, revisions: tuple[str, ...]) -> Obj:
+    policy = app.spec.sync_policy
+    sync = {
+        **app.sources.named("revision", revisions),
+        "prune": bool(policy.automated and policy.automated.prune),
+        "syncOptions": list(policy.sync_options),
+    }
+    return {
+        "initiatedBy": {"automated": True},
+        "retry": _DEFAULT_RETRY if policy.retry is None else policy.retry,
+        "sync": {name: value for name, value in sync.items() if value},
+    }
+
+
+def _heal(app: Application, revisions: tuple[str, ...], wrong: Sequence[ObjectKey], count: int) -> Obj:
+    operation = full_sync(app, revisions)
+    operation["sync"]["autoHealAttemptsCount"] = count
+    if len(wrong) > _LONGEST_SELECTION:
+        operation["sync"]["syncStrategy"] = {"apply": {}}  # everything, but also without hooks
+    else:
+        operation["sync"]["resources"] = [{k: v for k, v in key._asdict().items() if v} for key in sorted(wrong)]
+    return operation
+
+
+def is_outdated(app: Application, running: Operation, progress: Progress, drift: Drift) -> bool:
+    """Whether an automated sync would now be a different one from that which is under way."""
+    automated = app.spec.automated
+    if not running.automated or automated is None:
+        return False
+    sources, revisions = record.pinned(app)
+    moved = revisions != drift.revisions or not sources.same_as(app.sources)
+    policy = (automated.prune, app.spec.sync_policy.sync_options)
+    return (moved and progress.digest != drift.digest) or policy != (running.sync.prune, running.sync.sync_options)
+
+
+def replaceable_at(progress: Progress) -> float | None:
+    """From when a waiting attempt gives way to a newer sync. None while a hook runs."""
+    if progress.running_hooks() or progress.stopping:
+        return None
+    return 0 if progress.hold else progress.stage_since + REPLACE_AFTER

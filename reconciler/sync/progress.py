@@ -1,0 +1,106 @@
+"""How far one attempt has come."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from reconciler.model.objects import ObjectKey, split_api_version
+from reconciler.model.traits import Phase
+from reconciler.sync.plan import Task, TaskId
+
+
+class State(StrEnum):
+    PENDING = ""
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class ResultCode(StrEnum):
+    NONE = ""
+    SYNCED = "Synced"
+    SYNC_FAILED = "SyncFailed"
+    PRUNED = "Pruned"
+    PRUNE_SKIPPED = "PruneSkipped"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    id: TaskId
+    version: str
+    state: State
+    code: ResultCode
+    message: str
+    hook: bool = False
+    images: tuple[str, ...] = ()
+    # Not saved.
+    changed_at: float | None = field(default=None, compare=False)
+    once: bool = field(default=False, compare=False)  # doing it again would not be harmless
+
+    @classmethod
+    def of(cls, task: Task, state: State, code: ResultCode, message: str) -> "Result":
+        images = task.manifest.images if task.manifest else ()
+        return cls(task.id, split_api_version(task.api_version)[1], state, code, message, task.is_hook, images)
+
+    @property
+    def final(self) -> bool:
+        return self.state in (State.SUCCEEDED, State.FAILED)
+
+    def ended(self, state: State, message: str = "") -> "Result":
+        return replace(self, state=state, message=message or self.message)
+
+
+class Trouble(NamedTuple):
+    """A write that did not get through, and will be sent again."""
+
+    message: str
+    tries: int
+    retry_at: float
+
+
+class Hold(NamedTuple):
+    held_set: str  # a digest of what would be deleted
+    since: float
+    stale_approval: float | None  # the approval that was there already, and so is not for this set
+
+
+@dataclass(frozen=True)
+class Progress:
+    attempt: str
+    began: float  # the operation's deadline counts from here
+    digest: str = ""  # of the render that this attempt keeps to
+    admitted: bool = False  # it passed validation and the prune guard, so it may write
+    hold: Hold | None = None
+    failure: str = ""
+    stopping: str = ""  # why it is being terminated
+    stage: str = ""
+    stage_since: float = 0
+    results: Mapping[TaskId, Result] = field(default_factory=dict)
+    # Not saved.
+    resumed_at: float | None = None  # when this process took the attempt over from another
+    failed_at: float | None = None  # for the hooks of an app's deletion, which run again after a while
+    troubles: Mapping[ObjectKey, Trouble] = field(default_factory=dict)
+    recreating: Mapping[ObjectKey, str] = field(default_factory=dict)  # the UID that has to go first
+
+    def at_stage(self, stage: str, now: float) -> "Progress":
+        return self if stage == self.stage else replace(self, stage=stage, stage_since=now)
+
+    def with_results(self, results: Mapping[TaskId, Result]) -> "Progress":
+        return replace(self, results={**self.results, **results}) if results else self
+
+    def running_hooks(self) -> list[Result]:
+        return [result for result in self.results.values() if result.hook and result.state == State.RUNNING]
+
+    def planned_prunes(self) -> set[ObjectKey]:
+        """The prunes that passed the guard and have not ended."""
+        return {
+            key
+            for (phase, key), result in self.results.items()
+            if phase == Phase.SYNC and not result.final and result.code in (ResultCode.NONE, ResultCode.PRUNED)
+        }
+
+    def essentials(self) -> object:
+        """What must be saved before the next write. The rest can be found again from the live objects."""
+        unrepeatable = {id: result.state for id, result in self.results.items() if result.hook or result.once}
+        return self.attempt, self.digest, self.admitted, self.failure, self.stopping, unrepeatable

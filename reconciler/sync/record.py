@@ -1,0 +1,175 @@
+"""An operation's record in `status.operationState`, from its start to its place in the history.
+
+Lockstep's own state goes in the `info` of the recorded operation, which Argo CD's CRD keeps.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+
+from reconciler.model.application import Application, Sources, listed_key, revisions_within
+from reconciler.model.conditions import clip
+from reconciler.model.objects import Obj, dig
+from reconciler.model.operation import Operation, RetryPolicy
+from reconciler.model.times import format_time, parse_time
+from reconciler.model.traits import Phase
+from reconciler.sync.decision import Ending
+from reconciler.sync.plan import TaskId
+from reconciler.sync.progress import Hold, Progress, Result, ResultCode, State
+
+_INFO_NAME = "lockstep/attempt"
+_LONGEST_RESULT_MESSAGE = 1000
+
+
+class Saved(msgspec.Struct, omit_defaults=True):
+    """The fields of Progress that have no place of their own in the status. Add to them only with defaults."""
+
+    attempt: str
+    began: float
+    digest: str = ""
+    admitted: bool = False
+    hold: Hold | None = None
+    failure: str = ""
+    stopping: str = ""
+    stage: str = ""
+    stage_since: float = 0
+
+
+def begin(app: Application, now: float) -> Application:
+    """Starts the requested operation."""
+    assert app.requested_operation is not None
+    state = {"operation": _as_requested(app.requested_operation), "phase": "Running", "startedAt": format_time(now)}
+    return app.with_status(operationState=state)
+
+
+def _as_requested(operation: Obj) -> Obj:
+    info = [entry for entry in operation.get("info") or () if entry.get("name") != _INFO_NAME]
+    rest = {name: value for name, value in operation.items() if name != "info"}
+    return rest | {"info": info} if info else rest
+
+
+def saved_state(app: Application) -> Saved | None:
+    """None if the operation is not Lockstep's, or has only just begun."""
+    for entry in dig(app.operation_state, "operation", "info") or ():
+        if entry.get("name") == _INFO_NAME:
+            with suppress(msgspec.MsgspecError):
+                return msgspec.json.decode(entry.get("value", ""), type=Saved)
+    return None
+
+
+def saved_progress(app: Application, now: float) -> Progress | None:
+    if (saved := saved_state(app)) is None:
+        return None
+    results = [_decode_result(entry, now) for entry in dig(app.operation_state, "syncResult", "resources") or ()]
+    return Progress(**msgspec.structs.asdict(saved), results={each.id: each for each in results}, resumed_at=now)
+
+
+def _decode_result(entry: Obj, now: float) -> Result:
+    return Result(
+        TaskId(Phase(entry["syncPhase"]), listed_key(entry)),
+        entry.get("version", ""),
+        State(entry.get("hookPhase", "")),
+        ResultCode(entry.get("status", "")),
+        entry.get("message", ""),
+        hook=bool(entry.get("hookType")),
+        images=tuple(entry.get("images") or ()),
+        changed_at=now,
+    )
+
+
+def _encode_result(result: Result) -> Obj:
+    phase, key = result.id
+    optional = {
+        "status": result.code.value,
+        "message": clip(result.message, _LONGEST_RESULT_MESSAGE),
+        "hookType": phase.value if result.hook else "",
+        "hookPhase": result.state.value,
+        "images": list(result.images),
+    }
+    required = {**key._asdict(), "version": result.version, "syncPhase": phase.value}
+    return required | {name: value for name, value in optional.items() if value}
+
+
+def pinned(app: Application) -> tuple[Sources, tuple[str, ...]]:
+    """The sources and revisions that the recorded operation keeps to, if it has any yet."""
+    result = app.operation_state.get("syncResult")
+    return Sources.within(result), revisions_within(result)
+
+
+def pin(app: Application, sources: Sources, revisions: tuple[str, ...]) -> Application:
+    result = {"revision": "", **sources.fields(), **sources.named("revision", revisions)}
+    if (metadata := dig(app.raw, "spec", "syncPolicy", "managedNamespaceMetadata")) is not None:
+        result["managedNamespaceMetadata"] = metadata
+    return _with_state(app, syncResult=result)
+
+
+def note(app: Application, progress: Progress, message: str) -> Application:
+    saved = Saved(**{name: getattr(progress, name) for name in Saved.__struct_fields__})
+    operation = _as_requested(app.operation_state.get("operation") or {})
+    info = [*operation.get("info", ()), {"name": _INFO_NAME, "value": msgspec.json.encode(saved).decode()}]
+    result = app.operation_state.get("syncResult")
+    if result is not None:
+        result = {name: value for name, value in result.items() if name != "resources"}
+        if progress.results:
+            result["resources"] = [_encode_result(each) for each in progress.results.values()]
+    return _with_state(app, operation=operation | {"info": info}, message=clip(message), syncResult=result)
+
+
+def _with_state(app: Application, **fields: object) -> Application:
+    state = {name: value for name, value in (app.operation_state | fields).items() if value is not None}
+    return app.with_status(operationState=state)
+
+
+def terminating(app: Application) -> Application:
+    return _with_state(app, phase="Terminating")
+
+
+def retry_due_at(app: Application, policy: RetryPolicy) -> float | None:
+    """When the next attempt starts, if the operation is between two."""
+    finished = parse_time(app.operation_state.get("finishedAt"))
+    return None if finished is None else finished + policy.delay(app.operation_state.get("retryCount", 0))
+
+
+def restart(app: Application, progress: Progress, message: str, *, unpin: bool = False) -> Application:
+    """Begins another attempt of the same operation, with this fresh progress."""
+    app = _with_state(app, finishedAt=None)
+    return note(_with_state(app, syncResult=None) if unpin else app, progress, message)
+
+
+def conclude(
+    app: Application, operation: Operation | None, progress: Progress, ending: Ending, message: str, now: float
+) -> Application:
+    """Ends the attempt, and the operation too unless a retry follows."""
+    retries = app.operation_state.get("retryCount", 0)
+    progress = replace(progress, hold=None, stage="", stage_since=0)
+    if ending != Ending.SUCCEEDED and operation and not progress.stopping and operation.retry.allows(retries):
+        due = format_time(int(now) + operation.retry.delay(retries + 1))
+        app = note(app, progress, f"{clip(message, 3900)}. Retrying attempt #{retries + 1} at {due}.")
+        return _with_state(app, retryCount=retries + 1, finishedAt=format_time(now))
+    if ending != Ending.SUCCEEDED and retries and not progress.stopping:
+        message += f" (retried {retries} times)."
+    app = _with_state(note(app, progress, message), phase=ending.value, finishedAt=format_time(now))
+    if ending == Ending.SUCCEEDED and operation and operation.makes_history:
+        app = _with_history(app, now)
+    return app.replacing(operation=None) if is_answering_request(app) else app
+
+
+def is_answering_request(app: Application) -> bool:
+    """False if a different request has arrived since the operation began. That one runs next."""
+    return _as_requested(app.requested_operation or {}) == _as_requested(app.operation_state.get("operation") or {})
+
+
+def _with_history(app: Application, now: float) -> Application:
+    history, state = app.status.get("history") or [], app.operation_state
+    sources, revisions = pinned(app)
+    entry = {
+        "id": history[-1].get("id", 0) + 1 if history else 0,
+        **sources.fields(),
+        **sources.named("revision", revisions),
+        "deployStartedAt": state["startedAt"],
+        "deployedAt": format_time(now),
+        "initiatedBy": dig(state, "operation", "initiatedBy") or {},
+    }
+    limit = app.spec.revision_history_limit
+    return app.with_status(history=[*history, entry][-limit:] if limit > 0 else None)

@@ -13,11 +13,12 @@ from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import Workspace
 from reconciler.sandbox.redis import RedisServer
 from tests.support import waiting
+from tests.support.controller import world
 from tests.support.faultproxy import FaultProxy
 from tests.support.gitrepo import git_repo, git_server, own_git_server
 from tests.support.kube import connect
 
-__all__ = ["git_repo", "git_server", "own_git_server"]
+__all__ = ["git_repo", "git_server", "own_git_server", "world"]
 
 
 @pytest.fixture(scope="session")

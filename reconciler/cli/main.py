@@ -17,6 +17,7 @@ COMMANDS = (
     "render",
     "health",
     "approve",
+    "renderer",
     "loadtest",
 )
 

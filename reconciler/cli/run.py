@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from reconciler.cli.flags import Namespace, address, duration
+
+Folder = Path | None
+
+
+def run(
+    kubeconfig: Annotated[Path | None, typer.Option(help="Without it, the cluster that Lockstep runs in.")] = None,
+    namespace: Namespace = "argocd",
+    redis_url: Annotated[str | None, typer.Option(help="A shared render cache. Without it, one in memory.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="For HTTP. By default 127.0.0.1:8082, or else a free port.")
+    ] = None,
+    plugins: Annotated[Folder, typer.Option(exists=True, file_okay=False, help="Holds */plugin.yaml.")] = None,
+    health_scripts: Annotated[
+        Folder, typer.Option(exists=True, file_okay=False, help="Holds <group>/<Kind>/health.lua.")
+    ] = None,
+    work_dir: Annotated[Folder, typer.Option(help="Keeps clones between runs. By default a temporary folder.")] = None,
+    sync_timeout: Annotated[
+        float, typer.Option(parser=duration, metavar="DURATION", help="A deadline for each sync. 0 is none.")
+    ] = 0,
+    log_level: Literal["debug", "info", "warning", "error"] = "info",
+    log_format: Annotated[Literal["auto", "json", "text"], typer.Option(help="auto is text on a terminal.")] = "auto",
+) -> None:
+    """Run the controller."""
+    from reconciler.cli.logs import configure_logs
+    from reconciler.cli.serve import serve
+    from reconciler.control.config import Config
+    from reconciler.kube.config import load_connection
+
+    where = address(listen) if listen else None
+    configure_logs(log_level, log_format)
+    connection = load_connection(kubeconfig)
+    serve(Config(connection, namespace, redis_url, plugins, health_scripts, work_dir, sync_timeout), where)

@@ -1,0 +1,154 @@
+"""The Applications: read through a cache that has seen our own writes, and written only at the version read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from http import HTTPStatus
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+
+from cache.barrier import Barrier, Unsure
+from cache.informer import FeedError, Informer
+from cache.store import Store, Unknown
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.resource import ApiResource
+from reconciler.kube.watch import KubeFeed
+from reconciler.model.application import REFRESH, AppKey, Application
+from reconciler.model.objects import APPLICATION, Obj, annotations_of, dig
+from reconciler.model.project import namespace_listed
+
+log = structlog.get_logger()
+
+APPLICATIONS = ApiResource(APPLICATION.group, "v1alpha1", APPLICATION.kind, "applications", namespaced=True)
+# Not the manager that applies objects: a parent app would take the status for fields that it had dropped.
+STATUS_MANAGER = "lockstep"
+
+
+class AppRecord(msgspec.Struct, frozen=True, gc=False):
+    uid: str
+    version: int
+    terminating: bool
+    body: bytes  # JSON takes a fifth of the memory of dicts
+    destination: str
+    has_request: bool
+
+    def open(self) -> Application:
+        return Application(msgspec.json.decode(self.body))
+
+
+def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
+    obj: Obj = msgspec.json.decode(raw)
+    metadata = obj["metadata"]
+    metadata.pop("managedFields", None)  # a write that leaves them out keeps them
+    record = AppRecord(
+        metadata["uid"],
+        int(metadata["resourceVersion"]),
+        "deletionTimestamp" in metadata,
+        bytes(memoryview(msgspec.json.encode(obj))),
+        str(dig(obj, "spec", "destination", "server") or dig(obj, "spec", "destination", "name")),
+        "operation" in obj or REFRESH in annotations_of(obj),
+    )
+    return AppKey(metadata["namespace"], metadata["name"]), record
+
+
+class Applications:
+    """`on_change(key)` is called for every change but our own writes."""
+
+    def __init__(
+        self, client: KubeClient, namespace: str, tasks: TaskGroup, on_change: Callable[[AppKey], None]
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._tasks = tasks
+        self._on_change = on_change
+        self._feed = KubeFeed(client, APPLICATIONS, _decode)
+        self._barrier: Barrier[AppKey] = Barrier(patience=0)
+        self._writing: set[AppKey] = set()
+        self._deferred: set[AppKey] = set()
+        self._home: Store[AppKey, AppRecord] = Store(self._note_change)
+        self._elsewhere: Store[AppKey, AppRecord] | None = None
+        self._other_namespaces: Sequence[str] = ()
+        tasks.start_soon(Informer("Application", self._feed.narrowed(namespace), self._home, self._note_state).run)
+
+    @property
+    def doubt(self) -> Unknown | None:
+        return self._home.doubt or (self._elsewhere.doubt if self._elsewhere is not None else None)
+
+    def include_namespaces(self, patterns: Sequence[str]) -> None:
+        before, self._other_namespaces = set(self.keys()), patterns
+        if patterns and self._elsewhere is None:
+            self._elsewhere = Store(self._note_change)
+            feed = self._feed.narrowed("", fieldSelector=f"metadata.namespace!={self._namespace}")
+            self._tasks.start_soon(Informer("Application elsewhere", feed, self._elsewhere, self._note_state).run)
+        for key in before ^ set(self.keys()):
+            self._on_change(key)
+
+    def keys(self) -> Iterator[AppKey]:
+        return (key for key, _ in self.records())
+
+    def records(self) -> Iterator[tuple[AppKey, AppRecord]]:
+        yield from self._home.items()
+        if self._elsewhere is not None:
+            yield from (item for item in self._elsewhere.items() if self._store_for(item[0]) is not None)
+
+    def last_seen(self, key: AppKey) -> AppRecord | None:
+        store = self._store_for(key)
+        return None if store is None else store.last_seen(key)
+
+    def distrust(self, key: AppKey) -> None:
+        """The next `current` reads the app directly."""
+        self._barrier.expect(key, Unsure(), anyio.current_time())
+
+    async def current(self, key: AppKey) -> Application | Unknown | None:
+        """After Unknown, `on_change` follows when the watch is back. Raises FeedError if a direct read fails."""
+        store = self._store_for(key)
+        if store is None:
+            return None
+        if store.doubt is None and self._barrier.is_overdue(key, anyio.current_time()):
+            await self._feed.read_into(store, key, key.namespace, key.name)
+            self._barrier.settle(key)
+        found = self._barrier.lookup(key, store)
+        if isinstance(found, Unknown):
+            self._deferred.add(key)
+        return found.open() if isinstance(found, AppRecord) else found
+
+    async def save(self, app: Application) -> bool:
+        """False if it may not have been saved, such as when the app has changed since it was read."""
+        key, store = app.key, self._store_for(app.key)
+        if store is None:
+            return False
+        self._writing.add(key)
+        try:
+            params = {"fieldManager": STATUS_MANAGER}
+            reply = await self._client.request("PUT", APPLICATIONS.path(*key), params=params, body=app.raw)
+            _, record = _decode(reply)
+            store.put(key, record)
+        except KubeError as error:
+            raced = isinstance(error, ApiError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+            (log.debug if raced else log.warning)("cannot save the status", error=str(error))
+            self.distrust(key)
+            return False
+        finally:
+            self._writing.discard(key)
+        if record.terminating and not app.finalizers:
+            self.distrust(key)  # the write that lets an app go is answered with the app as it was
+        latest = store.last_seen(key)
+        if latest is None or latest.version != record.version:
+            self._on_change(key)
+        return True
+
+    def _store_for(self, key: AppKey) -> Store[AppKey, AppRecord] | None:
+        if key.namespace == self._namespace:
+            return self._home
+        return self._elsewhere if namespace_listed(self._other_namespaces, key.namespace) else None
+
+    def _note_change(self, key: AppKey, *_: AppRecord | None) -> None:
+        if key not in self._writing and self._store_for(key) is not None:
+            self._on_change(key)
+
+    def _note_state(self, _: FeedError | None) -> None:
+        deferred, self._deferred = self._deferred, set()
+        for key in deferred:
+            self._on_change(key)

@@ -1,0 +1,162 @@
+"""Compares an app's render with a snapshot, and says the result as its status does. Pure."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+
+from cache.store import Unknown
+from reconciler.compare.desired import Desired, Manifest
+from reconciler.compare.health import HealthItem, app_health
+from reconciler.control.live.interests import Scope
+from reconciler.model.application import listed_key
+from reconciler.model.conditions import Condition, ConditionType, clip, some_of
+from reconciler.model.health import Health, HealthStatus
+from reconciler.model.live import Live
+from reconciler.model.objects import Obj, ObjectKey, split_api_version
+from reconciler.model.options import Options
+from reconciler.model.traits import Traits
+from reconciler.sync.admission import unknown_kind
+from reconciler.sync.moves import prune_refusal
+from reconciler.sync.snapshot import Snapshot
+
+SYNCED, OUT_OF_SYNC, UNKNOWN = "Synced", "OutOfSync", "Unknown"
+
+_MISSING = Health(HealthStatus.MISSING)
+_LONGEST_HEALTH_MESSAGE = 1000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sync_status: str
+    health: Health
+    entries: list[Obj]
+    conditions: list[Condition]
+    changed: list[ObjectKey]
+    prunable: list[ObjectKey]
+    kept: Set[ObjectKey]  # not in the render, but marked never to be pruned
+
+
+@dataclass(frozen=True)
+class Subject:
+    desired: Desired
+    options: Options
+    itself: ObjectKey | None  # the Application, if it is in the destination cluster
+    refused: Mapping[ObjectKey, str]  # by the project
+    listed: Sequence[Obj]  # the present `status.resources`
+
+
+def compare(
+    subject: Subject, snapshot: Snapshot, verdicts: Mapping[ObjectKey, bool | Unknown], blind: Mapping[Scope, Unknown]
+) -> Comparison:
+    desired = subject.desired
+    extras = snapshot.extras(desired)
+    statuses = {key: _status_of(key, subject, snapshot, verdicts) for key in desired.resources}
+    entries = {
+        key: _desired_entry(desired.resources[key], status, subject, snapshot) for key, status in statuses.items()
+    }
+    entries |= {live.key: _extra_entry(live, subject.options) for live in extras}
+    hooks = (live for live in snapshot.present() if live.traits.hook and live.claimant == snapshot.instance)
+    entries = {live.key: entry_for(live.key, live.api_version, live.traits, live.health) for live in hooks} | entries
+    # What cannot be seen stays on the list, so that its kind stays watched and it is pruned in the end.
+    unseen = {
+        key: entry if entry.get("hook") else entry | {"status": UNKNOWN, "requiresPruning": True}
+        for entry in subject.listed
+        if (key := listed_key(entry)) not in entries and not desired.mentions(key)
+        if Scope.of(key) in blind or isinstance(snapshot.objects.get(key), Unknown)
+    }
+    changed = [key for key, status in statuses.items() if status == OUT_OF_SYNC]
+    counted = [live for live in extras if not live.traits.ignore_extraneous]
+    in_doubt = UNKNOWN in statuses.values() or any(not entry.get("hook") for entry in unseen.values())
+    prunable = [live.key for live in counted if not prune_refusal(live, subject.options, snapshot.instance)]
+    return Comparison(
+        sync_status=OUT_OF_SYNC if changed or counted else UNKNOWN if in_doubt else SYNCED,
+        health=app_health(_health_item(key, subject, snapshot) for key in (*statuses, *(live.key for live in extras))),
+        entries=[entry for _, entry in sorted((entries | unseen).items())],
+        conditions=[*desired.warnings, *_conditions(subject, snapshot), *_doubts(snapshot, verdicts, blind)],
+        changed=changed,
+        prunable=[key for key in prunable if isinstance(live := snapshot.lookup(key), Live) and not live.terminating],
+        kept={live.key for live in extras if live.traits.options.off("Prune")},
+    )
+
+
+def _status_of(
+    key: ObjectKey, subject: Subject, snapshot: Snapshot, verdicts: Mapping[ObjectKey, bool | Unknown]
+) -> str:
+    live = snapshot.lookup(key)
+    if live is None or key in subject.refused:  # the sync then says why it is refused
+        return OUT_OF_SYNC
+    verdict = verdicts.get(key, live)
+    return UNKNOWN if isinstance(verdict, Unknown) else SYNCED if verdict is True else OUT_OF_SYNC
+
+
+def entry_for(key: ObjectKey, api_version: str, traits: Traits, health: Health | None = None, **more: object) -> Obj:
+    fields = {
+        **key._asdict(),
+        "version": split_api_version(api_version)[1],
+        "hook": traits.hook,
+        "syncWave": traits.wave,
+        "health": health and encode_health(health),
+        **more,
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def encode_health(health: Health) -> Obj:
+    message = {"message": clip(health.message, _LONGEST_HEALTH_MESSAGE)} if health.message else {}
+    return {"status": health.status.value, **message}
+
+
+def _needs_confirmation(traits: Traits, options: Options) -> bool:
+    merged = traits.options.over(options)
+    return "confirm" in (merged.get("Prune"), merged.get("Delete"))
+
+
+def _desired_entry(manifest: Manifest, status: str, subject: Subject, snapshot: Snapshot) -> Obj:
+    live = snapshot.lookup(manifest.key)
+    health = _MISSING if live is None else live.health if isinstance(live, Live) else None
+    confirm = _needs_confirmation(manifest.traits, subject.options)
+    return entry_for(
+        manifest.key, manifest.api_version, manifest.traits, health, status=status, requiresDeletionConfirmation=confirm
+    )
+
+
+def _extra_entry(live: Live, options: Options) -> Obj:
+    marks = {"requiresPruning": True, "requiresDeletionConfirmation": _needs_confirmation(live.traits, options)}
+    return entry_for(live.key, live.api_version, live.traits, live.health, status=OUT_OF_SYNC, **marks)
+
+
+def _health_item(key: ObjectKey, subject: Subject, snapshot: Snapshot) -> HealthItem:
+    live = snapshot.lookup(key)
+    if live is None or key in subject.refused:
+        return HealthItem(key, _MISSING, exists=False)
+    if isinstance(live, Unknown):
+        return HealthItem(key, Health(HealthStatus.UNKNOWN))
+    return HealthItem(key, live.health, ignored=live.traits.ignore_health or key == subject.itself)
+
+
+def _conditions(subject: Subject, snapshot: Snapshot) -> Iterator[Condition]:
+    desired = subject.desired
+    for manifest in (*desired.resources.values(), *desired.hooks):
+        key = manifest.key
+        live = snapshot.objects.get(key)
+        if isinstance(live, Live) and live.claimant not in ("", snapshot.instance):
+            yield Condition(
+                ConditionType.SHARED, f"{key} is part of applications {snapshot.instance} and {live.claimant}"
+            )
+        if (manifest.api_version, key.kind) in snapshot.unserved and key.group_kind not in desired.defined:
+            if not manifest.traits.options.over(subject.options).on("SkipDryRunOnMissingResource"):
+                yield Condition(ConditionType.COMPARISON, f"{key}: {unknown_kind(manifest.api_version, key)}")
+    for live in snapshot.extras(desired):
+        yield from (Condition(ConditionType.BAD_SETTING, f"{live.key}: {warning}") for warning in live.traits.warnings)
+
+
+def _doubts(
+    snapshot: Snapshot, verdicts: Mapping[ObjectKey, bool | Unknown], blind: Mapping[Scope, Unknown]
+) -> Iterator[Condition]:
+    by_reason: dict[str, list[str]] = {}
+    for key, found in (*snapshot.objects.items(), *verdicts.items()):
+        if isinstance(found, Unknown):
+            by_reason.setdefault(found.reason, []).append(str(key))
+    for scope, why in blind.items():
+        by_reason.setdefault(why.reason, [str(scope.kind)])
+    for reason, names in sorted(by_reason.items()):
+        yield Condition(ConditionType.COMPARISON, f"Cannot compare {some_of(sorted(names), 5)}: {reason}")

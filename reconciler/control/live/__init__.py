@@ -1,0 +1,1 @@
+"""What each destination cluster holds, kept current by informers."""

@@ -1,0 +1,72 @@
+"""The destination clusters in use. Each is connected when an app first needs it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup, TaskStatus
+
+from reconciler.control.live.cluster import Cluster, ClusterSpec
+from reconciler.kube.client import TIMEOUT, KubeClient
+from reconciler.kube.clustersecret import connection_from_cluster_secret
+from reconciler.kube.connection import Connection
+from reconciler.kube.errors import ConfigError
+from reconciler.model.application import AppKey
+from reconciler.model.tracking import Tracking
+
+
+@dataclass
+class _Connected:
+    cluster: Cluster
+    retired: anyio.Event = field(default_factory=anyio.Event)
+
+
+class Clusters:
+    def __init__(
+        self,
+        home: Connection,
+        open_client: Callable[[Connection], KubeClient],
+        tasks: TaskGroup,
+        wake: Callable[[AppKey], None],
+    ) -> None:
+        self._home = home
+        self._open_client = open_client
+        self._tasks = tasks
+        self._wake = wake
+        self._connected: dict[str, _Connected] = {}
+        self._connecting = anyio.Lock()
+
+    def __iter__(self) -> Iterator[Cluster]:
+        return (each.cluster for each in self._connected.values())
+
+    async def get(self, spec: ClusterSpec, tracking: Tracking) -> Cluster:
+        """Does not wait for the cluster to answer. Raises ConfigError."""
+        if spec.server not in self._connected:
+            async with self._connecting:
+                if spec.server not in self._connected:
+                    await self._tasks.start(self._run, spec, tracking, self._connection(spec))
+        return self._connected[spec.server].cluster
+
+    def retire_outdated(self, specs: Mapping[str, ClusterSpec], tracking: Tracking) -> None:
+        """Disconnects clusters whose Secret changed or went. `get` connects them anew."""
+        for server, each in list(self._connected.items()):
+            if (each.cluster.spec, each.cluster.tracking) != (specs.get(server), tracking):
+                self._connected.pop(server).retired.set()
+
+    def _connection(self, spec: ClusterSpec) -> Connection:
+        try:
+            config = msgspec.json.decode(spec.config or "{}", type=dict)
+        except msgspec.MsgspecError:
+            raise ConfigError(f"the config in the Secret of cluster {spec.name} is not a JSON object") from None
+        return connection_from_cluster_secret(spec.server, config, home=self._home)
+
+    async def _run(
+        self, spec: ClusterSpec, tracking: Tracking, connection: Connection, *, task_status: TaskStatus[None]
+    ) -> None:
+        async with self._open_client(connection) as client, anyio.create_task_group() as watches:
+            connected = self._connected[spec.server] = _Connected(Cluster(spec, client, tracking, watches, self._wake))
+            task_status.started()
+            await connected.retired.wait()
+            await anyio.sleep(2 * TIMEOUT)  # for the passes that are still using it
+            watches.cancel_scope.cancel()

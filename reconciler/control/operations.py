@@ -1,0 +1,229 @@
+"""One step of an app's operation: decide, save, and only then write."""
+
+from dataclasses import replace
+
+import structlog
+
+from reconciler.control import status
+from reconciler.control.attempt import Attempt, new_progress
+from reconciler.control.context import sync_timeout
+from reconciler.control.gate import Corrected, Gate, Stopped, make_plan
+from reconciler.control.proof import ROUNDS
+from reconciler.control.turn import Draft, Turn
+from reconciler.model.application import Application
+from reconciler.model.conditions import Condition, ConditionType, with_conditions
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.live import Live
+from reconciler.model.operation import Operation
+from reconciler.model.render import Render
+from reconciler.sync import autosync, record
+from reconciler.sync.admission import pending_views
+from reconciler.sync.decision import Decision, Ending
+from reconciler.sync.hooks import settle_hooks
+from reconciler.sync.moves import Wait
+from reconciler.sync.step import TERMINATED, drain, step, stop
+
+log = structlog.get_logger()
+
+OPERATION_CONDITIONS = frozenset({ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT})
+
+
+class OperationStep:
+    def __init__(self, turn: Turn, draft: Draft, attempt: Attempt) -> None:
+        self._turn = turn
+        self._draft = draft
+        self._attempt = attempt
+        self._runtime = turn.runtime
+        self._snapshot = turn.snapshot
+        self._now = turn.snapshot.now
+        self._hold_message = ""
+
+    async def run(self) -> None:
+        try:
+            operation = Operation.parse(self._draft.app.operation_state.get("operation") or {})
+        except InvalidSpecError as error:
+            await self._carry_out(None, Decision(self._attempt.progress, ending=Ending.ERROR, verdict=str(error)))
+            return
+        if reason := self._reason_to_stop():
+            self._draft.app = record.terminating(self._draft.app)
+            await self._carry_out(operation, stop(self._attempt.progress, self._snapshot, reason))
+        elif (due := record.retry_due_at(self._draft.app, operation.retry)) is not None:
+            await self._between_attempts(operation, due)
+        elif decision := await self._decide(operation):
+            if not await self._give_way(operation, decision):
+                await self._carry_out(operation, decision)
+
+    def _reason_to_stop(self) -> str:
+        app, progress = self._draft.app, self._attempt.progress
+        if app.operation_state["phase"] == "Terminating" or app.requested_operation is None:
+            return TERMINATED
+        if app.deleted_at is not None:
+            return f"{TERMINATED}, because the app is being deleted"
+        limit, _ = sync_timeout(app, self._runtime.shared.config.sync_timeout)
+        if not limit or progress.hold:
+            return ""
+        if self._now < progress.began + limit:
+            self._runtime.wake_at(progress.began + limit)
+            return ""
+        return (
+            f"{TERMINATED} at its deadline of {limit:g} s. Its last message: {app.operation_state.get('message', '')}"
+        )
+
+    async def _decide(self, operation: Operation) -> Decision | None:
+        """None if the attempt has been replaced by another."""
+        attempt, context, prepared = self._attempt, self._runtime.context, self._turn.prepared
+        if self._turn.problem:
+            return Decision(attempt.progress, ending=Ending.ERROR, verdict=str(self._turn.problem))
+        if problem := attempt.error or (context and context.sync_refusal):
+            return drain(attempt.progress, self._snapshot, str(problem), Ending.ERROR)
+        if prepared is None or context is None:
+            return self._waiting(self._render_wait())
+        if attempt.progress.digest not in ("", prepared.desired.digest):
+            return await self._give_up_lost_render()
+        attempt.progress = replace(attempt.progress, digest=prepared.desired.digest)
+        if "syncResult" not in self._draft.app.operation_state:
+            assert attempt.sources
+            assert attempt.render
+            self._draft.app = record.pin(self._draft.app, attempt.sources, attempt.render.revisions)
+        started_at = attempt.progress.began if attempt.progress.admitted else None
+        if block := context.window_block(manual=not operation.automated, now=self._now, started_at=started_at):
+            return self._waiting(Wait(None, f"a sync window: {block.message}", block.recheck_at))
+        self._draft.app = status.with_kinds_of(self._draft.app, prepared.desired)
+        return await self._advance(operation)
+
+    async def _advance(self, operation: Operation) -> Decision | None:
+        attempt, snapshot = self._attempt, self._snapshot
+        assert self._turn.prepared
+        desired = self._turn.prepared.desired
+        if not attempt.progress.admitted:
+            match await Gate(self._turn, self._draft, operation, attempt, desired).pass_through():
+                case Stopped(decision, hold_message):
+                    self._hold_message = hold_message
+                    return decision
+                case Corrected(render, reason):
+                    await self._correct(render, reason)
+                    return None
+                case plan:
+                    attempt.plan = desired, plan
+        elif attempt.plan is None or attempt.plan[0] is not desired:
+            if waits := pending_views(snapshot):
+                return self._waiting(*waits)
+            planned = (snapshot.lookup(key) for key in sorted(attempt.progress.planned_prunes()))
+            prunes = [live for live in planned if isinstance(live, Live) and not desired.mentions(live.key)]
+            attempt.plan = desired, make_plan(self._draft.app, operation, attempt, desired, prunes)
+        return step(attempt.plan[1], attempt.progress, snapshot)
+
+    def _waiting(self, *waits: Wait) -> Decision:
+        return Decision(settle_hooks(self._attempt.progress, self._snapshot), waits=waits)
+
+    def _render_wait(self) -> Wait:
+        attempt = self._attempt
+        if blind := next(iter(self._snapshot.blind_spots.items()), None):
+            if attempt.render_job is None and not attempt.outage:
+                return Wait(None, f"a current view of {blind[0]}: {blind[1].reason}")
+        retry_at = None if attempt.render_job else attempt.render_retry_at
+        return Wait(None, f"the repository: {attempt.outage}", retry_at) if attempt.outage else Wait(None, "its render")
+
+    async def _give_up_lost_render(self) -> Decision | None:
+        reason = "The attempt failed, because its render or its destination is no longer the same. Starting a new one"
+        decision = Decision(self._attempt.progress, waits=pending_views(self._snapshot))
+        decision = decision if decision.waits else drain(self._attempt.progress, self._snapshot, reason)
+        if not decision.ending:
+            return decision
+        await self._restart(reason, render=self._attempt.render)
+        return None
+
+    async def _correct(self, render: Render, reason: str) -> None:
+        attempt = self._attempt
+        assert attempt.render
+        log.warning("a render was wrong", reason=reason)
+        await self._runtime.shared.renderer.distrust(attempt.render)
+        if self._draft.app.sources == attempt.sources:
+            self._runtime.target.correct(render)
+        await self._restart(f"Starting over, because {reason}", render=render, doubts=attempt.doubts)
+
+    async def _between_attempts(self, operation: Operation, due: float) -> None:
+        if await self._replace_if_outdated(operation):
+            return
+        if self._now >= due:
+            await self._restart("retrying", unpin=operation.retry.refresh)
+        elif await self._draft.save(self._now):
+            self._runtime.wake_at(due)
+
+    async def _restart(
+        self, message: str, *, render: Render | None = None, unpin: bool = False, doubts: int = 0
+    ) -> None:
+        old = self._attempt
+        progress = new_progress(self._now if old.progress.hold else old.progress.began, self._now)
+        self._draft.app = self._with_conditions(record.restart(self._draft.app, progress, message, unpin=unpin), [])
+        if await self._draft.save(self._now):
+            self._runtime.drop_attempt()
+            self._runtime.attempt = Attempt(
+                progress,
+                progress.essentials(),
+                sources=old.sources,
+                render=render,
+                doubts=doubts,
+                next_round_at=self._now + ROUNDS.delay(doubts - 1),
+            )
+            self._runtime.wake()
+
+    async def _give_way(self, operation: Operation, decision: Decision) -> bool:
+        """Lets a newer commit replace an automated sync that has waited long enough."""
+        at = autosync.replaceable_at(decision.progress)
+        if decision.ending or decision.actions or at is None or not decision.progress.digest:
+            return False
+        if self._now < at:
+            self._runtime.wake_at(at)
+            return False
+        return await self._replace_if_outdated(operation)
+
+    async def _replace_if_outdated(self, operation: Operation) -> bool:
+        app, drift = self._draft.app, self._turn.drift
+        if (
+            drift is None
+            or not record.is_answering_request(app)
+            or not autosync.is_outdated(app, operation, self._attempt.progress, drift)
+        ):
+            return False
+        replaced = ", ".join(record.pinned(app)[1])
+        log.info("a newer sync replaces this one", replaced=replaced)
+        newer = autosync.full_sync(app, drift.revisions) | {
+            "info": [{"name": "Replaces", "value": f"the sync to {replaced}"}]
+        }
+        self._draft.app = self._with_conditions(record.begin(app.replacing(operation=newer), self._now), [])
+        if await self._draft.save(self._now):
+            self._runtime.drop_attempt()
+            self._runtime.wake()
+        return True
+
+    async def _carry_out(self, operation: Operation | None, decision: Decision) -> None:
+        attempt, draft, progress = self._attempt, self._draft, decision.progress
+        essentials = progress.essentials()
+        # Between two writes that can safely be repeated, the status is not worth a request.
+        if decision.ending or not decision.actions or essentials != attempt.saved:
+            if decision.ending:
+                app = record.conclude(draft.app, operation, progress, decision.ending, decision.message, self._now)
+            else:
+                app = record.note(draft.app, progress, decision.message)
+            draft.app = self._with_conditions(app, self._conditions(decision))
+            if not await draft.save(self._now):
+                return
+            attempt.saved = essentials
+        if decision.ending:
+            log.info("attempt ended", phase=decision.ending.value, message=decision.message)
+            attempt.progress = progress
+            self._runtime.wake()
+            return
+        attempt.progress = progress
+        attempt.progress = await self._turn.act(decision)
+
+    def _conditions(self, decision: Decision) -> list[Condition] | None:
+        if self._hold_message and not decision.ending:
+            return [Condition(ConditionType.PRUNE_HELD, self._hold_message)]
+        if decision.progress.hold and not decision.ending and not decision.progress.stopping:
+            return None  # still held, while new evidence is gathered
+        return self._turn.long_wait(decision)
+
+    def _with_conditions(self, app: Application, conditions: list[Condition] | None) -> Application:
+        return app if conditions is None else with_conditions(app, OPERATION_CONDITIONS, conditions, self._now)

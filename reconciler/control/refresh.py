@@ -1,0 +1,258 @@
+"""A refresh: bring the app's renders and its view of the cluster together, and compare them.
+
+It writes nothing but the Application. If more is to be done, it hands a Turn to an operation worker.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+
+from cache.store import Unknown
+from queues.work_queue import Priority
+from reconciler.control import status
+from reconciler.control.attempt_setup import current_attempt, obtain_render
+from reconciler.control.comparison import OUT_OF_SYNC, Comparison, Subject, compare
+from reconciler.control.context import AppContext, sync_timeout
+from reconciler.control.deletions import deletion_run
+from reconciler.control.gate import run_of
+from reconciler.control.live.cluster import Cluster
+from reconciler.control.operations import OPERATION_CONDITIONS
+from reconciler.control.runtime import Deletion, Prepared, Runtime
+from reconciler.control.survey import Survey, Work, is_pending, survey
+from reconciler.control.turn import Draft, Turn
+from reconciler.model.application import Application, Destination, Sources, convert
+from reconciler.model.conditions import Condition, ConditionType, with_conditions
+from reconciler.model.errors import InvalidSpecError, LockstepError
+from reconciler.model.objects import dig
+from reconciler.model.operation import Operation
+from reconciler.model.options import Options
+from reconciler.model.render import Render
+from reconciler.model.repo_urls import redacted
+from reconciler.sync import autosync, record
+from reconciler.sync.autosync import Drift
+from reconciler.sync.hooks import releases
+from reconciler.sync.plan import SYNC_PHASES
+from reconciler.sync.progress import Progress
+from reconciler.sync.snapshot import Snapshot
+from reconciler.sync.teardown import finalizers_for, hook_phase_due, is_being_deleted
+
+
+def _condition_for(error: LockstepError) -> Condition:
+    is_spec = isinstance(error, InvalidSpecError)
+    return Condition(ConditionType.INVALID_SPEC if is_spec else ConditionType.COMPARISON, str(error))
+
+
+def _take_refresh_request(runtime: Runtime, draft: Draft, now: float) -> None:
+    request = draft.stored.refresh_request
+    if request and request != runtime.refresh_request:
+        runtime.target.refresh(hard=request[0] == "hard")
+    if request and request[0] == "hard":
+        draft.app = with_conditions(draft.app, {ConditionType.LEFTOVERS}, [], now)
+    runtime.refresh_request = request
+
+
+async def refresh_without_context(runtime: Runtime, stored: Application, problem: LockstepError) -> Turn | None:
+    """For an app that has no destination that it may use. Its objects are left as they are."""
+    now = runtime.shared.config.clock()
+    app, attempt = current_attempt(runtime, stored, now)
+    draft = Draft(
+        runtime, stored, status.not_compared(app, [_condition_for(problem)], now, keep_health=False), compared=True
+    )
+    _take_refresh_request(runtime, draft, now)
+    if attempt or is_being_deleted(app):
+        blind = Unknown(str(problem), lasting=True)
+        hooks = {result.id.key: blind for result in attempt.progress.running_hooks()} if attempt else {}
+        return Turn(runtime, Snapshot(now, "", hooks), draft, problem=problem)
+    draft.app = with_conditions(draft.app, OPERATION_CONDITIONS, [], now)
+    await draft.save(now)
+    return None
+
+
+class Refresh:
+    def __init__(self, runtime: Runtime, stored: Application, context: AppContext, cluster: Cluster) -> None:
+        self._runtime = runtime
+        self._context = context
+        self._cluster = cluster
+        self._now = runtime.shared.config.clock()
+        self._draft = Draft(runtime, stored, stored)
+        _, self._verdicts = runtime.settle_in(stored, context, cluster)
+        self._error: LockstepError | None = None  # why there is no target to compare with
+
+    async def run(self) -> Turn | None:
+        runtime, draft, now = self._runtime, self._draft, self._now
+        _take_refresh_request(runtime, draft, now)
+        target = await self._target()
+        draft.app, _ = current_attempt(runtime, draft.app, now)
+        work = await self._attempt_work() or self._deletion_work(target)
+        found = await survey(runtime, draft.app, filter(None, (target, work.prepared if work else None)), work, now)
+        drift = await self._compare(target, found)
+        if drift and target and work is None and draft.app.deleted_at is None and self._start_auto_sync(drift):
+            work = await self._attempt_work()
+            if target.desired.hooks:  # these were not looked up under the names that they get in this attempt
+                found = await survey(runtime, draft.app, [target], work, now)
+        self._arrange_next_pass(found)
+        if work:
+            return Turn(runtime, await self._with_verdicts(found.snapshot, work), draft, work.prepared, drift)
+        draft.app = with_conditions(draft.app, OPERATION_CONDITIONS, [], now)
+        if releases(None, found.snapshot):
+            return Turn(runtime, found.snapshot, draft)
+        runtime.cleanup = None
+        await draft.save(now)
+        return None
+
+    async def compare_only(self) -> tuple[Draft, Drift | None]:
+        """For shadow mode: the status that a refresh would draft. It starts no operation, and nothing is saved."""
+        _take_refresh_request(self._runtime, self._draft, self._now)
+        target = await self._target()
+        found = await survey(self._runtime, self._draft.app, filter(None, [target]), None, self._now)
+        drift = await self._compare(target, found)
+        self._arrange_next_pass(found)
+        return self._draft, drift
+
+    def _arrange_next_pass(self, found: Survey) -> None:
+        self._runtime.wake_at(found.seen.recheck_at)
+        if found.seen.needs_retry:
+            self._runtime.shared.retry(self._runtime.key)
+
+    async def _target(self) -> Prepared | None:
+        runtime, app, discovery = self._runtime, self._draft.app, self._cluster.discovery
+        if isinstance(discovery, Unknown):
+            self._error = LockstepError(discovery.reason) if discovery.lasting else None
+            return None
+        target = runtime.target
+        try:
+            self._context.check_sources(app.sources)
+            compared_to = Sources.within(dig(app.status, "sync", "comparedTo"))
+            is_news = dig(app.status, "sync", "status") in (None, "Unknown") or not compared_to.same_as(app.sources)
+            target.advance(
+                self._context.request_for(app.sources, discovery.capabilities), self._context.settings, is_news=is_news
+            )
+            if (wait := target.poll_at - anyio.current_time()) < float("inf"):
+                runtime.shared.wake(runtime.key, Priority.PERIODIC, max(wait, 0.001))
+            self._error = target.error
+            return await self._prepare(target.render) if target.render else None
+        except LockstepError as error:
+            self._error = error
+            return None
+
+    async def _prepare(self, render: Render) -> Prepared:
+        prepared = await self._runtime.prepared(render)
+        if any(self._cluster.lacks(*kind) for kind in prepared.desired.kinds):
+            await self._cluster.rediscover()  # its CRD may have come a moment ago
+            prepared = await self._runtime.prepared(render)
+        return prepared
+
+    async def _attempt_work(self) -> Work | None:
+        runtime, app, attempt = self._runtime, self._draft.app, self._runtime.attempt
+        if attempt is None:
+            return None
+        try:
+            operation = Operation.parse(app.operation_state.get("operation") or {})
+        except InvalidSpecError:
+            return Work(attempt.progress, run_of(app, attempt), None, (), self._context.options)
+        prepared, discovery = None, self._cluster.discovery
+        if record.retry_due_at(app, operation.retry) is None and not isinstance(discovery, Unknown):
+            obtain_render(runtime, app, operation, self._context, discovery.capabilities, self._now)
+            try:
+                prepared = await self._prepare(attempt.render) if attempt.render else None
+            except LockstepError as error:
+                attempt.error = error
+        options = Options.parse(operation.sync.sync_options, of_app=True)
+        phases = SYNC_PHASES if operation.sync.runs_hooks else ()
+        return Work(attempt.progress, run_of(app, attempt), prepared, phases, options, attempt.inherited)
+
+    def _deletion_work(self, target: Prepared | None) -> Work | None:
+        app, runtime = self._draft.app, self._runtime
+        if not is_being_deleted(app):
+            return None
+        run = deletion_run(app)
+        runtime.deletion = runtime.deletion or Deletion(Progress(run.attempt, self._now, stage_since=self._now))
+        phases = tuple(filter(None, [hook_phase_due(app.finalizers)]))
+        return Work(runtime.deletion.progress, run, target, phases, self._context.options, inherited=True)
+
+    async def _compare(self, target: Prepared | None, found: Survey) -> Drift | None:
+        """Drafts the status, unless the picture is about to change. Gives the drift only if it may be acted on."""
+        runtime, draft, now = self._runtime, self._draft, self._now
+        snapshot, seen, render = found.snapshot, found.seen, runtime.target.render
+        comparison = None
+        if target and not is_pending((*seen.objects.values(), *seen.blind_spots.values())):
+            verdicts = await self._verdicts.judge(target.desired.resources.values(), snapshot.objects)
+            if any(isinstance(verdict, Unknown) for verdict in verdicts.values()):
+                seen.needs_retry = True
+            if not is_pending(verdicts.values()):
+                subject = Subject(
+                    target.desired,
+                    self._context.options,
+                    self._context.itself,
+                    target.refused,
+                    draft.app.listed_resources,
+                )
+                comparison = compare(subject, snapshot, verdicts, seen.blind_spots)
+        if self._error:
+            self._report_move()
+            app = status.with_health(draft.app, comparison.health, now) if comparison else draft.app
+            draft.app = status.not_compared(app, [_condition_for(self._error)], now, keep_health=comparison is not None)
+            draft.compared = runtime.target.settled or self._error is not runtime.target.error
+            return None
+        if comparison is None or target is None or render is None:
+            return None
+        self._report_move()
+        self._show(comparison, target, found, render)
+        if not runtime.target.settled:
+            return None
+        draft.compared = True
+        metadata = autosync.namespace_metadata_changed(draft.app)
+        return Drift(render.revisions, target.desired.digest, comparison.changed, comparison.prunable, metadata)
+
+    def _show(self, comparison: Comparison, target: Prepared, found: Survey, render: Render) -> None:
+        draft, seen = self._draft, found.seen
+        app = draft.app
+        warnings = [*self._context.options.warnings, sync_timeout(app, 0)[1]]
+        comparison.conditions.extend(Condition(ConditionType.BAD_SETTING, warning) for warning in warnings if warning)
+        comparison.conditions.extend(Condition(ConditionType.COMPARISON, error) for error in sorted(seen.errors))
+        if autosync.namespace_metadata_changed(app):
+            comparison = replace(comparison, sync_status=OUT_OF_SYNC)
+        app = status.compared(app, comparison, render, seen.images, seen.urls, self._now)
+        app = app.with_status(controllerNamespace=self._runtime.shared.config.namespace)
+        if app.deleted_at is None:
+            app = app.with_metadata(finalizers=finalizers_for(app.finalizers, target.desired))
+        if not comparison.changed and not comparison.prunable:
+            app = with_conditions(app, {ConditionType.SYNC}, [], self._now)
+        draft.app, draft.kept, draft.lists_everything = app, comparison.kept, True
+
+    def _report_move(self) -> None:
+        app = self._draft.app
+        with suppress(InvalidSpecError):
+            before = convert(dig(app.status, "sync", "comparedTo", "destination") or {}, Destination, "destination")
+            named = before.server or before.name
+            if (
+                named
+                and before != app.spec.destination
+                and self._context.cluster not in self._context.settings.clusters_for(before)
+            ):
+                self._draft.app = status.with_leftovers(app, redacted(named), self._now)
+
+    def _start_auto_sync(self, drift: Drift) -> bool:
+        runtime, draft, now = self._runtime, self._draft, self._now
+        advice = autosync.advise(draft.app, drift, now)
+        errors = [Condition(ConditionType.SYNC, advice.error)] if advice.error else []
+        draft.app = with_conditions(draft.app, {ConditionType.SYNC}, errors, now)
+        runtime.wake_at(advice.not_before)
+        if advice.operation is None:
+            return False
+        if block := self._context.window_block(manual=False, now=now):
+            runtime.wake_at(block.recheck_at)
+            return False
+        draft.app, _ = current_attempt(runtime, draft.app.replacing(operation=advice.operation), now)
+        return True
+
+    async def _with_verdicts(self, snapshot: Snapshot, work: Work) -> Snapshot:
+        """Adds which objects of the attempt's render need no write."""
+        if work.prepared is None or self._runtime.attempt is None:
+            return snapshot
+        ignoring = work.options.on("RespectIgnoreDifferences") or work.options.on("ApplyOutOfSyncOnly")
+        done = {id.key for id, result in self._runtime.attempt.progress.results.items() if not result.hook}
+        manifests = (each for key, each in work.prepared.desired.resources.items() if key not in done)
+        verdicts = await self._verdicts.judge(manifests, snapshot.objects, exact=not ignoring)
+        return replace(snapshot, unchanged={key for key, verdict in verdicts.items() if verdict is True})

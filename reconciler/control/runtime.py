@@ -1,0 +1,151 @@
+"""What is remembered of one app between passes. Losing it costs time, never a wrong write."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from queues.work_queue import Priority
+from reconciler.compare.desired import Desired, prepare
+from reconciler.control.applications import Applications
+from reconciler.control.attempt import Attempt
+from reconciler.control.baselines import BaselineKeeper
+from reconciler.control.config import Config
+from reconciler.control.context import AppContext
+from reconciler.control.health_judge import HealthJudge
+from reconciler.control.live.cluster import Cluster
+from reconciler.control.live.interests import Scope
+from reconciler.control.live.view import View
+from reconciler.control.target import Target
+from reconciler.control.verdicts import Verdicts, Yardstick
+from reconciler.kube.client import KubeClient
+from reconciler.model.application import AppKey, Application, listed_key
+from reconciler.model.objects import ObjectKey, dig
+from reconciler.model.render import Render
+from reconciler.sources.renderer import Renderer
+from reconciler.sync.progress import Progress
+
+_PREPARE_IN_THREAD_FROM = 200_000  # bytes of manifests
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The parts of the service that every app uses."""
+
+    config: Config
+    client: KubeClient  # to the cluster that holds the Applications
+    applications: Applications
+    renderer: Renderer
+    judge: HealthJudge
+    tasks: TaskGroup
+    wake: Callable[[AppKey, Priority, float], None]
+    retry: Callable[[AppKey], None]
+
+
+class Prepared:
+    """A render's objects, and those of them that the app's project lets it look at."""
+
+    def __init__(self, desired: Desired, context: AppContext) -> None:
+        self.desired = desired
+        self.refused = context.refusals(desired)
+        permitted = [each for each in (*desired.resources.values(), *desired.hooks) if each.key not in self.refused]
+        self.keys = frozenset(manifest.key for manifest in permitted if not manifest.generated)
+        self.scopes = frozenset(Scope.of(manifest.key) for manifest in permitted)
+
+
+@dataclass
+class Deletion:
+    progress: Progress
+    failures: int = 0
+
+
+@dataclass
+class Runtime:
+    shared: Shared
+    key: AppKey
+    uid: str
+    context: AppContext | None = None
+    view: View | None = None
+    verdicts: Verdicts | None = None
+    attempt: Attempt | None = None
+    deletion: Deletion | None = None
+    cleanup: Progress | None = None  # of orphaned hook finalizers
+    verified: bool = False  # the Application has been read directly, or written, by this process
+    refresh_request: tuple[str, str] | None = None  # the one that the target is answering
+    pending_since: float | None = None
+    reread_at: float = 0
+    hooks: set[ObjectKey] = field(default_factory=set)  # those that may have our finalizer
+    _prepared: dict[str, Prepared] = field(default_factory=dict)
+    _prepared_under: object = None
+
+    def __post_init__(self) -> None:
+        self.target = Target(self.shared.renderer, self.shared.tasks, self._on_render)
+        self.baselines = BaselineKeeper(self.shared.client)
+
+    def _on_render(self, requested: bool) -> None:
+        self.shared.wake(self.key, Priority.REQUESTED if requested else Priority.PERIODIC, 0)
+
+    def wake(self) -> None:
+        self.shared.wake(self.key, Priority.REQUESTED, 0)
+
+    def wake_at(self, at: float | None) -> None:
+        if at is not None:
+            self.shared.wake(self.key, Priority.EVENT, max(0.001, at - self.shared.config.clock()))
+
+    def drop_attempt(self) -> None:
+        if self.attempt:
+            self.attempt.close()
+        self.attempt = None
+
+    def close(self) -> None:
+        self.target.close()
+        self.drop_attempt()
+        if self.view:
+            self.view.close()
+
+    def settle_in(self, app: Application, context: AppContext, cluster: Cluster) -> tuple[View, Verdicts]:
+        """Binds the app to its destination. What was learnt under other terms is dropped."""
+        if self.view is None or self.view.cluster is not cluster:
+            is_first = self.view is None
+            if self.view:
+                self.view.close()
+            self.view, self.verdicts = View(self.key, context.placement.instance, cluster, self.shared.judge), None
+            if self.attempt:
+                self.attempt.inherited = True  # the receipts went with the old view
+            if is_first and not app.operation_in_progress:
+                for entry in app.listed_resources:
+                    if dig(entry, "health", "status") == "Healthy":
+                        self.view.pods.take_as_rolled_out(listed_key(entry))
+        yardstick = Yardstick(context.placement, context.settings.diff, app.spec.ignore_differences, context.options)
+        acts_as = self.context.acts_as if self.context else None
+        if self.verdicts is None or self.verdicts.yardstick != yardstick or acts_as != context.acts_as:
+            client = cluster.client.impersonating(context.acts_as) if context.acts_as else cluster.client
+            self.verdicts = Verdicts(self.view, client, yardstick)
+        self.context = context
+        return self.view, self.verdicts
+
+    async def prepared(self, render: Render) -> Prepared:
+        """Remembers the target's and the attempt's. Raises RenderError."""
+        assert self.context
+        assert self.view
+        context = self.context
+        terms = context.placement, context.project, context.settings.kinds, self.view.cluster.discovery
+        if terms != self._prepared_under:
+            self._prepared_under, self._prepared = terms, {}
+        if render.digest not in self._prepared:
+            desired = await prepare_for(render, context, self.view.cluster)
+            in_use = {each.digest for each in (self.target.render, self.attempt and self.attempt.render) if each}
+            self._prepared = {digest: each for digest, each in self._prepared.items() if digest in in_use}
+            self._prepared[render.digest] = Prepared(desired, context)
+            if self.verdicts:
+                self.verdicts.keep_only(lambda key: any(each.desired.mentions(key) for each in self._prepared.values()))
+        return self._prepared[render.digest]
+
+
+async def prepare_for(render: Render, context: AppContext, cluster: Cluster) -> Desired:
+    is_excluded = partial(context.settings.kinds.excludes, server=context.cluster.server)
+    work = partial(prepare, render, context.placement, cluster.is_namespaced, is_excluded)
+    size = sum(len(manifest) for source in render.sources for manifest in source.manifests)
+    return await anyio.to_thread.run_sync(work) if size >= _PREPARE_IN_THREAD_FROM else work()

@@ -1,0 +1,120 @@
+"""The part of a refresh that looks at the cluster: which objects matter now, and what they are."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from cache.store import Unknown
+from reconciler.compare.desired import Desired
+from reconciler.control.cascades import Cascades
+from reconciler.control.live.interests import Scope
+from reconciler.control.live.view import Observation
+from reconciler.control.runtime import Prepared, Runtime
+from reconciler.model.application import DELETION_APPROVED, Application, listed_key
+from reconciler.model.live import Live
+from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
+from reconciler.model.options import Options
+from reconciler.model.times import parse_time
+from reconciler.model.traits import Phase
+from reconciler.sync.plan import Run
+from reconciler.sync.progress import Progress
+from reconciler.sync.snapshot import Snapshot
+
+# For this long, a kind that is being listed or a write that is on its way holds back the status and admission.
+PATIENCE = 10
+
+
+@dataclass(frozen=True)
+class Work:
+    """An attempt or a deletion that is under way."""
+
+    progress: Progress
+    run: Run
+    prepared: Prepared | None
+    phases: Iterable[Phase]
+    options: Options
+    inherited: bool = False
+
+    def hook_keys(self) -> dict[tuple[Phase, ObjectKey], bool]:
+        """Every hook that it has or will have, and whether that is yet to be created."""
+        found = {(id.phase, id.key): False for id, result in self.progress.results.items() if result.hook}
+        for hook in self.prepared.desired.hooks if self.prepared else ():
+            if self.prepared and hook.key not in self.prepared.refused:
+                for phase in hook.traits.phases.intersection(self.phases):
+                    found.setdefault((phase, self.run.hook_key(hook, phase)), True)
+        return found
+
+
+@dataclass(frozen=True)
+class Survey:
+    snapshot: Snapshot
+    seen: Observation
+
+
+async def survey(
+    runtime: Runtime, app: Application, renders: Iterable[Prepared], work: Work | None, now: float
+) -> Survey:
+    view, context = runtime.view, runtime.context
+    assert view
+    assert context
+    renders = list(dict.fromkeys(renders))
+    hooks = work.hook_keys() if work else {}
+    busy = {key for _, key in hooks} | (work.progress.planned_prunes() if work else set())
+    keys = busy.union(*(each.keys for each in renders))
+    listed = [
+        key for entry in app.listed_resources if (key := listed_key(entry)) not in keys and not context.hides(key)
+    ]
+    view.follow(keys, {Scope.of(key) for key in (*busy, *listed)}.union(*(each.scopes for each in renders)))
+    if work and work.inherited:
+        view.read_once([*busy, *listed, *(work.prepared.keys if work.prepared else ())])
+    options = work.options.over(context.options) if work else context.options
+    coming = {key for (_, key), is_coming in hooks.items() if is_coming}
+    seen = await view.observe(coming, options, context.settings.config, now)
+    for key in [key for key in seen.objects if key not in keys and context.hides(key)]:
+        del seen.objects[key]
+    _lose_patience(runtime, seen, now)
+    runtime.hooks = {key for _, key in hooks} | {
+        key for key, live in seen.objects.items() if isinstance(live, Live) and live.has_hook_finalizer
+    }
+    snapshot = Snapshot(
+        now,
+        context.placement.instance,
+        seen.objects,
+        unserved={kind for each in renders for kind in each.desired.kinds if view.cluster.lacks(*kind)},
+        stragglers=view.pods.stragglers,
+        blind_spots={str(scope.kind): why for scope, why in seen.blind_spots.items()},
+        approved_at=parse_time(app.annotations.get(DELETION_APPROVED)),
+    )
+    if work:
+        snapshot = replace(snapshot, spared=await _spared(runtime, app, work, snapshot))
+    return Survey(snapshot, seen)
+
+
+def _lose_patience(runtime: Runtime, seen: Observation, now: float) -> None:
+    """What has been pending for too long counts as lasting, so that it no longer holds back the rest of the app."""
+    if not is_pending((*seen.objects.values(), *seen.blind_spots.values())):
+        runtime.pending_since = None
+        return
+    runtime.pending_since = runtime.pending_since or now
+    if now < runtime.pending_since + PATIENCE:
+        seen.recheck_by(runtime.pending_since + PATIENCE)
+        return
+    seen.objects |= {key: replace(why, lasting=True) for key, why in seen.objects.items() if isinstance(why, Unknown)}
+    seen.blind_spots = {scope: replace(why, lasting=True) for scope, why in seen.blind_spots.items()}
+
+
+def is_pending(answers: Iterable[object]) -> bool:
+    return any(isinstance(answer, Unknown) and not answer.lasting for answer in answers)
+
+
+async def _spared(runtime: Runtime, app: Application, work: Work, snapshot: Snapshot) -> Mapping[ObjectKey, str]:
+    assert runtime.context
+    assert runtime.view
+    is_deletion = app.deleted_at is not None and not app.operation_in_progress
+    containers = [
+        live.key
+        for live in snapshot.present()
+        if live.key.group_kind in (CRD, NAMESPACE) and (live.key in runtime.hooks or (is_deletion and live.claimant))
+    ]
+    desired: Desired | None = work.prepared.desired if work.prepared and not is_deletion else None
+    cascades = Cascades(runtime.shared.applications, runtime.key, runtime.context, runtime.view.cluster)
+    return await cascades.of(containers, desired, frozenset())

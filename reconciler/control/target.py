@@ -1,0 +1,149 @@
+"""The render that an app's spec points at, kept current by polls and by requests."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import TaskGroup
+
+from queues.backoff import Backoff
+from reconciler.control.jobs import Job
+from reconciler.control.settings import Polling, Settings
+from reconciler.model.errors import LockstepError, RepositoryUnavailableError
+from reconciler.model.render import Render, RenderRequest
+from reconciler.sources.renderer import Renderer
+
+OUTAGE_GRACE = 180
+_RETRY = Backoff(first=2, limit=120)
+
+
+@dataclass(frozen=True)
+class _Demand:
+    not_before: float  # the remote must be listed after this
+    requested: bool = False  # someone waits for the answer, so even a passing error is shown
+    fresh: bool = False
+
+    def merged(self, other: "_Demand | None") -> "_Demand":
+        if other is None:
+            return self
+        return _Demand(
+            max(self.not_before, other.not_before), self.requested or other.requested, self.fresh or other.fresh
+        )
+
+
+class Target:
+    """`advance` never waits. `wake(requested)` is called when there is news."""
+
+    def __init__(self, renderer: Renderer, tasks: TaskGroup, wake: Callable[[bool], None]) -> None:
+        self.request: RenderRequest | None = None
+        self.render: Render | None = None  # the last good one for the present sources
+        self.poll_at = math.inf  # on anyio's clock
+        self._renderer = renderer
+        self._tasks = tasks
+        self._wake = wake
+        self._settings: Settings | None = None
+        self._rendered_for: object = None
+        self._error: LockstepError | None = None
+        self._error_shown_from = 0.0
+        self._failures = 0
+        self._hard_at = math.inf
+        self._demand: _Demand | None = None
+        self._job: tuple[Job[Render], _Demand, object] | None = None
+
+    @property
+    def error(self) -> LockstepError | None:
+        """An unreachable repository is not reported at once, unless someone is waiting."""
+        return self._error if anyio.current_time() >= self._error_shown_from else None
+
+    @property
+    def settled(self) -> bool:
+        """False while a request is open, so that nothing is started from a render that is known to be old."""
+        demands = (self._demand, self._job[1] if self._job else None)
+        return not any(demand and demand.requested for demand in demands)
+
+    def refresh(self, *, hard: bool = False) -> None:
+        self._demand = _Demand(anyio.current_time(), requested=True, fresh=hard).merged(self._demand)
+
+    def correct(self, render: Render) -> None:
+        """Takes a second render of the same revisions that proved the first one wrong."""
+        if self.render and self.render.revisions == render.revisions:
+            self.render = render
+
+    def close(self) -> None:
+        if self._job:
+            self._job[0].cancel()
+            self._job = None
+
+    def advance(self, request: RenderRequest, settings: Settings, *, is_news: bool) -> None:
+        """`is_news` says that the app's status does not show a comparison with these sources yet."""
+        now = anyio.current_time()
+        self._follow(request, settings, now, is_news)
+        if self._job and self._job[0].outcome is not None:
+            self._collect(settings.polling, now)
+        if self._job is None and now >= self.poll_at:
+            # Apps that share a repository share a listing that is recent enough.
+            slack = 1 if self._error else settings.polling.interval / 4
+            self._demand = _Demand(now - slack, fresh=now >= self._hard_at).merged(self._demand)
+        if self._job and self._demand and self._demand.requested and not self._job[1].requested:
+            self.close()  # a request does not wait for a poll
+        if self._job is None and self._demand:
+            self._start(self._demand, request, settings)
+
+    def _follow(self, request: RenderRequest, settings: Settings, now: float, is_news: bool) -> None:
+        before, self.request = self.request, request
+        earlier, self._settings = self._settings, settings
+        if before is None or (before.sources, before.destination_namespace) != (
+            request.sources,
+            request.destination_namespace,
+        ):
+            self.close()
+            self.render = self._error = None
+            self._demand = _Demand(now, requested=is_news or before is not None).merged(self._demand)
+        elif earlier and (before != request or earlier.render != settings.render):
+            self._demand = _Demand(now - settings.polling.interval).merged(self._demand)
+        if earlier and self._error and earlier.credentials != settings.credentials:
+            self._demand = _Demand(now).merged(self._demand)
+        if earlier and earlier.polling != settings.polling:
+            self._hard_at = math.inf
+            self._schedule(settings.polling, now)
+
+    def _start(self, demand: _Demand, request: RenderRequest, settings: Settings) -> None:
+        inputs = request, settings.render
+        # An empty render is never kept, here as in the cache.
+        known = self.render if inputs == self._rendered_for and not demand.fresh else None
+        known = known if known and all(each.manifests or not each.source_type for each in known.sources) else None
+
+        async def work() -> Render:
+            revisions = await self._renderer.resolve(request, not_before=demand.not_before)
+            if known and known.revisions == revisions:
+                return self.render or known
+            return await self._renderer.render(request, revisions, fresh=demand.fresh)
+
+        self._demand, self.poll_at = None, math.inf
+        self._job = Job(self._tasks, work, lambda: self._wake(demand.requested)), demand, inputs
+
+    def _collect(self, polling: Polling, now: float) -> None:
+        assert self._job
+        (job, demand, inputs), self._job = self._job, None
+        if isinstance(job.outcome, Render):
+            self.render, self._rendered_for, self._error, self._failures = job.outcome, inputs, None, 0
+            self._hard_at = math.inf if demand.fresh else self._hard_at
+        else:
+            if demand.requested or not isinstance(job.outcome, RepositoryUnavailableError):
+                self._error_shown_from, self._rendered_for = now, None
+            elif self._error is None:
+                self._error_shown_from = now + OUTAGE_GRACE
+            self._error = job.outcome
+            self._failures += 1
+        self._schedule(polling, now)
+
+    def _schedule(self, polling: Polling, now: float) -> None:
+        if polling.hard_interval and self._hard_at == math.inf:
+            self._hard_at = now + polling.hard_interval
+        delay = polling.interval + random.uniform(0, polling.jitter) if polling.interval else math.inf
+        if self._error:
+            self.poll_at = now + min(delay, _RETRY.delay(self._failures) * random.uniform(1, 1.2))
+        else:
+            self.poll_at = min(now + delay, self._hard_at)

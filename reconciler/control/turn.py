@@ -1,0 +1,114 @@
+"""What a finished refresh hands to an operation worker, and how either saves the Application."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+import structlog
+
+from reconciler.control import status
+from reconciler.control.runtime import Prepared, Runtime
+from reconciler.kube.errors import KubeError
+from reconciler.model.application import Application
+from reconciler.model.conditions import Condition, ConditionType
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import ARGO, ObjectKey
+from reconciler.model.times import format_time
+from reconciler.sync.actions import absorb
+from reconciler.sync.autosync import Drift
+from reconciler.sync.decision import Decision
+from reconciler.sync.executor import Executor
+from reconciler.sync.progress import Progress
+from reconciler.sync.snapshot import Snapshot
+
+log = structlog.get_logger()
+
+LONG_WAIT = 300
+_REREAD_EVERY = 10
+_MOST_REREADS = 20
+_MIGRATION_MANAGER = ARGO + "client-side-apply-migration-manager"
+
+
+@dataclass
+class Draft:
+    """The Application as a pass would have it."""
+
+    runtime: Runtime
+    stored: Application
+    app: Application
+    compared: bool = False  # its status shows this pass's comparison with a settled target
+    lists_everything: bool = False
+    kept: Set[ObjectKey] = field(default_factory=frozenset)
+
+    async def save(self, now: float) -> bool:
+        """Writes only if something changed. After False, another pass is due."""
+        runtime, app = self.runtime, self.app
+        answered = runtime.refresh_request is not None and self.compared
+        if answered:
+            app = status.without_refresh_request(app)
+        if answered or (self.compared and status.is_due_a_timestamp(self.stored, app)):
+            app = app.with_status(reconciledAt=max(format_time(now), app.operation_state.get("finishedAt", "")))
+        fitted = status.fitted(app, now, lists_everything=self.lists_everything)
+        if fitted.raw == self.stored.raw:
+            return True
+        try:
+            await runtime.baselines.preserve(self.stored, app, fitted, self.kept)
+            saved = await runtime.shared.applications.save(fitted)
+        except KubeError as error:
+            log.warning("cannot save the prune guard's baseline", error=str(error))
+            saved = False
+        if saved:
+            runtime.verified = True
+            runtime.refresh_request = None if answered else runtime.refresh_request
+        else:
+            runtime.shared.retry(runtime.key)
+        return saved
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The right to one step. Only a refresh makes one."""
+
+    runtime: Runtime
+    snapshot: Snapshot
+    draft: Draft | None  # None once the Application is gone
+    prepared: Prepared | None = None  # the attempt's render, or for a deletion the target's
+    drift: Drift | None = None
+    problem: LockstepError | None = None  # why the app has no context or no render
+
+    async def act(self, decision: Decision) -> Progress:
+        """Runs the decision's actions, and arranges the next pass."""
+        runtime, now = self.runtime, self.snapshot.now
+        if not decision.actions:
+            runtime.wake_at(decision.recheck_at)
+            self._reread_awaited([wait.key for wait in decision.waits if wait.key], now)
+            return decision.progress
+        assert runtime.view
+        assert runtime.verdicts
+        manager = self.draft.app.annotations.get(_MIGRATION_MANAGER, "") if self.draft else ""
+        outcomes = await Executor(runtime.verdicts.client, runtime.view, runtime.verdicts, manager).run(
+            decision.actions
+        )
+        runtime.reread_at = now + _REREAD_EVERY
+        runtime.wake()
+        return absorb(decision.progress, outcomes, runtime.shared.config.clock())
+
+    def _reread_awaited(self, keys: Sequence[ObjectKey], now: float) -> None:
+        """Events end a wait. This is for a watch that has died without a sign."""
+        runtime = self.runtime
+        if not keys or runtime.view is None:
+            return
+        if runtime.reread_at and now >= runtime.reread_at:
+            runtime.view.distrust(keys[:_MOST_REREADS])
+            runtime.wake()
+        if now >= runtime.reread_at:
+            runtime.reread_at = now + _REREAD_EVERY
+        runtime.wake_at(runtime.reread_at)
+
+    def long_wait(self, decision: Decision) -> list[Condition]:
+        if not decision.waits or decision.progress.hold:
+            return []
+        due = decision.progress.stage_since + LONG_WAIT
+        if self.snapshot.now < due:
+            self.runtime.wake_at(due)
+            return []
+        return [Condition(ConditionType.LONG_WAIT, f"For over {LONG_WAIT // 60} minutes: {decision.message}")]

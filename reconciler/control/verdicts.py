@@ -1,0 +1,182 @@
+"""Whether each live object is as desired: proven locally where possible, else by a dry run that is remembered."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+
+import anyio.to_thread
+
+from cache.barrier import Unsure
+from cache.store import Unknown
+from queues.fanout import for_each
+from reconciler.compare.desired import Manifest, Placement
+from reconciler.compare.diff import DiffSettings, IgnoreRules, differs, fingerprint, proven_in_sync, respect_ignored
+from reconciler.control.live.view import View
+from reconciler.kube.apply import predict
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.model.errors import LockstepError
+from reconciler.model.live import Live
+from reconciler.model.objects import Obj, ObjectKey
+from reconciler.model.options import Options
+from reconciler.sync.executor import apply_options
+
+T = TypeVar("T")
+
+_YIELD_EVERY = 100  # local proofs between two turns of the event loop
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """What an app's objects are compared under."""
+
+    placement: Placement
+    settings: DiffSettings
+    ignore_differences: Sequence[Obj]
+    options: Options
+
+    def rules_for(self, key: ObjectKey) -> IgnoreRules:
+        return self.settings.rules_for(key, self.ignore_differences)
+
+
+@dataclass(frozen=True, slots=True)
+class _Verdict:
+    body: bytes
+    version: tuple[str, int]
+    in_sync: bool
+    exact: bool  # it also holds with nothing ignored
+    fingerprint: bytes = b""  # of an object that took a dry run
+
+
+class Verdicts:
+    """Remembers two verdicts per object, since an operation may apply another revision than the app's target."""
+
+    def __init__(self, view: View, client: KubeClient, yardstick: Yardstick) -> None:
+        self.client = client
+        self.yardstick = yardstick
+        self._view = view
+        self._known: dict[ObjectKey, tuple[_Verdict, ...]] = {}
+        self._applied: dict[ObjectKey, tuple[bytes, int]] = {}
+        self._proofs = 0
+
+    def keep_only(self, is_wanted: Callable[[ObjectKey], bool]) -> None:
+        self._known = {key: verdicts for key, verdicts in self._known.items() if is_wanted(key)}
+
+    async def judge(
+        self, manifests: Iterable[Manifest], objects: Mapping[ObjectKey, Live | Unknown | None], *, exact: bool = False
+    ) -> dict[ObjectKey, bool | Unknown]:
+        """For those that exist. With `exact`, fields that the app ignores count too."""
+        found: dict[ObjectKey, bool | Unknown] = {}
+        open_cases = []
+        for manifest in manifests:
+            if isinstance(live := objects.get(manifest.key), Live):
+                known = self._recall(manifest)
+                if known and known.version == (live.uid, live.version):
+                    found[manifest.key] = known.exact if exact else known.in_sync
+                else:
+                    open_cases.append(manifest)
+
+        async def decide(manifest: Manifest) -> None:
+            verdict = await self._decide(manifest)
+            found[manifest.key] = (
+                verdict if isinstance(verdict, Unknown) else verdict.exact if exact else verdict.in_sync
+            )
+
+        await for_each(open_cases, decide)
+        return found
+
+    def _recall(self, manifest: Manifest) -> _Verdict | None:
+        return next((each for each in self._known.get(manifest.key, ()) if each.body == manifest.body), None)
+
+    async def _decide(self, manifest: Manifest) -> _Verdict | Unknown:
+        self._proofs += 1
+        if self._proofs % _YIELD_EVERY == 0:
+            await anyio.lowlevel.checkpoint()
+        live = self._view.body(manifest.key)
+        if live is None:
+            return Unknown("it changed while it was being compared")
+        try:
+            verdict = await self._compare(manifest, live)
+        except KubeError as error:
+            return Unknown(f"the dry run that would compare it failed: {error}", lasting=not error.transient)
+        except LockstepError as error:
+            return Unknown(str(error), lasting=True)
+        if isinstance(verdict, _Verdict):
+            others = [each for each in self._known.get(manifest.key, ()) if each.body != manifest.body]
+            self._known[manifest.key] = (verdict, *others[:1])
+        return verdict
+
+    async def _compare(self, manifest: Manifest, live: Obj) -> _Verdict | Unknown:
+        key, desired, metadata = manifest.key, manifest.decode(), live["metadata"]
+        version = int(metadata["resourceVersion"])
+        verdict = partial(_Verdict, manifest.body, (metadata["uid"], version))
+        is_our_write = self._applied.pop(key, None) == (manifest.body, version)
+        if proven_in_sync(desired, live, IgnoreRules()):
+            return verdict(True, True)
+        content = fingerprint(live)
+        if is_our_write:
+            return verdict(True, True, content)
+        if (known := self._recall(manifest)) and known.fingerprint == content:
+            return verdict(known.in_sync, known.exact, content)
+        placement = self.yardstick.placement
+        rules = self.yardstick.rules_for(key).plus_pointers(
+            *placement.tracking.outdated_marks(live, placement.instance)
+        )
+        if bool(rules) and await _under(rules, partial(proven_in_sync, desired, live, rules)):
+            return verdict(True, False, content)
+        predicted = await self._predict(manifest, desired, live)
+        if predicted is None:
+            return verdict(False, False, content)
+        if not differs(desired, live, predicted, IgnoreRules()):
+            return verdict(True, True, content)
+        if predicted["metadata"].get("resourceVersion") != metadata["resourceVersion"]:
+            self._view.expect(key, Unsure())
+            return Unknown("it changed while it was being compared")
+        in_sync = bool(rules) and not await _under(rules, partial(differs, desired, live, predicted, rules))
+        return verdict(in_sync, False, content)
+
+    async def _predict(self, manifest: Manifest, desired: Obj, live: Obj) -> Obj | None:
+        """None if the server would not take the manifest, which then is not what is live."""
+        if self._view.cluster.lacks(manifest.api_version, manifest.key.kind):
+            return None
+        resource = self._view.resource(manifest.api_version, manifest.key.kind)
+        options = apply_options(manifest.traits.options.over(self.yardstick.options))
+        try:
+            return await predict(self.client, resource, desired, live, options)
+        except ApiError as error:
+            if _is_about_the_object(error):
+                return None
+            raise
+
+    # What the executor needs.
+
+    async def to_send(self, manifest: Manifest, live: Obj | None, options: Options) -> Obj:
+        if live is None or not options.on("RespectIgnoreDifferences"):
+            return manifest.decode()
+        try:
+            rules = self.yardstick.rules_for(manifest.key)
+            return await _under(rules, partial(respect_ignored, manifest.decode(), live, rules))
+        except LockstepError as error:
+            raise KubeError(str(error)) from None
+
+    def applied(self, manifest: Manifest, reply: Obj, options: Options) -> None:
+        if manifest.traits.ordinary and not options.on("RespectIgnoreDifferences"):
+            self._applied[manifest.key] = manifest.body, int(reply["metadata"]["resourceVersion"])
+
+
+async def _under(rules: IgnoreRules, work: Callable[[], T]) -> T:
+    return await anyio.to_thread.run_sync(work) if rules.needs_thread else work()
+
+
+def _is_about_the_object(error: ApiError) -> bool:
+    if error.status == HTTPStatus.FORBIDDEN:
+        return " cannot " not in error.message  # an admission policy, not our rights
+    if error.status == HTTPStatus.INTERNAL_SERVER_ERROR:
+        return "typed" in error.message  # a field that the schema lacks
+    return error.status in (
+        HTTPStatus.BAD_REQUEST,
+        HTTPStatus.UNPROCESSABLE_ENTITY,
+        HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    )

@@ -1,0 +1,133 @@
+"""Lists and watches one resource type as raw bytes, for an informer."""
+
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
+from typing import Generic, Self
+
+import msgspec
+
+from cache.informer import Bookmark, Changed, ExpiredError, FeedError, Page, Removed
+from cache.store import K, R, Store
+from reconciler.kube.client import JSON, KubeClient
+from reconciler.kube.errors import ApiError, CredentialError, KubeError
+from reconciler.kube.resource import ApiResource
+
+_PAGE_SIZE = 250
+_LIST_TIMEOUT = 60
+_METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
+# A kind that has just been added or removed, and credentials that are being renewed.
+_PASSING_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
+
+
+class _Versioned(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_token: str = msgspec.field(default="", name="continue")
+
+
+class _List(msgspec.Struct):
+    metadata: _Versioned
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_list = msgspec.json.Decoder(_List).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+@dataclass(frozen=True)
+class KubeFeed(Generic[K, R]):
+    """`decode` makes a key and a record of one object. The items of a list may lack `apiVersion` and `kind`.
+
+    The server is asked to end each watch after `watch_seconds` or so. A quiet kind sends no heartbeat, so only
+    a watch that outlasts this is known to be dead.
+    """
+
+    client: KubeClient
+    resource: ApiResource
+    decode: Callable[[msgspec.Raw], tuple[K, R]]
+    namespace: str = ""
+    selectors: Mapping[str, str] = field(default_factory=dict)
+    metadata_only: bool = False
+    watch_seconds: float = 90
+
+    def narrowed(self, namespace: str, **selectors: str) -> Self:
+        return replace(self, namespace=namespace, selectors=selectors)
+
+    async def page(self, token: str) -> Page[K, R]:
+        params = {**self.selectors, "limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
+        accept = _METADATA.format("List") if self.metadata_only else JSON
+        with self._failures():
+            path = self.resource.path(self.namespace)
+            listed = _decode_list(
+                await self.client.request("GET", path, params=params, accept=accept, timeout=_LIST_TIMEOUT)
+            )
+            items = [self.decode(item) for item in listed.items or ()]
+            return Page(items, int(listed.metadata.resource_version), listed.metadata.next_token)
+
+    async def pages(self) -> AsyncIterator[Page[K, R]]:
+        page = await self.page("")
+        yield page
+        while page.next_token:
+            yield (page := await self.page(page.next_token))
+
+    async def read_into(self, store: Store[K, R], key: K, namespace: str, name: str) -> None:
+        """A direct read. It is a list of one name, because a list tells as of when an object is absent."""
+        escaped = name.translate({ord(special): f"\\{special}" for special in "\\,="})
+        page = await self.narrowed(namespace, fieldSelector=f"metadata.name={escaped}").page("")
+        if (record := dict(page.items).get(key)) is None:
+            store.remove(key, page.version)
+        else:
+            store.put(key, record, read_at=page.version)
+
+    @asynccontextmanager
+    async def watch(self, version: int) -> AsyncIterator[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]:
+        seconds = max(1, round(self.watch_seconds * random.uniform(0.7, 1)))
+        params = {
+            **self.selectors,
+            "watch": "true",
+            "resourceVersion": str(version),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        accept = _METADATA.format("") if self.metadata_only else JSON
+        with self._failures():
+            path = self.resource.path(self.namespace)
+            async with (
+                self.client.stream(path, params, accept=accept, idle_timeout=seconds * 1.1 + 2) as lines,
+                aclosing(self._events(lines)) as events,
+            ):
+                yield events
+
+    async def _events(self, lines: AsyncIterator[bytes]) -> AsyncGenerator[Changed[K, R] | Removed[K] | Bookmark]:
+        async for line in lines:
+            event = _decode_event(line)
+            if event.type == "ERROR":
+                raise ApiError.from_status(msgspec.json.decode(event.object))
+            if event.type == "BOOKMARK":
+                yield Bookmark(int(_decode_list(event.object).metadata.resource_version))
+                continue
+            key, record = self.decode(event.object)
+            yield Removed(key, record.version) if event.type == "DELETED" else Changed(key, record)
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            # The second is what a server says whose history was rewound.
+            if error.status == HTTPStatus.GONE or "Too large resource version" in error.message:
+                raise ExpiredError(error.message) from None
+            transient = error.transient or error.status in _PASSING_STATUSES
+            raise FeedError(str(error), transient=transient, forbidden=error.status == HTTPStatus.FORBIDDEN) from None
+        except KubeError as error:
+            raise FeedError(str(error), transient=error.transient or isinstance(error, CredentialError)) from None
+        except (ValueError, msgspec.MsgspecError):
+            problem = f"the server's {self.resource.group_kind} objects are malformed, or their versions are no numbers"
+            raise FeedError(problem, transient=False) from None

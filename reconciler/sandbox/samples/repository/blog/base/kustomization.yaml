@@ -1,0 +1,6 @@
+resources:
+  - blog.yaml
+configMapGenerator:
+  - name: pages
+    literals:
+      - index.html=Hello from the blog

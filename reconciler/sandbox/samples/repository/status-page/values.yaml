@@ -1,0 +1,3 @@
+image: nginx:1.27-alpine
+replicas: 1
+message: All is well

@@ -23,6 +23,13 @@ def run(
     sync_timeout: Annotated[
         float, typer.Option(parser=duration, metavar="DURATION", help="A deadline for each sync. 0 is none.")
     ] = 0,
+    renderer: Annotated[
+        Path | None,
+        typer.Option(metavar="SOCKET", help="Where `lockstep renderer` listens. Without it, tools run here."),
+    ] = None,
+    shadow: Annotated[bool, typer.Option("--shadow", help="Compare and report, and write nothing.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="With --shadow: print one report, and exit.")] = False,
+    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="For --shadow's report.")] = "text",
     log_level: Literal["debug", "info", "warning", "error"] = "info",
     log_format: Annotated[Literal["auto", "json", "text"], typer.Option(help="auto is text on a terminal.")] = "auto",
 ) -> None:
@@ -32,7 +39,17 @@ def run(
     from reconciler.control.config import Config
     from reconciler.kube.config import load_connection
 
+    if once and not shadow:
+        raise typer.BadParameter("it needs --shadow", param_hint="--once")
     where = address(listen) if listen else None
     configure_logs(log_level, log_format)
     connection = load_connection(kubeconfig)
-    serve(Config(connection, namespace, redis_url, plugins, health_scripts, work_dir, sync_timeout), where)
+    config = Config(
+        connection, namespace, redis_url, plugins, health_scripts, work_dir, sync_timeout, renderer_socket=renderer
+    )
+    if shadow:
+        from reconciler.cli.shadow import run_shadow
+
+        run_shadow(config, where, once=once, output=output)
+    else:
+        serve(config, where)

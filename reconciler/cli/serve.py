@@ -2,6 +2,8 @@
 
 import signal
 import socket
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 import anyio
 import structlog
@@ -16,10 +18,13 @@ log = structlog.get_logger()
 
 _DEFAULT_ADDRESS = "127.0.0.1", 8082
 
+Until: TypeAlias = Callable[[Service], Awaitable[None]]
 
-def serve(config: Config, address: tuple[str, int] | None) -> None:
+
+def serve(config: Config, address: tuple[str, int] | None, until: Until | None = None) -> None:
+    """The run also ends when `until(service)` returns."""
     with listen(*address) if address else _default_listener() as listener:
-        anyio.run(_serve, config, listener, backend_options={"use_uvloop": True})
+        anyio.run(_serve, config, listener, until, backend_options={"use_uvloop": True})
 
 
 def _default_listener() -> socket.socket:
@@ -29,13 +34,13 @@ def _default_listener() -> socket.socket:
         return listen(_DEFAULT_ADDRESS[0], 0)
 
 
-async def _serve(config: Config, listener: socket.socket) -> None:
-    asked_to_stop, started = anyio.Event(), False
+async def _serve(config: Config, listener: socket.socket, until: Until | None = None) -> None:
+    running, started = anyio.CancelScope(), False
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 
         async def await_signal() -> None:
             await anext(signals)
-            asked_to_stop.set()
+            running.cancel()
             if not started:
                 tasks.cancel_scope.cancel()
 
@@ -44,5 +49,6 @@ async def _serve(config: Config, listener: socket.socket) -> None:
             async with Service(config) as service, serving(service, listener):
                 started = True
                 log.info("listening", address="{}:{}".format(*listener.getsockname()))
-                await asked_to_stop.wait()
+                with running:
+                    await (until(service) if until else anyio.sleep_forever())
     log.info("stopped")

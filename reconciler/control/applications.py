@@ -1,6 +1,7 @@
 """The Applications: read through a cache that has seen our own writes, and written only at the version read."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 
 import anyio
@@ -53,6 +54,26 @@ def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
     return AppKey(metadata["namespace"], metadata["name"]), record
 
 
+class ChangeFeed:
+    """Yields the keys that changed since it last did. However slow its reader, it holds each key once."""
+
+    def __init__(self) -> None:
+        self._keys: set[AppKey] = set()
+        self._news = anyio.Event()
+
+    def add(self, key: AppKey) -> None:
+        self._keys.add(key)
+        self._news.set()
+
+    def __aiter__(self) -> "ChangeFeed":
+        return self
+
+    async def __anext__(self) -> set[AppKey]:
+        await self._news.wait()
+        keys, self._keys, self._news = self._keys, set(), anyio.Event()
+        return keys
+
+
 class Applications:
     """`on_change(key)` is called for every change but our own writes."""
 
@@ -67,6 +88,7 @@ class Applications:
         self._barrier: Barrier[AppKey] = Barrier(patience=0)
         self._writing: set[AppKey] = set()
         self._deferred: set[AppKey] = set()
+        self._feeds: set[ChangeFeed] = set()
         self._home: Store[AppKey, AppRecord] = Store(self._note_change)
         self._elsewhere: Store[AppKey, AppRecord] | None = None
         self._other_namespaces: Sequence[str] = ()
@@ -83,6 +105,7 @@ class Applications:
             feed = self._feed.narrowed("", fieldSelector=f"metadata.namespace!={self._namespace}")
             self._tasks.start_soon(Informer("Application elsewhere", feed, self._elsewhere, self._note_state).run)
         for key in before ^ set(self.keys()):
+            self._publish(key)
             self._on_change(key)
 
     def keys(self) -> Iterator[AppKey]:
@@ -96,6 +119,16 @@ class Applications:
     def last_seen(self, key: AppKey) -> AppRecord | None:
         store = self._store_for(key)
         return None if store is None else store.last_seen(key)
+
+    @contextmanager
+    def changes(self) -> Iterator[ChangeFeed]:
+        """Follows what anyone changes, this process included."""
+        feed = ChangeFeed()
+        self._feeds.add(feed)
+        try:
+            yield feed
+        finally:
+            self._feeds.remove(feed)
 
     def distrust(self, key: AppKey) -> None:
         """The next `current` reads the app directly."""
@@ -145,8 +178,14 @@ class Applications:
         return self._elsewhere if namespace_listed(self._other_namespaces, key.namespace) else None
 
     def _note_change(self, key: AppKey, *_: AppRecord | None) -> None:
-        if key not in self._writing and self._store_for(key) is not None:
-            self._on_change(key)
+        if self._store_for(key) is not None:
+            self._publish(key)
+            if key not in self._writing:
+                self._on_change(key)
+
+    def _publish(self, key: AppKey) -> None:
+        for feed in self._feeds:
+            feed.add(key)
 
     def _note_state(self, _: FeedError | None) -> None:
         deferred, self._deferred = self._deferred, set()

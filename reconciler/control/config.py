@@ -4,8 +4,26 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from reconciler.kube.connection import Connection
+from reconciler.model.application import AppKey, Application
+from reconciler.model.errors import LockstepError
+
+if TYPE_CHECKING:
+    from reconciler.control.context import AppContext
+    from reconciler.control.live.cluster import Cluster
+    from reconciler.control.runtime import Runtime
+
+
+class Examiner(Protocol):
+    """Takes the place of a refresh in shadow mode."""
+
+    async def examine(
+        self, runtime: "Runtime", app: Application, found: "tuple[AppContext, Cluster] | LockstepError"
+    ) -> None: ...
+
+    def forget(self, key: AppKey) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -18,3 +36,5 @@ class Config:
     work_dir: Path | None = None  # for clones and scratch folders; a temporary one by default
     sync_timeout: float = 0  # seconds; 0 for none
     clock: Callable[[], float] = time.time
+    renderer_socket: Path | None = None  # where `lockstep renderer` listens; without it, tools run here
+    shadow: Examiner | None = None  # with one, nothing is written anywhere

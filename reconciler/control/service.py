@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import anyio
 import structlog
@@ -24,6 +24,7 @@ from reconciler.control.startup import check_access, private_cache_key, shared_c
 from reconciler.control.turn import Turn
 from reconciler.control.workers import Workers
 from reconciler.kube.client import KubeClient
+from reconciler.kube.connection import Connection
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import Obj
@@ -64,17 +65,22 @@ class Service(anyio.AsyncContextManagerMixin):
 
     async def _open(self, stack: AsyncExitStack) -> None:
         config = self.config
-        self.client = await stack.enter_async_context(KubeClient(config.connection))
+        self.client = await stack.enter_async_context(self._open_client(config.connection))
         await check_access(self.client, config.namespace)
-        key = await shared_cache_key(self.client, config.namespace) if config.redis_url else private_cache_key()
+        redis_url = None if config.shadow else config.redis_url  # sharing it takes a Secret, and so a write
+        key = await shared_cache_key(self.client, config.namespace) if redis_url else private_cache_key()
         try:
-            self.manifests = await stack.enter_async_context(open_manifest_cache(config.redis_url, key))
+            self.manifests = await stack.enter_async_context(open_manifest_cache(redis_url, key))
         except BadRedisUrlError as error:
             raise LockstepError(str(error)) from None
         work_dir = config.work_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lockstep-")))
         options = RenderOptions(plugins=config.plugins)
-        self.renderer = await stack.enter_async_context(Renderer(self.manifests, work_dir, options))
+        remote: dict[str, Any] = {"remote": config.renderer_socket} if config.renderer_socket else {}
+        self.renderer = await stack.enter_async_context(Renderer(self.manifests, work_dir, options, **remote))
         self.judge = await stack.enter_async_context(HealthJudge(config.health_scripts))
+
+    def _open_client(self, connection: Connection) -> KubeClient:
+        return KubeClient(connection, read_only=self.config.shadow is not None)
 
     def _start(self, tasks: TaskGroup) -> None:
         config = self.config
@@ -82,7 +88,7 @@ class Service(anyio.AsyncContextManagerMixin):
             refresh_workers=_REFRESH_WORKERS, operation_workers=_OPERATION_WORKERS, lane_of=self._lane_of
         )
         self.applications = Applications(self.client, config.namespace, tasks, self._on_event)
-        self.clusters = Clusters(config.connection, KubeClient, tasks, self._on_event)
+        self.clusters = Clusters(config.connection, self._open_client, tasks, self._on_event)
         tasks.start_soon(SettingsWatch(self.client, config.namespace, config.plugins, self._on_settings).run)
         tasks.start_soon(self._work, tasks)
 

@@ -4,8 +4,9 @@ import structlog
 
 from cache.informer import FeedError
 from cache.store import Unknown
-from reconciler.control.context import resolve_context
+from reconciler.control.context import AppContext, resolve_context
 from reconciler.control.deletions import delete_step, release_step
+from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.clusters import Clusters
 from reconciler.control.live.interests import Scope
 from reconciler.control.operations import OperationStep
@@ -60,25 +61,33 @@ class Workers:
         return turn
 
     async def _refresh(self, runtime: Runtime, app: Application) -> Turn | None:
+        found = await self._locate(app)
+        if found is None:
+            self.forget(runtime.key)  # whoever handles it meanwhile may write for it
+        elif examiner := self._shared.config.shadow:
+            await examiner.examine(runtime, app, found)
+        elif isinstance(found, LockstepError):
+            return await refresh_without_context(runtime, app, found)
+        else:
+            return await Refresh(runtime, app, *found).run()
+        return None
+
+    async def _locate(self, app: Application) -> tuple[AppContext, Cluster] | LockstepError | None:
+        """None for an app that is to be skipped."""
         if app.annotations.get(SKIP_RECONCILE) == "true":
-            return self._skip(runtime)
+            return None
         try:
             context = resolve_context(app, self.settings, self._shared.config.namespace)
             if context.cluster.skipped:
-                return self._skip(runtime)
-            cluster = await self._clusters.get(context.cluster, self.settings.tracking)
+                return None
+            return context, await self._clusters.get(context.cluster, self.settings.tracking)
         except LockstepError as problem:
-            return await refresh_without_context(runtime, app, problem)
-        return await Refresh(runtime, app, context, cluster).run()
-
-    def _skip(self, runtime: Runtime) -> Turn | None:
-        self.forget(runtime.key)  # whoever handles it meanwhile may write for it
-        return None
+            return problem
 
     async def _farewell(self, runtime: Runtime) -> Turn | None:
         """The Application is gone. Its hooks stay, but must not keep our finalizer."""
         view, context, now = runtime.view, runtime.context, self._shared.config.clock()
-        if view and context and runtime.hooks:
+        if view and context and runtime.hooks and not self._shared.config.shadow:
             view.follow(runtime.hooks, {Scope.of(key) for key in runtime.hooks})
             view.read_once(runtime.hooks)
             seen = await view.observe(frozenset(), context.options, context.settings.config, now)
@@ -94,6 +103,8 @@ class Workers:
     def forget(self, key: AppKey) -> None:
         if runtime := self.runtimes.pop(key, None):
             runtime.close()
+            if examiner := self._shared.config.shadow:
+                examiner.forget(key)
 
     async def operate(self, turn: Turn) -> None:
         runtime, draft = turn.runtime, turn.draft

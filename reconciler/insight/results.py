@@ -1,0 +1,192 @@
+"""What insight answers with. Times are RFC 3339, and "" stands for none.
+
+Every string may come from a repository or a cluster: show it as text. None holds a Secret's value.
+"""
+
+from typing import Literal, Self
+
+from reconciler.model.application import Part
+from reconciler.model.objects import ObjectKey
+
+StepState = Literal["Pending", "Running", "Succeeded", "Failed", "Skipped"]
+
+
+class Ref(Part, frozen=True):
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    @classmethod
+    def of(cls, key: ObjectKey) -> Self:
+        return cls(*key)
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.group, self.kind, self.namespace, self.name)
+
+
+class SourceSummary(Part, frozen=True):
+    repo_url: str  # without credentials
+    path: str = ""
+    chart: str = ""
+    target_revision: str = ""
+    revision: str = ""  # what that resolved to
+
+
+class AppCondition(Part, frozen=True):
+    type: str
+    message: str
+    since: str = ""
+
+
+class AppSummary(Part, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    project: str
+    labels: dict[str, str]
+    sync: str  # Synced, OutOfSync or Unknown
+    health: str
+    health_message: str
+    cluster: str
+    destination_namespace: str
+    sources: tuple[SourceSummary, ...]
+    auto_sync: bool
+    auto_prune: bool
+    self_heal: bool
+    operation: str  # Pending, Running, Terminating, Succeeded, Failed or Error; "" if there never was one
+    operation_message: str
+    operation_started_at: str
+    operation_finished_at: str
+    awaiting_approval: str  # what an approval would let go; `actions.approve` takes it as `shown`
+    refreshing: bool
+    deleting: bool
+    conditions: tuple[AppCondition, ...]
+    resources: int
+    out_of_sync: int
+    created_at: str
+
+
+class Step(Part, frozen=True):
+    ref: Ref
+    action: Literal["apply", "hook", "prune"]
+    state: StepState
+    message: str = ""
+
+
+class TimelineWave(Part, frozen=True):
+    phase: str
+    wave: int | None  # None for the prunes, and where the status no longer tells, as for a deleted hook
+    state: StepState
+    steps: tuple[Step, ...]
+
+
+class Timeline(Part, frozen=True, kw_only=True):
+    """The present or last operation. A hook shows once it has started."""
+
+    phase: str  # as AppSummary.operation
+    message: str
+    wait: str  # what it waits for now, or ""
+    stage: str  # such as "Sync wave 1"
+    stage_since: str
+    started_at: str
+    finished_at: str
+    initiated_by: str  # a user's name, or "auto-sync"
+    revisions: tuple[str, ...]
+    dry_run: bool
+    prune: bool
+    retries: int
+    held: bool
+    waves: tuple[TimelineWave, ...]
+
+
+class HistoryEntry(Part, frozen=True):
+    id: int
+    sources: tuple[SourceSummary, ...]
+    started_at: str
+    deployed_at: str
+    initiated_by: str
+
+
+class Node(Part, frozen=True, kw_only=True):
+    ref: Ref
+    version: str = ""
+    sync: str = ""  # "" for hooks, and for what a controller made
+    health: str = ""  # "" where the kind has no check
+    message: str = ""
+    info: str = ""  # such as "2/2 ready, 1 restart"
+    hook: bool = False
+    requires_pruning: bool = False
+    wave: int = 0
+    images: tuple[str, ...] = ()
+    created_at: str = ""
+    children: tuple["Node", ...] = ()
+
+
+class Tree(Part, frozen=True):
+    nodes: tuple[Node, ...]
+    notes: tuple[str, ...] = ()  # what could not be read
+
+
+class Event(Part, frozen=True):
+    ref: Ref
+    type: str  # Normal or Warning
+    reason: str
+    message: str
+    count: int
+    last_seen: str
+
+
+class Events(Part, frozen=True):
+    events: tuple[Event, ...]  # the newest first
+    notes: tuple[str, ...] = ()
+
+
+class Finding(Part, frozen=True):
+    severity: Literal["error", "warning", "info"]
+    summary: str
+    details: tuple[str, ...] = ()
+    next_step: str = ""  # commands are in `backticks`
+    ref: Ref | None = None
+
+
+class Explanation(Part, frozen=True):
+    headline: str
+    findings: tuple[Finding, ...] = ()  # the most pressing first
+    notes: tuple[str, ...] = ()
+
+
+class FieldChange(Part, frozen=True):
+    path: str
+    before: str | None  # as compact JSON; None where the field is absent
+    after: str | None
+    manager: str = ""  # who last set the live value, if that was not a sync
+    changed_at: str = ""
+
+
+class ObjectDiff(Part, frozen=True, kw_only=True):
+    ref: Ref
+    action: Literal["create", "update", "prune", "keep"]  # keep: it is gone from the source, but is never pruned
+    wave: int = 0
+    changes: tuple[FieldChange, ...] = ()
+    before: str = ""  # YAML
+    after: str = ""
+    note: str = ""
+    problem: str = ""  # why a sync would fail on it
+    held: bool = False
+
+
+class PlannedHook(Part, frozen=True):
+    ref: Ref
+    phase: str
+    wave: int
+
+
+class Preview(Part, frozen=True, kw_only=True):
+    revisions: tuple[str, ...]
+    objects: tuple[ObjectDiff, ...]  # those that differ, in the order of a sync
+    unchanged: int
+    hooks: tuple[PlannedHook, ...]
+    holds: tuple[str, ...]  # why the prunes would be held
+    errors: tuple[str, ...]  # what could not be compared, and why a sync would be refused
+    notes: tuple[str, ...]

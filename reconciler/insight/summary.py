@@ -1,0 +1,82 @@
+"""An app as one row of a list. Pure, and it never fails, however malformed the spec is."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from reconciler.control.comparison import OUT_OF_SYNC, UNKNOWN
+from reconciler.insight.results import AppCondition, AppSummary, SourceSummary
+from reconciler.model.application import Application, Sources, Spec, revisions_within
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.objects import dig, labels_of
+from reconciler.model.repo_urls import redacted
+from reconciler.sync.approval import awaiting_approval
+
+PENDING = "Pending"
+
+
+def summarize(app: Application) -> AppSummary:
+    spec, sync, phase = _spec_of(app), app.status.get("sync"), operation_phase(app)
+    state = {} if phase == PENDING else app.operation_state
+    compared = [entry for entry in app.listed_resources if not entry.get("hook")]
+    automated = spec.automated
+    return AppSummary(
+        namespace=app.key.namespace,
+        name=app.key.name,
+        project=spec.project or "default",
+        labels=dict(labels_of(app.raw)),
+        sync=dig(sync, "status") or UNKNOWN,
+        health=dig(app.status, "health", "status") or UNKNOWN,
+        health_message=dig(app.status, "health", "message") or "",
+        cluster=spec.destination.name or redacted(spec.destination.server),
+        destination_namespace=spec.destination.namespace,
+        sources=summarize_sources(app.sources, revisions_within(sync)),
+        auto_sync=automated is not None,
+        auto_prune=bool(automated and automated.prune),
+        self_heal=bool(automated and automated.self_heal),
+        operation=phase,
+        operation_message=state.get("message", ""),
+        operation_started_at=state.get("startedAt", ""),
+        operation_finished_at="" if app.operation_in_progress else state.get("finishedAt", ""),
+        awaiting_approval=awaiting_approval(app),
+        refreshing=app.refresh_request is not None,
+        deleting=app.deleted_at is not None,
+        conditions=tuple(
+            AppCondition(entry.get("type", ""), entry.get("message", ""), entry.get("lastTransitionTime", ""))
+            for entry in app.status.get("conditions") or ()
+        ),
+        resources=len(compared),
+        out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
+        created_at=app.raw["metadata"].get("creationTimestamp", ""),
+    )
+
+
+def operation_phase(app: Application) -> str:
+    """Pending for a request that no controller has started, whatever became of the operation before it."""
+    if app.requested_operation is not None and not app.operation_in_progress:
+        return PENDING
+    return str(app.operation_state.get("phase", ""))
+
+
+def summarize_sources(sources: Sources, revisions: Sequence[str]) -> tuple[SourceSummary, ...]:
+    return tuple(
+        SourceSummary(
+            redacted(source.get("repoURL") or ""),
+            source.get("path") or "",
+            source.get("chart") or "",
+            source.get("targetRevision") or "",
+            revision or "",
+        )
+        for source, revision in zip_longest(sources.items, revisions[: len(sources.items)])
+    )
+
+
+def initiator(holder: object) -> str:
+    """Of an operation or an entry of the history."""
+    return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
+
+
+def _spec_of(app: Application) -> Spec:
+    try:
+        return app.spec
+    except InvalidSpecError:
+        return Spec()  # a condition says what is wrong with it

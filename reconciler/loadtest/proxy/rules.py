@@ -4,8 +4,11 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
-from tests.support.waiting import eventually
+import anyio
+
+from reconciler.model.objects import Obj
 
 
 @dataclass(eq=False)
@@ -19,19 +22,19 @@ class Request:
     forwarded: bool = False
 
     @property
-    def json(self):
+    def json(self) -> Any:
         return json.loads(self.body)
 
     @property
-    def watch(self):
+    def watch(self) -> bool:
         return self.query.get("watch") in ("true", "1")
 
     @property
-    def dry_run(self):
+    def dry_run(self) -> bool:
         return "dryRun" in self.query or (self.method == "DELETE" and b'"dryRun":[' in self.body.replace(b" ", b""))
 
     @property
-    def write(self):
+    def write(self) -> bool:
         only_asks = self.path.startswith(("/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"))
         return not (self.method in ("GET", "HEAD") or self.dry_run or only_asks)
 
@@ -49,7 +52,7 @@ class Match:
     dry_run: bool | None = None
     when: Callable[[Request], object] | None = None
 
-    def __call__(self, request):
+    def __call__(self, request: Request) -> bool:
         methods = [self.method] if isinstance(self.method, str) else self.method
         return bool(
             (methods is None or request.method in methods)
@@ -64,16 +67,16 @@ class Match:
 class Rule:
     """A fault in force, for its first `count` matches or until it is removed. Leaving a `with` block removes it."""
 
-    def __init__(self, fault, match, count, on_change, **details):
+    def __init__(self, fault: str, match: Match, count: int | None, on_change: Callable[[], None], **details: Any):
         self.fault = fault
         self.match = match
         self.details = details
-        self.hits = []  # the requests, or the watch events, that it has caught
+        self.hits: list[Request | Obj] = []  # the requests, or the watch events, that it has caught
         self.removed = False
         self._count = count
         self._on_change = on_change
 
-    def catches(self, request, event=None):
+    def catches(self, request: Request, event: Obj | None = None) -> bool:
         if self.removed or len(self.hits) == self._count or not self.match(request):
             return False
         if event is not None and not self.details["event"](event):
@@ -81,24 +84,24 @@ class Rule:
         self.hits.append(request if event is None else event)
         return True
 
-    async def wait(self, count=1):
+    async def wait(self, count: int = 1, *, timeout: float = 90) -> Request | Obj:
         """Returns the `count`-th catch, once there is one."""
-
-        def caught():
-            assert len(self.hits) >= count, f"{self.fault} for {self.match} has caught only {len(self.hits)}"
-
-        await eventually(caught)
+        deadline = anyio.current_time() + timeout
+        while len(self.hits) < count:
+            if anyio.current_time() > deadline:
+                raise TimeoutError(f"{self.fault} for {self.match} has caught only {len(self.hits)}")
+            await anyio.sleep(0.01)
         return self.hits[count - 1]
 
-    def remove(self):
+    def remove(self) -> None:
         """Ends the fault, and lets go of what it holds."""
         self.removed = True
         self._on_change()
 
     release = remove
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.remove()

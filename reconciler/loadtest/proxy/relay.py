@@ -1,16 +1,21 @@
 """The server side of the fault proxy. It runs in the proxy's own thread."""
 
 import json
+import socket
+import ssl
 from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
+from typing import Any
 
 import aiohttp
 import anyio
 from aiohttp import web
 from yarl import URL
 
-from tests.support.faultrules import Request
+from reconciler.loadtest.proxy.rules import Request, Rule
+from reconciler.model.objects import Obj
 
 _HOP_BY_HOP = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding", "content-encoding"}
 _ENDED, _BROKEN = object(), object()
@@ -20,44 +25,45 @@ class _Disconnect(Exception):
     """The client's connection is to be cut."""
 
 
-def _status(code, reason, message):
+def _status(code: int, reason: str, message: str) -> Obj:
     outcome = {"status": "Failure", "code": code, "reason": reason, "message": message}
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **outcome}
 
 
-def _end_to_end(headers):
+def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP]
 
 
 class Relay:
-    def __init__(self, upstream_url, trust):
-        self.rules = []
-        self.history = []
-        self.watches = []
+    def __init__(self, upstream_url: str, trust: ssl.SSLContext) -> None:
+        self.rules: list[Rule] = []
+        self.history: list[Request] = []
+        self.watches: list[Request] = []
         self._upstream_url = upstream_url
         self._trust = trust
 
     @asynccontextmanager
-    async def serving(self, listener, tls):
+    async def serving(self, listener: socket.socket, tls: ssl.SSLContext) -> AsyncIterator[None]:
         self._changed = anyio.Event()
         connector = aiohttp.TCPConnector(ssl=self._trust, limit=0)
         async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as self._session:
-            runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
+            server = web.Server(self._handle, access_log=None)
+            runner = web.ServerRunner(server, shutdown_timeout=0.01)
             await runner.setup()
             await web.SockSite(runner, listener, ssl_context=tls).start()
             try:
                 yield
             finally:
-                for connection in runner.server.connections:  # a polite close would wait for each client
+                for connection in server.connections:  # a polite close would wait for each client
                     if connection.transport:
                         connection.transport.abort()
                 await runner.cleanup()
 
-    def notify(self):
+    def notify(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()
 
-    async def _handle(self, incoming):
+    async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
         try:
             body = await incoming.content.read()
             request = Request(incoming.method, incoming.path, dict(incoming.query), body, incoming.headers)
@@ -69,14 +75,14 @@ class Relay:
                 incoming.transport.abort()
             return web.Response()
 
-    def _caught(self, request, *faults, event=None):
+    def _caught(self, request: Request, *faults: str, event: Obj | None = None) -> Iterator[Rule]:
         return (rule for rule in list(self.rules) if rule.fault in faults and rule.catches(request, event))
 
-    async def _until_removed(self, rule):
+    async def _until_removed(self, rule: Rule) -> None:
         while not rule.removed:
             await self._changed.wait()
 
-    async def _before(self, request):
+    async def _before(self, request: Request) -> web.Response | None:
         """A reply that stands in for the API server's, if a rule gives one."""
         for rule in self._caught(request, "delay", "hold", "drop", "fail"):
             match rule.fault:
@@ -92,7 +98,7 @@ class Relay:
                     return web.json_response(status, status=code, headers=rule.details["headers"])
         return None
 
-    async def _forward(self, incoming, request):
+    async def _forward(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
         url = URL(self._upstream_url + incoming.raw_path, encoded=True)
         request.forwarded = True
         async with self._session.request(
@@ -109,9 +115,11 @@ class Relay:
                 return await self._stream(incoming, request, reply)
             return web.Response(status=reply.status, headers=_end_to_end(reply.headers), body=body)
 
-    async def _stream(self, incoming, request, reply):
+    async def _stream(
+        self, incoming: web.BaseRequest, request: Request, reply: aiohttp.ClientResponse
+    ) -> web.StreamResponse:
         response = web.StreamResponse(headers=_end_to_end(reply.headers))
-        backlog, whole = deque(), False
+        backlog, whole = deque[Any](), False
         self.watches.append(request)
         try:
             await response.prepare(incoming)
@@ -127,7 +135,7 @@ class Relay:
             raise _Disconnect
         return response
 
-    async def _read_events(self, reply, backlog):
+    async def _read_events(self, reply: aiohttp.ClientResponse, backlog: deque[Any]) -> None:
         partial = b""
         try:
             async for chunk in reply.content.iter_any():
@@ -142,9 +150,12 @@ class Relay:
             backlog.append(_BROKEN)
         self.notify()
 
-    async def _deliver(self, incoming, request, backlog, response):
+    async def _deliver(
+        self, incoming: web.BaseRequest, request: Request, backlog: deque[Any], response: web.StreamResponse
+    ) -> None:
         """Events keep their order: one that is held keeps back all that follow it."""
-        holders, silent = None, False
+        holders: list[Rule] | None = None
+        silent = False
         while incoming.transport and not incoming.transport.is_closing():
             ending = None if silent else next(self._caught(request, "cut", "expire", "silence"), None)
             match ending and ending.fault:

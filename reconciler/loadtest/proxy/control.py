@@ -1,0 +1,69 @@
+"""Starts the fault proxy and sets its rules. Each method takes the keywords of `Match` to choose requests."""
+
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+from anyio.from_thread import start_blocking_portal
+
+from reconciler.loadtest.proxy.relay import Relay
+from reconciler.loadtest.proxy.rules import Match, Request, Rule
+from reconciler.model.objects import Obj
+from reconciler.sandbox.cluster import Sandbox
+from reconciler.sandbox.processes import LOOPBACK
+
+
+def every_event(_: Obj) -> bool:
+    return True
+
+
+class Proxy:
+    """`with Proxy(sandbox) as proxy`. It has a thread of its own, so its user may block on a subprocess."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._relay = Relay(sandbox.api_server.url, sandbox.api_server.trust)
+
+    def __enter__(self) -> Self:
+        api_server = self._sandbox.api_server
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*api_server.authority.issue("fault-proxy"))
+        with ExitStack() as stack:
+            listener = stack.enter_context(socket.create_server((LOOPBACK, 0)))
+            port = listener.getsockname()[1]
+            self.url = f"https://{LOOPBACK}:{port}"
+            self.kubeconfig = api_server.write_kubeconfig(self._sandbox.folder / f"kubeconfig-{port}", url=self.url)
+            self._portal = stack.enter_context(start_blocking_portal())
+            stack.enter_context(self._portal.wrap_async_context_manager(self._relay.serving(listener, tls)))
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def requests(self, **match: Any) -> list[Request]:
+        """In the order of arrival, whether or not they were forwarded."""
+        return list(filter(Match(**match), list(self._relay.history)))
+
+    def delay(self, seconds: float, **match: Any) -> Rule:
+        """A delayed request is forwarded in the end, even if its client has given up."""
+        return self._add("delay", match, seconds=seconds)
+
+    def hold_events(self, *, event: Callable[[Obj], object] = every_event, **match: Any) -> Rule:
+        """Keeps back the first chosen event, and all after it, until the rule is released.
+
+        It acts on watches that are open now or opened later. `event` is given {"type": ..., "object": ...}.
+        """
+        return self._add("hold_events", match, event=event)
+
+    def _add(self, fault: str, match: dict[str, Any], **details: Any) -> Rule:
+        count = match.pop("count", None)
+        rule = Rule(fault, Match(**match), count, self._notify, **details)
+        self._relay.rules.append(rule)
+        self._notify()
+        return rule
+
+    def _notify(self) -> None:
+        self._portal.call(self._relay.notify)

@@ -19,7 +19,7 @@ from reconciler.kube.connection import Connection, Tls
 from reconciler.kube.errors import ConfigError
 from reconciler.kube.execplugin import ExecPlugin, cluster_info
 from reconciler.kube.library import ConfigNode, KubeConfigMerger
-from reconciler.model.objects import Obj
+from reconciler.model.objects import Obj, without_nulls
 
 T = TypeVar("T")
 
@@ -120,7 +120,7 @@ def connection_from_files(paths: Sequence[Path], context_name: str | None, *, in
 def typed(value: object, kind: type[T], what: str) -> T:
     """Settings as Go reads them: a null is a missing field."""
     try:
-        return msgspec.convert(_without_nulls(value), kind)
+        return msgspec.convert(without_nulls(value), kind)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{what} is not valid: {error}") from None
 
@@ -208,9 +208,3 @@ def _impersonation(user: _User) -> Iterator[tuple[str, str]]:
     yield from (("Impersonate-Group", group) for group in user.as_groups)
     for key, values in user.as_user_extra.items():
         yield from ((f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values)
-
-
-def _without_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

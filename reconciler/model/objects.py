@@ -72,5 +72,11 @@ def key_of(obj: Obj) -> ObjectKey:
     return ObjectKey(*group_kind_of(obj), metadata.get("namespace") or "", metadata.get("name") or "")
 
 
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
 def comma_list(value: str | None) -> list[str]:
     return [item for part in (value or "").split(",") if (item := part.strip())]

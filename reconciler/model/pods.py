@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import dig
+from reconciler.model.objects import dig, without_nulls
 
 TEMPLATE_HASH = "pod-template-hash"
 REVISION_HASH = "controller-revision-hash"
@@ -156,12 +156,6 @@ def template_digest(template: Any) -> bytes:
     """Equal for a workload's Pod template and the copy of it in a ControllerRevision."""
     parts = [without_nulls(dig(template, part)) for part in ("metadata", "spec")]
     return hashlib.blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=12).digest()
-
-
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 _QUERY_FORMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}

@@ -11,8 +11,8 @@ import yaml
 
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
-from reconciler.model.objects import Obj, ObjectKey, dig, labels_of
-from reconciler.model.pods import Selector, without_nulls
+from reconciler.model.objects import Obj, ObjectKey, dig, labels_of, without_nulls
+from reconciler.model.pods import Selector
 from reconciler.model.project_spec import Destination, KindRule, NamedKindRule, Orphans, ProjectSpec, unread_fields
 from reconciler.model.repo_urls import redacted, repo_permitted
 from reconciler.model.windows import WindowBlock, block_by

@@ -1,11 +1,10 @@
 """The form in which a manifest is sent to the server, and the record that client-side apply keeps of it."""
 
 import base64
-from typing import Any
 
 import msgspec
 
-from reconciler.model.objects import Obj, dig
+from reconciler.model.objects import Obj, dig, without_nulls
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 SERVER_METADATA = frozenset(
@@ -29,7 +28,7 @@ def is_secret(obj: Obj) -> bool:
 
 def normalize(desired: Obj) -> Obj:
     """A copy of `desired` as it is applied. Shapes that make no sense are left for the server to refuse."""
-    obj: Obj = _without_nulls(desired)
+    obj: Obj = without_nulls(desired)
     obj.pop("status", None)
     if isinstance(metadata := obj.get("metadata"), dict):
         obj["metadata"] = _authored_metadata(metadata)
@@ -71,14 +70,6 @@ def with_annotation(obj: Obj, name: str, value: str) -> Obj:
     if not isinstance(metadata, dict) or not isinstance(annotations := metadata.get("annotations", {}), dict):
         return obj
     return {**obj, "metadata": {**metadata, "annotations": {**annotations, name: value}}}
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_nulls(child) for name, child in value.items() if child is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    return value
 
 
 def _authored_metadata(metadata: Obj) -> Obj:

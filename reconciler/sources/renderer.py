@@ -26,8 +26,12 @@ from reconciler.sources.job import Content, Job, Package
 from reconciler.sources.limits import Limits
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.process import ProcessError
+from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.specs import check_one_commit_per_repository, check_sources, is_only_ref, is_packaged
 from reconciler.sources.tools.detect import prepare
+from reconciler.sources.tools.directory import DirectoryRecipe
+from reconciler.sources.tools.plugin import PluginRecipe
+from reconciler.sources.tools.toolbox import LocalToolbox
 from reconciler.sources.workspace import claim_workspace
 
 log = structlog.get_logger()
@@ -54,7 +58,9 @@ class Renderer(anyio.AsyncContextManagerMixin):
         *,
         observer: Observer | None = None,
         limits: Limits | None = None,
+        remote: Path | None = None,
     ) -> None:
+        """`remote` is the socket of a `lockstep renderer`, which then runs the tools."""
         self.stats = RendererStats()
         self._cache = cache
         self._work_dir = work_dir
@@ -63,6 +69,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
         self._observer = observer
         self._limits = limits or Limits()
         self._slots = Slots(self._limits.renders, self._limits.patience)
+        self._toolbox = RemoteToolbox(remote, self._limits.renderer_timeout) if remote else LocalToolbox()
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
@@ -91,7 +98,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
         """One commit, chart version or digest for each source.
 
         An entry of `revisions`, unless empty, takes the place of that source's targetRevision. A remote listing
-        that started at or after `not_before`, on anyio's clock, is reused, and so is its failure.
+        that started at or after `not_before`, on anyio's clock, is reused. So is the failure of a Git listing,
+        whereas that of a chart repository or a registry goes only to the callers that were waiting for it.
         """
         with self._presentable_errors():
             check_sources(request.sources)
@@ -111,6 +119,30 @@ class Renderer(anyio.AsyncContextManagerMixin):
             if len(revisions) != len(request.sources):
                 raise InvalidSpecError(f"{len(revisions)} revisions were given for {len(request.sources)} sources")
             return await _healing(partial(self._render, request, revisions, fresh, store))
+
+    async def locate(
+        self, request: RenderRequest, revisions: Sequence[str], api_version: str, kind: str, name: str
+    ) -> str:
+        """`path/file.yaml:LINE` for an object of a directory source, or else "". Never raises, and runs no tool."""
+        # Where several sources have the object, the last one counts.
+        for source, revision in reversed(list(zip(request.sources, revisions, strict=False))):
+            try:
+                if place := await self._locate(request, source, revision, (api_version, kind, name)):
+                    return place
+            except Exception as error:  # this only adorns the message of another failure
+                log.debug("an object's file was not found", app=request.app_name, error=type(error).__name__)
+        return ""
+
+    async def _locate(self, request: RenderRequest, source: Obj, revision: str, wanted: tuple[str, str, str]) -> str:
+        if is_only_ref(source) or source.get("chart"):
+            return ""
+        async with AsyncExitStack() as opened:
+            content = await self._open(source, request, revision, False, opened)
+            recipe: object = (await self._plan(request, source, revision, content, {}, False)).recipe
+            if isinstance(recipe, PluginRecipe) and recipe.may_decline:
+                recipe = recipe.otherwise
+            place = await recipe.locate(*wanted) if isinstance(recipe, DirectoryRecipe) else ""
+        return place.encode(errors="replace").decode()
 
     async def distrust(self, render: Render) -> None:
         for source in render.sources:
@@ -164,6 +196,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
             charts=self._charts,
             credentials=self._credentials,
             fresh=fresh,
+            toolbox=self._toolbox,
         )
         return Job(request, source, revision, recipe, content, refs)
 

@@ -7,7 +7,7 @@ import posixpath
 import shutil
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
@@ -74,10 +74,23 @@ def read_chart_file(archive: Path, limit: int) -> bytes:
     raise RenderError("the archive is not a chart: it has no Chart.yaml")
 
 
+def read_files(archive: io.BytesIO, limit: int, wanted: Callable[[str], bool]) -> tuple[list[tuple[str, bytes]], int]:
+    """The name and content of some files, and the size of the whole archive when unpacked."""
+    found: list[tuple[str, bytes]] = []
+    taken = 0
+    with _open(archive, limit) as tar:
+        for member in _members(tar):
+            if member.isfile() and wanted(member.name):
+                _check_size(taken := taken + member.size, limit)
+                shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), content := io.BytesIO(), 64 * 1024)
+                found.append((member.name, content.getvalue()))
+        return found, max(tar.offset, taken)
+
+
 @contextmanager
-def _open(archive: Path, limit: int) -> Iterator[tarfile.TarFile]:
+def _open(archive: Path | io.BytesIO, limit: int) -> Iterator[tarfile.TarFile]:
     try:
-        with archive.open("rb") as file:
+        with archive.open("rb") if isinstance(archive, Path) else io.BufferedReader(archive) as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
             reader = _LimitedReader(stream, limit)
             with tarfile.open(fileobj=cast(IO[bytes], reader), mode="r:") as tar:

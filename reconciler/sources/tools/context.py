@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.render import Capabilities, RenderRequest
@@ -11,7 +12,9 @@ from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import Tree
+from reconciler.sources.tools.execute import Workspace
 from reconciler.sources.tools.spec import Source
+from reconciler.sources.tools.toolbox import Toolbox
 
 # Go's os.Expand: ${name}, a one-character shell name, a word, or a brace that never closes.
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([*#$@!?0-9-])|(\w+)|\{)", re.ASCII)
@@ -30,6 +33,10 @@ class Context:
     charts: ChartStore
     credentials: Credentials | None
     fresh: bool
+    toolbox: Toolbox
+
+    def workspace(self, root: Path, scratch: Path) -> Workspace:
+        return Workspace(root, scratch, self.options, self.toolbox)
 
     @cached_property
     def build_env(self) -> dict[str, str]:

@@ -18,6 +18,7 @@ from reconciler.sources.tools.kustomize import prepare_kustomize
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS
 from reconciler.sources.tools.plugin import discover_plugin, prepare_plugin
 from reconciler.sources.tools.spec import Source, convert, merge_patch, without_empty_blocks
+from reconciler.sources.tools.toolbox import LocalToolbox, Toolbox
 from reconciler.sources.yamlread import read_mapping
 
 _FIXED_FIELDS = ("repoURL", "path", "chart", "targetRevision")
@@ -40,6 +41,7 @@ async def prepare(
     charts: ChartStore,
     credentials: Credentials | None = None,
     fresh: bool = False,
+    toolbox: Toolbox | None = None,
 ) -> Recipe:
     """Reads the trees and starts no process. For a chart source, `tree` is the unpacked chart.
 
@@ -51,7 +53,8 @@ async def prepare(
     if not await tree.is_dir(path):
         raise RenderError(f"{path}: app path does not exist, or is not a folder")
     spec = await _with_overrides(fields, path, tree, request.instance)
-    context = Context(spec, path, tree, ref_trees, request, revision, options, charts, credentials, fresh)
+    toolbox = toolbox or LocalToolbox()
+    context = Context(spec, path, tree, ref_trees, request, revision, options, charts, credentials, fresh, toolbox)
     chosen = [name for name in _TOOLS if getattr(spec, name) is not None]
     if len(chosen) > 1:
         raise InvalidSpecError(f"a source can use one tool, but this one sets {' and '.join(chosen)}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from reconciler.model import globs
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.folder import FolderTree
-from reconciler.sources.options import MIB, RenderOptions
+from reconciler.sources.options import MIB
 from reconciler.sources.tool import Inputs
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
@@ -33,19 +34,30 @@ class DirectoryRecipe:
     inputs: Inputs
     files: list[str]
     jsonnet: Jsonnet
-    options: RenderOptions
+    context: Context
     source_type = "Directory"
 
     async def generate(self, root: Path, refs: object, scratch: Path) -> list[Obj]:
         by_file, programs = await to_thread.run_sync(self._read, FolderTree(root))
         if programs:
-            by_file |= await self.jsonnet.evaluate(programs, root, scratch, self.options)
+            by_file |= await self.jsonnet.evaluate(programs, self.context.workspace(root, scratch))
         return [obj for file in self.files for obj in by_file.get(file, ())]
+
+    async def locate(self, api_version: str, kind: str, name: str) -> str:
+        """The file and line of the first YAML or JSON document that holds such an object, or ""."""
+        room = self.context.options.max_directory_size
+        for file in (file for file in self.files if not file.endswith(".jsonnet")):
+            data = await self.context.tree.read(file) or b""
+            if (room := room - len(data)) < 0:
+                break
+            if line := await to_thread.run_sync(_line_of, (api_version, kind, name), data, file):
+                return f"{file}:{line}"
+        return ""
 
     def _read(self, folder: FolderTree) -> tuple[dict[str, list[Obj]], list[str]]:
         """The objects of each YAML and JSON file, and the Jsonnet files that are left to evaluate."""
         texts, programs = {}, []
-        limit = room = self.options.max_directory_size
+        limit = room = self.context.options.max_directory_size
         for file in self.files:
             data = folder.read_now(file)
             if data is None:
@@ -81,7 +93,7 @@ async def prepare_directory(context: Context) -> DirectoryRecipe:
         paths=None if imports is None else imports.union(files),
         fingerprint={"files": files, "jsonnet": jsonnet.fingerprint() if programs else None},
     )
-    return DirectoryRecipe(inputs, files, jsonnet, context.options)
+    return DirectoryRecipe(inputs, files, jsonnet, context)
 
 
 def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> list[str]:
@@ -97,6 +109,19 @@ def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> list[str]
         )
 
     return paths.in_walk_order(filter(wanted, files))
+
+
+def _line_of(wanted: tuple[str, str, str], data: bytes, file: str) -> int | None:
+    text, reader = decode(data), Reader()
+    if _SKIP_MARKER in text.content or wanted[1] not in text.content:
+        return None
+    with suppress(YamlError):  # a file that is no manifest
+        for document in (reader.json if file.endswith(".json") else reader.yaml)(text, file):
+            for obj in objects_in([document], file):
+                names = (obj["metadata"].get("name"), obj["metadata"].get("generateName"))
+                if any((obj["apiVersion"], obj["kind"], name) == wanted for name in names):
+                    return document.line
+    return None
 
 
 def _json_objects(reader: Reader, text: Text, file: str) -> list[Obj]:

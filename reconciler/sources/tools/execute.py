@@ -2,19 +2,16 @@
 
 import os
 import re
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from reconciler.model.errors import RenderError
 from reconciler.sources import process
 from reconciler.sources.options import RenderOptions
+from reconciler.sources.tools.toolbox import Invocation, Invoke, Toolbox
 
-# What a tool needs to find programs and reach the network. Nothing else of the service's environment gets through.
-_INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_FOR_PLUGINS = "LOCKSTEP_PLUGIN_ENV_"
 # The places where Helm and Kustomize repeat their input, which may be a Secret. The group is what gets masked.
 _QUOTED_INPUT = re.compile(
     "|".join(
@@ -40,32 +37,12 @@ class ToolError(RenderError):
     """A tool ran and reported a failure."""
 
 
-class Program(NamedTuple):
-    """An installed program. Size and time tell one version from another without starting it."""
-
-    path: str
-    size: int
-    modified: int
-
-
-def find_program(name: str) -> Program:
-    path = shutil.which(name)
-    if path is None:
-        raise RenderError(f"{name} is not installed: this source needs it on the PATH")
-    status = Path(path).stat()
-    return Program(str(Path(path).absolute()), status.st_size, int(status.st_mtime))
-
-
-def plugin_variables() -> dict[str, str]:
-    """What the operator hands to plugins on purpose, such as the address of a secret store."""
-    return {k.removeprefix(_FOR_PLUGINS): v for k, v in sorted(os.environ.items()) if k.startswith(_FOR_PLUGINS)}
-
-
 @dataclass(frozen=True)
 class Workspace:
     root: Path
     scratch: Path
     options: RenderOptions
+    toolbox: Toolbox
     labels: dict[str, str] = field(default_factory=dict)  # what users call the files in `scratch`
 
     def stage(self, content: bytes, label: str) -> Path:
@@ -75,38 +52,13 @@ class Workspace:
         self.labels[str(path)] = label
         return path
 
-    async def run(
-        self,
-        what: str,
-        argv: Sequence[str | Path],
-        *,
-        folder: str = "",
-        env: Mapping[str, str] | None = None,
-        stdin: bytes | None = None,
-    ) -> bytes:
-        """The standard output. `what` opens the message of a failure."""
-        try:
-            done = await process.run(
-                argv,
-                cwd=self.root / folder,
-                env={**self._environment(), **(env or {})},
-                stdin=stdin,
-                timeout=self.options.timeout,
-                max_output=self.options.max_output,
-            )
-        except process.ProcessError as error:
-            raise type(error)(f"{what}: {error}") from None
-        if done.returncode != 0:
-            ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
-            raise ToolError(f"{what} failed: {self._readable(done.stderr) or ending}")
-        return done.stdout
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator["Session"]:
+        """Every input must be in place by now: the tools may get a copy."""
+        async with self.toolbox.working_on((self.root, self.scratch)) as invoke:
+            yield Session(self, invoke)
 
-    def _environment(self) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
-        scratch = str(self.scratch)
-        return {**inherited, "HOME": scratch, "TMPDIR": scratch, "LANG": "C.UTF-8", "KUBECONFIG": os.devnull}
-
-    def _readable(self, stderr: bytes) -> str:
+    def readable(self, stderr: bytes) -> str:
         lines = stderr.decode(errors="replace").splitlines()
         message = " ".join(line.strip() for line in lines if line.strip() and not _is_noise(line))
         for path, label in self.labels.items():
@@ -120,6 +72,44 @@ class Workspace:
         if len(message) > _MAX_MESSAGE:
             message = f"{message[: _MAX_MESSAGE // 2]} [...] {message[-_MAX_MESSAGE // 2 :]}"
         return message
+
+
+@dataclass(frozen=True)
+class Session:
+    """Runs that see each other's files."""
+
+    workspace: Workspace
+    invoke: Invoke
+
+    async def run(
+        self,
+        what: str,
+        argv: Sequence[str | Path],
+        *,
+        folder: str = "",
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        search_first: str = "",
+    ) -> bytes:
+        """The standard output. `what` opens the message of a failure."""
+        workspace, scratch = self.workspace, str(self.workspace.scratch)
+        call = Invocation(
+            argv=list(map(str, argv)),
+            cwd=str(workspace.root / folder),
+            env={"HOME": scratch, "TMPDIR": scratch, "LANG": "C.UTF-8", "KUBECONFIG": os.devnull, **(env or {})},
+            stdin=stdin,
+            timeout=workspace.options.timeout,
+            max_output=workspace.options.max_output,
+            search_first=search_first,
+        )
+        try:
+            done = await self.invoke(call)
+        except process.ProcessError as error:
+            raise type(error)(f"{what}: {error}") from None
+        if done.returncode != 0:
+            ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
+            raise ToolError(f"{what} failed: {workspace.readable(done.stderr) or ending}")
+        return done.stdout
 
 
 def _is_noise(line: str) -> bool:

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from reconciler.sources.git.address import parse_address
-from reconciler.sources.git.remote import Remote, remote_environment
+from reconciler.sources.git.remote import remote_environment, remote_for
 from reconciler.sources.tools.context import Context
 
 _OWN_TO_THE_TOOL = ("PATH", "HOME", "LC_ALL", "GIT_DIR", "GIT_ALLOW_PROTOCOL", "GIT_CONFIG_GLOBAL")
@@ -14,8 +13,7 @@ def git_access(context: Context, scratch: Path) -> dict[str, str]:
     source = context.source
     if context.credentials is None or source.chart or source.repo_url.startswith("oci://"):
         return {}
-    address = parse_address(source.repo_url)
-    remote = Remote(address, context.credentials.lookup(address.url, context.request.project))
+    remote = remote_for(source.repo_url, context.credentials, context.request.project)
     (keys := scratch / "git-access").mkdir(mode=0o700, exist_ok=True)
     return {
         # The tool has an origin of its own.

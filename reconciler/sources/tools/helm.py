@@ -6,16 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from anyio import to_thread
+
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.folder import FolderTree
 from reconciler.sources.tool import Inputs, Tree
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
-from reconciler.sources.tools.execute import GO_TUNING, Program, ToolError, Workspace, find_program
+from reconciler.sources.tools.execute import GO_TUNING, ToolError, Workspace
+from reconciler.sources.tools.helm_schemas import check_schemas
 from reconciler.sources.tools.helm_values import Location, RemoteFile, RepoFile, exists, locate, value_files
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import HelmSpec
+from reconciler.sources.tools.toolbox import Program
 from reconciler.sources.yamlread import read_mapping
 from reconciler.sources.yamlwrite import write_yaml
 
@@ -44,16 +48,17 @@ class HelmRecipe:
 
     async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
         context = self.context
-        workspace = Workspace(root, scratch, context.options)
+        workspace, chart = context.workspace(root, scratch), root / context.path
         argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(workspace, refs)]
 
         async def template() -> list[Obj]:
-            output = await workspace.run(
-                f"helm template {context.path or '.'}", argv, folder=context.path, env=GO_TUNING
-            )
+            if "--skip-schema-validation" not in self.flags:
+                await to_thread.run_sync(check_schemas, chart, root)
+            async with workspace.session() as tools:
+                what = f"helm template {context.path or '.'}"
+                output = await tools.run(what, argv, folder=context.path, env=GO_TUNING)
             return await objects_from_output(output, "helm")
 
-        chart = root / context.path
         if not self.has_dependencies or (chart / "charts").exists():  # otherwise this try is sure to fail
             try:
                 return await template()
@@ -82,7 +87,7 @@ async def prepare_helm(context: Context) -> HelmRecipe:
     spec = context.source.helm or HelmSpec()
     if spec.version not in ("", "v3", "v4"):
         raise InvalidSpecError(f"helm.version {spec.version!r} is not supported; use v3, v4 or none")
-    helm, flags = find_program("helm"), _flags(spec, context)
+    helm, flags = await context.toolbox.program("helm"), _flags(spec, context)
     values = await value_files(spec, context)
     inline = spec.values if spec.values_object is None else write_yaml([spec.values_object])
     parameters = await _file_parameters(spec, context)

@@ -14,7 +14,6 @@ from anyio import to_thread
 
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import OutsideRepositoryError, Tree
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
@@ -82,16 +81,15 @@ class Jsonnet:
                 return file
         return None
 
-    async def evaluate(
-        self, programs: list[str], root: Path, scratch: Path, options: RenderOptions
-    ) -> dict[str, list[Obj]]:
+    async def evaluate(self, programs: list[str], workspace: Workspace) -> dict[str, list[Obj]]:
         """In a process of its own, since nothing else can stop a program that never ends."""
-        output = await Workspace(root, scratch, options).run(
-            "Jsonnet",
-            [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")],
-            env={"PYTHONPATH": str(_evaluator().locate_file(""))},
-            stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
-        )
+        async with workspace.session() as tools:
+            output = await tools.run(
+                "Jsonnet",
+                [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")],
+                env={"PYTHONPATH": str(_evaluator().locate_file(""))},
+                stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
+            )
         return await to_thread.run_sync(_objects_by_file, output)
 
 

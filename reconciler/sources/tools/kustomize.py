@@ -11,12 +11,13 @@ from reconciler.sources.folder import FolderTree
 from reconciler.sources.tool import Inputs, OutsideRepositoryError
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
-from reconciler.sources.tools.execute import GO_TUNING, Program, Workspace, find_program, plugin_variables
+from reconciler.sources.tools.execute import GO_TUNING
 from reconciler.sources.tools.git_access import git_access
 from reconciler.sources.tools.kustomize_edit import edited
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, Survey
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import KustomizeSpec
+from reconciler.sources.tools.toolbox import Program
 from reconciler.sources.yamlread import read_mapping
 from reconciler.sources.yamlwrite import write_yaml
 
@@ -46,17 +47,16 @@ class KustomizeRecipe:
                 f"{survey.unknown}: plugin settings that are patched, merged or downloaded could name files "
                 "outside the repository under these kustomize.buildOptions; list them as plain resources"
             )
-        output = await Workspace(root, scratch, self.context.options).run(
-            f"kustomize build {path or '.'}",
-            [self.kustomize.path, "build", root / path, *self.flags],
-            env=GO_TUNING | self.env | (git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY,
-        )
+        env = GO_TUNING | self.env | (git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY
+        async with self.context.workspace(root, scratch).session() as tools:
+            argv = [self.kustomize.path, "build", str(root / path), *self.flags]
+            output = await tools.run(f"kustomize build {path or '.'}", argv, env=env)
         return await objects_from_output(output, "kustomize")
 
 
 async def prepare_kustomize(context: Context) -> KustomizeRecipe:
     spec = context.source.kustomize or KustomizeSpec()
-    kustomize, flags = _program(spec.version, context), _flags(spec, context)
+    kustomize, flags = await _program(spec.version, context), _flags(spec, context)
     file, original = await _kustomization(context)
     fields = edited(original, spec, await _components(spec, context), context.expand)
     overridden = None if fields == original else fields
@@ -65,7 +65,7 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
     read: frozenset[str] | None = None
     env: dict[str, str] = {}
     if _has(flags, "--enable-alpha-plugins"):  # these are programs, which may read any file and variable
-        fingerprint["env"] = env = plugin_variables() | context.build_env
+        fingerprint["env"] = env = await context.toolbox.plugin_variables() | context.build_env
     else:
         survey = Survey(context.tree)
         with suppress(OutsideRepositoryError):  # a symlink may bring it back inside; `generate` decides
@@ -76,12 +76,12 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
     return KustomizeRecipe(Inputs(read, fingerprint=fingerprint), context, kustomize, flags, env, file, overridden)
 
 
-def _program(version: str, context: Context) -> Program:
+async def _program(version: str, context: Context) -> Program:
     if version and version not in context.options.kustomize_paths:
         raise InvalidSpecError(
             f"kustomize.version {version} is not registered: set kustomize.path.{version} in argocd-cm"
         )
-    return find_program(context.options.kustomize_paths[version] if version else "kustomize")
+    return await context.toolbox.program(context.options.kustomize_paths[version] if version else "kustomize")
 
 
 def _flags(spec: KustomizeSpec, context: Context) -> list[str]:

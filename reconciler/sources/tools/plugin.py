@@ -4,7 +4,6 @@ import os
 import re
 import stat
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +15,10 @@ from reconciler.model.objects import Obj
 from reconciler.sources.tool import Inputs, Recipe
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, expand
-from reconciler.sources.tools.execute import ToolError, Workspace, plugin_variables
+from reconciler.sources.tools.execute import Session, ToolError, Workspace
 from reconciler.sources.tools.git_access import git_access
 from reconciler.sources.tools.manifests import objects_from_output
-from reconciler.sources.tools.plugin_config import Command, Plugin, installed
+from reconciler.sources.tools.plugin_config import Command, Plugin
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
 
 
@@ -34,8 +33,12 @@ class PluginRecipe:
     otherwise: Recipe | LockstepError
     source_type: str = "Plugin"
 
+    @property
+    def may_decline(self) -> bool:
+        return all(map(_discovers_by_command, self.candidates))
+
     async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
-        workspace = Workspace(root, scratch, self.context.options)
+        workspace = self.context.workspace(root, scratch)
         for plugin in self.candidates:
             if await self._accepts(plugin, workspace):
                 return await self._render(plugin, workspace)
@@ -48,7 +51,9 @@ class PluginRecipe:
         if not _discovers_by_command(plugin):
             return True
         try:
-            return bool((await self._run(plugin, "discover", plugin.settings.discover.find, workspace)).strip(b"\n"))
+            async with workspace.session() as tools:
+                output = await self._run(plugin, "discover", plugin.settings.discover.find, tools, self.env)
+            return bool(output.strip(b"\n"))
         except ToolError:  # such as grep's way to say no. A command that hangs or is missing is still an error
             return False
 
@@ -56,26 +61,24 @@ class PluginRecipe:
         settings = plugin.settings
         if not settings.preserve_file_mode:
             await to_thread.run_sync(_drop_execute_permissions, workspace.root)
-        if settings.init.command:
-            await self._run(plugin, "init", settings.init, workspace)
-        output = await self._run(plugin, "generate", settings.generate, workspace)
+        env = self.env | (git_access(self.context, workspace.scratch) if settings.provide_git_creds else {})
+        async with workspace.session() as tools:
+            if settings.init.command:
+                await self._run(plugin, "init", settings.init, tools, env)
+            output = await self._run(plugin, "generate", settings.generate, tools, env)
         return await objects_from_output(output, f"plugin {plugin.name}")
 
-    async def _run(self, plugin: Plugin, step: str, command: Command, workspace: Workspace) -> bytes:
+    async def _run(self, plugin: Plugin, step: str, command: Command, tools: Session, env: dict[str, str]) -> bytes:
+        what, argv = f"plugin {plugin.name}: {step}", [*command.command, *command.args]
         # The plugin's folder stands in for the image of a sidecar: programs in it are found first.
-        search = os.pathsep.join((str(plugin.folder), self.env.get("PATH") or os.environ.get("PATH", os.defpath)))
-        env = self.env | {"PATH": search}
-        if plugin.settings.provide_git_creds and step != "discover":
-            env |= git_access(self.context, workspace.scratch)
-        argv = [*command.command, *command.args]
-        return await workspace.run(f"plugin {plugin.name}: {step}", argv, folder=self.context.path, env=env)
+        return await tools.run(what, argv, folder=self.context.path, env=env, search_first=plugin.folder)
 
 
 async def prepare_plugin(context: Context) -> Recipe:
     name = (context.source.plugin or PluginSpec()).name
     if not name:
         return await _recipe(context, await _discovered(context), RenderError("no plugin's discovery rule matches"))
-    plugins, broken = installed(context.options.plugins)
+    plugins, broken = await context.toolbox.plugins(context.options.plugins)
     plugin = next((plugin for plugin in plugins if plugin.name == name), None)
     if plugin is None:
         known = ", ".join(plugin.name for plugin in plugins) or "none, see --plugins"
@@ -97,10 +100,10 @@ async def discover_plugin(context: Context, otherwise: Callable[[], Awaitable[Re
 async def _recipe(context: Context, candidates: list[Plugin], otherwise: Recipe | LockstepError) -> PluginRecipe:
     if not candidates and isinstance(otherwise, LockstepError):
         raise otherwise
-    env = plugin_variables() | _variables(context)
+    env = await context.toolbox.plugin_variables() | _variables(context)
     fingerprint = {
         "env": env,
-        "plugins": [(each.name, msgspec.to_builtins(each.settings), _stamps(each.folder)) for each in candidates],
+        "plugins": [(each.name, msgspec.to_builtins(each.settings), each.stamps) for each in candidates],
         "otherwise": None if isinstance(otherwise, LockstepError) else otherwise.inputs.fingerprint,
     }
     ref_paths = {} if isinstance(otherwise, LockstepError) else otherwise.inputs.ref_paths
@@ -109,7 +112,7 @@ async def _recipe(context: Context, candidates: list[Plugin], otherwise: Recipe 
 
 async def _discovered(context: Context) -> list[Plugin]:
     """Those to ask in order, up to the first whose files are there."""
-    plugins, broken = installed(context.options.plugins)
+    plugins, broken = await context.toolbox.plugins(context.options.plugins)
     if broken:  # it might have claimed this source, and another tool would then render the wrong objects
         raise RenderError(f"plugin discovery is not possible: {broken[0]}")
     candidates = []
@@ -154,16 +157,6 @@ def _parameter_variables(parameter: PluginParameter) -> dict[str, str]:
     values = {} if parameter.string is None else {"": parameter.string}
     values |= {f"_{key}": value for key, value in (*(parameter.map or {}).items(), *enumerate(parameter.array or ()))}
     return {re.sub(r"[^A-Z0-9_]", "_", f"PARAM_{parameter.name}{key}".upper()): value for key, value in values.items()}
-
-
-def _stamps(folder: Path) -> list[tuple[str, int, int]]:
-    """Tells when a script beside plugin.yaml has changed."""
-    stamps = []
-    for path in sorted(folder.glob("[!.]*")):
-        with suppress(OSError):
-            if path.name != "plugin.yaml" and stat.S_ISREG((status := path.stat()).st_mode):
-                stamps.append((path.name, status.st_size, int(status.st_mtime)))
-    return stamps
 
 
 def _drop_execute_permissions(root: Path) -> None:

@@ -1,5 +1,7 @@
 """Config management plugins as the operator installs them: one `plugin.yaml` in each folder."""
 
+import stat
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -47,8 +49,9 @@ class _File(msgspec.Struct):
 
 class Plugin(NamedTuple):
     name: str  # with its version, as Applications name it
-    folder: Path
+    folder: str
     settings: Settings
+    stamps: tuple[tuple[str, int, int], ...] = ()  # tell when a script beside plugin.yaml has changed
 
 
 class Installed(NamedTuple):
@@ -65,12 +68,21 @@ def installed(folder: Path | None) -> Installed:
     # A mounted ConfigMap keeps second copies in folders whose names start with dots.
     for file in sorted(folder.absolute().glob("[!.]*/plugin.yaml")):
         try:
-            plugins.append(_parse(file, file.read_bytes()))
+            plugins.append(_parse(file, file.read_bytes())._replace(stamps=_stamps(file.parent)))
         except OSError as error:
             broken.append(f"{file}: {error.strerror}")
         except RenderError as error:
             broken.append(str(error))
     return Installed(sorted(plugins, key=lambda plugin: plugin.name), broken)
+
+
+def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:
+    stamps = []
+    for path in sorted(folder.glob("[!.]*")):
+        with suppress(OSError):
+            if path.name != "plugin.yaml" and stat.S_ISREG((status := path.stat()).st_mode):
+                stamps.append((path.name, status.st_size, int(status.st_mtime)))
+    return tuple(stamps)
 
 
 @lru_cache(maxsize=256)
@@ -80,4 +92,4 @@ def _parse(file: Path, content: bytes) -> Plugin:
         raise RenderError(f"{file}: spec.generate.command is empty")
     version = parsed.spec.version
     suffix = f"-{version:g}" if isinstance(version, float) else version and f"-{version}"
-    return Plugin(parsed.metadata.name + suffix, file.parent, parsed.spec)
+    return Plugin(parsed.metadata.name + suffix, str(file.parent), parsed.spec)

@@ -99,3 +99,19 @@ async def test_a_fresh_render_sees_a_version_that_was_published_again(serve, ren
     helm.publish(server.folder, chart_files("web", greeting="changed"))
     greetings = [(await render(source, fresh=fresh))[1]["web"]["greeting"] for fresh in (False, True, False)]
     assert greetings == ["hello", "changed", "changed"]
+
+
+async def test_a_generic_source_follows_its_tag_and_is_cached_by_digest(registry, render, renderer):
+    def push(value):
+        kustomization = (
+            f"configMapGenerator: [{{name: app, literals: [a={value}], options: {{disableNameSuffixHash: true}}}}]"
+        )
+        return registry.push_files("public/moving", "stable", {"kustomization.yaml": kustomization})
+
+    source = {"repoURL": f"oci://{registry.token}/public/moving", "targetRevision": "stable", "path": "."}
+    first = push("old")
+    assert await render(source) == (first, {"app": {"a": "old"}})
+    second = push("new")
+    assert await render(source) == (second, {"app": {"a": "new"}})
+    assert await render(source | {"targetRevision": first}) == (first, {"app": {"a": "old"}})
+    assert renderer.stats.renders == 2

@@ -5,6 +5,7 @@ import pytest
 from reconciler.model.errors import RenderError
 from reconciler.sources.credentials import Credentials, RepoAccess
 from reconciler.sources.options import RenderOptions
+from reconciler.sources.tools.git_access import git_access
 from tests.support.gitservers import HttpsGit, basic
 
 
@@ -42,3 +43,10 @@ async def test_a_plugin_gets_the_credentials_only_if_it_asks(repo, private, asks
     repo.write({"app/marker": "", "../plugins/p/plugin.yaml": config})
     repo.options = RenderOptions(plugins=repo.root.parent / "plugins")
     assert await names("right") == (["private"] if asks else [])
+
+
+async def test_a_secret_whose_url_holds_the_user_name_is_found(repo, tmp_path):
+    url = "https://team@git.example.com/repo.git"
+    repo.write({"app/a.yaml": ""})
+    recipe = await repo.recipe(repoURL=url, credentials=Credentials((RepoAccess(url=url, password="right"),)))
+    assert git_access(recipe.context, tmp_path)["REPO_PASSWORD"] == "right"

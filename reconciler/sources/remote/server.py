@@ -47,7 +47,8 @@ async def _listening(socket: Path) -> AsyncIterator[SocketListener]:
     async with AsyncExitStack() as stack:
         try:
             # Listening replaces the socket that a crash left. The lock keeps it from replacing one that is in use.
-            fcntl.flock(stack.enter_context(socket.with_name(f"{socket.name}.lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock = stack.enter_context(socket.with_name(f"{socket.name}.lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             listener = await stack.enter_async_context(await anyio.create_unix_listener(socket, mode=0o660))
         except BlockingIOError:
             raise LockstepError(f"another renderer is listening on {socket}") from None

@@ -25,9 +25,9 @@ def sandbox(
     """Start a real local control plane with a simulated kubelet, Redis and a Git server."""
     import anyio
 
+    from reconciler.cli.interrupts import until_interrupted
     from reconciler.sandbox.binaries import ensure_binaries
     from reconciler.sandbox.cluster import Sandbox
-    from reconciler.sandbox.interrupts import until_interrupted
 
     async def serve() -> None:
         async with Sandbox(await ensure_binaries(bin_dir), crd_files=crds or ()) as running:

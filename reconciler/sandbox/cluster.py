@@ -59,20 +59,22 @@ class Sandbox:
         """Runs kubectl against the sandbox, and returns its output."""
         options = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]
         command = [self.binaries.kubectl, *options, *arguments]
-        result = await anyio.run_process(command, input=stdin.encode() or b"\n", check=False)
+        # In its own session, or Ctrl-C would reach it too and look like its failure.
+        result = await anyio.run_process(command, input=stdin.encode() or b"\n", check=False, start_new_session=True)
         if result.returncode:
             raise SandboxError(f"kubectl failed: {' '.join(result.stderr.decode(errors='replace').split())}")
         return result.stdout.decode()
 
-    async def supervise(self) -> NoReturn:
+    async def supervise(self, *others: Component) -> NoReturn:
         """Waits for as long as no part dies by itself, and then says which did."""
         while True:
-            for component in self.components:
+            for component in (*self.components, *others):
                 component.check()
             await anyio.sleep(1)
 
     def _lay_out(self, workspace: Workspace) -> None:
         programs = self.binaries
+        self.workspace = workspace
         self.folder = workspace.folder
         self.etcd = Etcd(workspace, programs.etcd)
         self.api_server = api = ApiServer(workspace, programs.kube_apiserver, self.etcd, self._api_server_flags)

@@ -16,6 +16,7 @@ from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.processes import LOOPBACK, Component, Workspace, answers, python_module
 
 DEFAULT_BRANCH = "main"
+WEBHOOK_FILE = "webhook-url"
 _AUTHOR = {"NAME": "Lockstep sandbox", "EMAIL": "sandbox@localhost"}
 
 
@@ -48,6 +49,19 @@ def git_environment() -> dict[str, str]:
     return kept | identity | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
+def run_git(*arguments: str, stdin: bytes = b"") -> str:
+    try:
+        # In its own session, or Ctrl-C would reach it too and look like its failure.
+        result = subprocess.run(
+            ["git", *arguments], input=stdin, capture_output=True, env=git_environment(), start_new_session=True
+        )
+    except FileNotFoundError as error:
+        raise SandboxError("git is not installed") from error
+    if result.returncode:
+        raise SandboxError(f"git failed: {' '.join(result.stderr.decode(errors='replace').split())}")
+    return result.stdout.decode().strip()
+
+
 @dataclass(frozen=True)
 class GitRepository:
     """A bare repository. Its methods block for a few milliseconds, and work while the server is down."""
@@ -57,7 +71,7 @@ class GitRepository:
 
     def commit(self, files: Mapping[str, Content], *, branch: str = DEFAULT_BRANCH, message: str = "Update") -> str:
         """Changes `files` on top of `branch`, and returns the commit's id. A new branch forks from the default one."""
-        tips = dict(line.split() for line in self.git("for-each-ref", "--format=%(refname) %(objectname)").splitlines())
+        tips = self.refs()
         parent = tips.get(f"refs/heads/{branch}") or tips.get(f"refs/heads/{DEFAULT_BRANCH}")
         script = [
             f"commit refs/heads/{branch}\nmark :1\ncommitter {_AUTHOR['NAME']} <{_AUTHOR['EMAIL']}> now\n".encode(),
@@ -68,16 +82,42 @@ class GitRepository:
         ]
         return self.git("fast-import", "--quiet", "--date-format=now", stdin=b"".join(script))
 
+    def refs(self) -> dict[str, str]:
+        return dict(line.split() for line in self.git("for-each-ref", "--format=%(refname) %(objectname)").splitlines())
+
     def git(self, *arguments: str, stdin: bytes = b"") -> str:
         """Runs any Git command in the repository, such as `git("tag", "v1.0.0", sha)`, and returns its output."""
-        command = ["git", f"--git-dir={self.path}", *arguments]
-        try:
-            result = subprocess.run(command, input=stdin, capture_output=True, env=git_environment())
-        except FileNotFoundError as error:
-            raise SandboxError("git is not installed") from error
-        if result.returncode:
-            raise SandboxError(f"git {arguments[0]} failed: {' '.join(result.stderr.decode(errors='replace').split())}")
-        return result.stdout.decode().strip()
+        return run_git(f"--git-dir={self.path}", *arguments, stdin=stdin)
+
+    def set_webhook(self, url: str) -> None:
+        """Has the server report each push to `url`, as Gitea would. `commit` is no push."""
+        (self.path / WEBHOOK_FILE).write_text(url)
+
+    def clone(self, folder: Path) -> "WorkTree":
+        """One that can commit and push, whatever the user's Git settings are."""
+        settings = {
+            "user.name": _AUTHOR["NAME"],
+            "user.email": _AUTHOR["EMAIL"],
+            "commit.gpgSign": "false",
+            "http.proxy": "",
+        }
+        run_git("clone", *(f"--config={name}={value}" for name, value in settings.items()), self.url, str(folder))
+        return WorkTree(folder)
+
+
+@dataclass(frozen=True)
+class WorkTree:
+    folder: Path
+
+    def git(self, *arguments: str) -> str:
+        return run_git("-C", str(self.folder), *arguments)
+
+    def push(self, message: str) -> str:
+        """Commits every change, pushes, and returns the commit's id."""
+        self.git("add", "--all")
+        self.git("commit", "--message", message)
+        self.git("push")
+        return self.git("rev-parse", "HEAD")
 
 
 class GitServer(Component):

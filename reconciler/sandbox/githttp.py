@@ -5,13 +5,16 @@
 
 import subprocess
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
-from aiohttp import web
+from aiohttp import ClientError, ClientSession, ClientTimeout, web
+from anyio import to_thread
 from anyio.abc import ByteSendStream
 
-from reconciler.sandbox.git import git_environment
+from reconciler.sandbox.git import WEBHOOK_FILE, GitRepository, git_environment
 from reconciler.sandbox.processes import LOOPBACK
 
 _ROOT = web.AppKey("root", Path)
@@ -39,13 +42,39 @@ async def _serve(request: web.Request) -> web.StreamResponse:
     options = ["--stateless-rpc", "--advertise-refs"] if advertising else ["--stateless-rpc"]
     command = ["git", service.removeprefix("git-"), *options, str(repository)]
     environment = git_environment() | {"GIT_PROTOCOL": protocol}
-    process = await anyio.open_process(command, stdin=subprocess.PIPE, stderr=None, env=environment)
-    async with process, anyio.create_task_group() as tasks:
+    reported = service == "git-receive-pack" and not advertising and (repository / WEBHOOK_FILE).exists()
+    async with (
+        _reporting(GitRepository(repository, str(request.url.parent))) if reported else nullcontext(),
+        await anyio.open_process(command, stdin=subprocess.PIPE, stderr=None, env=environment) as process,
+        anyio.create_task_group() as tasks,
+    ):
         assert process.stdin and process.stdout
         tasks.start_soon(_feed, request, process.stdin)
         async for chunk in process.stdout:
             await response.write(chunk)
     return response
+
+
+@asynccontextmanager
+async def _reporting(repository: GitRepository) -> AsyncIterator[None]:
+    """Calls the repository's webhook for each ref that changes within the block."""
+    before = await to_thread.run_sync(repository.refs)
+    try:
+        yield
+    finally:  # git hangs up as soon as it knows the result
+        after = await to_thread.run_sync(repository.refs)
+        for ref in {ref for ref, _ in before.items() ^ after.items()}:
+            await _call_webhook(repository, ref)
+
+
+async def _call_webhook(repository: GitRepository, ref: str) -> None:
+    url = (repository.path / WEBHOOK_FILE).read_text()
+    event = {"ref": ref, "repository": {"clone_url": repository.url}}
+    try:
+        async with ClientSession(timeout=ClientTimeout(total=30), raise_for_status=True) as session:
+            await session.post(url, json=event, headers={"X-Gitea-Event": "push"})
+    except (ClientError, TimeoutError) as error:
+        print(f"the webhook {url} failed: {error!r}", file=sys.stderr, flush=True)
 
 
 async def _feed(request: web.Request, stdin: ByteSendStream) -> None:

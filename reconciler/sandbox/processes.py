@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -51,9 +51,11 @@ class Workspace:
         reservation.bind((LOOPBACK, 0))
         return int(reservation.getsockname()[1])
 
-    def spawn(self, command: Sequence[str | Path], log: Path) -> subprocess.Popen[bytes]:
+    def spawn(
+        self, command: Sequence[str | Path], log: Path, environment: Mapping[str, str] = os.environ
+    ) -> subprocess.Popen[bytes]:
         # etcd refuses to start when a variable of its own shadows a flag.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
+        environment = {name: value for name, value in environment.items() if not name.startswith("ETCD_")}
         environment["LC_ALL"] = "C"  # and Redis, under a locale that the machine lacks
         with log.open("ab") as output:
             child = subprocess.Popen(
@@ -85,12 +87,20 @@ class Workspace:
 class Component:
     """One server, which can be killed, frozen and started again at the same address."""
 
-    def __init__(self, workspace: Workspace, name: str, command: Sequence[str | Path], ready: Probe) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        name: str,
+        command: Sequence[str | Path],
+        ready: Probe,
+        environment: Mapping[str, str] = os.environ,
+    ) -> None:
         self.name = name
         self.log = workspace.folder / f"{name}.log"
         self._workspace = workspace
         self._command = command
         self._ready = ready
+        self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -101,7 +111,7 @@ class Component:
         """Runs it unless it runs already, and does not wait."""
         if self._process is None or self._process.poll() is not None:
             try:
-                self._process = self._workspace.spawn(self._command, self.log)
+                self._process = self._workspace.spawn(self._command, self.log, self._environment)
             except OSError as error:
                 raise SandboxError(f"cannot run {self._command[0]}: {error.strerror}") from error
 
@@ -118,6 +128,15 @@ class Component:
             process.kill()
             await to_thread.run_sync(process.wait)
 
+    async def shut_down(self, patience: float) -> None:
+        """Asks it to end, and kills it if it does not. Also works in a cancelled task."""
+        with anyio.CancelScope(shield=True):
+            if process := self._process:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    await to_thread.run_sync(process.wait, patience)
+            await self.stop()
+
     async def restart(self) -> None:
         await self.stop()
         await self.start()
@@ -126,9 +145,8 @@ class Component:
         """Freezes it: connections stay open, and nothing answers."""
         pid = self.pid
         os.kill(pid, signal.SIGSTOP)
-        os.waitid(
-            os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT
-        )  # the signal takes a moment to reach each thread
+        # The signal takes a moment to reach each thread.
+        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self) -> None:
         self._running().send_signal(signal.SIGCONT)
@@ -146,6 +164,9 @@ class Component:
             return
         raise SandboxError(f"{self.name} did not {goal} within {_START_TIMEOUT} s: {self._last_words()}")
 
+    def log_tail(self, count: int) -> list[str]:
+        return self.log.read_text(errors="replace").strip().splitlines()[-count:] if self.log.exists() else []
+
     def _running(self) -> subprocess.Popen[bytes]:
         self.check()
         if self._process is None:
@@ -153,8 +174,7 @@ class Component:
         return self._process
 
     def _last_words(self) -> str:
-        lines = self.log.read_text(errors="replace").strip().splitlines()
-        return " | ".join(lines[-3:])[-800:] or "it printed nothing"
+        return " | ".join(self.log_tail(3))[-800:] or "it printed nothing"
 
 
 def python_module(module: str, *arguments: str | Path) -> list[str | Path]:

@@ -86,12 +86,12 @@ async def test_a_sandbox_with_other_crds_survives_a_freeze_a_compaction_and_rest
             await kube.client.json("GET", "/apis/example.com/v1/widgets", params=exactly)
         assert expired.value.status == 410
 
+        sandbox.controller_manager.resume()
         await kube.create(pod("web"), "argocd")
         await eventually(lambda: kube.list("Pod", "argocd", fields="status.phase=Running"))
 
         async def collected():
             assert await kube.list("Widget") == []
 
-        sandbox.controller_manager.resume()
         await eventually(collected)
     assert not sandbox.folder.exists()

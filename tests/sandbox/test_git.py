@@ -2,9 +2,14 @@ import os
 import subprocess
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from anyio import to_thread
 
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import Executable, Symlink, git_environment
+from reconciler.web.webhook import parse
+from tests.support.waiting import eventually
 
 
 def git(*arguments, check=True):
@@ -52,6 +57,27 @@ def test_a_large_push_is_accepted_and_commits_go_on_top_of_it(git_repo, tmp_path
 
     sha = git_repo.commit({"b": "2"})
     assert git_repo.git("ls-tree", "--name-only", sha).split() == ["a", "b", "large"]
+
+
+async def test_a_push_calls_the_webhook_in_a_form_that_the_controller_reads(git_repo, tmp_path):
+    pushes = []
+
+    async def receive(request):
+        pushes.append(parse(request.headers, await request.read(), {}))
+        return web.Response()
+
+    git_repo.commit({"a": "1"})
+    git_repo.commit({"a": "2"}, branch="untouched")
+    clone = git_repo.clone(tmp_path)
+    (tmp_path / "b").touch()
+    async with RawTestServer(receive) as receiver:
+        git_repo.set_webhook(str(receiver.make_url("/")))
+        sha = await to_thread.run_sync(clone.push, "Add b")
+        (push,) = await eventually(lambda: pushes)
+
+    assert git_repo.refs()["refs/heads/main"] == sha
+    assert push.affects({"repoURL": git_repo.url, "targetRevision": "main"})
+    assert not push.affects({"repoURL": git_repo.url, "targetRevision": "untouched"})
 
 
 def test_a_missing_repository_is_not_found(git_server):

@@ -24,10 +24,10 @@ async def gone(kube, kind, name, namespace):
     await eventually(absent)
 
 
-async def job_ends(kube, namespace, verdict):
+async def job_ends(kube, name, namespace, verdict):
     async def ended():
-        conditions = (await kube.get("Job", "task", namespace))["status"]["conditions"]
-        assert verdict in [condition["type"] for condition in conditions if condition["status"] == "True"]
+        conditions = (await kube.get("Job", name, namespace))["status"]["conditions"]
+        assert verdict in [condition["type"] for condition in conditions if condition["status"] == "True"], name
 
     await eventually(ended)
 
@@ -60,21 +60,25 @@ async def test_a_workload_comes_up_rolls_over_and_goes(kube, namespace, kind, re
     assert await kube.list("Pod", namespace) == []
 
 
-@pytest.mark.parametrize("restart_policy", ["Never", "OnFailure"])
-@pytest.mark.parametrize(("settings", "verdict"), [({}, "Complete"), ({"outcome": "fail"}, "Failed")])
-async def test_a_job_ends(kube, namespace, restart_policy, settings, verdict):
-    manifest = job("task", **settings)
-    manifest["spec"]["template"]["spec"]["restartPolicy"] = restart_policy
-    manifest["spec"]["backoffLimit"] = 3 if restart_policy == "OnFailure" else 0
-    await kube.create(manifest, namespace)
-    await job_ends(kube, namespace, verdict)
+async def test_jobs_end_as_they_are_steered(kube, namespace):
+    """All at once, since the Job controller takes a second over each step."""
+    verdicts = {"annotated": "Complete"}
+    await kube.create(job("annotated", outcome="run"), namespace)
+    for policy, retries in (("Never", 0), ("OnFailure", 3)):
+        for settings, verdict in (({}, "Complete"), ({"outcome": "fail"}, "Failed")):
+            name = f"{policy}-{verdict}".lower()
+            manifest = job(name, **settings)
+            manifest["spec"]["template"]["spec"]["restartPolicy"] = policy
+            manifest["spec"]["backoffLimit"] = retries
+            await kube.create(manifest, namespace)
+            verdicts[name] = verdict
 
-
-async def test_a_running_job_is_finished_by_annotating_its_pod(kube, namespace):
-    await kube.create(job("task", outcome="run"), namespace)
-    (running,) = await eventually(lambda: kube.list("Pod", namespace, fields="status.phase=Running"))
+    (running,) = await eventually(
+        lambda: kube.list("Pod", namespace, labels="app=annotated", fields="status.phase=Running")
+    )
     await annotate(kube, running["metadata"]["name"], namespace, outcome="succeed")
-    await job_ends(kube, namespace, "Complete")
+    for name, verdict in verdicts.items():
+        await job_ends(kube, name, namespace, verdict)
 
 
 @pytest.mark.parametrize(

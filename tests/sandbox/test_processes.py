@@ -25,7 +25,7 @@ def temp(tmp_path):
 
 @contextmanager
 def command(temp, *arguments):
-    line = [sys.executable, "-m", "reconciler.cli", "sandbox", *arguments]
+    line = [sys.executable, "-m", "reconciler.cli", *arguments]
     environment = os.environ | {"TMPDIR": str(temp)}
     with subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -50,7 +50,7 @@ async def started(temp, name):
 
 
 def test_the_command_says_how_to_use_it_and_cleans_up_on_sigterm(binaries, temp):
-    with command(temp) as process:
+    with command(temp, "sandbox") as process:
         welcome = ""
         while "Ctrl-C" not in welcome:
             line = process.stdout.readline()
@@ -66,12 +66,14 @@ def test_the_command_says_how_to_use_it_and_cleans_up_on_sigterm(binaries, temp)
     assert (processes_in(temp), list(temp.iterdir())) == ({}, [])
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-async def test_a_signal_during_the_start_leaves_nothing_behind(binaries, temp, number):
-    with command(temp) as process:
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+async def test_a_signal_during_the_start_leaves_nothing_behind(binaries, temp, number, status):
+    with command(temp, "demo", "--once") as process:
         os.kill(await started(temp, "redis-server"), signal.SIGSTOP)
         process.send_signal(number)
-        process.wait()
+        output, error = process.communicate()
+    assert (process.returncode, error) == (status, "")
+    assert "no containers" in output and "\x1b" not in output
 
     def clean():
         assert (processes_in(temp), list(temp.iterdir())) == ({}, [])
@@ -79,8 +81,15 @@ async def test_a_signal_during_the_start_leaves_nothing_behind(binaries, temp, n
     await eventually(clean)
 
 
+def test_the_demo_ends_quietly_when_its_reader_has_gone(binaries, temp):
+    with command(temp, "demo") as process:
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, "")
+    assert (processes_in(temp), list(temp.iterdir())) == ({}, [])
+
+
 def test_a_folder_without_programs_is_one_clear_line(temp):
-    with command(temp, "--bin-dir", temp) as process:
+    with command(temp, "sandbox", "--bin-dir", temp) as process:
         _, error = process.communicate()
     assert process.returncode == 1
     assert re.fullmatch(r"lockstep: .* lacks programs that the sandbox needs: etcd, .*\n", error)

@@ -23,7 +23,7 @@ def applications(repo_url: str) -> list[Obj]:
         {
             "apiVersion": "argoproj.io/v1alpha1",
             "kind": "Application",
-            "metadata": {"name": name, "finalizers": ["resources-finalizer.argocd.argoproj.io"]},
+            "metadata": {"name": name, "finalizers": ["resources-finalizer.argocd.argoproj.io/foreground"]},
             "spec": {
                 "project": "default",
                 "source": {"repoURL": repo_url, "targetRevision": "main", "path": folder},

@@ -1,0 +1,30 @@
+"""The real `lockstep run`, as a process of the sandbox."""
+
+import os
+
+from reconciler.sandbox.cluster import Sandbox
+from reconciler.sandbox.processes import LOOPBACK, Component, answers, python_module
+
+
+class Controller(Component):
+    def __init__(self, sandbox: Sandbox) -> None:
+        port = sandbox.workspace.reserve_port()
+        self.url = f"http://{LOOPBACK}:{port}"
+        flags = [
+            f"--kubeconfig={sandbox.kubeconfig}",
+            f"--redis-url={sandbox.redis_url}",
+            f"--listen={LOOPBACK}:{port}",
+        ]
+        command = python_module("reconciler.cli", "run", *flags, "--log-format=text")
+        # The user's LOCKSTEP_ variables are meant for another cluster.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCKSTEP_")}
+        environment |= {
+            "PATH": os.pathsep.join([str(sandbox.binaries.folder), *os.get_exec_path()]),
+            "TMPDIR": str(sandbox.folder),
+            "no_proxy": LOOPBACK,
+        }
+
+        async def ready() -> bool:
+            return await answers(port, b"GET /readyz HTTP/1.0\r\n\r\n", b"HTTP/1.0 200")
+
+        super().__init__(sandbox.workspace, "lockstep", command, ready, environment)

@@ -21,6 +21,24 @@ from tests.support.kube import connect
 __all__ = ["git_repo", "git_server", "own_git_server", "world"]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refusing_skips((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refusing_skips((yield))
+
+
+def _refusing_skips(report):
+    """CI installs every program that a test needs, so a skip there would hide a gap."""
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("LOCKSTEP_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]} (LOCKSTEP_TEST_NO_SKIPS makes that a failure)"
+    return report
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

@@ -1,0 +1,139 @@
+"""Asks the cluster who holds a token, and what they may do to Applications."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
+from typing import Any, TypeVar, cast
+
+import anyio
+
+from reconciler.control.applications import APPLICATIONS
+from reconciler.kube.auth import Stored
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.model.application import AppKey
+from reconciler.model.objects import Obj
+from reconciler.sources.charts.recent import Recent
+from reconciler.web.rest.messages import HttpError
+from reconciler.web.rest.quota import Quota
+
+T = TypeVar("T")
+
+REMEMBER = 5.0  # seconds
+_AUTHENTICATION, _AUTHORIZATION = "/apis/authentication.k8s.io/v1", "/apis/authorization.k8s.io/v1"
+_REVIEW_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    identity: Obj  # as a SubjectAccessReview takes it
+    digest: str  # of the token
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The apps that a user may see in a list."""
+
+    everything: bool = False
+    namespaces: frozenset[str] = frozenset()
+    apps: frozenset[AppKey] = frozenset()
+
+    def __contains__(self, key: AppKey) -> bool:
+        return self.everything or key.namespace in self.namespaces or key in self.apps
+
+
+class Access:
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        # Anyone can have a token reviewed. That must use up neither the client nor the reviews of known users.
+        self._new_tokens = Quota("sign-ins", running=4, in_all=128, per_user=128, seconds=None)
+        self._reviews = anyio.Semaphore(4)
+        self._users: Recent[Any] = Recent(512)
+        self._answers: Recent[Any] = Recent(4096)
+
+    async def authenticate(self, token: str) -> User:
+        digest = hashlib.sha256(token.encode()).hexdigest()
+
+        async def ask() -> Obj:
+            async with self._new_tokens.turn(""):
+                status = await _review(self._client, f"{_AUTHENTICATION}/tokenreviews", {"token": token})
+            return status.get("user") or {} if status.get("authenticated") else {}
+
+        if not (found := await _remembered(self._users, digest, ask)):
+            raise HttpError(HTTPStatus.UNAUTHORIZED, "the cluster does not accept this token: it may have expired")
+        name = found.get("username", "")
+        return User(
+            name, {"user": name} | {each: found.get(each) for each in ("uid", "groups", "extra")}, digest, token
+        )
+
+    async def require_reading(self, user: User, key: AppKey) -> None:
+        if not await self._may(user, "get", *key):
+            raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} may not get the Application {key}")
+
+    async def why_not_change(self, user: User, key: AppKey) -> str:
+        """Empty if the user may. With either verb, they could make any change through kubectl."""
+        if await self._may(user, "update", *key) or await self._may(user, "patch", *key):
+            return ""
+        return f"{user.name} may not update or patch the Application {key}"
+
+    async def scope(self, user: User, namespaces: Iterable[str]) -> Scope:
+        """The namespaces where the user may list, and the apps that a role lets them get by name."""
+        if await self._may(user, "list", "", ""):
+            return Scope(everything=True)
+        listed, apps = set(), set()
+        for namespace in namespaces:
+            if await self._may(user, "list", namespace, ""):
+                listed.add(namespace)
+                continue
+            named = await self._named_in_roles(user, namespace)
+            apps |= {AppKey(namespace, name) for name in named if await self._may(user, "get", namespace, name)}
+        if not listed and not apps:
+            raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} may not list Applications, nor get any by name")
+        return Scope(namespaces=frozenset(listed), apps=frozenset(apps))
+
+    async def _may(self, user: User, verb: str, namespace: str, name: str) -> bool:
+        async def ask() -> bool:
+            kind = {"group": APPLICATIONS.group, "version": APPLICATIONS.version, "resource": APPLICATIONS.plural}
+            spec = user.identity | {"resourceAttributes": kind | {"verb": verb, "namespace": namespace, "name": name}}
+            async with self._reviews:
+                status = await _review(self._client, f"{_AUTHORIZATION}/subjectaccessreviews", spec)
+            return status.get("allowed") is True
+
+        return await _remembered(self._answers, (user.digest, verb, namespace, name), ask)
+
+    async def _named_in_roles(self, user: User, namespace: str) -> frozenset[str]:
+        """Only candidates. Asking about every app instead would take thousands of reviews."""
+
+        async def ask() -> frozenset[str]:
+            own = replace(self._client.connection, credentials=Stored(token=user.token), impersonation=())
+            async with self._reviews, KubeClient(own, read_only=True) as client:
+                path = f"{_AUTHORIZATION}/selfsubjectrulesreviews"
+                status = await _review(client, path, {"namespace": namespace}, optional=True)
+            return frozenset(
+                name
+                for rule in status.get("resourceRules") or ()
+                if {APPLICATIONS.plural, "*"}.intersection(rule.get("resources") or ())
+                for name in rule.get("resourceNames") or ()
+            )
+
+        return await _remembered(self._answers, (user.digest, namespace), ask)
+
+
+async def _remembered(memory: Recent[Any], key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+    return cast(T, await memory.get(key, anyio.current_time() - REMEMBER, lambda _: ask()))
+
+
+async def _review(client: KubeClient, path: str, spec: Obj, *, optional: bool = False) -> Obj:
+    try:
+        reply = await client.json("POST", path, body={"spec": spec}, timeout=_REVIEW_TIMEOUT)
+    except KubeError as error:
+        if optional and not error.transient:
+            return {}
+        # The server's own words may quote the request, and so the token.
+        cause = f"it answers HTTP {error.status}" if isinstance(error, ApiError) else "it does not answer"
+        reason = f"the cluster cannot be asked for {path.rpartition('/')[2]}: {cause}"
+        raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, reason) from None
+    return reply.get("status") or {}

@@ -1,0 +1,98 @@
+"""What the endpoints share: the apps as this replica sees them, access, and quotas."""
+
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import anyio
+
+from reconciler.control.service import Service
+from reconciler.control.settings import Settings
+from reconciler.insight.apps import NoSuchAppError
+from reconciler.insight.history import history
+from reconciler.insight.inspector import Inspector
+from reconciler.insight.results import AppSummary
+from reconciler.insight.summary import summarize
+from reconciler.insight.timeline import timeline
+from reconciler.model.application import AppKey, Application
+from reconciler.web.rest.access import Access, Scope, User
+from reconciler.web.rest.messages import AppDetail, HttpError
+
+_SLICE = 0.005  # seconds of work between two turns of the event loop
+
+
+class Backend:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self.access = Access(service.client)
+        self.resources = AsyncExitStack()
+        self._inspector: Inspector | None = None
+        self._opening = anyio.Lock()
+        self._summarizing = anyio.Lock()
+
+    def settings(self) -> Settings:
+        """Raises unless the apps can be seen as they are: an old or partial list must not pass for the truth."""
+        if self.service.settings is None or self.service.applications.doubt:
+            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, self.service.not_ready)
+        return self.service.settings
+
+    def app(self, key: AppKey) -> Application:
+        self.settings()
+        if (record := self.service.applications.last_seen(key)) is None:
+            raise NoSuchAppError(f"there is no app {key.name} in the namespace {key.namespace}")
+        return record.open()
+
+    async def inspector(self) -> Inspector:
+        async with self._opening:
+            if self._inspector is None:
+                service = self.service
+                inspector = Inspector(
+                    service.client,
+                    service.config.namespace,
+                    settings=self.settings,
+                    renderer=service.renderer,
+                    judge=service.judge,
+                )
+                self._inspector = await self.resources.enter_async_context(inspector)
+            return self._inspector
+
+    async def scope(self, user: User) -> Scope:
+        self.settings()
+        namespaces = {key.namespace for key, _ in self.service.applications.records()}
+        return await self.access.scope(user, namespaces | {self.service.config.namespace})
+
+    async def why_read_only(self, user: User, key: AppKey) -> str:
+        if self.service.config.shadow:
+            return "Lockstep runs with --shadow, and writes nothing"
+        return await self.access.why_not_change(user, key)
+
+    async def detail(self, user: User, app: Application) -> AppDetail:
+        return AppDetail(summarize(app), timeline(app), history(app), await self.why_read_only(user, app.key))
+
+    async def summaries(self, keys: Iterable[AppKey]) -> AsyncIterator[tuple[AppSummary, ...]]:
+        """In small batches. However many ask, the controller has a turn after each. Apps that are gone are left out."""
+        pending = sorted(keys, reverse=True)
+        while pending:
+            batch = []
+            async with self._summarizing:
+                until = time.perf_counter() + _SLICE
+                while pending and time.perf_counter() < until:
+                    if record := self.service.applications.last_seen(pending.pop()):
+                        batch.append(summarize(record.open()))
+            yield tuple(batch)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request whose user is known, and has the right that its endpoint asks for."""
+
+    backend: Backend
+    user: User
+    key: AppKey  # its name is empty where the path has none
+    query: Mapping[str, str]
+
+    @property
+    def app(self) -> Application:
+        return self.backend.app(self.key)

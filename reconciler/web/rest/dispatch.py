@@ -1,0 +1,143 @@
+"""Takes a request through its checks to an endpoint, and turns the result or the error into a reply."""
+
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from functools import cache
+from http import HTTPStatus
+
+import anyio
+import msgspec
+import structlog
+from aiohttp import web
+from anyio import to_thread
+
+from reconciler.control.service import Service
+from reconciler.insight.actions import RefusedError
+from reconciler.insight.apps import NoSuchAppError
+from reconciler.kube.errors import KubeError
+from reconciler.model.application import AppKey
+from reconciler.model.errors import LockstepError, RepositoryUnavailableError
+from reconciler.web.pages import SECURITY_HEADERS
+from reconciler.web.rest import intake
+from reconciler.web.rest.backend import Backend, Call
+from reconciler.web.rest.endpoints import ENDPOINTS, Cost, Endpoint
+from reconciler.web.rest.messages import HttpError, Problem
+from reconciler.web.rest.openapi import JSON, JSON_LINES, describe
+from reconciler.web.rest.quota import Quota
+
+log = structlog.get_logger()
+
+_HEADERS = SECURITY_HEADERS | {"Cache-Control": "no-store"}
+_ADVICE: dict[int, dict[str, str]] = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+}
+_STATUSES = (
+    (NoSuchAppError, HTTPStatus.NOT_FOUND),
+    (RefusedError, HTTPStatus.CONFLICT),
+    ((KubeError, RepositoryUnavailableError), HTTPStatus.BAD_GATEWAY),
+    (LockstepError, HTTPStatus.UNPROCESSABLE_ENTITY),
+)
+_ROUTES = [(re.compile(each.path.replace("{name}", "(?P<name>[^/]+)")), each) for each in ENDPOINTS]
+_SEND_DEADLINE = 30
+
+
+class Api:
+    def __init__(self, service: Service) -> None:
+        self._backend = Backend(service)
+        self._quotas: dict[Cost, Quota] = {
+            "requests": Quota("requests", running=8, in_all=256, per_user=64, seconds=60),
+            "lists": Quota("lists", running=2, in_all=32, per_user=8, seconds=60),
+            "inspections": Quota("inspections", running=6, in_all=64, per_user=12, seconds=60),
+            "diffs": Quota("diffs", running=2, in_all=16, per_user=4, seconds=120),
+            "streams": Quota("streams", running=256, in_all=256, per_user=32, seconds=None),
+        }
+
+    async def close(self) -> None:
+        await self._backend.resources.aclose()
+
+    async def answer(self, request: web.Request) -> web.StreamResponse:
+        try:
+            return await self._answer(request)
+        except Exception as error:
+            problem = _problem(error)
+            return _reply(problem, problem.status)
+
+    async def _answer(self, request: web.Request) -> web.StreamResponse:
+        intake.refuse_other_sites(request)
+        path = request.match_info["path"]
+        if (request.method, path) == ("GET", "/openapi.json"):
+            return _reply(await to_thread.run_sync(_description))
+        user = await self._backend.access.authenticate(intake.token_of(request))
+        endpoint, name = _route(request, path)
+        namespace = request.query.get("namespace") or self._backend.service.config.namespace
+        key = intake.app_key(namespace, name) if name else AppKey(namespace, "")
+        call = Call(self._backend, user, key, request.query)
+        if name:
+            await self._backend.access.require_reading(user, key)
+        arguments = [await self._admit_action(call, endpoint, request)] if endpoint.method == "POST" else []
+        async with self._quotas[endpoint.cost].turn(user.name):
+            if endpoint.cost == "streams":
+                return await _stream(request, endpoint.handler(call))
+            result = await endpoint.handler(call, *arguments)
+        if arguments:  # the cluster's audit log names only the controller
+            log.info("action requested", action=endpoint.handler.__name__, app=str(key), user=user.name)
+        return _reply(result)
+
+    async def _admit_action(self, call: Call, endpoint: Endpoint, request: web.Request) -> object:
+        """Returns its body."""
+        if refusal := await self._backend.why_read_only(call.user, call.key):
+            raise HttpError(HTTPStatus.FORBIDDEN, refusal)
+        self._backend.app(call.key)  # one in a namespace that is not ours is another controller's
+        return await intake.body_of(request, endpoint.types["body"])
+
+
+_description = cache(describe)
+
+
+def _route(request: web.Request, path: str) -> tuple[Endpoint, str]:
+    """The endpoint, and the app's name if the path has one."""
+    for pattern, endpoint in _ROUTES:
+        if found := pattern.fullmatch(path):
+            if request.method != endpoint.method:
+                raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, f"{endpoint.path} takes {endpoint.method}")
+            if not set(request.query) <= set(endpoint.parameters):  # `?dryRun=true` must not be a real sync
+                known = ", ".join(endpoint.parameters) or "none"
+                raise HttpError(HTTPStatus.BAD_REQUEST, f"a query parameter is unknown: this endpoint takes {known}")
+            return endpoint, found.groupdict().get("name", "")
+    raise HttpError(HTTPStatus.NOT_FOUND, "there is no such endpoint: /api/v1/openapi.json lists them")
+
+
+def _reply(value: object, status: int = HTTPStatus.OK) -> web.Response:
+    headers = _HEADERS | _ADVICE.get(status, {})
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type=JSON, headers=headers)
+
+
+def _problem(error: Exception) -> Problem:
+    if isinstance(error, HttpError):
+        return Problem(error.status, str(error))
+    if isinstance(error, LockstepError):
+        return Problem(next(status for kinds, status in _STATUSES if isinstance(error, kinds)), str(error))
+    # Only our own errors are known to hold no secret, so the text of any other is not shown.
+    log.error("an API request failed", exc_info=error)
+    return Problem(HTTPStatus.INTERNAL_SERVER_ERROR, "an internal error: the controller's log has the details")
+
+
+async def _stream(request: web.Request, messages: AsyncGenerator[object]) -> web.StreamResponse:
+    """An error before the first message is the reply's status. A later one is the last message."""
+    response = web.StreamResponse(headers=_HEADERS | {"Content-Type": JSON_LINES, "X-Accel-Buffering": "no"})
+    async with aclosing(messages):
+        message = await anext(messages)
+        with suppress(ConnectionError, TimeoutError):  # the reader has gone, or has stopped reading
+            await response.prepare(request)
+            while True:
+                with anyio.fail_after(_SEND_DEADLINE):
+                    await response.write(msgspec.json.encode(message) + b"\n")
+                if isinstance(message, Problem):
+                    break
+                try:
+                    message = await anext(messages)
+                except Exception as error:
+                    message = _problem(error)
+    return response

@@ -1,0 +1,139 @@
+"""The endpoints. Routing, access checks and the OpenAPI description all come from the table at the end.
+
+A handler's docstring and annotations are its description.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any, Literal, get_type_hints
+
+from reconciler.insight import actions
+from reconciler.insight.results import Events, Explanation, Preview, Tree
+from reconciler.web.rest.backend import Call
+from reconciler.web.rest.messages import (
+    AppDetail,
+    AppList,
+    ApproveRequest,
+    HttpError,
+    RefreshRequest,
+    RollbackRequest,
+    Session,
+    SyncRequest,
+    TerminateRequest,
+)
+from reconciler.web.rest.streams import follow_app, follow_apps
+
+Cost = Literal["requests", "lists", "inspections", "diffs", "streams"]
+
+
+async def get_session(call: Call) -> Session:
+    """Who the token belongs to, and how the service runs."""
+    config = call.backend.service.config
+    return Session(call.user.name, config.namespace, config.shadow is not None)
+
+
+async def list_apps(call: Call) -> AppList:
+    """The apps that the user may list, or may get by a name that a role gives."""
+    scope = await call.backend.scope(call.user)
+    keys = (key for key, _ in call.backend.service.applications.records() if key in scope)
+    return AppList(tuple([summary async for batch in call.backend.summaries(keys) for summary in batch]))
+
+
+async def get_app(call: Call) -> AppDetail:
+    """An app's summary, its present or last operation, and its history."""
+    return await call.backend.detail(call.user, call.app)
+
+
+async def get_tree(call: Call) -> Tree:
+    """The app's objects and what they own, down to Pods."""
+    return await (await call.backend.inspector()).tree(call.app)
+
+
+async def get_why(call: Call) -> Explanation:
+    """Why the app is waiting, held, OutOfSync or Degraded, and what to do next."""
+    return await (await call.backend.inspector()).why(call.app)
+
+
+async def get_events(call: Call) -> Events:
+    """The Kubernetes events of the app and of its objects."""
+    return await (await call.backend.inspector()).events(call.app)
+
+
+async def get_diff(call: Call) -> Preview:
+    """What a sync would change. With `revision`, it takes the right to change the app."""
+    # Whoever can push a branch could otherwise have it rendered, and tried out with the controller's rights.
+    revision = call.query.get("revision", "")
+    if revision and (refusal := await call.backend.access.why_not_change(call.user, call.key)):
+        raise HttpError(HTTPStatus.FORBIDDEN, f"{refusal}, which a diff at another revision takes")
+    return await (await call.backend.inspector()).diff(call.app, revision=revision)
+
+
+async def sync(call: Call, body: SyncRequest) -> AppDetail:
+    """Requests a sync."""
+    app = await actions.sync(call.backend.service.client, call.key, body, call.user.name)
+    return await call.backend.detail(call.user, app)
+
+
+async def refresh(call: Call, body: RefreshRequest) -> AppDetail:
+    """Requests a look for new revisions. A hard one also renders anew."""
+    return await call.backend.detail(call.user, await actions.refresh(call.backend.service.client, call.key, body.hard))
+
+
+async def terminate(call: Call, body: TerminateRequest) -> AppDetail:
+    """Ends the operation in progress."""
+    return await call.backend.detail(call.user, await actions.terminate(call.backend.service.client, call.key))
+
+
+async def rollback(call: Call, body: RollbackRequest) -> AppDetail:
+    """Requests a sync to an entry of the history."""
+    app = await actions.rollback(call.backend.service.client, call.key, body.id, body.prune, call.user.name)
+    return await call.backend.detail(call.user, app)
+
+
+async def approve(call: Call, body: ApproveRequest) -> AppDetail:
+    """Lets held deletions go ahead."""
+    app = await actions.approve(call.backend.service.client, call.key, body.shown)
+    return await call.backend.detail(call.user, app)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One with `{name}` takes the right to read that app. One with a body is a POST, and takes that to change it."""
+
+    path: str
+    handler: Callable[..., Any]
+    cost: Cost = "requests"
+    query: tuple[str, ...] = ()
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return get_type_hints(self.handler)
+
+    @property
+    def method(self) -> str:
+        return "POST" if "body" in self.types else "GET"
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("namespace", *self.query) if "{name}" in self.path else self.query
+
+
+_APP = "/applications/{name}"
+ENDPOINTS = (
+    Endpoint("/session", get_session),
+    Endpoint("/applications", list_apps, "lists"),
+    Endpoint(_APP, get_app),
+    Endpoint(f"{_APP}/tree", get_tree, "inspections"),
+    Endpoint(f"{_APP}/why", get_why, "inspections"),
+    Endpoint(f"{_APP}/events", get_events, "inspections"),
+    Endpoint(f"{_APP}/diff", get_diff, "diffs", query=("revision",)),
+    Endpoint(f"{_APP}/sync", sync),
+    Endpoint(f"{_APP}/refresh", refresh),
+    Endpoint(f"{_APP}/terminate", terminate),
+    Endpoint(f"{_APP}/rollback", rollback),
+    Endpoint(f"{_APP}/approve", approve),
+    Endpoint("/stream/applications", follow_apps, "streams"),
+    Endpoint(f"/stream{_APP}", follow_app, "streams"),
+)

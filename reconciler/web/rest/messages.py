@@ -1,0 +1,82 @@
+"""What the API takes and gives, beside the results of insight."""
+
+from http import HTTPStatus
+
+from reconciler.insight.actions import SyncChoice
+from reconciler.insight.results import AppSummary, HistoryEntry, Timeline
+from reconciler.model.application import Part
+from reconciler.model.errors import LockstepError
+
+
+class HttpError(LockstepError):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Problem(Part, frozen=True, tag="problem"):
+    """Why a request failed, or why a stream ends."""
+
+    status: int
+    error: str
+
+
+class Session(Part, frozen=True):
+    user: str
+    namespace: str
+    shadow: bool
+
+
+class AppList(Part, frozen=True):
+    applications: tuple[AppSummary, ...]
+
+
+class AppDetail(Part, frozen=True, tag="application"):
+    """An app as its status has it. `readOnly` says why this user's actions would be refused, or is empty."""
+
+    summary: AppSummary
+    timeline: Timeline | None
+    history: tuple[HistoryEntry, ...]
+    read_only: str
+
+
+class Changes(Part, frozen=True, tag="changes"):
+    """`removed` holds NAMESPACE/NAME. `complete` is set once every app has been sent."""
+
+    changed: tuple[AppSummary, ...]
+    removed: tuple[str, ...]
+    complete: bool
+
+
+class Heartbeat(Part, frozen=True, tag="heartbeat"):
+    """Nothing has changed."""
+
+
+# Unknown fields are refused, or a misspelt `dryRun` would be a real sync.
+class SyncRequest(SyncChoice, frozen=True, forbid_unknown_fields=True):
+    """`revisions` holds one for each source. With `resources`, only those are synced, and no hooks run."""
+
+    def __post_init__(self) -> None:
+        if not all(ref.kind and ref.name for ref in self.resources):
+            raise ValueError("each of `resources` needs a kind and a name")
+
+
+class RefreshRequest(Part, frozen=True, forbid_unknown_fields=True):
+    hard: bool = False
+
+
+class TerminateRequest(Part, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class RollbackRequest(Part, frozen=True, forbid_unknown_fields=True):
+    """`id` is that of an entry of the history."""
+
+    id: int
+    prune: bool = False
+
+
+class ApproveRequest(Part, frozen=True, forbid_unknown_fields=True):
+    """`shown` is the `awaitingApproval` that the user saw. If that has changed, nothing is approved."""
+
+    shown: str

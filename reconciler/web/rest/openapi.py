@@ -1,0 +1,62 @@
+"""The OpenAPI description, made from the endpoints and their types."""
+
+import inspect
+from importlib.metadata import version
+from typing import Any, get_args
+
+import msgspec
+
+from reconciler.model.objects import Obj
+from reconciler.web.rest.endpoints import ENDPOINTS, Endpoint
+from reconciler.web.rest.messages import Problem
+
+JSON, JSON_LINES = "application/json", "application/x-ndjson"
+_PARAMETERS = {
+    "name": "The Application's name",
+    "namespace": "The Application's namespace; by default the controller's",
+    "revision": "A branch, tag, commit or chart version, in place of targetRevision",
+}
+
+
+def describe() -> Obj:
+    types = [Problem, *map(_reply_type, ENDPOINTS), *(each.types["body"] for each in ENDPOINTS if "body" in each.types)]
+    references, schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schema_of = dict(zip(types, references, strict=True))
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Lockstep", "version": version("lockstep-cd")},
+        "servers": [{"url": "/api/v1"}],
+        "security": [{"kubernetesToken": []}],
+        "paths": {each.path: {each.method.lower(): _operation(each, schema_of)} for each in ENDPOINTS},
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"kubernetesToken": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _reply_type(endpoint: Endpoint) -> Any:
+    returned = endpoint.types["return"]
+    return get_args(returned)[0] | Problem if endpoint.cost == "streams" else returned
+
+
+def _operation(endpoint: Endpoint, schema_of: dict[Any, Obj]) -> Obj:
+    def content(kind: Any, media_type: str = JSON) -> Obj:
+        return {"content": {media_type: {"schema": schema_of[kind]}}}
+
+    reply = {"description": "Done"} | content(_reply_type(endpoint))
+    if endpoint.cost == "streams":
+        reply = {"description": "One such message on each line"} | content(_reply_type(endpoint), JSON_LINES)
+    in_path = [_parameter("name", "path")] if "{name}" in endpoint.path else []
+    body = {"requestBody": content(endpoint.types["body"])} if "body" in endpoint.types else {}
+    return body | {
+        "operationId": endpoint.handler.__name__,
+        "summary": inspect.getdoc(endpoint.handler),
+        "parameters": in_path + [_parameter(name, "query") for name in endpoint.parameters],
+        "responses": {"200": reply, "default": {"description": "Refused or failed"} | content(Problem)},
+    }
+
+
+def _parameter(name: str, place: str) -> Obj:
+    described = {"description": _PARAMETERS[name], "schema": {"type": "string"}}
+    return {"name": name, "in": place, "required": place == "path"} | described

@@ -27,6 +27,11 @@ def run(
         Path | None,
         typer.Option(metavar="SOCKET", help="Where `lockstep renderer` listens. Without it, tools run here."),
     ] = None,
+    shards: Annotated[int, typer.Option(min=1, max=64, help="Spread the apps over this many Leases.")] = 1,
+    lease_duration: Annotated[
+        float, typer.Option(parser=duration, metavar="DURATION", help="How long a crashed replica keeps its apps.")
+    ] = 15,
+    leader_election: Annotated[bool, typer.Option(help="Without it, no second replica may ever run.")] = True,
     shadow: Annotated[bool, typer.Option("--shadow", help="Compare and report, and write nothing.")] = False,
     once: Annotated[bool, typer.Option("--once", help="With --shadow: print one report, and exit.")] = False,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="For --shadow's report.")] = "text",
@@ -41,11 +46,25 @@ def run(
 
     if once and not shadow:
         raise typer.BadParameter("it needs --shadow", param_hint="--once")
+    if shards > 1 and not leader_election:
+        raise typer.BadParameter("shards need leader election", param_hint="--shards")
+    if lease_duration % 1 or not 2 <= lease_duration <= 3600:
+        raise typer.BadParameter("give whole seconds, from 2s to 1h", param_hint="--lease-duration")
     where = address(listen) if listen else None
     configure_logs(log_level, log_format)
     connection = load_connection(kubeconfig)
     config = Config(
-        connection, namespace, redis_url, plugins, health_scripts, work_dir, sync_timeout, renderer_socket=renderer
+        connection,
+        namespace,
+        redis_url,
+        plugins,
+        health_scripts,
+        work_dir,
+        sync_timeout,
+        renderer_socket=renderer,
+        leader_election=leader_election,
+        shards=1 if shadow else shards,
+        lease_duration=int(lease_duration),
     )
     if shadow:
         from reconciler.cli.shadow import run_shadow

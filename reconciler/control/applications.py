@@ -12,11 +12,12 @@ from anyio.abc import TaskGroup
 from cache.barrier import Barrier, Unsure
 from cache.informer import FeedError, Informer
 from cache.store import Store, Unknown
+from reconciler.control.observe.facts import AppFacts, facts_of
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.watch import KubeFeed
-from reconciler.model.application import REFRESH, AppKey, Application
+from reconciler.model.application import REFRESH, AppKey, Application, Sources
 from reconciler.model.objects import APPLICATION, Obj, annotations_of, dig
 from reconciler.model.project import namespace_listed
 
@@ -27,6 +28,10 @@ APPLICATIONS = ApiResource(APPLICATION.group, "v1alpha1", APPLICATION.kind, "app
 STATUS_MANAGER = "lockstep"
 
 
+class _SpecOnly(msgspec.Struct):
+    spec: Obj | None = None
+
+
 class AppRecord(msgspec.Struct, frozen=True, gc=False):
     uid: str
     version: int
@@ -34,9 +39,14 @@ class AppRecord(msgspec.Struct, frozen=True, gc=False):
     body: bytes  # JSON takes a fifth of the memory of dicts
     destination: str
     has_request: bool
+    facts: AppFacts
 
     def open(self) -> Application:
         return Application(msgspec.json.decode(self.body))
+
+    def sources(self) -> Sources:
+        """Much quicker than `open`, since it skips the status."""
+        return Application({"spec": msgspec.json.decode(self.body, type=_SpecOnly).spec}).sources
 
 
 def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
@@ -50,6 +60,7 @@ def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
         bytes(memoryview(msgspec.json.encode(obj))),
         str(dig(obj, "spec", "destination", "server") or dig(obj, "spec", "destination", "name")),
         "operation" in obj or REFRESH in annotations_of(obj),
+        facts_of(Application(obj)),
     )
     return AppKey(metadata["namespace"], metadata["name"]), record
 
@@ -75,15 +86,21 @@ class ChangeFeed:
 
 
 class Applications:
-    """`on_change(key)` is called for every change but our own writes."""
+    """`on_change(key)` is called for every change but our own writes, and `on_saved(before, after, app)` for those."""
 
     def __init__(
-        self, client: KubeClient, namespace: str, tasks: TaskGroup, on_change: Callable[[AppKey], None]
+        self,
+        client: KubeClient,
+        namespace: str,
+        tasks: TaskGroup,
+        on_change: Callable[[AppKey], None],
+        on_saved: Callable[[AppFacts, AppFacts, Application], None] = lambda *_: None,
     ) -> None:
         self._client = client
         self._namespace = namespace
         self._tasks = tasks
         self._on_change = on_change
+        self._on_saved = on_saved
         self._feed = KubeFeed(client, APPLICATIONS, _decode)
         self._barrier: Barrier[AppKey] = Barrier(patience=0)
         self._writing: set[AppKey] = set()
@@ -96,7 +113,10 @@ class Applications:
 
     @property
     def doubt(self) -> Unknown | None:
-        return self._home.doubt or (self._elsewhere.doubt if self._elsewhere is not None else None)
+        return next((store.doubt for store in self.stores() if store.doubt), None)
+
+    def stores(self) -> list[Store[AppKey, AppRecord]]:
+        return [self._home] if self._elsewhere is None else [self._home, self._elsewhere]
 
     def include_namespaces(self, patterns: Sequence[str]) -> None:
         before, self._other_namespaces = set(self.keys()), patterns
@@ -152,6 +172,7 @@ class Applications:
         key, store = app.key, self._store_for(app.key)
         if store is None:
             return False
+        before = store.last_seen(key)
         self._writing.add(key)
         try:
             params = {"fieldManager": STATUS_MANAGER}
@@ -165,6 +186,8 @@ class Applications:
             return False
         finally:
             self._writing.discard(key)
+        if before:
+            self._on_saved(before.facts, record.facts, app)
         if record.terminating and not app.finalizers:
             self.distrust(key)  # the write that lets an app go is answered with the app as it was
         latest = store.last_seen(key)

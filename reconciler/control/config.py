@@ -38,3 +38,15 @@ class Config:
     clock: Callable[[], float] = time.time
     renderer_socket: Path | None = None  # where `lockstep renderer` listens; without it, tools run here
     shadow: Examiner | None = None  # with one, nothing is written anywhere
+    leader_election: bool = True
+    shards: int = 1
+    lease_duration: int = 15  # seconds
+
+    @property
+    def elects(self) -> bool:
+        return self.leader_election and self.shadow is None
+
+    @property
+    def shares_cache(self) -> bool:
+        """A shadow does not: it would have to create the Secret that protects the entries."""
+        return bool(self.redis_url) and self.shadow is None

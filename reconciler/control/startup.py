@@ -10,6 +10,7 @@ from reconciler.control.applications import APPLICATIONS
 from reconciler.control.settings_watch import APP_PROJECT, CONFIG_MAP, SECRET
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.lease import LEASES
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import dig
 
@@ -18,10 +19,10 @@ _KEY_SIZE = 32
 _PATIENCE = 5
 
 
-async def check_access(client: KubeClient, namespace: str) -> None:
+async def check_access(client: KubeClient, namespace: str, *, leases: bool) -> None:
     """Raises a LockstepError that says what is missing."""
     deadline = anyio.current_time() + _PATIENCE
-    for resource in (APPLICATIONS, APP_PROJECT, CONFIG_MAP, SECRET):
+    for resource in (APPLICATIONS, APP_PROJECT, CONFIG_MAP, SECRET, *([LEASES] if leases else [])):
         while True:
             try:
                 await client.request("GET", resource.path(namespace), params={"limit": "1"}, timeout=10)

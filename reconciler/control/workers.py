@@ -1,5 +1,9 @@
 """The two functions that the queues call for an app: refresh, and operate."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 import structlog
 
 from cache.informer import FeedError
@@ -9,8 +13,12 @@ from reconciler.control.deletions import delete_step, release_step
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.clusters import Clusters
 from reconciler.control.live.interests import Scope
+from reconciler.control.observe.log_context import for_no_app, log_for
+from reconciler.control.observe.meters import acting_for
 from reconciler.control.operations import OperationStep
 from reconciler.control.refresh import Refresh, refresh_without_context
+from reconciler.control.replicas.ownership import Ownership, SoleOwner
+from reconciler.control.replicas.tenure import Tenure
 from reconciler.control.runtime import Runtime, Shared
 from reconciler.control.settings import Settings
 from reconciler.control.turn import Turn
@@ -24,14 +32,45 @@ log = structlog.get_logger()
 
 
 class Workers:
-    def __init__(self, shared: Shared, clusters: Clusters, settings: Settings) -> None:
+    """A runtime serves one tenure. What it knew may be out of date once another replica has had the app."""
+
+    def __init__(
+        self, shared: Shared, clusters: Clusters, settings: Settings, ownership: Ownership | None = None
+    ) -> None:
         self.settings = settings
         self.runtimes: dict[AppKey, Runtime] = {}
         self._shared = shared
         self._clusters = clusters
+        self._ownership = ownership or SoleOwner()
+        self._tenures: dict[AppKey, Tenure] = {}
+
+    def runtime_in_charge(self, key: AppKey) -> Runtime | None:
+        """None unless the app is this replica's, and has had a pass since it became so."""
+        tenure = self._tenures.get(key)
+        return self.runtimes[key] if tenure and tenure.open else None
 
     async def refresh(self, key: AppKey) -> Turn | None:
-        structlog.contextvars.bind_contextvars(app=str(key))
+        tenure = self._ownership.tenure_for(key)
+        if self._tenures.get(key) is not tenure:
+            self.forget(key)
+        if tenure is None:
+            return None
+        with self._pass(key, tenure):
+            return await self._read_and_refresh(key, tenure)
+
+    @contextmanager
+    def _pass(self, key: AppKey, tenure: Tenure) -> Iterator[None]:
+        log_for(key, partial(self._attempt_id, key))
+        if record := self._shared.applications.last_seen(key):
+            acting_for.set((key.namespace, record.facts.project))
+        with tenure.fenced():
+            yield
+
+    def _attempt_id(self, key: AppKey) -> str:
+        runtime = self.runtimes.get(key)
+        return runtime.attempt.progress.attempt if runtime and runtime.attempt else ""
+
+    async def _read_and_refresh(self, key: AppKey, tenure: Tenure) -> Turn | None:
         try:
             app = await self._shared.applications.current(key)
         except FeedError as error:
@@ -48,8 +87,7 @@ class Workers:
         if runtime is None or runtime.uid != app.uid:
             self.forget(key)
             runtime = self.runtimes[key] = Runtime(self._shared, key, app.uid)
-        if runtime.attempt:
-            structlog.contextvars.bind_contextvars(attempt=runtime.attempt.progress.attempt)
+            self._tenures[key] = tenure
         turn = await self._refresh(runtime, app)
         if turn and not runtime.verified and not _begins_with_a_save(turn):
             # Another process may have written the app since our watch last heard of it.
@@ -80,7 +118,8 @@ class Workers:
             context = resolve_context(app, self.settings, self._shared.config.namespace)
             if context.cluster.skipped:
                 return None
-            return context, await self._clusters.get(context.cluster, self.settings.tracking)
+            with for_no_app():
+                return context, await self._clusters.get(context.cluster, self.settings.tracking)
         except LockstepError as problem:
             return problem
 
@@ -102,20 +141,22 @@ class Workers:
 
     def forget(self, key: AppKey) -> None:
         if runtime := self.runtimes.pop(key, None):
+            del self._tenures[key]
             runtime.close()
             if examiner := self._shared.config.shadow:
                 examiner.forget(key)
 
     async def operate(self, turn: Turn) -> None:
         runtime, draft = turn.runtime, turn.draft
-        structlog.contextvars.bind_contextvars(app=str(runtime.key))
-        if draft and runtime.attempt:
-            structlog.contextvars.bind_contextvars(attempt=runtime.attempt.progress.attempt)
-            await OperationStep(turn, draft, runtime.attempt).run()
-        elif draft and is_being_deleted(draft.app):
-            await delete_step(turn, draft)
-        else:
-            await release_step(turn)
+        if self.runtime_in_charge(runtime.key) is not runtime:
+            return
+        with self._pass(runtime.key, self._tenures[runtime.key]):
+            if draft and runtime.attempt:
+                await OperationStep(turn, draft, runtime.attempt).run()
+            elif draft and is_being_deleted(draft.app):
+                await delete_step(turn, draft)
+            else:
+                await release_step(turn)
 
 
 def _begins_with_a_save(turn: Turn) -> bool:

@@ -6,9 +6,12 @@ from contextlib import asynccontextmanager
 
 import anyio
 from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from reconciler.control.observe.metrics import scrape
 from reconciler.control.service import Service
 from reconciler.model.errors import LockstepError
+from reconciler.web.api import add_routes
 from reconciler.web.webhook import Push, webhook_handler
 
 
@@ -19,16 +22,25 @@ def listen(host: str, port: int) -> socket.socket:
         raise LockstepError(f"cannot listen on {host}:{port}: {error.strerror}. Choose another with --listen") from None
 
 
+def _verdict(problem: str) -> web.Response:
+    return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+
+
 def build_app(service: Service) -> web.Application:
+    scraping = anyio.Lock()  # anyone can ask, and must not use up the service's threads
+
     async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        return _verdict(service.pulse().stuck)
 
     async def readyz(_: web.Request) -> web.Response:
-        problem = service.not_ready
-        return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+        return _verdict(service.not_ready)
+
+    async def metrics(_: web.Request) -> web.Response:
+        async with scraping:
+            return web.Response(body=await scrape(service), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def on_push(push: Push) -> int:
-        return service.refresh_apps(push.affects)
+        return await service.refresh_apps(push.affects)
 
     async def webhook(request: web.Request) -> web.StreamResponse:
         if (settings := service.settings) is None:  # with no secrets yet, any sender would pass
@@ -36,7 +48,9 @@ def build_app(service: Service) -> web.Application:
         return await webhook_handler(lambda: settings.webhook_secrets, on_push)(request)
 
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.post("/api/webhook", webhook)])
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    app.add_routes([web.post("/api/webhook", webhook)])
+    add_routes(app, service)
     return app
 
 

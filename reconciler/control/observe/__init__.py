@@ -1,0 +1,1 @@
+"""What the service tells about itself: metrics, Events, liveness, and the context of log lines."""

@@ -1,0 +1,69 @@
+"""Whether the service's loops still turn, and how far behind they are."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import anyio
+
+from cache.store import Store
+from reconciler.control.replicas.tenure import uptime
+
+# Every request has a timeout far below this, and rendering happens outside of passes.
+_LONGEST_SILENT_PASS = 600
+_LONGEST_IDLE_DISPATCHER = 60
+_MISSED_LEASE_DURATIONS = 4
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """All in seconds."""
+
+    silent_pass: float  # the longest that a pass under way has gone without a write
+    idle_dispatcher: float  # how long an app has been due while no pass runs
+    lease_loop: float  # since its last round
+    lease_duration: float
+
+    @property
+    def stuck(self) -> str:
+        """What only a restart would mend, or "". An outage of something else is no such thing."""
+        if self.silent_pass > _LONGEST_SILENT_PASS:
+            return f"a pass has made no progress for {self.silent_pass:.0f} s"
+        if self.idle_dispatcher > _LONGEST_IDLE_DISPATCHER:
+            return f"an app has waited {self.idle_dispatcher:.0f} s for the dispatcher, with every worker idle"
+        if self.lease_loop > _MISSED_LEASE_DURATIONS * self.lease_duration:
+            return f"the Lease loop has not run for {self.lease_loop:.0f} s"
+        return ""
+
+
+class Watched(NamedTuple):
+    server: str
+    kind: str
+    store: Store[Any, Any]
+
+
+class WatchLags:
+    """A watch lags while its store has a change, from a reply or a direct read, that it has not delivered."""
+
+    def __init__(self) -> None:
+        self._awaited: dict[Store[Any, Any], tuple[int, float]] = {}  # a version, and since when
+
+    def sample(self, watches: Iterable[Watched], now: float) -> None:
+        before, self._awaited = self._awaited, {}
+        for *_, store in watches:
+            if store in before and store.position < before[store][0]:
+                self._awaited[store] = before[store]
+            elif store.position < store.newest_change:
+                self._awaited[store] = store.newest_change, now
+
+    def of(self, store: Store[Any, Any], now: float) -> float:
+        version, since = self._awaited.get(store, (0, now))
+        return now - since if store.position < version else 0
+
+
+async def every_second(tick: Callable[[float], None]) -> NoReturn:
+    """`tick` is told how late it is."""
+    while True:
+        due = uptime() + 1
+        await anyio.sleep(1)
+        tick(max(0, uptime() - due))

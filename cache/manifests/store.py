@@ -1,9 +1,10 @@
 """The manifest cache: returns an entry only if it passes every check."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import anyio
 import structlog
@@ -15,6 +16,8 @@ from cache.manifests.sealing import BadEntryError, Sealer
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
 _INLINE_BYTES = 64 * 1024  # below this, a thread costs more than the work
 
 
@@ -25,6 +28,7 @@ class CacheStats:
     stored: int = 0
     unavailable: int = 0  # commands that Redis refused, did not answer, or was spared
     dropped: Counter[str] = field(default_factory=Counter)  # empty, truncated, format, authentication, count, doubted
+    commands: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by name, and whether it failed
 
 
 class ManifestCache:
@@ -61,7 +65,7 @@ class ManifestCache:
         else:
             entry = await to_thread.run_sync(self._sealer.seal, key, manifests)
         try:
-            await self._backend.set(self._sealer.name(key), entry)
+            await self._counted("set", self._backend.set(self._sealer.name(key), entry))
         except UnavailableError:
             self.stats.unavailable += 1
         else:
@@ -76,17 +80,26 @@ class ManifestCache:
         """This process never returns the entry again, even if Redis is down now and comes back with it."""
         self._condemned.put(key, True)
         try:
-            await self._backend.delete(self._sealer.name(key))
+            await self._counted("del", self._backend.delete(self._sealer.name(key)))
         except UnavailableError:
             self.stats.unavailable += 1
         else:
             self._condemned.drop(key)
 
+    async def _counted(self, name: str, command: Awaitable[T]) -> T:
+        try:
+            reply = await command
+        except UnavailableError:
+            self.stats.commands[name, True] += 1
+            raise
+        self.stats.commands[name, False] += 1
+        return reply
+
     async def _read(self, key: str) -> tuple[bytes, ...] | None:
         if self._condemned.get(key):
             await self.delete(key)
             return None
-        entry = await self._backend.get(self._sealer.name(key))
+        entry = await self._counted("get", self._backend.get(self._sealer.name(key)))
         if entry is None:
             return None
         if len(entry) < _INLINE_BYTES:

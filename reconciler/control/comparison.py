@@ -1,7 +1,7 @@
 """Compares an app's render with a snapshot, and says the result as its status does. Pure."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired, Manifest
@@ -42,6 +42,7 @@ class Subject:
     itself: ObjectKey | None  # the Application, if it is in the destination cluster
     refused: Mapping[ObjectKey, str]  # by the project
     listed: Sequence[Obj]  # the present `status.resources`
+    origins: Mapping[ObjectKey, str] = field(default_factory=dict)  # file and line, for objects of unknown kinds
 
 
 def compare(
@@ -144,7 +145,8 @@ def _conditions(subject: Subject, snapshot: Snapshot) -> Iterator[Condition]:
             )
         if (manifest.api_version, key.kind) in snapshot.unserved and key.group_kind not in desired.defined:
             if not manifest.traits.options.over(subject.options).on("SkipDryRunOnMissingResource"):
-                yield Condition(ConditionType.COMPARISON, f"{key}: {unknown_kind(manifest.api_version, key)}")
+                parts = subject.origins.get(key), str(key), unknown_kind(manifest.api_version, key)
+                yield Condition(ConditionType.COMPARISON, ": ".join(filter(None, parts)))
     for live in snapshot.extras(desired):
         yield from (Condition(ConditionType.BAD_SETTING, f"{live.key}: {warning}") for warning in live.traits.warnings)
 

@@ -124,4 +124,4 @@ class Gate:
         wait = Wait(
             None, f"{len(case.deletions)} held deletions to be approved or undone: {verdict.reasons[0]}", next_round
         )
-        return Stopped(Decision(held, waits=(wait,)), admission.describe_hold(case, verdict, runtime.key.name))
+        return Stopped(Decision(held, waits=(wait,)), admission.describe_hold(case, verdict, runtime.key))

@@ -135,9 +135,7 @@ class OperationStep:
 
     async def _correct(self, render: Render, reason: str) -> None:
         attempt = self._attempt
-        assert attempt.render
         log.warning("a render was wrong", reason=reason)
-        await self._runtime.shared.renderer.distrust(attempt.render)
         if self._draft.app.sources == attempt.sources:
             self._runtime.target.correct(render)
         await self._restart(f"Starting over, because {reason}", render=render, doubts=attempt.doubts)

@@ -17,7 +17,7 @@ from reconciler.model.errors import LockstepError
 from reconciler.model.objects import ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.render import Render, RenderRequest
-from reconciler.sync.guard import Baseline, Case, Evidence
+from reconciler.sync.guard import Baseline, Case, Evidence, judge
 
 ROUNDS = Backoff(first=1, limit=120)
 
@@ -54,8 +54,6 @@ async def _gather(
     if isinstance(discovery := cluster.discovery, Unknown):
         raise LockstepError(discovery.reason)
     request = context.request_for(case.sources, discovery.capabilities)
-    if attempt.progress.hold:
-        await shared.renderer.distrust(attempt.render)
 
     async def render_afresh(request: RenderRequest, revisions: tuple[str, ...]) -> Render:
         return await shared.renderer.render(request, revisions, fresh=True, store=False)
@@ -74,6 +72,7 @@ async def _gather(
         control = str(error)
     cascades = Cascades(shared.applications, runtime.key, context, cluster)
     endangered = await cascades.of(case.deletions, case.desired, set(case.deletions))
-    return Findings(
-        case.held_set, Evidence(await prepare_for(second, context, cluster), baseline, control, endangered), second
-    )
+    evidence = Evidence(await prepare_for(second, context, cluster), baseline, control, endangered)
+    if judge(case, evidence):
+        await shared.renderer.distrust(attempt.render)
+    return Findings(case.held_set, evidence, second)

@@ -3,6 +3,7 @@
 It writes nothing but the Application. If more is to be done, it hands a Turn to an operation worker.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from reconciler.control.deletions import deletion_run
 from reconciler.control.gate import run_of
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.operations import OPERATION_CONDITIONS
+from reconciler.control.origins import origins_of
 from reconciler.control.runtime import Deletion, Prepared, Runtime
 from reconciler.control.survey import Survey, Work, is_pending, survey
 from reconciler.control.turn import Draft, Turn
@@ -78,6 +80,8 @@ class Refresh:
         self._draft = Draft(runtime, stored, stored)
         _, self._verdicts = runtime.settle_in(stored, context, cluster)
         self._error: LockstepError | None = None  # why there is no target to compare with
+        self._render: Render | None = None
+        self._answered = False  # no request for a newer render is open
 
     async def run(self) -> Turn | None:
         runtime, draft, now = self._runtime, self._draft, self._now
@@ -117,23 +121,27 @@ class Refresh:
 
     async def _target(self) -> Prepared | None:
         runtime, app, discovery = self._runtime, self._draft.app, self._cluster.discovery
-        if isinstance(discovery, Unknown):
-            self._error = LockstepError(discovery.reason) if discovery.lasting else None
-            return None
         target = runtime.target
         try:
+            if isinstance(discovery, Unknown):
+                if discovery.lasting:
+                    raise LockstepError(discovery.reason)
+                return None
             self._context.check_sources(app.sources)
-            compared_to = Sources.within(dig(app.status, "sync", "comparedTo"))
-            is_news = dig(app.status, "sync", "status") in (None, "Unknown") or not compared_to.same_as(app.sources)
-            target.advance(
-                self._context.request_for(app.sources, discovery.capabilities), self._context.settings, is_news=is_news
-            )
-            if (wait := target.poll_at - anyio.current_time()) < float("inf"):
-                runtime.shared.wake(runtime.key, Priority.PERIODIC, max(wait, 0.001))
-            self._error = target.error
-            return await self._prepare(target.render) if target.render else None
         except LockstepError as error:
-            self._error = error
+            self._error, self._answered = error, True
+            return None
+        compared_to = Sources.within(dig(app.status, "sync", "comparedTo"))
+        is_news = dig(app.status, "sync", "status") in (None, "Unknown") or not compared_to.same_as(app.sources)
+        request = self._context.request_for(app.sources, discovery.capabilities)
+        target.advance(request, self._context.settings, is_news=is_news)
+        if target.poll_at < math.inf:
+            runtime.shared.wake(runtime.key, Priority.PERIODIC, max(0.001, target.poll_at - anyio.current_time()))
+        self._error, self._answered, self._render = target.error, target.settled, target.render
+        try:
+            return await self._prepare(self._render) if self._render else None
+        except LockstepError as error:
+            self._error = self._error or error
             return None
 
     async def _prepare(self, render: Render) -> Prepared:
@@ -174,36 +182,36 @@ class Refresh:
     async def _compare(self, target: Prepared | None, found: Survey) -> Drift | None:
         """Drafts the status, unless the picture is about to change. Gives the drift only if it may be acted on."""
         runtime, draft, now = self._runtime, self._draft, self._now
-        snapshot, seen, render = found.snapshot, found.seen, runtime.target.render
+        snapshot, seen, render = found.snapshot, found.seen, self._render
         comparison = None
         if target and not is_pending((*seen.objects.values(), *seen.blind_spots.values())):
             verdicts = await self._verdicts.judge(target.desired.resources.values(), snapshot.objects)
             if any(isinstance(verdict, Unknown) for verdict in verdicts.values()):
                 seen.needs_retry = True
             if not is_pending(verdicts.values()):
-                subject = Subject(
-                    target.desired,
-                    self._context.options,
-                    self._context.itself,
-                    target.refused,
-                    draft.app.listed_resources,
-                )
+                subject = self._subject(target, snapshot)
                 comparison = compare(subject, snapshot, verdicts, seen.blind_spots)
         if self._error:
             self._report_move()
             app = status.with_health(draft.app, comparison.health, now) if comparison else draft.app
             draft.app = status.not_compared(app, [_condition_for(self._error)], now, keep_health=comparison is not None)
-            draft.compared = runtime.target.settled or self._error is not runtime.target.error
+            draft.compared = self._answered
             return None
         if comparison is None or target is None or render is None:
             return None
         self._report_move()
         self._show(comparison, target, found, render)
-        if not runtime.target.settled:
+        if not (self._answered and runtime.target.settled):
             return None
         draft.compared = True
+        draft.app = runtime.shared.orphans.noted_on(draft.app, self._context, self._cluster, now)
         metadata = autosync.namespace_metadata_changed(draft.app)
         return Drift(render.revisions, target.desired.digest, comparison.changed, comparison.prunable, metadata)
+
+    def _subject(self, target: Prepared, snapshot: Snapshot) -> Subject:
+        context, listed = self._context, self._draft.app.listed_resources
+        origins = origins_of(self._runtime, target.desired, snapshot.unserved)
+        return Subject(target.desired, context.options, context.itself, target.refused, listed, origins)
 
     def _show(self, comparison: Comparison, target: Prepared, found: Survey, render: Render) -> None:
         draft, seen = self._draft, found.seen

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import anyio.to_thread
 from anyio.abc import TaskGroup
@@ -15,9 +15,11 @@ from reconciler.control.baselines import BaselineKeeper
 from reconciler.control.config import Config
 from reconciler.control.context import AppContext
 from reconciler.control.health_judge import HealthJudge
+from reconciler.control.jobs import Job
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import View
+from reconciler.control.orphans import OrphanFinder
 from reconciler.control.target import Target
 from reconciler.control.verdicts import Verdicts, Yardstick
 from reconciler.kube.client import KubeClient
@@ -42,6 +44,10 @@ class Shared:
     tasks: TaskGroup
     wake: Callable[[AppKey, Priority, float], None]
     retry: Callable[[AppKey], None]
+
+    @cached_property
+    def orphans(self) -> OrphanFinder:
+        return OrphanFinder(self.applications, self.config.namespace, self.tasks, self.wake)
 
 
 class Prepared:
@@ -74,6 +80,7 @@ class Runtime:
     cleanup: Progress | None = None  # of orphaned hook finalizers
     verified: bool = False  # the Application has been read directly, or written, by this process
     refresh_request: tuple[str, str] | None = None  # the one that the target is answering
+    origins: tuple[object, Job[dict[ObjectKey, str]]] | None = None
     pending_since: float | None = None
     reread_at: float = 0
     hooks: set[ObjectKey] = field(default_factory=set)  # those that may have our finalizer

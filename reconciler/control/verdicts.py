@@ -126,16 +126,17 @@ class Verdicts:
         )
         if bool(rules) and await _under(rules, partial(proven_in_sync, desired, live, rules)):
             return verdict(True, False, content)
-        predicted = await self._predict(manifest, desired, live)
+        # With the live values in the ignored fields, so that a change to them has no side effects on others.
+        sent = await _under(rules, partial(respect_ignored, desired, live, rules)) if rules else desired
+        predicted = await self._predict(manifest, sent, live)
         if predicted is None:
             return verdict(False, False, content)
-        if not differs(desired, live, predicted, IgnoreRules()):
-            return verdict(True, True, content)
+        if not await _under(rules, partial(differs, desired, live, predicted, rules)):
+            return verdict(True, sent == desired and not differs(desired, live, predicted, IgnoreRules()), content)
         if predicted["metadata"].get("resourceVersion") != metadata["resourceVersion"]:
             self._view.expect(key, Unsure())
             return Unknown("it changed while it was being compared")
-        in_sync = bool(rules) and not await _under(rules, partial(differs, desired, live, predicted, rules))
-        return verdict(in_sync, False, content)
+        return verdict(False, False, content)
 
     async def _predict(self, manifest: Manifest, desired: Obj, live: Obj) -> Obj | None:
         """None if the server would not take the manifest, which then is not what is live."""

@@ -12,7 +12,6 @@ _SHARED = {
     "SkipDryRunOnMissingResource": _FLAG,
     "PruneLast": _FLAG,
     "Replace": _FLAG,
-    "Force": _FLAG,
     "ServerSideApply": _FLAG,
     "WaitForOldPods": _FLAG,
 }
@@ -25,7 +24,9 @@ _APP_ONLY = {
     "RespectIgnoreDifferences": _FLAG,
     "PruneGuard": _FLAG,
 }
-_KNOWN = _SHARED | _APP_ONLY
+# Argo CD ignores Force on an app. Many apps carry it beside Replace, where it would recreate every object.
+_OBJECT_ONLY = {"Force": _FLAG}
+_KNOWN = _SHARED | _APP_ONLY | _OBJECT_ONLY
 _BY_LOWER_CASE = {name.lower(): name for name in _KNOWN}
 
 # What stands in for a misspelt option that may have been meant to protect objects.
@@ -53,8 +54,9 @@ class Options:
                 warning, stand_in = _misspelt(item)
                 warnings.append(warning)
                 cautious.update(stand_in)
-            elif name in _APP_ONLY and not of_app:
-                warnings.append(f"sync option {item!r} is ignored: it works on an Application only")
+            elif name in (_OBJECT_ONLY if of_app else _APP_ONLY):
+                place = "a single object" if of_app else "an Application"
+                warnings.append(f"sync option {item!r} is ignored: it works on {place} only")
             elif name not in ("Prune", "Delete") or values.get(name, "true") == "true":  # of two, the careful one
                 values[name] = value
         return cls(values | cautious, tuple(warnings)) if values or warnings else NO_OPTIONS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired
-from reconciler.model.application import DELETION_APPROVED, Sources
+from reconciler.model.application import DELETION_APPROVED, AppKey, Sources
 from reconciler.model.conditions import some_of
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey, split_api_version
@@ -115,9 +115,10 @@ def hold(progress: Progress, case: Case, held: Held, snapshot: Snapshot) -> Prog
     return None if held.approvable and is_later else progress
 
 
-def describe_hold(case: Case, held: Held, app_name: str) -> str:
+def describe_hold(case: Case, held: Held, app: AppKey) -> str:
     way_out = "It is rendered again until the objects are back."
     if held.approvable:
+        app_name = app.name if app.namespace == "argocd" else f"{app.name} -n {app.namespace}"
         way_out += f" To delete them, run `lockstep approve {app_name}` or set {DELETION_APPROVED} to the present time."
     listed = some_of(case.deletions, 30)
     return f"The sync is held, because {'; and '.join(held.reasons)}. {way_out} It would delete: {listed}"

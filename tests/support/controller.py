@@ -212,6 +212,10 @@ class World:
         await self.kube.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}, self.home
         )
+        if name == "argocd-cm" and self.controller.service:
+            await eventually(
+                lambda: (settings := self.controller.service.settings) is not None and settings.config == data
+            )
 
     def writes(self, path="", **match):
         """The controller's writes in the destination namespace."""

@@ -1,5 +1,6 @@
 """The live cache of one cluster. It watches only the kinds that some app needs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
@@ -46,7 +47,8 @@ class LiveCache:
     ) -> None:
         self.interests = Interests()
         self.discovery: Discovery | Unknown = Unknown("the cluster has not answered yet")
-        self.events = 0
+        self.events: Counter[GroupKind] = Counter()
+        self.barrier_waits = 0  # observations that found a receipt unmet
         self._client = client
         self._tracking = tracking
         self._reach = reach
@@ -56,8 +58,8 @@ class LiveCache:
         self._owned: Multimap[str, ObjectKey] = Multimap()
         self._labelled: Multimap[tuple[Scope, tuple[str, str] | None], ObjectKey] = Multimap()
 
-    def __len__(self) -> int:
-        return sum(len(store) for watch in self._kinds.values() for store in watch.stores())
+    def stores(self) -> Iterator[tuple[GroupKind, LiveStore]]:
+        return ((kind, store) for kind, watch in self._kinds.items() for store in watch.stores())
 
     def follow(self, discovery: Discovery | Unknown) -> None:
         if discovery == self.discovery:
@@ -181,7 +183,7 @@ class LiveCache:
         self._wake_all(self.interests.following([kind]))
 
     def _on_change(self, key: ObjectKey, old: Cached | None, new: Cached | None) -> None:
-        self.events += 1
+        self.events[key.group_kind] += 1
         topics: list[Topic] = [key]
         facts_changed = (old and old.facts) != (new and new.facts)
         for record, file_under, label in (

@@ -117,6 +117,7 @@ class View:
             # A kind that is in doubt wakes the app when it is back, and a failed read is retried with a backoff.
             if key not in failures and Scope.of(key) not in seen.blind_spots:
                 seen.recheck_by(now + max(0.05, self._barrier.deadline(key) - anyio.current_time()))
+        self._cache.barrier_waits += any(True for _ in self._barrier)
         return seen
 
     async def _read_overdue(self, keys: Set[ObjectKey]) -> Mapping[ObjectKey, str]:

@@ -1,0 +1,132 @@
+import time
+
+from reconciler.model.times import format_time
+from tests.support.controller import ARGO, CASCADE, config_map, open_world
+from tests.support.syncing import completed, definition, gone, hook, steer_pods, written_names
+from tests.support.waiting import eventually
+
+CASCADING = {"finalizers": [CASCADE]}
+
+
+async def deleted(app):
+    async def is_gone():
+        found = await app.get()
+        assert found is None, found
+
+    await eventually(is_gone)
+
+
+async def test_without_the_finalizer_the_objects_stay(world):
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    await app.delete()
+    await deleted(app)
+    await (await world.app(name="other", automated=None)).refresh()
+    assert await world.names("ConfigMap") == {"a"}
+
+
+async def test_hooks_and_waves_go_in_order_and_what_is_to_stay_stays(world):
+    crd = definition()
+    helm_kept = config_map("helm-kept")
+    helm_kept["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+    objects = [
+        config_map("low", sync_wave=-1),
+        config_map("high", sync_wave=1),
+        config_map("kept", sync_options="Delete=false"),
+        helm_kept,
+        crd,
+        hook("before", "PreDelete", outcome="run", hook_delete_policy="HookSucceeded"),
+        config_map("after", hook="PostDelete"),
+    ]
+    app = await world.app({"all.yaml": objects}, metadata=CASCADING)
+    await app.synced()
+    world.proxy.clear()
+    await app.delete()
+    await app.until(lambda status: "PreDelete hook Job" in status["health"]["message"])
+    await world.controller.restart()
+    assert not world.writes(method="DELETE")
+    await steer_pods(world, "before", outcome="succeed")
+    await deleted(app)
+
+    made_or_deleted = written_names(world, when=lambda each: each.method in ("POST", "DELETE"))
+    assert made_or_deleted == ["before", "high", "low", "after", "before"]
+    assert await world.names("ConfigMap") == {"kept", "helm-kept", "after"}
+    assert "finalizers" not in (await world.get("ConfigMap", "after"))["metadata"]
+    assert await world.kube.get("CustomResourceDefinition", crd["metadata"]["name"])
+
+
+async def test_a_failed_pre_delete_hook_is_a_condition_and_is_run_again(world):
+    app = await world.app(
+        {"a.yaml": config_map("a"), "h.yaml": hook("before", "PreDelete", outcome="fail")}, metadata=CASCADING
+    )
+    await app.synced()
+    await app.delete()
+    await app.condition("DeletionError", "Job")
+    assert await world.names("ConfigMap") == {"a"}
+    await app.push({"h.yaml": hook("before", "PreDelete")})
+    await world.pass_time(301, app)
+    await deleted(app)
+    assert await world.names("ConfigMap") == set()
+
+
+async def test_delete_confirm_waits_for_approval(world):
+    app = await world.app({"a.yaml": config_map("a", sync_options="Delete=confirm")}, metadata=CASCADING)
+    await app.synced()
+    await app.delete()
+    await app.until(lambda status: "approval to delete" in status["health"]["message"])
+    await app.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time())}}})
+    await deleted(app)
+    assert await world.names("ConfigMap") == set()
+
+
+async def test_a_namespace_that_two_apps_declare_stays_when_one_is_deleted(world):
+    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": world.namespace}}
+    files = {"one/all.yaml": [space], "two/all.yaml": [space, config_map("b")]}
+    other = await world.app(files, name="other", source={"path": "one"}, automated=None)
+    await other.sync()
+    app = await world.app(source={"path": "two"}, metadata=CASCADING)
+    await app.synced()
+    await app.delete()
+    await deleted(app)
+    assert "deletionTimestamp" not in (await world.kube.get("Namespace", world.namespace))["metadata"]
+    assert await world.names("ConfigMap") == set()
+
+
+async def test_a_finished_hook_that_the_cache_never_saw_keeps_no_finalizer(world):
+    files = {"one/all.yaml": [hook("one"), config_map("a")], "two/all.yaml": [hook("two"), config_map("b")]}
+    with world.proxy.hold_events(path="/jobs$"):
+        cascading = await world.app(files, source={"path": "one"}, metadata=CASCADING)
+        bare = await world.app(name="bare", source={"path": "two"})
+        await completed(world, "one")
+        await completed(world, "two")
+        await cascading.delete()
+        await bare.delete()
+        await deleted(cascading)
+        await gone(world, "Job", "one")
+
+        async def released():
+            assert "finalizers" not in (await world.get("Job", "two"))["metadata"]
+
+        await eventually(released)
+
+
+async def test_an_app_is_deleted_with_redis_and_git_down(kube, own_git_server, fault_proxy, redis_server):
+    repo = own_git_server.create("apps")
+    async with open_world(kube, repo, fault_proxy, redis_url=redis_server.url) as world:
+        app = await world.app({"a.yaml": config_map("a")}, metadata=CASCADING)
+        await app.synced()
+        await redis_server.stop()
+        await own_git_server.stop()
+        await world.controller.restart()
+        await app.delete()
+        await deleted(app)
+        assert await world.names("ConfigMap") == set()
+
+
+async def test_an_unknown_cluster_lets_the_app_go_and_a_missing_project_does_not(world):
+    lost = await world.app({"a.yaml": config_map("a")}, destination={"name": "nowhere"}, metadata=CASCADING)
+    blocked = await world.app(name="blocked", project="nope", metadata=CASCADING)
+    await lost.delete()
+    await blocked.delete()
+    await deleted(lost)
+    await blocked.condition("DeletionError", "project nope")

@@ -5,14 +5,16 @@ BIN := .venv/bin
 
 setup: .venv/.installed
 
-.venv/.installed: requirements.lock pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Lockstep needs Python 3.11 or newer: make PYTHON=python3.11")'
 	@command -v git >/dev/null || { echo "Lockstep needs git, which is not installed" >&2; exit 1; }
-	$(PYTHON) -m venv --without-pip .venv
+	$(PYTHON) -m venv --clear --without-pip .venv
 	@# Debian and Ubuntu ship Python without ensurepip. A pip that is installed serves as well.
 	@$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 \
 		|| $(PYTHON) -m pip --python $(BIN)/python install --quiet pip 2>/dev/null \
 		|| { echo "$(PYTHON) cannot put pip into .venv. On Debian or Ubuntu: sudo apt-get install python3-venv" >&2; exit 1; }
+
+.venv/.installed: requirements.lock pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
 	@touch $@

@@ -46,19 +46,20 @@ class Barrier(Generic[K]):
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._receipts: dict[K, tuple[Receipt, float]] = {}  # with the time from which to read directly
+        self._receipts: dict[K, tuple[frozenset[Receipt], float]] = {}  # with the time from which to read directly
 
     def __iter__(self) -> Iterator[K]:
         return iter(list(self._receipts))
 
     def expect(self, key: K, receipt: Receipt, now: float) -> None:
-        if key in self._receipts and isinstance(self._receipts[key][0], Unsure):
-            return
-        self._receipts[key] = receipt, now if isinstance(receipt, Unsure) else now + self._patience
+        """Earlier receipts stay open: a store that never saw an object would meet the receipt for its deletion."""
+        earlier, deadline = self._receipts.get(key, (frozenset(), now + self._patience))
+        self._receipts[key] = earlier | {receipt}, min(deadline, now) if isinstance(receipt, Unsure) else deadline
 
     def lookup(self, key: K, store: Store[K, R]) -> R | Unknown | None:
         if key in self._receipts:
-            if not is_met(self._receipts[key][0], key, store):
+            # A store in doubt proves nothing: the list that it waits for may have begun before the write.
+            if store.doubt or not all(is_met(receipt, key, store) for receipt in self._receipts[key][0]):
                 return store.doubt or _BEHIND
             del self._receipts[key]
         return store.lookup(key)

@@ -16,7 +16,7 @@ log = structlog.get_logger()
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 5.0
 _LONGEST_DELAY_IF_REFUSED = 30.0
-_SOUND_WATCH = 1.0  # a watch that ends sooner than this, having said nothing, counts as a failure
+_SOUND_WATCH = 1.0  # a watch that ends sooner than this, having said nothing new, counts as a failure
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ class Informer(Generic[K, R]):
         self._patience = patience
         self._must_list = True
         self._failing_since: float | None = None
+        self._warned = False
         self._delay = 0.0
 
     async def run(self) -> NoReturn:
@@ -101,8 +102,7 @@ class Informer(Generic[K, R]):
                 await self._watch()
             except ExpiredError:
                 self._must_list = True
-                if self._store.doubt is None:
-                    self._set_doubt(Unknown("its watch expired, and it is being listed again"))
+                self._set_doubt(Unknown("its watch expired, and it is being listed again", self._is_out_of_patience()))
             except FeedError as error:
                 self._fail(error)
                 longest = _LONGEST_DELAY if error.transient else _LONGEST_DELAY_IF_REFUSED
@@ -130,8 +130,10 @@ class Informer(Generic[K, R]):
             async with self._feed.watch(self._store.position) as events:
                 self._set_doubt(None)
                 async for event in events:
+                    position = self._store.position
                     self._take(event)
-                    self._recover()
+                    if self._store.position > position:
+                        self._recover()
         finally:
             if anyio.current_time() - started >= _SOUND_WATCH and self._store.doubt is None:
                 self._recover()
@@ -147,14 +149,21 @@ class Informer(Generic[K, R]):
 
     def _recover(self) -> None:
         self._failing_since = None
+        self._warned = False
         self._delay = 0
 
-    def _fail(self, error: FeedError) -> None:
+    def _is_out_of_patience(self) -> bool:
+        """Called for each failure. The first one starts the count."""
         now = anyio.current_time()
         if self._failing_since is None:
             self._failing_since = now
+        return now - self._failing_since >= self._patience
+
+    def _fail(self, error: FeedError) -> None:
+        if not self._warned:
+            self._warned = True
             log.warning("watch failed", watch=self._name, error=str(error))
-        lasting = not error.transient or now - self._failing_since >= self._patience
+        lasting = self._is_out_of_patience() or not error.transient
         # While a kind is refused or gone, what it held may change beyond what a watch can replay.
         self._must_list = self._must_list or not error.transient
         self._set_doubt(Unknown(str(error), lasting), error)

@@ -72,7 +72,8 @@ class Store(Generic[K, R]):
         self.newest = max(self.newest, as_of)
         old = self._records.get(key)
         if old is None:
-            if as_of <= max(self._tombstones.get(key, 0), self._listed, self._forgotten):
+            absent_at = max(self._tombstones.get(key, 0), self._listed, self._forgotten)
+            if as_of < absent_at or (as_of == absent_at and read_at is None):
                 return
         elif record.version < old.version or (record.version == old.version and read_at is None):
             return

@@ -77,10 +77,7 @@ class WorkQueue(Generic[K]):
         """Of several adds, the best priority counts. Of several delays, the one that ends first does."""
         now = self._clock()
         if delay > 0:
-            timer = _Timer(now + delay, next(self._serials), priority)
-            if key not in self._timers or timer < self._timers[key]:
-                self._timers[key] = timer
-                heapq.heappush(self._timeline, (timer, key))
+            self._set_timer(key, now + delay, priority)
             return
         held = self._tickets.get(key)
         if held is None or priority < held.priority:
@@ -140,6 +137,14 @@ class WorkQueue(Generic[K]):
     def close(self) -> None:
         """No more keys are given out."""
         self._closed = True
+
+    def _set_timer(self, key: K, due: float, priority: Priority) -> None:
+        if held := self._timers.get(key):
+            due, priority = min(due, held.due), min(priority, held.priority)
+            if (due, priority) == (held.due, held.priority):
+                return
+        timer = self._timers[key] = _Timer(due, next(self._serials), priority)
+        heapq.heappush(self._timeline, (timer, key))
 
     def _line_up(self, key: K) -> None:
         heapq.heappush(self._lines.setdefault(self._lane_of(key), []), (self._tickets[key], key))

@@ -1,0 +1,174 @@
+"""The informer and KubeFeed against the real API server."""
+
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+import anyio
+import msgspec
+import pytest
+
+from cache.informer import Informer
+from cache.store import Store, Unknown
+from queues.fanout import for_each
+from reconciler.kube import watch
+from reconciler.kube.watch import KubeFeed
+from tests.support.transport import client_for
+from tests.support.waiting import eventually
+
+
+class Record(NamedTuple):
+    uid: str
+    version: int
+    terminating: bool
+    size: int
+
+
+def decode(raw):
+    metadata = msgspec.json.decode(raw)["metadata"]
+    return metadata["name"], Record(metadata["uid"], int(metadata["resourceVersion"]), False, len(raw))
+
+
+@pytest.fixture
+async def feed(kube, namespace, fault_proxy):
+    """The ConfigMaps that `create` makes."""
+    async with client_for(fault_proxy) as client:
+        yield KubeFeed(client, await kube.resource("ConfigMap"), decode, namespace, {"labelSelector": "watched"})
+
+
+@pytest.fixture
+def create(kube, namespace):
+    def config_map(name, **data):
+        metadata = {"name": name, "labels": {"watched": "yes"}}
+        return kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}, namespace)
+
+    return config_map
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(watch, "_PAGE_SIZE", 2)
+
+
+@asynccontextmanager
+async def informed(feed):
+    store = Store()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(Informer("test", feed, store).run)
+        yield store
+        tasks.cancel_scope.cancel()
+
+
+async def holds(store, names):
+    await eventually(lambda: store.doubt is None and sorted(key for key, _ in store.items()) == list(names))
+
+
+def is_next_page(request):
+    return "continue" in request.query
+
+
+@pytest.mark.usefixtures("small_pages")
+async def test_a_paged_list_is_swapped_in_whole_and_the_watch_misses_nothing_since(feed, create, fault_proxy, kube):
+    await for_each("abcde", create)
+    held = fault_proxy.hold(when=is_next_page)
+    async with informed(feed) as store:
+        await held.wait()
+        assert (len(store), type(store.lookup("a"))) == (0, Unknown)
+        await kube.delete("ConfigMap", "a", feed.namespace)
+        await create("f")
+        held.release()
+        await holds(store, "bcdef")
+    assert len(fault_proxy.requests(watch=False, when=lambda request: not is_next_page(request))) == 1
+    assert len(fault_proxy.requests(when=is_next_page)) >= 2
+
+
+@pytest.mark.usefixtures("small_pages")
+async def test_an_expired_continue_token_starts_the_list_again(feed, create, fault_proxy, kube):
+    await for_each("abcde", create)
+    fault_proxy.fail(410, reason="Expired", when=is_next_page, count=1)
+    held = fault_proxy.hold(when=lambda _: bool(fault_proxy.requests(when=lambda request: request.status == 410)))
+    async with informed(feed) as store:
+        assert not is_next_page(await held.wait())
+        await kube.delete("ConfigMap", "a", feed.namespace)
+        held.release()
+        await holds(store, "bcde")
+
+
+async def test_an_expired_watch_is_unknown_until_a_relist_shows_what_was_missed(feed, create, fault_proxy, kube):
+    await create("a")
+    async with informed(feed) as store:
+        await fault_proxy.watching()
+        with fault_proxy.drop_events(event=lambda event: event["type"] != "BOOKMARK") as dropped:
+            await kube.delete("ConfigMap", "a", feed.namespace)
+            await create("b")
+            await dropped.wait(2)
+        with fault_proxy.hold(watch=False) as relist:
+            fault_proxy.expire_watches()
+            await relist.wait()
+            assert isinstance(store.lookup("a"), Unknown)
+        await holds(store, "b")
+
+
+async def test_bookmarks_move_the_version_from_which_a_quiet_watch_resumes(feed, fault_proxy, kube):
+    async with informed(replace(feed, watch_seconds=3)):
+        await fault_proxy.watching()
+        unwatched = await kube.create(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x"}}, feed.namespace
+        )
+        version = int(unwatched["metadata"]["resourceVersion"])
+        await eventually(lambda: int(fault_proxy.requests(watch=True)[-1].query["resourceVersion"]) >= version)
+    assert len(fault_proxy.requests(watch=False)) == 1
+
+
+async def test_a_silent_connection_is_given_up_and_its_events_are_made_up_for(feed, create, fault_proxy):
+    silenced = fault_proxy.silence_watches(new=True, count=1)
+    async with informed(replace(feed, watch_seconds=1)) as store:
+        await silenced.wait()
+        await create("a")
+        await holds(store, "a")
+    assert len(fault_proxy.requests(watch=False)) == 1
+
+
+async def test_the_store_is_in_doubt_while_the_server_fails_and_then_resumes(feed, create, fault_proxy):
+    async with informed(feed) as store:
+        await fault_proxy.watching()
+        with fault_proxy.fail(503) as failing:
+            fault_proxy.cut_watches()
+            await failing.wait(3)
+            await create("a")
+            assert isinstance(store.lookup("a"), Unknown)
+        await holds(store, "a")
+    assert len(fault_proxy.requests(watch=False)) == 1
+
+
+async def test_a_forbidden_kind_is_unknown_and_says_why(feed, fault_proxy):
+    fault_proxy.fail(403, message="configmaps is forbidden")
+    async with informed(feed) as store:
+        await eventually(lambda: store.lookup("a") == Unknown("configmaps is forbidden", lasting=True))
+
+
+async def test_an_event_of_five_megabytes_arrives(feed, create, fault_proxy, kube):
+    async with informed(feed) as store:
+        await fault_proxy.watching()
+        await create("huge", text="<" * 900_000)  # the server escapes each as six bytes
+        await holds(store, ["huge"])
+        assert store.lookup("huge").size > 5_000_000
+    await kube.delete("ConfigMap", "huge", feed.namespace)
+    assert len(fault_proxy.requests(watch=False)) == 1
+
+
+async def test_a_direct_read_finds_names_with_special_characters_and_dates_an_absence(kube, namespace):
+    names = ["a:b", "a,b", "a=b", "a!=b", "a\\b", "a\\", "a b", " a", "a+b&c#d?", "ü☃", "a,metadata.name=a:b"]
+    roles = await kube.resource("Role")
+    feed, store = KubeFeed(kube.client, roles, decode), Store()
+    store.replace({}, 1)
+    for name in names:
+        role = await kube.create(
+            {"apiVersion": roles.api_version, "kind": "Role", "metadata": {"name": name}}, namespace
+        )
+        await feed.read_into(store, name, namespace, name)
+        assert store.lookup(name).uid == role["metadata"]["uid"]
+    await kube.delete("Role", names[-1], namespace)
+    await feed.read_into(store, names[-1], namespace, names[-1])
+    store.put(*decode(msgspec.json.encode(role)))  # its event comes late
+    assert store.lookup(names[-1]) is None

@@ -1,7 +1,10 @@
 """The entry point. Command modules import the heavy parts inside their functions, so that `--help` stays quick."""
 
+import os
+import signal
 import sys
 from importlib import import_module
+from typing import Any
 
 import typer
 from typer.core import TyperGroup, TyperOption
@@ -10,28 +13,54 @@ from reconciler.model.errors import LockstepError
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (
+    "list",
+    "get",
+    "why",
+    "diff",
+    "sync",
+    "wait",
+    "refresh",
+    "terminate",
+    "approve",
+    "history",
+    "rollback",
     "run",
     "demo",
     "sandbox",
     "crds",
     "render",
     "health",
-    "approve",
     "renderer",
     "loadtest",
 )
+_LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+
+
+class _Group(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+            raise typer.Exit(128 + signal.SIGPIPE) from None
 
 
 def build() -> TyperGroup:
     app = typer.Typer(
         name="lockstep",
+        cls=_Group,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         help="A GitOps controller for Kubernetes. Each flag also reads LOCKSTEP_<FLAG> from the environment.",
         pretty_exceptions_enable=False,  # its tracebacks print local variables, which may hold Secrets
         rich_markup_mode=None,
     )
     for name in COMMANDS:
         app.command(name)(getattr(import_module(f"reconciler.cli.{name}"), name))
-    group = typer.main.get_group(app)
+    group = typer.main.get_command(app)
+    assert isinstance(group, TyperGroup)
     for command in group.commands.values():
         for option in command.params:
             if isinstance(option, TyperOption):
@@ -40,16 +69,31 @@ def build() -> TyperGroup:
 
 
 def main() -> None:
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: list[str]) -> int:
+    """Gives the exit code."""
     try:
-        sys.exit(build().main(sys.argv[1:] or ["--help"], prog_name="lockstep", standalone_mode=False))
+        return int(build().main(_command_first(arguments) or ["--help"], "lockstep", standalone_mode=False) or 0)
     except typer.TyperException as error:
-        _fail(error.format_message(), code=2)
+        return _fail(error.format_message(), code=2)
     except LockstepError as error:
-        _fail(str(error), code=1)
+        return _fail(str(error), code=1)
     except (typer.Abort, KeyboardInterrupt):
-        sys.exit(130)
+        return 130
 
 
-def _fail(message: str, *, code: int) -> None:
-    print(f"lockstep: {message}", file=sys.stderr)
-    sys.exit(code)
+def _command_first(arguments: list[str]) -> list[str]:
+    """As with kubectl, the flags that say where may come before the command."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in _LEADING_FLAGS:
+        at += 1 if "=" in arguments[at] else 2
+    return [*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]]
+
+
+def _fail(message: str, *, code: int) -> int:
+    from reconciler.cli.terminal import print_error
+
+    print_error(message)
+    return code

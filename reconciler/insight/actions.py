@@ -42,7 +42,7 @@ class RefusedError(LockstepError):
 class SyncChoice(Part, frozen=True):
     prune: bool = False
     dry_run: bool = False
-    revisions: tuple[str, ...] = ()  # one per source, in place of its targetRevision
+    revisions: tuple[str, ...] = ()  # one per source; unless empty, it takes the place of its targetRevision
     resources: tuple[Ref, ...] = ()  # only these, and no hooks
 
 
@@ -64,7 +64,7 @@ def _check_revisions(app: Application, choice: SyncChoice) -> None:
     if len(choice.revisions) != len(targets):
         raise RefusedError(f"{app.key.name} has {len(targets)} source(s): give one revision for each, in their order")
     known = zip(choice.revisions, targets, revisions_within(app.status.get("sync")) or targets, strict=False)
-    if app.spec.automated and not choice.dry_run and any(asked not in present for asked, *present in known):
+    if app.spec.automated and not choice.dry_run and any(asked not in ("", *present) for asked, *present in known):
         raise RefusedError(
             f"auto-sync would take {app.key.name} back to {', '.join(targets)} at once: "
             "turn it off first, or change targetRevision"

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from reconciler.control.comparison import OUT_OF_SYNC, UNKNOWN
 from reconciler.insight.results import AppCondition, AppSummary, SourceSummary
-from reconciler.model.application import Application, Sources, Spec, revisions_within
+from reconciler.model.application import AppKey, Application, Sources, Spec, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import dig, labels_of
 from reconciler.model.repo_urls import redacted
@@ -73,6 +73,11 @@ def summarize_sources(sources: Sources, revisions: Sequence[str]) -> tuple[Sourc
 def initiator(holder: object) -> str:
     """Of an operation or an entry of the history."""
     return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
+
+
+def command_for(key: AppKey, verb: str) -> str:
+    """A command line that a user can paste."""
+    return f"lockstep {verb} {key.name}" + ("" if key.namespace == "argocd" else f" -n {key.namespace}")
 
 
 def _spec_of(app: Application) -> Spec:

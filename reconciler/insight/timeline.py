@@ -39,7 +39,7 @@ def timeline(app: Application) -> Timeline | None:
     if not phase:
         return None
     pending = phase == PENDING
-    state = {"operation": app.requested_operation} if pending else app.operation_state
+    state: Obj = {"operation": app.requested_operation} if pending else app.operation_state
     request = _request_of(state)
     saved = record.saved_state(app) if app.operation_in_progress else None
     message = state.get("message", "")

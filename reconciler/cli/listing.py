@@ -1,0 +1,72 @@
+"""The work of `lockstep list`."""
+
+import sys
+from dataclasses import dataclass, field
+
+from reconciler.cli.session import print_data
+from reconciler.cli.terminal import Span, Terminal, status
+from reconciler.cli.views import list_heading, list_row
+from reconciler.insight.apps import list_apps, watch_apps
+from reconciler.insight.results import AppSummary
+from reconciler.insight.summary import summarize
+from reconciler.kube.client import KubeClient
+from reconciler.model.application import AppKey
+
+
+@dataclass
+class Listing:
+    namespace: str  # empty for all
+    selector: str
+    project: str
+    output: str
+    _out: Terminal = field(default_factory=Terminal)
+    _widths: list[int] = field(default_factory=list)
+
+    async def show(self, client: KubeClient) -> None:
+        apps = [summarize(app) async for app in list_apps(client, self.namespace, self.selector)]
+        apps = sorted(filter(self._is_wanted, apps), key=lambda app: (app.namespace, app.name))
+        if self.output in ("json", "yaml"):
+            print_data(self._out, apps, self.output)
+        elif apps:
+            self._print(apps)
+        else:
+            where = f" in the namespace {self.namespace}. -A looks in all." if self.namespace else "."
+            Terminal(sys.stderr).line(f"No apps found{where}")
+
+    async def follow(self, client: KubeClient) -> None:
+        shown: dict[AppKey, AppSummary] = {}
+        async with watch_apps(client, self.namespace, labels=self.selector) as watch:
+            changes = sorted(watch.drain(), key=lambda change: change[0])
+            while True:
+                news = []
+                for key, app in changes:
+                    before = shown.pop(key, None)
+                    if app and self._is_wanted(summary := summarize(app)):
+                        shown[key] = summary
+                        news += [summary] if before is None or self._form(before) != self._form(summary) else []
+                    elif before and self.output in ("", "wide"):
+                        self._out.table([[*self._row(before)[:-1], status("Gone")]], self._widths)
+                self._print(news)
+                changes = [await watch.next()]
+
+    def _is_wanted(self, app: AppSummary) -> bool:
+        return self.project in ("", app.project)
+
+    def _form(self, app: AppSummary) -> object:
+        """A change that the output would not show is not worth a line."""
+        return app if self.output in ("json", "yaml") else self._row(app)
+
+    def _row(self, app: AppSummary) -> list[Span]:
+        if self.output == "name":
+            return [app.name if self.namespace else f"{app.namespace}/{app.name}"]
+        return list_row(app, wide=self.output == "wide", namespaces=not self.namespace)
+
+    def _print(self, apps: list[AppSummary]) -> None:
+        if self.output in ("json", "yaml"):
+            for app in apps:
+                self._out.write("---\n" * (self.output == "yaml"))
+                print_data(self._out, app, self.output)
+        elif apps:
+            has_heading = not self._widths and self.output != "name"
+            head = [list_heading(wide=self.output == "wide", namespaces=not self.namespace)] * has_heading
+            self._out.table([*head, *map(self._row, apps)], self._widths)

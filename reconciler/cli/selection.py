@@ -1,0 +1,35 @@
+"""The objects that `--resource` names."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import typer
+
+from reconciler.insight.results import Ref
+from reconciler.model.application import Application, listed_key
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import ObjectKey
+
+_PLACE = r"(?:(?P<namespace>[a-z0-9-]+)/)?(?P<name>[^/]+)"
+_AS_KUBECTL = re.compile(rf"(?P<kind>\w+)(?:\.(?P<group>[\w.-]+))?/{_PLACE}")
+_AS_ARGO_CD = re.compile(rf"(?P<group>[\w.-]*):(?P<kind>\w+):{_PLACE}")
+
+
+def selected(app: Application, texts: Sequence[str]) -> Iterator[Ref]:
+    """A name that matches nothing is refused, since a sync of nothing would succeed."""
+    keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
+    for text in texts:
+        if not (wanted := _AS_KUBECTL.fullmatch(text) or _AS_ARGO_CD.fullmatch(text)):
+            raise typer.BadParameter(f"{text!r} is not KIND/NAME or GROUP:KIND:NAME", param_hint="--resource")
+        found = [key for key in keys if _fits(key, wanted)]
+        if not found:
+            raise LockstepError(f"{app.key.name} has no {text}: if it is new in the source, refresh the app first")
+        if len(found) > 1:
+            choices = ", ".join(f"{key.group_kind}/{key.namespace}/{key.name}" for key in found)
+            raise LockstepError(f"{text} could be any of {choices}")
+        yield Ref.of(found[0])
+
+
+def _fits(key: ObjectKey, wanted: re.Match[str]) -> bool:
+    is_named = (key.kind.lower(), key.name) == (wanted["kind"].lower(), wanted["name"])
+    return is_named and wanted["group"] in (None, key.group) and wanted["namespace"] in (None, key.namespace)

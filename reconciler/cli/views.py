@@ -1,0 +1,149 @@
+"""Apps, trees, histories and explanations, as text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short, status
+from reconciler.insight.results import AppSummary, Event, Explanation, HistoryEntry, Node, SourceSummary, Timeline
+from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+
+_NONE = "-"
+_SEVERITIES = {"error": Styled("✗ ", "red"), "warning": Styled("! ", "yellow"), "info": Styled("· ", "blue")}
+_TIMESTAMP = re.compile(r"\b(since|at) (\d{4}-\d\d-\d\dT[\d:]{8}Z)")
+
+
+def list_heading(*, wide: bool, namespaces: bool) -> list[Span]:
+    more = ("PROJECT", "AUTO-SYNC", "CLUSTER", "SOURCE") if wide else ()
+    names = ("NAME", "SYNC", "HEALTH", "OPERATION", "REVISION", "DESTINATION", *more, "NOTES")
+    return heading(*["NAMESPACE"] * namespaces, *names)
+
+
+def list_row(app: AppSummary, *, wide: bool, namespaces: bool) -> list[Span]:
+    sources = ",".join(_source(source) for source in app.sources)
+    more = (app.project, _policy(app), _cluster(app), sources or _NONE) if wide else ()
+    kinds = dict.fromkeys(each.type for each in app.conditions if not each.type.startswith("PruneHeld"))
+    notes = [*["Deleting"] * app.deleting, *kinds]
+    return [
+        *[app.namespace] * namespaces,
+        app.name,
+        status(app.sync),
+        status(app.health),
+        status("Held" if app.awaiting_approval else app.operation or _NONE),
+        _revisions(app.sources),
+        app.destination_namespace or _NONE,
+        *more,
+        Styled(",".join(notes), "red" if any(kind.endswith("Error") for kind in kinds) else "yellow"),
+    ]
+
+
+def _revisions(sources: Sequence[SourceSummary]) -> str:
+    return ",".join(dict.fromkeys(short(source.revision) for source in sources if source.revision)) or _NONE
+
+
+def _source(source: SourceSummary) -> str:
+    part = source.chart or source.path
+    return f"{source.repo_url}{f'//{part}' if part.strip('.') else ''}@{source.target_revision or 'HEAD'}"
+
+
+def _cluster(app: AppSummary) -> str:
+    return IN_CLUSTER_NAME if app.cluster == IN_CLUSTER_SERVER else app.cluster or _NONE
+
+
+def _policy(app: AppSummary) -> str:
+    return ",".join(["on", *["prune"] * app.auto_prune, *["selfHeal"] * app.self_heal]) if app.auto_sync else "off"
+
+
+def show_app(out: Terminal, app: AppSummary, operation: Timeline | None) -> None:
+    def field(name: str, *spans: Span) -> None:
+        out.line(Styled(f"{name:13}", "dim"), *spans)
+
+    field("Name", Styled(app.name, "bold"), Styled("  being deleted" * app.deleting, "yellow"))
+    field("Project", app.project)
+    for source in app.sources:
+        field("Source", _source(source))
+    field("Destination", f"{app.destination_namespace or _NONE} on {_cluster(app)}")
+    field("Auto-sync", _policy(app))
+    field("Sync", status(app.sync), f" at {_revisions(app.sources)}" * (_revisions(app.sources) != _NONE))
+    field("Health", status(app.health))
+    if operation:
+        when = f", {age(operation.finished_at)} ago" if operation.finished_at else ""
+        when = when or (f" for {age(operation.started_at)}" if operation.started_at else "")
+        by = f", by {operation.initiated_by}" if operation.initiated_by else ""
+        field(
+            "Operation",
+            status("Held" if operation.held else operation.phase),
+            " (dry run)" * operation.dry_run,
+            when,
+            by,
+        )
+        if operation.message and operation.phase != "Succeeded" and not operation.held:
+            out.paragraph(operation.message, " " * 13)
+    for condition in app.conditions:
+        out.line()
+        colour = "red" if condition.type.endswith("Error") else "yellow"
+        out.line(Styled(condition.type, colour))
+        out.paragraph(condition.message, "  ")
+
+
+def show_tree(out: Terminal, nodes: Sequence[Node], destination: str, *, wide: bool) -> None:
+    def rows(node: Node, branch: str, stem: str) -> Iterator[list[Span]]:
+        ref, is_own = node.ref, not branch
+        name = ref.name if ref.namespace in ("", destination) or not is_own else f"{ref.namespace}/{ref.name}"
+        message = "" if node.health == "Healthy" else node.message
+        details = (*["to be pruned"] * node.requires_pruning, node.info, message)
+        more = (str(node.wave) if is_own else "", age(node.created_at), ",".join(node.images)) if wide else ()
+        sync = Styled("hook", "dim") if node.hook else status(node.sync)
+        yield [f"{branch}{ref.kind}/{name}", sync, status(node.health), *more, "; ".join(filter(None, details))]
+        for child in node.children:
+            is_last = child is node.children[-1]
+            yield from rows(child, stem + ("└─ " if is_last else "├─ "), stem + ("   " if is_last else "│  "))
+
+    head = heading("RESOURCE", "SYNC", "HEALTH", *(("WAVE", "AGE", "IMAGES") if wide else ()), "DETAILS")
+    out.table([head, *(row for node in nodes for row in rows(node, "", ""))], fit=not wide)
+
+
+def show_events(out: Terminal, events: Sequence[Event]) -> None:
+    rows: list[list[Span]] = [
+        [age(each.last_seen), status(each.type), each.reason, f"{each.ref.kind}/{each.ref.name}", each.message]
+        for each in reversed(events)
+    ]
+    out.table([heading("LAST SEEN", "TYPE", "REASON", "OBJECT", "MESSAGE"), *rows])
+
+
+def show_history(out: Terminal, entries: Sequence[HistoryEntry], *, wide: bool) -> None:
+    rows: list[list[Span]] = [heading("ID", "DEPLOYED", "AGE", "REVISION", "BY", *["SOURCE"] * wide)]
+    for entry in entries:
+        revisions = ",".join(source.revision for source in entry.sources) if wide else _revisions(entry.sources)
+        row = [str(entry.id), entry.deployed_at, age(entry.deployed_at), revisions, entry.initiated_by or _NONE]
+        rows.append([*row, *[",".join(map(_source, entry.sources))] * wide])
+    out.table(rows)
+
+
+def show_explanation(out: Terminal, explanation: Explanation) -> None:
+    out.paragraph(explanation.headline, style="bold")
+    for finding in explanation.findings:
+        out.line()
+        out.paragraph(_with_ages(finding.summary), _SEVERITIES[finding.severity])
+        for detail in finding.details:
+            out.paragraph(_with_ages(detail), "  - ")
+        if finding.next_step:
+            out.paragraph(finding.next_step, Styled("  Next: ", "green"))
+
+
+def _with_ages(text: str) -> str:
+    def with_age(found: re.Match[str]) -> str:
+        ago = age(found[2])
+        return found[0] if ago in ("", "0s") else f"{found[0]} ({ago} ago)"
+
+    return _TIMESTAMP.sub(with_age, text)
+
+
+def show_hold(out: Terminal, awaiting: str) -> None:
+    """With a line for each object, and without the advice to run the very command that shows it."""
+    reason, found, listed = awaiting.partition(" It would delete: ")
+    out.paragraph(reason.partition(" It is rendered again ")[0])
+    if found:
+        out.line()
+        out.line(Styled("It would delete:", "bold"))
+        out.table([Styled(f"  {name}", "red")] for name in listed.split(", "))
+        out.line()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import anyio
 
 from reconciler.control.applications import APPLICATIONS
-from reconciler.kube.auth import Stored
+from reconciler.kube.auth import Stored, bearer
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import AppKey
@@ -108,7 +108,7 @@ class Access:
         """Only candidates. Asking about every app instead would take thousands of reviews."""
 
         async def ask() -> frozenset[str]:
-            own = replace(self._client.connection, credentials=Stored(token=user.token), impersonation=())
+            own = replace(self._client.connection, credentials=Stored(bearer(user.token)), impersonation=())
             async with self._reviews, KubeClient(own, read_only=True) as client:
                 path = f"{_AUTHORIZATION}/selfsubjectrulesreviews"
                 status = await _review(client, path, {"namespace": namespace}, optional=True)

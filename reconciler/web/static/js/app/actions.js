@@ -1,0 +1,132 @@
+// What a user can ask of an app. A dialog keeps what it opened with, so what is confirmed is what was read.
+
+import { appPath, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { capitalized, count, shortRevision } from "../lib/format.js";
+import { ask, checkbox, toast } from "../parts/dialog.js";
+import { ago, objectName, prose, status, tag } from "../parts/labels.js";
+import { notice } from "../parts/states.js";
+
+/** A button that cannot be used stays within reach of the keyboard, and says why when it is pressed. */
+export function actionButton(label, whyNot, act, look = "") {
+  const onclick = () => (whyNot ? toast(whyNot, "warn") : act());
+  const title = whyNot && capitalized(whyNot);
+  return h("button", { key: label, class: look, "aria-disabled": Boolean(whyNot), title, onclick }, label);
+}
+
+async function post(app, action, body, done) {
+  await request(appPath(app, action), { body });
+  toast(done);
+}
+
+export function refresh(app, hard) {
+  post(app, "refresh", { hard }, "Refresh requested").catch((error) => toast(error.message, "bad"));
+}
+
+/** Asked for anew, since the one on the page may be old or not loaded. */
+async function managedObjects(app) {
+  const { nodes } = await request(appPath(app, "tree"));
+  return nodes.filter((node) => !node.hook);
+}
+
+export function askToSync(app) {
+  const selection = objectChoice(app);
+  const revisionField = (source) =>
+    h(
+      "label",
+      { class: "field" },
+      app.sources.length > 1 ? `Revision of ${source.chart || source.path || source.repoUrl}` : "Revision",
+      h("input", { name: "revision", placeholder: source.targetRevision || "HEAD", autocomplete: "off" }),
+    );
+  ask({
+    title: `Sync ${app.name}`,
+    confirm: "Sync",
+    content: [
+      app.sources.map(revisionField),
+      checkbox("prune", "Prune", "Deletes the objects that are no longer in the source."),
+      checkbox("dryRun", "Dry run", "Has the cluster check the change, and changes nothing."),
+      selection,
+    ],
+    submit(form) {
+      const typed = form.getAll("revision").map((text) => text.trim());
+      const revisions = typed.map((text, index) => text || app.sources[index].targetRevision || "HEAD");
+      const resources = form.getAll("resource").map((ref) => JSON.parse(ref));
+      if (selection.open && !resources.length) throw new Error("choose some objects, or close their list to sync all");
+      const body = {
+        prune: form.has("prune"),
+        dryRun: form.has("dryRun"),
+        revisions: typed.some(Boolean) ? revisions : [],
+        resources: selection.open ? resources : [],
+      };
+      return post(app, "sync", body, body.dryRun ? "Dry run requested" : "Sync requested");
+    },
+  });
+}
+
+function objectChoice(app) {
+  const list = h("div", { class: "objects" });
+  const choice = (node) => {
+    const label = [
+      objectName(node.ref),
+      " ",
+      node.requiresPruning ? tag("prune", "bad") : node.sync === "OutOfSync" && status(node.sync),
+    ];
+    return checkbox("resource", label, "", { value: JSON.stringify(node.ref) });
+  };
+  const ontoggle = ({ target }) => {
+    if (!target.open) return;
+    list.replaceChildren("Loading…");
+    managedObjects(app).then(
+      (nodes) => list.replaceChildren(...nodes.map(choice)),
+      (error) => list.replaceChildren(notice(error.message, "bad")),
+    );
+  };
+  return h("details", { ontoggle }, h("summary", null, "Only some objects, without hooks"), list);
+}
+
+export function askToTerminate(app) {
+  ask({
+    title: `Terminate the operation of ${app.name}?`,
+    confirm: "Terminate",
+    danger: true,
+    content: h("p", null, "Nothing more is applied, and running hooks are deleted. What has been applied stays."),
+    submit: () => post(app, "terminate", {}, "Termination requested"),
+  });
+}
+
+export function askToRollBack(app, entry) {
+  const revisions = entry.sources.map((source) => shortRevision(source.revision)).join(", ");
+  ask({
+    title: `Roll ${app.name} back to ${revisions}?`,
+    confirm: "Roll back",
+    danger: true,
+    content: [
+      h("p", null, "This syncs what was deployed ", ago(entry.deployedAt), ". No hooks run."),
+      checkbox("prune", "Prune", "Deletes the objects that this revision did not have."),
+    ],
+    submit: (form) => post(app, "rollback", { id: entry.id, prune: form.has("prune") }, "Rollback requested"),
+  });
+}
+
+export async function askToApprove(app) {
+  const nodes = await managedObjects(app).catch(() => []); // the hold's own words name the first of them
+  const going = nodes.filter((node) => app.deleting || node.requiresPruning);
+  if (document.querySelector("dialog")) return;
+  ask({
+    title: `Approve the deletions of ${app.name}?`,
+    confirm: "Approve and delete",
+    danger: true,
+    content: [
+      h("p", { class: "message" }, prose(capitalized(app.awaitingApproval))),
+      going.length > 0 && [
+        h("h3", null, `${count(going.length, "object")} ${app.deleting ? "of the app" : "no longer in the source"}`),
+        h(
+          "ul",
+          { class: "objects", tabindex: 0 },
+          going.map(({ ref }) => h("li", null, objectName(ref), h("small", null, ref.namespace))),
+        ),
+      ],
+    ],
+    submit: () => post(app, "approve", { shown: app.awaitingApproval }, "Deletions approved"),
+  });
+}

@@ -1,0 +1,26 @@
+// Addresses. All is in the fragment: #/?q=shop is the list, and #/apps/NAMESPACE/NAME/TAB an app.
+
+export function currentRoute() {
+  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  const [, section, namespace, name, tab = ""] = path.split("/");
+  const app = section === "apps" && name ? { namespace, name } : null;
+  return { app, tab, query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+function withQuery(path, query) {
+  const text = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
+  return text ? `${path}?${text}` : path;
+}
+
+export const listLink = (query = {}) => withQuery("#/", query);
+
+export function appLink({ namespace, name }, tab = "", query = {}) {
+  return withQuery(`#/apps/${namespace}/${name}${tab && `/${tab}`}`, query);
+}
+
+/** The token of a sign-in link, which leaves the address bar and the tab's history. */
+export function takeTokenFromAddress() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (token !== null) history.replaceState(null, "", listLink());
+  return token;
+}

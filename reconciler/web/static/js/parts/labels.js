@@ -1,0 +1,51 @@
+// Small pieces of text: states, objects, revisions and times. A state has a shape of its own, not just a colour.
+
+import { h } from "../lib/dom.js";
+import { duration, shortRevision } from "../lib/format.js";
+import { icon } from "./icons.js";
+
+const LOOKS = new Map(
+  [
+    ["good", "check", "Synced", "Healthy", "Succeeded"],
+    ["bad", "cross", "Degraded", "Failed", "Error", "error"],
+    ["warn", "up", "OutOfSync"],
+    ["warn", "warning", "Missing", "Warning", "warning"],
+    ["warn", "pause", "Held"],
+    ["busy", "spinner", "Progressing", "Running", "Terminating", "Deleting", "Refreshing"],
+    ["busy", "info", "info"],
+    ["quiet", "info", "Normal"],
+    ["quiet", "pause", "Suspended"],
+    ["quiet", "ring", "Pending"],
+    ["quiet", "dash", "Skipped"],
+  ].flatMap(([tone, shape, ...states]) => states.map((state) => [state, { tone, shape }])),
+);
+
+export const lookOf = (state) => LOOKS.get(state) ?? { tone: "quiet", shape: "question" };
+
+export function status(state, extraClass = "") {
+  const { tone, shape } = lookOf(state);
+  return h("span", { class: `status ${tone} ${extraClass}` }, icon(shape), state);
+}
+
+export const badge = (state) => status(state, "badge");
+
+export function statusIcon(state) {
+  const { tone, shape } = lookOf(state);
+  return h("span", { class: `status ${tone}`, role: "img", "aria-label": state, title: state }, icon(shape));
+}
+
+export const tag = (text, tone = "quiet") => h("span", { class: `tag ${tone}` }, text);
+
+export function objectName({ kind, namespace, name }) {
+  const title = `${kind} ${namespace && `${namespace}/`}${name}`;
+  return h("span", { class: "object", title }, h("span", { class: "muted" }, kind), " ", h("b", null, name));
+}
+
+export const revision = (text) => text && h("code", { title: text }, shortRevision(text));
+
+export function ago(time) {
+  return time && h("time", { datetime: time, title: new Date(time).toLocaleString() }, `${duration(time, "", 1)} ago`);
+}
+
+/** What stands in `backticks` is set as code. */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));

@@ -11,7 +11,7 @@ import msgspec
 from reconciler.compare.diff import normalize
 from reconciler.compare.summary import template_images
 from reconciler.model.conditions import Condition, ConditionType
-from reconciler.model.errors import RenderError
+from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, annotations_of, dig, group_kind_of, key_of
 from reconciler.model.render import Render
 from reconciler.model.tracking import Tracking
@@ -85,7 +85,7 @@ def prepare(
     is_namespaced: Callable[[GroupKind], bool | None],
     is_excluded: Callable[[GroupKind], bool] = lambda _: False,
 ) -> Desired:
-    """`is_namespaced` gives None for a kind that the cluster does not serve. Raises RenderError."""
+    """`is_namespaced` gives None for a kind that the cluster does not serve. Raises LockstepError."""
     by_source = [[normalize(msgspec.json.decode(raw)) for raw in source.manifests] for source in render.sources]
     crds = [obj for objects in by_source for obj in objects if group_kind_of(obj) == CRD]
     promised = {_kind_defined_by(crd): dig(crd, "spec", "scope") != "Cluster" for crd in crds}
@@ -97,7 +97,7 @@ def prepare(
         for obj in objects:
             kind = group_kind_of(obj)
             namespaced = is_namespaced(kind)
-            manifest = _manifest(obj, placement, promised.get(kind, True) if namespaced is None else namespaced)
+            manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced)
             manifests[manifest.key] = manifest
             seen[manifest.key] += 1
             size += manifest.traits.ordinary
@@ -118,7 +118,7 @@ def _kind_defined_by(crd: Obj) -> GroupKind:
     return GroupKind(str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind")))
 
 
-def _manifest(obj: Obj, placement: Placement, namespaced: bool) -> Manifest:
+def _manifest(obj: Obj, placement: Placement, namespaced: bool | None) -> Manifest:
     metadata = obj["metadata"]
     traits = traits_of(annotations_of(obj))
     generated = not metadata.get("name")
@@ -127,8 +127,10 @@ def _manifest(obj: Obj, placement: Placement, namespaced: bool) -> Manifest:
     if generated and traits.ordinary:
         raise RenderError(f"{obj['kind']} {name} has a generateName and no name, which only a hook may do")
     placed = {field: value for field, value in metadata.items() if field != "namespace"}
-    if namespaced:
-        placed["namespace"] = metadata.get("namespace") or placement.namespace or "default"
+    if namespaced is not False and (namespace := metadata.get("namespace") or placement.namespace):
+        placed["namespace"] = namespace
+    elif namespaced:
+        raise InvalidSpecError(f"{obj['kind']} {name} has no namespace: give it one, or set spec.destination.namespace")
     obj = obj | {"metadata": placed}
     key = key_of(obj)._replace(name=name)
     body = msgspec.json.encode(obj if generated else placement.mark(obj))

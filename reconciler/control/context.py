@@ -59,7 +59,8 @@ class AppContext:
 
     def hides(self, key: ObjectKey) -> bool:
         """Live objects that the project or the settings rule out are as if they were not there."""
-        return self.settings.kinds.excludes(key.group_kind, self.cluster.server) or self.refuse(key) is not None
+        excluded = self.settings.kinds.excludes(key.group_kind, self.cluster.server)
+        return excluded or bool(self.cluster.reach.refusal(key.namespace) or self.refuse(key))
 
     def window_block(self, *, manual: bool, now: float, started_at: float | None = None) -> WindowBlock | None:
         where = self.name, self.placement.namespace, self.cluster.server, self.cluster.name

@@ -49,6 +49,7 @@ async def delete_step(turn: Turn, draft: Draft) -> None:
     if desired:
         app = status.with_kinds_of(app, desired)
     if decision.waits:
+        app = app.with_status(health=draft.stored.status.get("health"))  # which keeps its time of transition
         app = status.with_health(app, Health(HealthStatus.PROGRESSING, f"Being deleted: {decision.message}"), now)
     draft.app = _without(app, found.finished)
     if not await draft.save(now):

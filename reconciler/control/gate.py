@@ -38,7 +38,8 @@ class Corrected:
 
 def run_of(app: Application, attempt: Attempt) -> Run:
     started_at = parse_time(app.operation_state.get("startedAt")) or attempt.progress.began
-    return Run(attempt.progress.attempt, attempt.render.revisions[0] if attempt.render else "", started_at)
+    revision = attempt.render.revisions[0] if attempt.render else ""
+    return Run(attempt.progress.attempt, revision, started_at, attempt.progress.prune_waves)
 
 
 def make_plan(app: Application, operation: Operation, attempt: Attempt, desired: Desired, prunes: list[Live]) -> Plan:

@@ -13,11 +13,10 @@ from reconciler.control.turn import Draft, Turn
 from reconciler.model.application import Application
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.live import Live
 from reconciler.model.operation import Operation
 from reconciler.model.render import Render
 from reconciler.sync import autosync, record
-from reconciler.sync.admission import pending_views
+from reconciler.sync.admission import pending_views, resume_prunes
 from reconciler.sync.decision import Decision, Ending
 from reconciler.sync.hooks import settle_hooks
 from reconciler.sync.moves import Wait
@@ -106,10 +105,9 @@ class OperationStep:
                 case plan:
                     attempt.plan = desired, plan
         elif attempt.plan is None or attempt.plan[0] is not desired:
-            if waits := pending_views(snapshot):
+            attempt.progress, prunes, waits = resume_prunes(attempt.progress, desired, snapshot)
+            if waits:
                 return self._waiting(*waits)
-            planned = (snapshot.lookup(key) for key in sorted(attempt.progress.planned_prunes()))
-            prunes = [live for live in planned if isinstance(live, Live) and not desired.mentions(live.key)]
             attempt.plan = desired, make_plan(self._draft.app, operation, attempt, desired, prunes)
         return step(attempt.plan[1], attempt.progress, snapshot)
 

@@ -20,8 +20,9 @@ from reconciler.control.gate import run_of
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.operations import OPERATION_CONDITIONS
 from reconciler.control.origins import origins_of
+from reconciler.control.patience import as_lasting, is_pending
 from reconciler.control.runtime import Deletion, Prepared, Runtime
-from reconciler.control.survey import Survey, Work, is_pending, survey
+from reconciler.control.survey import Survey, Work, survey
 from reconciler.control.turn import Draft, Turn
 from reconciler.model.application import Application, Destination, Sources, convert
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
@@ -50,7 +51,7 @@ def _take_refresh_request(runtime: Runtime, draft: Draft, now: float) -> None:
     if request and request != runtime.refresh_request:
         runtime.target.refresh(hard=request[0] == "hard")
     if request and request[0] == "hard":
-        draft.app = with_conditions(draft.app, {ConditionType.LEFTOVERS}, [], now)
+        draft.app = status.without_lost_objects(draft.app, now)
     runtime.refresh_request = request
 
 
@@ -186,8 +187,9 @@ class Refresh:
         comparison = None
         if target and not is_pending((*seen.objects.values(), *seen.blind_spots.values())):
             verdicts = await self._verdicts.judge(target.desired.resources.values(), snapshot.objects)
-            if any(isinstance(verdict, Unknown) for verdict in verdicts.values()):
-                seen.needs_retry = True
+            seen.needs_retry |= any(isinstance(verdict, Unknown) for verdict in verdicts.values())
+            if runtime.verdict_patience.is_exhausted(is_pending(verdicts.values()), now):
+                verdicts = as_lasting(verdicts)
             if not is_pending(verdicts.values()):
                 subject = self._subject(target, snapshot)
                 comparison = compare(subject, snapshot, verdicts, seen.blind_spots)

@@ -20,6 +20,7 @@ from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import View
 from reconciler.control.orphans import OrphanFinder
+from reconciler.control.patience import Patience
 from reconciler.control.target import Target
 from reconciler.control.verdicts import Verdicts, Yardstick
 from reconciler.kube.client import KubeClient
@@ -81,7 +82,8 @@ class Runtime:
     verified: bool = False  # the Application has been read directly, or written, by this process
     refresh_request: tuple[str, str] | None = None  # the one that the target is answering
     origins: tuple[object, Job[dict[ObjectKey, str]]] | None = None
-    pending_since: float | None = None
+    view_patience: Patience = field(default_factory=Patience)
+    verdict_patience: Patience = field(default_factory=Patience)
     reread_at: float = 0
     hooks: set[ObjectKey] = field(default_factory=set)  # those that may have our finalizer
     _prepared: dict[str, Prepared] = field(default_factory=dict)
@@ -100,6 +102,9 @@ class Runtime:
     def wake_at(self, at: float | None) -> None:
         if at is not None:
             self.shared.wake(self.key, Priority.EVENT, max(0.001, at - self.shared.config.clock()))
+
+    def renew_patience(self) -> None:
+        self.view_patience.ends_at = self.verdict_patience.ends_at = None
 
     def drop_attempt(self) -> None:
         if self.attempt:

@@ -120,6 +120,14 @@ def with_leftovers(app: Application, old_cluster: str, now: float) -> Applicatio
     return with_conditions(app, {ConditionType.LEFTOVERS}, [*earlier, Condition(ConditionType.LEFTOVERS, message)], now)
 
 
+def without_lost_objects(app: Application, now: float) -> Application:
+    """Forgets what has left the render and cannot be seen, or was left in another cluster."""
+    lost = [entry for entry in app.listed_resources if entry.get("requiresPruning") and entry.get("status") == UNKNOWN]
+    if lost:
+        app = app.with_status(resources=[entry for entry in app.listed_resources if entry not in lost])
+    return with_conditions(app, {ConditionType.LEFTOVERS}, [], now)
+
+
 def fitted(app: Application, now: float, *, lists_everything: bool) -> Application:
     """Keeps the Application under the object size limit by leaving out its least telling entries."""
     entries = _within_budget(app.listed_resources, _urgency_of_entry)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from cache.store import Unknown
 from reconciler.compare.desired import Desired
 from reconciler.control.cascades import Cascades
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import Observation
+from reconciler.control.patience import Patience, as_lasting, is_pending
 from reconciler.control.runtime import Prepared, Runtime
 from reconciler.model.application import DELETION_APPROVED, Application, listed_key
 from reconciler.model.live import Live
@@ -18,9 +18,6 @@ from reconciler.model.traits import Phase
 from reconciler.sync.plan import Run
 from reconciler.sync.progress import Progress
 from reconciler.sync.snapshot import Snapshot
-
-# For this long, a kind that is being listed or a write that is on its way holds back the status and admission.
-PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ async def survey(
     seen = await view.observe(coming, options, context.settings.config, now)
     for key in [key for key in seen.objects if key not in keys and context.hides(key)]:
         del seen.objects[key]
-    _lose_patience(runtime, seen, now)
+    _lose_patience(runtime.view_patience, seen, now)
     runtime.hooks = {key for _, key in hooks} | {
         key for key, live in seen.objects.items() if isinstance(live, Live) and live.has_hook_finalizer
     }
@@ -89,21 +86,11 @@ async def survey(
     return Survey(snapshot, seen)
 
 
-def _lose_patience(runtime: Runtime, seen: Observation, now: float) -> None:
-    """What has been pending for too long counts as lasting, so that it no longer holds back the rest of the app."""
-    if not is_pending((*seen.objects.values(), *seen.blind_spots.values())):
-        runtime.pending_since = None
-        return
-    runtime.pending_since = runtime.pending_since or now
-    if now < runtime.pending_since + PATIENCE:
-        seen.recheck_by(runtime.pending_since + PATIENCE)
-        return
-    seen.objects |= {key: replace(why, lasting=True) for key, why in seen.objects.items() if isinstance(why, Unknown)}
-    seen.blind_spots = {scope: replace(why, lasting=True) for scope, why in seen.blind_spots.items()}
-
-
-def is_pending(answers: Iterable[object]) -> bool:
-    return any(isinstance(answer, Unknown) and not answer.lasting for answer in answers)
+def _lose_patience(patience: Patience, seen: Observation, now: float) -> None:
+    if patience.is_exhausted(is_pending((*seen.objects.values(), *seen.blind_spots.values())), now):
+        seen.objects, seen.blind_spots = as_lasting(seen.objects), as_lasting(seen.blind_spots)
+    else:
+        seen.recheck_by(patience.ends_at)
 
 
 async def _spared(runtime: Runtime, app: Application, work: Work, snapshot: Snapshot) -> Mapping[ObjectKey, str]:

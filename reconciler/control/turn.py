@@ -89,6 +89,7 @@ class Turn:
             decision.actions
         )
         runtime.reread_at = now + _REREAD_EVERY
+        runtime.renew_patience()
         runtime.wake()
         return absorb(decision.progress, outcomes, runtime.shared.config.clock())
 

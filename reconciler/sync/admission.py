@@ -130,8 +130,27 @@ def admit(progress: Progress, extras: Extras, now: float) -> Progress:
     results += [
         _prune_result(live, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, f"ignored ({why})") for live, why in extras.kept
     ]
-    began = now if progress.hold else progress.began  # time spent on hold does not count
-    return replace(progress.with_results({each.id: each for each in results}), admitted=True, hold=None, began=began)
+    return replace(
+        progress.with_results({each.id: each for each in results}),
+        admitted=True,
+        prune_waves=tuple(sorted({live.traits.wave for live in extras.doomed})),
+        hold=None,
+        began=now if progress.hold else progress.began,  # time spent on hold does not count
+    )
+
+
+def resume_prunes(progress: Progress, desired: Desired, snapshot: Snapshot) -> tuple[Progress, list[Live], list[Wait]]:
+    """For planning an admitted attempt again: its prunes that are left, and those that cannot be seen yet."""
+    left, waits, results = [], list(pending_views(snapshot)), {}
+    for key in sorted(progress.planned_prunes()):
+        live, result = snapshot.lookup(key), progress.results[TaskId(Phase.SYNC, key)]
+        if isinstance(live, Unknown):
+            waits.append(unknown_wait(key, live))
+        elif live is None:
+            results[result.id] = replace(result, state=State.SUCCEEDED, code=ResultCode.PRUNED, message="pruned")
+        elif not desired.mentions(key):
+            left.append(live)
+    return progress.with_results(results), left, waits
 
 
 def _prune_result(live: Live, state: State, code: ResultCode, message: str) -> Result:

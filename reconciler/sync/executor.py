@@ -8,7 +8,7 @@ from typing import Protocol
 
 import structlog
 
-from cache.barrier import Deleted, Receipt, Unsure, Written
+from cache.barrier import Deleted, Receipt, Unsure
 from cache.store import Unknown
 from queues.fanout import for_each
 from reconciler.compare.desired import Manifest
@@ -182,7 +182,7 @@ class Executor:
         resource = self._resource_of(live)
         reply = await remove_finalizer(self.client, resource, live.key, uid=live.uid, finalizer=HOOK_FINALIZER)
         if reply is None:
-            self.site.expect(live.key, Written(live.uid, live.version + 1))
+            self.site.expect(live.key, Unsure())
         else:
             self.site.wrote(live.key, reply)
         return Done()

@@ -82,6 +82,10 @@ def judge(case: Case, evidence: Evidence) -> Held | Disproved | None:
     reasons = [] if case.allow_empty else list(_emptied_sources(case, evidence))
     if case.guarded:
         reasons += [*_failed_control(evidence), *_shrink(case), *evidence.cascades.values()]
+    # Only in place of a hold, and only by a larger render, so that random names cannot cause a loop.
+    if reasons and (lacking := sorted(evidence.second.resources.keys() - case.desired.manifests.keys())):
+        if len(evidence.second.resources) > len(case.desired.resources):
+            return Disproved(tuple(lacking))
     return Held(tuple(reasons)) if reasons else None
 
 

@@ -66,11 +66,12 @@ class Wave:
 
 @dataclass(frozen=True)
 class Run:
-    """What sets one attempt's hooks apart from another's."""
+    """What sets one attempt's plan apart from another's."""
 
     attempt: str
     revision: str
     started_at: float
+    prune_waves: tuple[int, ...] = ()  # also of the objects that it has already pruned
 
     def hook_key(self, hook: Manifest, phase: Phase) -> ObjectKey:
         if not hook.generated:
@@ -107,7 +108,7 @@ def plan_sync(
     if request.runs_hooks:
         tasks += _hook_tasks(desired, SYNC_PHASES, run)
     tasks = _pull_forward(tasks, desired)
-    tasks += _prune_tasks(prunes, tasks, options)
+    tasks += _prune_tasks(prunes, tasks, options, run)
     if options.on("CreateNamespace"):
         tasks += _namespace_task(desired, namespace_metadata, tasks)
     waves = _waves(task for task in tasks if task.phase != Phase.SYNC_FAIL)
@@ -157,9 +158,9 @@ def _pull_forward(tasks: list[Task], desired: Desired) -> list[Task]:
     return moved
 
 
-def _prune_tasks(prunes: Sequence[Live], others: Sequence[Task], options: Options) -> list[Task]:
+def _prune_tasks(prunes: Sequence[Live], others: Sequence[Task], options: Options, run: Run) -> list[Task]:
     """What was created first goes last."""
-    numbers = sorted({live.traits.wave for live in prunes})
+    numbers = sorted({*run.prune_waves, *(live.traits.wave for live in prunes)})
     mirrored = dict(zip(numbers, reversed(numbers), strict=True))
     last = max([*numbers, *(task.wave for task in others if task.phase == Phase.SYNC)], default=0) + 1
     return [

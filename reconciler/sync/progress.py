@@ -71,6 +71,7 @@ class Progress:
     began: float  # the operation's deadline counts from here
     digest: str = ""  # of the render that this attempt keeps to
     admitted: bool = False  # it passed validation and the prune guard, so it may write
+    prune_waves: tuple[int, ...] = ()  # of all that it was admitted to prune, which fixes their order
     hold: Hold | None = None
     failure: str = ""
     stopping: str = ""  # why it is being terminated

@@ -29,6 +29,7 @@ class Saved(msgspec.Struct, omit_defaults=True):
     began: float
     digest: str = ""
     admitted: bool = False
+    prune_waves: tuple[int, ...] = ()
     hold: Hold | None = None
     failure: str = ""
     stopping: str = ""

@@ -46,6 +46,7 @@ async def test_a_broken_commit_is_a_condition_and_mending_it_is_enough(world):
         ({"project": "nope"}, "InvalidSpecError", "project nope does not exist"),
         ({"destination": {"name": "both"}}, "InvalidSpecError", "not both"),
         ({"destination": {"server": None, "name": "nope"}}, "InvalidSpecError", "nope"),
+        ({"destination": {"namespace": None}}, "InvalidSpecError", "has no namespace"),
         ({"source": None}, "InvalidSpecError", "repoURL"),
         ({"syncPolicy": {"retry": {"backoff": {"duration": "soon"}}}}, "InvalidSpecError", "'soon'"),
     ],

@@ -50,6 +50,16 @@ async def test_each_retry_is_a_new_attempt_until_the_limit(world):
     assert len({each.body for each in world.writes("configmaps", method="POST")}) == 3
 
 
+async def test_a_retry_with_refresh_takes_the_newest_commit(world):
+    broken = world.repo.commit({"web.yaml": invalid()})
+    app = await world.app(automated=None)
+    await app.request_sync(revision=broken, retry={"limit": 1, "refresh": True, "backoff": {"duration": "1m"}})
+    await app.waiting_for("Retrying attempt #1")
+    fix = world.repo.commit({"web.yaml": workload("Deployment", "web")})
+    await world.pass_time(121, app)
+    assert (await app.finished(fix))["phase"] == "Succeeded"
+
+
 async def test_a_fix_replaces_a_sync_that_waits_to_retry(world):
     app = await world.app({"web.yaml": invalid()}, syncPolicy={"retry": {"limit": -1, "backoff": {"duration": "1m"}}})
     state = await app.waiting_for("Retrying attempt #1")

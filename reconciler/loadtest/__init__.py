@@ -1,1 +1,1 @@
-"""Benchmarks that drive the service from outside."""
+"""`lockstep loadtest`: drives a controller from outside, and measures it."""

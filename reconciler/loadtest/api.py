@@ -1,0 +1,74 @@
+"""Plain requests for the kinds that scenarios use."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+import anyio
+
+from reconciler.kube.client import KubeClient
+from reconciler.kube.resource import ApiResource
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import Obj
+
+T = TypeVar("T")
+
+_CONCURRENCY = 16
+KINDS = {
+    kind: ApiResource(group, version, kind, kind.lower() + "s", namespaced)
+    for group, version, namespaced, kinds in (
+        ("", "v1", True, ("ConfigMap", "Pod", "Secret", "Service", "ServiceAccount")),
+        ("", "v1", False, ("Namespace",)),
+        ("apps", "v1", True, ("Deployment",)),
+        ("batch", "v1", True, ("Job",)),
+        ("argoproj.io", "v1alpha1", True, ("Application", "AppProject")),
+        ("rbac.authorization.k8s.io", "v1", False, ("ClusterRoleBinding",)),
+        ("flowcontrol.apiserver.k8s.io", "v1", False, ("FlowSchema",)),
+    )
+    for kind in kinds
+}
+
+
+class Api:
+    def __init__(self, client: KubeClient) -> None:
+        self.client = client
+
+    async def create(self, obj: Obj, namespace: str = "") -> None:
+        await self.client.request("POST", KINDS[obj["kind"]].path(namespace), body=obj)
+
+    async def apply(self, obj: Obj, namespace: str) -> None:
+        await self.client.request(
+            "PATCH",
+            KINDS[obj["kind"]].path(namespace, obj["metadata"]["name"]),
+            params={"fieldManager": "lockstep-loadtest", "force": "true"},
+            body=obj,
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def patch(self, kind: str, namespace: str, name: str, patch: Obj) -> int:
+        """Returns the object's new version."""
+        path = KINDS[kind].path(namespace, name)
+        reply = await self.client.json("PATCH", path, body=patch, content_type="application/merge-patch+json")
+        return int(reply["metadata"]["resourceVersion"])
+
+    async def list(self, kind: str, namespace: str = "", labels: str = "") -> list[Obj]:
+        params = {"labelSelector": labels}
+        return list((await self.client.json("GET", KINDS[kind].path(namespace), params=params, timeout=120))["items"])
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
+    """Several at a time. The first failure stops the rest, and is raised as it is, not in a group."""
+    remaining, failures = iter(items), []
+
+    async def worker() -> None:
+        try:
+            for item in remaining:
+                await work(item)
+        except LockstepError as error:
+            failures.append(error)
+            tasks.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(_CONCURRENCY):
+            tasks.start_soon(worker)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,85 @@
+"""Argo CD's application controller and repo server, as installed and as tuned. docs/loadtest.md gives the reasons."""
+
+import json
+import secrets
+from pathlib import Path
+
+from yarl import URL
+
+from reconciler.loadtest.controllers import Controller, Surroundings, serves
+from reconciler.model.objects import Obj
+from reconciler.sandbox.processes import LOOPBACK, Component
+
+TUNED_ENVIRONMENT = {
+    "ARGOCD_K8S_CLIENT_QPS": "2000",
+    "ARGOCD_K8S_CLIENT_BURST": "4000",
+    "ARGOCD_SYNC_WAVE_DELAY": "0",
+    "ARGOCD_CLUSTER_CACHE_BATCH_EVENTS_PROCESSING": "false",
+}
+TUNED_CONTROLLER = (
+    "--status-processors=50",
+    "--operation-processors=25",
+    "--kubectl-parallelism-limit=50",
+    "--self-heal-backoff-timeout-seconds=0",
+    "--repo-server-timeout-seconds=300",
+    "--repo-server-plaintext",
+    "--enable-k8s-event=none",
+    "--loglevel=warn",
+)
+TUNED_REPO_SERVER = ("--parallelismlimit=10", "--disable-tls", "--loglevel=warn")
+
+
+def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
+    workspace = around.workspace
+    rpc, repo_metrics, metrics = (workspace.reserve_port() for _ in range(3))
+    folder = workspace.folder / "peer"
+    folder.mkdir()
+    outside_a_pod = {
+        "ARGOCD_FAKE_IN_CLUSTER": "true",
+        "ARGOCD_GPG_ENABLED": "false",
+        "ARGOCD_ASK_PASS_SOCK": str(folder / "ask"),
+        **dict.fromkeys(("ARGOCD_APP_CONF_PATH", "ARGOCD_PLUGINSOCKFILEPATH", "KUBECACHEDIR"), str(folder)),
+        **dict.fromkeys(("ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"), str(folder)),
+    }
+
+    def component(name: str, health_port: int, *flags: str) -> Component:
+        settings = {"ARGOCD_BINARY_NAME": name} | outside_a_pod | (TUNED_ENVIRONMENT if tuned else {})
+        command = [str(program), f"--redis={URL(around.redis_url).authority}", f"--metrics-port={health_port}", *flags]
+        return Component(workspace, name, command, serves(health_port, "/healthz"), around.environment(settings))
+
+    repo_server = component(
+        "argocd-repo-server",
+        repo_metrics,
+        f"--address={LOOPBACK}",
+        f"--port={rpc}",
+        f"--metrics-address={LOOPBACK}",
+        *(TUNED_REPO_SERVER if tuned else ()),
+    )
+    controller = component(
+        "argocd-application-controller",
+        metrics,
+        f"--kubeconfig={around.kubeconfig}",
+        f"--namespace={around.namespace}",
+        f"--repo-server={LOOPBACK}:{rpc}",
+        *(TUNED_CONTROLLER if tuned else ()),
+    )
+    return Controller([repo_server, controller], metrics)
+
+
+def settings_objects() -> list[Obj]:
+    """It does not start without these. They spare it the same events of our kinds as its stock installation does."""
+    unwatched = [
+        {"apiGroups": [""], "kinds": ["Endpoints"]},
+        {"apiGroups": ["discovery.k8s.io"], "kinds": ["EndpointSlice"]},
+    ]
+    config = {
+        "resource.exclusions": json.dumps(unwatched),
+        "resource.customizations.ignoreResourceUpdates.all": json.dumps({"jsonPointers": ["/status"]}),
+    }
+    labels = {"app.kubernetes.io/part-of": "argocd"}
+    secret = {"server.secretkey": secrets.token_hex()}
+    return [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm", "labels": labels}, "data": config},
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "argocd-secret", "labels": labels}}
+        | {"stringData": secret},
+    ]

@@ -1,0 +1,185 @@
+"""Many small apps in one repository. `first_sync` deploys them, and the other phases work on what it left."""
+
+import math
+import time
+
+import anyio
+
+from reconciler.loadtest.api import for_each
+from reconciler.loadtest.errors import LoadTestError
+from reconciler.loadtest.results import Outcome
+from reconciler.loadtest.trial import Trial, names
+from reconciler.loadtest.watches import holds, rolled_out, settled, settled_at
+from reconciler.loadtest.workloads import TOOLS, App, Tool, unmanaged_pod, web_service
+
+_APPS = 1000
+_RENDERS = "lockstep_renders_total"  # directory renders start no tool, so only this shows them
+_APPS_PER_NAMESPACE = 10
+_PAUSE = 0.1  # between samples, so that one does not queue behind the status writes of the last
+_LINGER = 10  # for what a side loads only after it has judged its apps
+
+
+async def first_sync(trial: Trial, outcome: Outcome) -> None:
+    await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, _APPS))
+
+
+async def directory(trial: Trial, outcome: Outcome) -> None:
+    await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, _APPS), ("directory",))
+
+
+async def small_fleet(trial: Trial, outcome: Outcome) -> None:
+    await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, 100))
+    outcome.figures = {f"first_sync_{name}": outcome.figures[name] for name in ("seconds", "peak_mib")}
+    await _drift(trial, outcome, 20)
+
+
+async def deploy_fleet(trial: Trial, outcome: Outcome, count: int, tools: tuple[Tool, ...] = TOOLS) -> None:
+    spaces = math.ceil(count / _APPS_PER_NAMESPACE)
+    await for_each(map(str, range(spaces)), trial.namespaces.make)
+    apps = []
+    for index in range(count):
+        name, namespace = trial.name(f"app-{index:05}"), trial.name(str(index // _APPS_PER_NAMESPACE))
+        apps.append(App(name, namespace, web_service(name, trial.sizes.pods_per_app), tools[index % len(tools)]))
+    await deploy(trial, outcome, apps)
+    trial.fleet = apps
+
+
+async def deploy(trial: Trial, outcome: Outcome, apps: list[App]) -> None:
+    """From the creation of the first Application until all are Synced and Healthy."""
+    revision = await trial.commit(*apps)
+    async with trial.metered(outcome):
+        began = time.monotonic()
+        await for_each(apps, trial.create)
+        if trial.controller:
+            ended = await trial.finish(trial.apps.expect(names(apps), settled_at(revision)), "synced", lengthy=True)
+        else:
+            ended = await _deploy_bare(trial, apps)
+        outcome.figures["seconds"] = ended - began
+    await trial.verify(apps)
+
+
+async def _deploy_bare(trial: Trial, apps: list[App]) -> float:
+    writes = [(obj, app.namespace) for app in apps for obj in app.objects()]
+    await for_each(writes, lambda write: trial.bare.apply(*write))
+    deployments = [obj["metadata"]["name"] for obj, _ in writes if obj["kind"] == "Deployment"]
+    await trial.finish(trial.deployments.expect(deployments, rolled_out), "rolled out", lengthy=True)
+    return time.monotonic()
+
+
+async def drift(trial: Trial, outcome: Outcome) -> None:
+    await _drift(trial, outcome, 100)
+
+
+async def _drift(trial: Trial, outcome: Outcome, usual_samples: int) -> None:
+    """Each app drifts once at most, since self-heal backs off for each app."""
+    apps = _fleet(trial, outcome)
+    apps = apps[: outcome.size("samples", min(trial.sizes.samples or usual_samples, len(apps)), usual_samples)]
+    async with trial.metered(outcome):
+        for app in apps:
+            outcome.add_sample(await _drift_once(trial, app))
+            await anyio.sleep(_PAUSE)
+    await trial.verify(apps)
+
+
+async def _drift_once(trial: Trial, app: App) -> float:
+    began = time.monotonic()
+    drifted = await trial.api.patch("ConfigMap", app.namespace, app.name, {"data": {"value": "drifted"}})
+    healed = trial.config_maps.expect([app.name], lambda seen: seen.version > drifted and holds(app.value)(seen))
+    if not trial.controller:
+        await _apply_config(trial, app)
+    ended = await trial.finish(healed, "healed")
+    if trial.controller:
+        await trial.finish(trial.apps.expect([app.name], settled), "synced")
+    return ended - began
+
+
+async def push(trial: Trial, outcome: Outcome) -> None:
+    apps = _fleet(trial, outcome)
+    async with trial.metered(outcome):
+        for sample in range(outcome.size("samples", trial.sizes.samples, 100)):
+            index = sample % len(apps)
+            app = apps[index] = apps[index].with_value(f"push-{sample}")
+            revision = await trial.commit(app)
+            began = time.monotonic()
+            applied = trial.config_maps.expect([app.name], holds(app.value))
+            await (trial.refresh(app) if trial.controller else _apply_config(trial, app))
+            # A poll may have come first, and then there is nothing to time.
+            outcome.add_sample(max(0, await trial.finish(applied, "applied") - began))
+            if trial.controller:
+                await trial.finish(trial.apps.expect([app.name], settled_at(revision)), "synced")
+            await anyio.sleep(_PAUSE)
+    await trial.verify(apps)
+
+
+async def _apply_config(trial: Trial, app: App) -> None:
+    await trial.bare.apply(next(obj for obj in app.objects() if obj["kind"] == "ConfigMap"), app.namespace)
+
+
+async def monorepo(trial: Trial, outcome: Outcome) -> None:
+    """The commit touches a Helm app, whose render shows as a run of the tool."""
+    apps = _fleet(trial, outcome)
+    index = min(TOOLS.index("helm"), len(apps) - 1)
+    apps[index] = apps[index].with_value("monorepo")
+    before = await trial.running.counter(_RENDERS)
+    async with trial.metered(outcome):
+        revision = await trial.commit(apps[index])
+        began = time.monotonic()
+        await for_each(apps, trial.refresh)
+        at_commit = trial.apps.expect(names(apps), settled_at(revision))
+        outcome.figures["seconds"] = await trial.finish(at_commit, "at the commit", lengthy=True) - began
+    if before is not None and (after := await trial.running.counter(_RENDERS)) is not None:
+        outcome.figures["renders"] = after - before
+    await trial.verify(apps)
+
+
+async def idle(trial: Trial, outcome: Outcome) -> None:
+    apps = _fleet(trial, outcome)
+    seconds = outcome.size("seconds", trial.sizes.idle, 180)
+    async with trial.metered(outcome):
+        began = time.monotonic()
+        await anyio.sleep(seconds)
+        elapsed = time.monotonic() - began
+    trial.running.check()
+    outcome.figures["cpu_percent"] = 100 * outcome.figures["cpu_seconds"] / elapsed
+    await trial.finish(trial.apps.expect(names(apps), settled), "synced")
+
+
+async def restart(trial: Trial, outcome: Outcome) -> None:
+    apps = _fleet(trial, outcome)
+    before = await trial.verify(apps)
+    await trial.running.stop()
+    await _start_and_judge(trial, outcome, apps, linger=0)
+    after = await trial.verify(apps)
+    outcome.figures["changed_objects"] = sum(after[key] != version for key, version in before.items())
+
+
+async def memory(trial: Trial, outcome: Outcome) -> None:
+    apps = _fleet(trial, outcome)
+    count = outcome.size("pods", trial.sizes.pods, 10_000)
+    await trial.running.stop()
+    namespace = await trial.namespaces.make("unmanaged")
+    trial.say(f"creating {count:,} Pods")
+    await for_each(range(count), lambda index: trial.api.create(unmanaged_pod(f"pod-{index:05}"), namespace))
+    await _start_and_judge(trial, outcome, apps, linger=_LINGER)
+    outcome.figures["all_phases_peak_mib"] = trial.running.all_time_peak_mib
+    await trial.verify(apps)
+
+
+async def _start_and_judge(trial: Trial, outcome: Outcome, apps: list[App], *, linger: float) -> None:
+    """The old verdicts are wiped first: a side that finds nothing changed would have nothing to show."""
+    wipe = {"status": {"sync": {"status": "Unknown"}, "reconciledAt": None}}
+    await for_each(names(apps), lambda name: trial.api.patch("Application", trial.home, name, wipe))
+    await trial.finish(trial.apps.expect(names(apps), lambda app: app.status.sync.status == "Unknown"), "wiped")
+    judged = trial.apps.expect(names(apps), settled)
+    async with trial.metered(outcome):
+        began = await trial.running.start()
+        outcome.figures["seconds"] = await trial.finish(judged, "judged", lengthy=True) - began
+        await anyio.sleep(linger)
+
+
+def _fleet(trial: Trial, outcome: Outcome) -> list[App]:
+    if not trial.fleet:
+        raise LoadTestError("the first sync did not finish")
+    if "apps" not in outcome.sizes:
+        outcome.size("apps", len(trial.fleet), _APPS)
+    return trial.fleet

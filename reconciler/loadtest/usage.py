@@ -1,0 +1,60 @@
+"""The CPU time and memory of whole process trees, from Linux's /proc."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Process(NamedTuple):
+    program: str
+    cpu_seconds: float  # with that of the children that it has waited for
+    private_kib: int
+    file_kib: int
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float
+    mib: float
+
+
+def total(processes: Iterable[Process]) -> Usage:
+    """Processes of one program share its file pages, so those count once."""
+    cpu, private, files = 0.0, 0, dict[str, int]()
+    for process in processes:
+        cpu += process.cpu_seconds
+        private += process.private_kib
+        files[process.program] = max(files.get(process.program, 0), process.file_kib)
+    return Usage(cpu, (private + sum(files.values())) / 1024)
+
+
+def measure(roots: Iterable[int]) -> Usage:
+    return total(process for root in roots for process in _tree(root))
+
+
+def _tree(pid: int) -> Iterator[Process]:
+    """A parent is read before its children, so that one that ends meanwhile is never counted twice."""
+    folder = Path(f"/proc/{pid}")
+    with suppress(OSError):  # it has ended
+        yield _read(folder)
+        for thread in (folder / "task").iterdir():
+            with suppress(OSError):
+                for child in (thread / "children").read_bytes().split():
+                    yield from _tree(int(child))
+
+
+def _read(folder: Path) -> Process:
+    name, _, rest = (folder / "stat").read_text().partition("(")[2].rpartition(")")
+    fields = rest.split()
+    cpu = sum(map(int, fields[11:15])) / _TICKS
+    if int(fields[6]) & _FORKED_WITHOUT_EXEC:  # it still shows its parent's memory
+        return Process(name, cpu, 0, 0)
+    resident = {kind: int(kib) for kind, kib in re.findall(r"Rss(\w+):\s+(\d+)", (folder / "status").read_text())}
+    with suppress(OSError):  # a zombie has no program
+        name = str((folder / "exe").readlink())
+    return Process(name, cpu, resident.get("Anon", 0) + resident.get("Shmem", 0), resident.get("File", 0))

@@ -1,0 +1,115 @@
+"""The objects, repositories and Applications that scenarios are made of."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias
+
+from reconciler.model.objects import ARGO, Obj
+from reconciler.sandbox.git import Content
+
+Tool: TypeAlias = Literal["directory", "kustomize", "helm"]
+TOOLS: tuple[Tool, ...] = ("directory", "kustomize", "helm")
+LABEL = "lockstep/loadtest"  # on everything that an app deploys; its value is the app's name
+_IMAGE = "busybox:1.37"
+
+
+def manifest(api_version: str, kind: str, name: str, **fields: object) -> Obj:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def with_metadata(obj: Obj, field: str, entries: dict[str, str]) -> Obj:
+    metadata = obj["metadata"]
+    return obj | {"metadata": metadata | {field: metadata.get(field, {}) | entries}}
+
+
+def in_wave(obj: Obj, wave: int) -> Obj:
+    return with_metadata(obj, "annotations", {ARGO + "sync-wave": str(wave)})
+
+
+def as_hook(obj: Obj, phase: str) -> Obj:
+    return with_metadata(obj, "annotations", {ARGO + "hook": phase})
+
+
+def config_map(name: str) -> Obj:
+    return manifest("v1", "ConfigMap", name, data={"value": "1"})
+
+
+def config_waves(prefix: str, count: int) -> list[Obj]:
+    return [in_wave(config_map(f"{prefix}-{wave:02}"), wave) for wave in range(count)]
+
+
+def _pod_template(name: str, command: Sequence[str], steering: dict[str, str], **spec: object) -> Obj:
+    container = {
+        "name": "main",
+        "image": _IMAGE,
+        "command": list(command),
+        "resources": {"requests": {"cpu": "1m", "memory": "4Mi"}},
+    }
+    annotations = {f"sandbox.lockstep/{key.replace('_', '-')}": value for key, value in steering.items()}
+    metadata = {"labels": {"app": name}} | ({"annotations": annotations} if annotations else {})
+    return {"metadata": metadata, "spec": {"containers": [container], **spec}}
+
+
+def job(name: str, **steering: str) -> Obj:
+    """Keywords steer its Pod on the sandbox."""
+    template = _pod_template(name, ["true"], steering, restartPolicy="Never")
+    return manifest("batch/v1", "Job", name, spec={"backoffLimit": 0, "template": template})
+
+
+def deployment(name: str, replicas: int, release: str = "1", **steering: str) -> Obj:
+    template = _pod_template(name, ["sleep", "infinity"], steering)
+    template = with_metadata(template, "labels", {"release": release})
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return manifest("apps/v1", "Deployment", name, spec=spec)
+
+
+def unmanaged_pod(name: str) -> Obj:
+    """Its gate keeps every scheduler and kubelet away from it."""
+    template = _pod_template("unmanaged", ["sleep", "infinity"], {}, schedulingGates=[{"name": LABEL}])
+    template["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{n}", "value": f"{name}-{n}"} for n in range(30)]
+    return with_metadata(manifest("v1", "Pod", name, spec=template["spec"]), "labels", {"app": "unmanaged"})
+
+
+def web_service(name: str, replicas: int) -> list[Obj]:
+    """The five objects of an app in a fleet."""
+    service = {"clusterIP": "None", "selector": {"app": name}, "ports": [{"name": "http", "port": 80}]}
+    return [
+        manifest("v1", "ServiceAccount", name),
+        manifest("v1", "Secret", name, data={"token": base64.b64encode(name.encode()).decode()}),
+        config_map(name),
+        manifest("v1", "Service", name, spec=service),
+        deployment(name, replicas),
+    ]
+
+
+@dataclass(frozen=True)
+class App:
+    """It has the folder `name` in the repository."""
+
+    name: str
+    namespace: str
+    contents: Sequence[Obj]
+    tool: Tool = "directory"
+    automated: bool = True
+    value: str = "1"  # of every ConfigMap
+
+    def with_value(self, value: str) -> Self:
+        return replace(self, value=value)
+
+    def objects(self) -> list[Obj]:
+        labelled = (with_metadata(obj, "labels", {LABEL: self.name}) for obj in self.contents)
+        return [obj | {"data": {"value": self.value}} if obj["kind"] == "ConfigMap" else obj for obj in labelled]
+
+    def files(self) -> dict[str, Content]:
+        files: dict[str, Content] = {"objects.yaml": self.objects()}
+        if self.tool == "kustomize":
+            annotations = {"lockstep/built-by": "kustomize"}
+            files["kustomization.yaml"] = {"resources": ["objects.yaml"], "commonAnnotations": annotations}
+        elif self.tool == "helm":
+            files = {
+                "Chart.yaml": {"apiVersion": "v2", "name": self.name, "version": "1.0.0"},
+                "values.yaml": {"value": self.value},
+                "templates/objects.yaml": self.with_value("{{ .Values.value }}").objects(),
+            }
+        return {f"{self.name}/{path}": content for path, content in files.items()}

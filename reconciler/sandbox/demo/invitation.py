@@ -5,7 +5,10 @@ import shlex
 import sysconfig
 from pathlib import Path
 
+import aiohttp
+
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
+from reconciler.sandbox.errors import SandboxError
 
 _VISITOR = "demo-visitor"
 _RBAC = "rbac.authorization.k8s.io"
@@ -32,6 +35,19 @@ async def visitor_token(sandbox: Sandbox) -> str:
     return (await sandbox.kubectl("create", "token", _VISITOR, "-n", CONTROL_NAMESPACE, "--duration=720h")).strip()
 
 
+async def dashboard_link(url: str, token: str) -> str:
+    """Raises unless the page is served and the token gets in."""
+    async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {token}"}) as session:
+        for path in ("/", "/api/v1/applications"):
+            try:
+                async with session.get(path) as reply:
+                    if not reply.ok:
+                        raise SandboxError(f"the dashboard answered GET {path} with {reply.status} {reply.reason}")
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise SandboxError(f"the dashboard did not answer GET {path}: {type(error).__name__}") from None
+    return f"{url}/#token={token}"
+
+
 def suggestions(sandbox: Sandbox, clone: Path) -> str:
     programs = shlex.quote(f"{sandbox.binaries.folder}:{sysconfig.get_path('scripts')}")
     return f"""In another terminal:
@@ -49,7 +65,7 @@ Look around:
 Delete something, and see it come back:
 
   kubectl delete deployment blog -n blog
-  kubectl get deployments -n blog
+  kubectl wait --for=create deployment blog -n blog
 
 Preview a change, then push it:
 

@@ -11,7 +11,7 @@ from reconciler.sandbox import samples
 from reconciler.sandbox.binaries import ensure_binaries
 from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.controller import Controller
-from reconciler.sandbox.demo.invitation import suggestions, visitor_token
+from reconciler.sandbox.demo.invitation import dashboard_link, suggestions, visitor_token
 from reconciler.sandbox.demo.narrator import Narrator
 from reconciler.sandbox.demo.tour import Tour
 from reconciler.sandbox.errors import SandboxError
@@ -51,12 +51,13 @@ async def _show(sandbox: Sandbox, controller: Controller, narrator: Narrator, *,
 
     async with KubeClient(load_connection(sandbox.kubeconfig)) as client:
         await Tour(client, clone, narrator).play()
+    link = await dashboard_link(controller.url, token)
     if once:
         narrator.heading("The demo passed.")
         return
     narrator.heading("Your turn")
     narrator.verbatim(suggestions(sandbox, clone.folder))
-    narrator.verbatim(f"Open the dashboard, signed in:\n\n  {controller.url}/#token={token}\n")
+    narrator.verbatim(f"Open the dashboard, signed in:\n\n  {link}\n")
     narrator.verbatim(f"The controller's log is {controller.log}\nCtrl-C stops everything and deletes its data.")
     await anyio.sleep_forever()
 

@@ -1,0 +1,1 @@
+"""The sandbox, taken apart into the services of docker-compose.yml."""

@@ -6,7 +6,7 @@ import sys
 
 import structlog
 
-from reconciler.control.observe.log_context import resolve_attempt
+from reconciler.control.observe.log_context import settle_app_context
 
 
 def configure_logs(level: str = "info", log_format: str = "auto") -> None:
@@ -14,7 +14,7 @@ def configure_logs(level: str = "info", log_format: str = "auto") -> None:
     readable = log_format == "text" or (log_format == "auto" and terminal)
     context: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
-        resolve_attempt,
+        settle_app_context,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="%H:%M:%S" if readable else "iso", utc=not readable),
         structlog.processors.format_exc_info,  # plain tracebacks: local variables may hold Secrets

@@ -60,6 +60,7 @@ class Service(anyio.AsyncContextManagerMixin):
         self.meters = Meters(config.namespace)
         self.watch_lags = WatchLags()
         self.elector: Elector | None = None
+        self._last_pass = uptime()
         self._servers: dict[str, str] = {}
         self._workers: Workers | None = None
 
@@ -138,7 +139,8 @@ class Service(anyio.AsyncContextManagerMixin):
         await self.pipeline.run(partial(self._refresh, self._workers), self._workers.operate)
 
     async def _refresh(self, workers: Workers, key: AppKey) -> Turn | None:
-        began, record = uptime(), self.applications.last_seen(key)
+        began = self._last_pass = uptime()
+        record = self.applications.last_seen(key)
         turn = await workers.refresh(key)
         if key not in workers.runtimes:
             self.meters.syncs.pop(key, None)
@@ -163,7 +165,7 @@ class Service(anyio.AsyncContextManagerMixin):
         waited = max(queues.refreshes.longest_wait, queues.waiting_operations[1])
         return Pulse(
             silent_pass=max((now - max(each.began, each.last_write) for each in writers), default=0),
-            idle_dispatcher=waited if self._workers and not writers else 0,
+            idle_dispatcher=min(waited, now - self._last_pass) if self._workers and not writers else 0,
             lease_loop=now - self.elector.last_round if self.elector and self._workers else 0,
             lease_duration=self.config.lease_duration,
         )
@@ -216,6 +218,7 @@ class Service(anyio.AsyncContextManagerMixin):
 
     def _on_tick(self, late: float) -> None:
         self.meters.loop_lag.observe(late)
+        self.watch_lags.sample(self.watches(), uptime())
 
     def _on_settings(self, settings: Settings) -> None:
         self.settings = settings

@@ -80,7 +80,7 @@ class Workers:
         runtime = self.runtimes.get(key)
         if isinstance(app, Unknown):
             if runtime:
-                runtime.pending_since = None
+                runtime.renew_patience()
             return None
         if app is None:
             return await self._farewell(runtime) if runtime else None

@@ -1,13 +1,17 @@
 """The little of an Application that metrics and Events need, taken once for each version. Pure."""
 
+import re
 import sys
 
 import msgspec
 
 from reconciler.model.application import Application
+from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.objects import dig
 from reconciler.model.repo_urls import normalize, redacted
 from reconciler.sync import record
+
+_NUMBER = re.compile(r"\d{1,9}")
 
 
 def public_url(url: str) -> str:
@@ -27,6 +31,7 @@ class AppFacts(msgspec.Struct, frozen=True, gc=False):
     health: str
     operation: str  # "sync", "delete" or ""
     conditions: tuple[str, ...]  # their types
+    orphans: int
     phase: str  # of the recorded operation
     attempt: str  # tells that operation from the next
 
@@ -43,6 +48,7 @@ def facts_of(app: Application) -> AppFacts:
 
     automated, saved = dig(app.raw, "spec", "syncPolicy", "automated"), record.saved_state(app)
     repo = str(dig(app.sources.items[0], "repoURL") or "") if app.sources.items else ""
+    orphans = _NUMBER.search(" ".join(messages_of(app.status, ConditionType.ORPHANED)))
     syncing = dig(app.raw, "operation", "sync") is not None
     return AppFacts(
         project=text("spec", "project") or "default",
@@ -53,6 +59,7 @@ def facts_of(app: Application) -> AppFacts:
         health=text("status", "health", "status"),
         operation="delete" if text("metadata", "deletionTimestamp") else "sync" if syncing else "",
         conditions=tuple(sys.intern(str(dig(each, "type"))) for each in app.status.get("conditions") or ()),
+        orphans=int(orphans[0]) if orphans else 0,
         phase=text("status", "operationState", "phase"),
         attempt=saved.attempt if saved else "",
     )

@@ -34,8 +34,11 @@ def for_no_app() -> Iterator[None]:
         contextvars.bind_contextvars(**bound)
 
 
-def resolve_attempt(_logger: object, _level: str, event: EventDict) -> EventDict:
+def settle_app_context(_logger: object, _level: str, event: EventDict) -> EventDict:
     """A structlog processor."""
+    if "watch" in event:  # it serves all apps, but has the context of the first that needed it
+        event.pop("app", None)
+        event.pop("attempt", None)
     if isinstance(event.get("attempt"), _Late) and (attempt := repr(event.pop("attempt"))):
         event["attempt"] = attempt
     return event

@@ -68,7 +68,7 @@ async def scrape(service: "Service") -> bytes:
     apps = [
         OwnedApp(key, record.facts, service.server_of(record.destination), syncs.get(key))
         for key, record in service.applications.records()
-        if owns(key)
+        if owns(key) and not service.config.shadow  # beside Argo CD, a shadow would double each app
     ]
     rest = [*_queues(service), *_clusters(list(service.clusters)), *_watches(service), *_renders(service)]
     rest += _replica(service)
@@ -111,6 +111,12 @@ def app_families(apps: Sequence[OwnedApp]) -> Iterator[Metric]:
         "Seconds that those operations took.",
         f"{_APP} dest_server",
         (((*app.labels, app.server), app.syncs.seconds) for app in apps if app.syncs),
+    )
+    yield _family(
+        "argocd_app_orphaned_resources_count",
+        "Orphans that an app warns of.",
+        _APP,
+        ((app.labels, app.facts.orphans) for app in apps if app.facts.orphans),
     )
     having = Counter(condition for app in apps for condition in set(app.facts.conditions))
     yield _single("lockstep_held_prunes", "Apps whose prune is held.", having[ConditionType.PRUNE_HELD])
@@ -188,7 +194,7 @@ def _renders(service: "Service") -> Iterator[Metric]:
 
 
 def _replica(service: "Service") -> Iterator[Metric]:
-    shards, tenures = service.config.shards, service.ownership.tenures
+    shards, tenures = 0 if service.config.shadow else service.config.shards, service.ownership.tenures
     held = (((str(shard), str(shards)), shard in tenures and tenures[shard].valid) for shard in range(1, shards + 1))
     yield _family("lockstep_lease_held", "Whether this replica owns the shard.", "shard shards", held)
     losses = service.elector.losses if service.elector else 0

@@ -20,7 +20,7 @@ class Pulse:
     """All in seconds."""
 
     silent_pass: float  # the longest that a pass under way has gone without a write
-    idle_dispatcher: float  # how long an app has been due while no pass runs
+    idle_dispatcher: float  # how long an app has been due while no pass runs or begins
     lease_loop: float  # since its last round
     lease_duration: float
 
@@ -47,14 +47,19 @@ class WatchLags:
 
     def __init__(self) -> None:
         self._awaited: dict[Store[Any, Any], tuple[int, float]] = {}  # a version, and since when
+        self._searched: dict[Store[Any, Any], int] = {}  # the store's `newest` when it was last looked through
 
     def sample(self, watches: Iterable[Watched], now: float) -> None:
         before, self._awaited = self._awaited, {}
+        searched, self._searched = self._searched, {}
         for *_, store in watches:
             if store in before and store.position < before[store][0]:
                 self._awaited[store] = before[store]
-            elif store.position < store.newest_change:
-                self._awaited[store] = store.newest_change, now
+            elif store.position < store.newest:
+                self._searched[store] = store.newest
+                if searched.get(store) != store.newest:
+                    # `newest` alone proves nothing: a direct read raises it, though the kind may be quiet.
+                    self._awaited[store] = max((record.version for _, record in store.items()), default=0), now
 
     def of(self, store: Store[Any, Any], now: float) -> float:
         version, since = self._awaited.get(store, (0, now))

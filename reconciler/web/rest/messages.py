@@ -31,12 +31,20 @@ class AppList(Part, frozen=True):
     applications: tuple[AppSummary, ...]
 
 
+class Hold(Part, frozen=True):
+    """`awaitingApproval`, taken apart."""
+
+    reason: str
+    objects: tuple[str, ...]
+
+
 class AppDetail(Part, frozen=True, tag="application"):
     """An app as its status has it. `readOnly` says why this user's actions would be refused, or is empty."""
 
     summary: AppSummary
     timeline: Timeline | None
     history: tuple[HistoryEntry, ...]
+    hold: Hold | None
     read_only: str
 
 

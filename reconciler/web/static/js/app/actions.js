@@ -2,7 +2,7 @@
 
 import { appPath, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { capitalized, count, shortRevision } from "../lib/format.js";
+import { capitalized, shortRevision } from "../lib/format.js";
 import { ask, checkbox, toast } from "../parts/dialog.js";
 import { ago, objectName, prose, status, tag } from "../parts/labels.js";
 import { notice } from "../parts/states.js";
@@ -21,12 +21,6 @@ async function post(app, action, body, done) {
 
 export function refresh(app, hard) {
   post(app, "refresh", { hard }, "Refresh requested").catch((error) => toast(error.message, "bad"));
-}
-
-/** Asked for anew, since the one on the page may be old or not loaded. */
-async function managedObjects(app) {
-  const { nodes } = await request(appPath(app, "tree"));
-  return nodes.filter((node) => !node.hook);
 }
 
 export function askToSync(app) {
@@ -49,13 +43,12 @@ export function askToSync(app) {
     ],
     submit(form) {
       const typed = form.getAll("revision").map((text) => text.trim());
-      const revisions = typed.map((text, index) => text || app.sources[index].targetRevision || "HEAD");
       const resources = form.getAll("resource").map((ref) => JSON.parse(ref));
-      if (selection.open && !resources.length) throw new Error("choose some objects, or close their list to sync all");
+      if (selection.open && !resources.length) throw new Error("Choose some objects, or close their list to sync all");
       const body = {
         prune: form.has("prune"),
         dryRun: form.has("dryRun"),
-        revisions: typed.some(Boolean) ? revisions : [],
+        revisions: typed.some(Boolean) ? typed : [],
         resources: selection.open ? resources : [],
       };
       return post(app, "sync", body, body.dryRun ? "Dry run requested" : "Sync requested");
@@ -76,8 +69,8 @@ function objectChoice(app) {
   const ontoggle = ({ target }) => {
     if (!target.open) return;
     list.replaceChildren("Loading…");
-    managedObjects(app).then(
-      (nodes) => list.replaceChildren(...nodes.map(choice)),
+    request(appPath(app, "tree")).then(
+      ({ nodes }) => list.replaceChildren(...nodes.filter((node) => !node.hook).map(choice)),
       (error) => list.replaceChildren(notice(error.message, "bad")),
     );
   };
@@ -108,22 +101,19 @@ export function askToRollBack(app, entry) {
   });
 }
 
-export async function askToApprove(app) {
-  const nodes = await managedObjects(app).catch(() => []); // the hold's own words name the first of them
-  const going = nodes.filter((node) => app.deleting || node.requiresPruning);
-  if (document.querySelector("dialog")) return;
+export function askToApprove(app, { reason, objects }) {
   ask({
     title: `Approve the deletions of ${app.name}?`,
     confirm: "Approve and delete",
     danger: true,
     content: [
-      h("p", { class: "message" }, prose(capitalized(app.awaitingApproval))),
-      going.length > 0 && [
-        h("h3", null, `${count(going.length, "object")} ${app.deleting ? "of the app" : "no longer in the source"}`),
+      h("p", { class: "message" }, prose(capitalized(reason))),
+      objects.length > 0 && [
+        h("h3", null, "This would delete"),
         h(
           "ul",
           { class: "objects", tabindex: 0 },
-          going.map(({ ref }) => h("li", null, objectName(ref), h("small", null, ref.namespace))),
+          objects.map((name) => h("li", null, name)),
         ),
       ],
     ],

@@ -45,7 +45,6 @@ export class DiffView {
       event.preventDefault();
       location.hash = appLink(app, "diff", { revision: event.target.elements.revision.value.trim() });
     };
-    const placeholder = app.sources[0]?.targetRevision || "HEAD";
     const form = h(
       "form",
       { class: "diff-bar", onsubmit },
@@ -53,12 +52,12 @@ export class DiffView {
       h("input", {
         key: this.#revision,
         name: "revision",
-        placeholder,
+        placeholder: "Another revision",
         "aria-label": "Another revision",
         autocomplete: "off",
       }),
       h("button", null, "Compare"),
-      this.#revision && h("a", { href: appLink(app, "diff") }, `Back to ${placeholder}`),
+      this.#revision && h("a", { href: appLink(app, "diff") }, "Back to the target"),
     );
     return [form, whenLoaded(this.preview, "the diff", (preview) => this.#objects(preview))];
   }

@@ -19,7 +19,7 @@ export function eventTable({ events }) {
         reason,
         count > 1 && h("span", { class: "muted" }, ` ×${count}`),
       ),
-      h("td", null, objectName(ref)),
+      h("td", { class: "subject" }, objectName(ref)),
       h("td", { class: "message" }, message),
       h("td", { class: "tight muted" }, ago(lastSeen)),
     );

@@ -15,8 +15,8 @@ export function appHeader({ summary: app, readOnly }) {
       "div",
       { class: "title" },
       h("h1", null, app.name),
-      badge(app.sync),
-      badge(app.health),
+      badge(app.sync, "Sync"),
+      badge(app.health, "Health"),
       app.deleting && badge("Deleting"),
       app.refreshing && badge("Refreshing"),
       h(

@@ -25,7 +25,11 @@ export function historyTable({ summary: app, history, readOnly }) {
       ),
       h("td", null, ago(entry.deployedAt), entry.startedAt && `, took ${duration(entry.startedAt, entry.deployedAt)}`),
       h("td", { class: "message" }, userName(entry.initiatedBy)),
-      h("td", { class: "tight" }, index > 0 && actionButton("Roll back", whyNot, () => askToRollBack(app, entry))),
+      h(
+        "td",
+        { class: "tight" },
+        actionButton("Roll back", whyNot, () => askToRollBack(app, entry)),
+      ),
     );
   return [
     h(
@@ -34,6 +38,6 @@ export function historyTable({ summary: app, history, readOnly }) {
       h("thead", null, h("tr", null, headings)),
       h("tbody", null, history.map(row)),
     ),
-    app.autoSync && history.length > 1 && notice(AUTO_SYNC, "quiet"),
+    app.autoSync && notice(AUTO_SYNC, "quiet"),
   ];
 }

@@ -23,6 +23,7 @@ const TABS = new Map([
   ["history", "History"],
 ]);
 const POLL = 5000; // Pods and events change without the Application changing
+const SLOW_POLL = 15_000; // an explanation may take a diff
 
 /** Returns the function that draws it. */
 export function appPage(main, key, signal) {
@@ -34,13 +35,22 @@ export function appPage(main, key, signal) {
     draw(main, view(page, tab));
   };
   const redraw = redrawing(render, signal);
-  const [why, tree, events] = ["why", "tree", "events"].map((part) => new Polled(appPath(key, part), POLL, redraw));
+  const why = new Polled(appPath(key, "why"), SLOW_POLL, redraw);
+  const [tree, events] = ["tree", "events"].map((part) => new Polled(appPath(key, part), POLL, redraw));
+  const findings = {
+    expanded: false,
+    toggle() {
+      findings.expanded = !findings.expanded;
+      render();
+    },
+  };
   const page = {
     detail: null,
     error: null,
     why,
     tree,
     events,
+    findings,
     treeView: new TreeView(render),
     diff: new DiffView(key, redraw),
   };
@@ -79,7 +89,7 @@ function view(page, tab) {
     back,
     appHeader(detail),
     reconnecting(error),
-    whyCard(detail, page.why),
+    whyCard(detail, page.why, page.findings),
     tabBar(detail.summary, tab),
     h("div", { key: `tab ${tab}`, class: tab ? "stack" : "overview" }, tabContent(page, tab)),
   ];

@@ -26,11 +26,12 @@ function operation(timeline) {
     { class: "operation" },
     h("p", { class: "muted" }, facts(timeline)),
     !current && !isPlain && callout(timeline),
-    h(
-      "ol",
-      { class: "timeline" },
-      timeline.waves.map((each) => wave(each, each === current && callout(timeline))),
-    ),
+    timeline.waves.length > 0 &&
+      h(
+        "ol",
+        { class: "timeline" },
+        timeline.waves.map((each) => wave(each, each === current && callout(timeline))),
+      ),
   );
 }
 

@@ -8,18 +8,38 @@ import { lookOf, prose, statusIcon } from "../parts/labels.js";
 import { whenLoaded } from "../parts/states.js";
 import { actionButton, askToApprove } from "./actions.js";
 
-export function whyCard({ summary: app, readOnly }, why) {
+const FINDINGS_AT_FIRST = 2;
+const DETAILS_AT_FIRST = 3;
+
+/** It shows the most pressing until it is expanded, so that the rest of the page stays in view. */
+export function whyCard({ summary: app, hold, readOnly }, why, { expanded, toggle }) {
   const { tone, shape } = lookOf(overallState(app, why.value));
-  const explained = ({ headline, findings }) => [
+  const all = why.value?.findings ?? [];
+  const first = all.slice(0, FINDINGS_AT_FIRST).map(shortened);
+  const hasMore = all.some((each, index) => each !== first[index]);
+  const explained = ({ headline }) => [
     h("h2", { "aria-live": "polite" }, icon(shape), h("span", null, prose(headline))),
-    findings.length > 0 && h("ul", { class: "findings" }, findings.map(finding)),
+    all.length > 0 && h("ul", { class: "findings" }, (expanded ? all : first).map(finding)),
   ];
+  const more = all.length > first.length ? `Show all ${all.length} findings` : "Show all details";
   return h(
     "section",
     { class: `card why ${tone}`, "aria-label": "Why" },
     whenLoaded(why, "the explanation", explained),
-    app.awaitingApproval && actionButton("Review the deletions", readOnly, () => askToApprove(app), "primary"),
+    (hold || hasMore) &&
+      h(
+        "footer",
+        null,
+        hold && actionButton("Review the deletions", readOnly, () => askToApprove(app, hold), "primary"),
+        hasMore &&
+          h("button", { class: "link", "aria-expanded": expanded, onclick: toggle }, expanded ? "Show less" : more),
+      ),
   );
+}
+
+function shortened(each) {
+  const hidden = each.details.length - DETAILS_AT_FIRST;
+  return hidden > 1 ? { ...each, details: [...each.details.slice(0, DETAILS_AT_FIRST), `and ${hidden} more`] } : each;
 }
 
 function overallState(app, explanation) {

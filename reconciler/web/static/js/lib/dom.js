@@ -12,7 +12,7 @@ export function h(tag, props, ...children) {
     if (name === "key") element.key = value;
     else if (name.startsWith("on")) setHandler(element, name, value);
     else if (name.startsWith("aria-") && typeof value === "boolean") element.setAttribute(name, value);
-    else if (value || value === 0) element.setAttribute(name, value === true ? "" : value);
+    else if (value || value === 0 || name === "alt") element.setAttribute(name, value === true ? "" : value);
   }
   for (const child of nodesOf(children)) element.append(child);
   return element;

@@ -16,6 +16,12 @@ export function duration(from, to, parts = 2) {
   return amounts.slice(first, first + parts).join(" ");
 }
 
+export function localTime(time) {
+  const date = new Date(time);
+  if (Number.isNaN(date.getTime())) return time;
+  return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleString();
+}
+
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 export const shortRevision = (revision) => (/^[0-9a-f]{40,64}$/.test(revision) ? revision.slice(0, 7) : revision);
@@ -31,6 +37,8 @@ export const repoName = (url) =>
 
 export const refId = ({ group, kind, namespace, name }) => [group, kind, namespace, name].join("/");
 
-export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A message may start with a name, which must stay as it is. */
+export const capitalized = (text) =>
+  text.replace(/^(an?|another|no|that|the|there|this|too|what) /, (word) => word[0].toUpperCase() + word.slice(1));
 
 export const userName = (name) => name.replace(/^system:serviceaccount:(.*):/, "$1/");

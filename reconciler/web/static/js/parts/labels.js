@@ -1,7 +1,7 @@
 // Small pieces of text: states, objects, revisions and times. A state has a shape of its own, not just a colour.
 
 import { h } from "../lib/dom.js";
-import { duration, shortRevision } from "../lib/format.js";
+import { duration, localTime, shortRevision } from "../lib/format.js";
 import { icon } from "./icons.js";
 
 const LOOKS = new Map(
@@ -22,12 +22,12 @@ const LOOKS = new Map(
 
 export const lookOf = (state) => LOOKS.get(state) ?? { tone: "quiet", shape: "question" };
 
-export function status(state, extraClass = "") {
+export function status(state, extraClass = "", label = state) {
   const { tone, shape } = lookOf(state);
-  return h("span", { class: `status ${tone} ${extraClass}` }, icon(shape), state);
+  return h("span", { class: `status ${tone} ${extraClass}` }, icon(shape), label);
 }
 
-export const badge = (state) => status(state, "badge");
+export const badge = (state, of = "State") => status(state, "badge", state === "Unknown" ? `${of} unknown` : state);
 
 export function statusIcon(state) {
   const { tone, shape } = lookOf(state);
@@ -47,5 +47,13 @@ export function ago(time) {
   return time && h("time", { datetime: time, title: new Date(time).toLocaleString() }, `${duration(time, "", 1)} ago`);
 }
 
-/** What stands in `backticks` is set as code. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+const MARKED = /(`[^`]+`|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)/;
+
+/** What stands in `backticks` is set as code, and a timestamp is put in the reader's time. */
+export function prose(text) {
+  const marked = (part) =>
+    part.startsWith("`")
+      ? h("code", null, part.slice(1, -1))
+      : h("time", { datetime: part, title: part }, localTime(part));
+  return text.split(MARKED).map((part, index) => (index % 2 ? marked(part) : part));
+}

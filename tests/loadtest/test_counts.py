@@ -1,0 +1,72 @@
+"""What the controller's speed rests on, as counts, which no load on the machine can change."""
+
+from collections import Counter
+
+from reconciler.loadtest.workloads import TOOLS, App, config_waves, web_service
+from tests.support.waiting import eventually
+
+
+async def deploy(world, *apps, **settings):
+    revision = world.repo.commit({path: content for app in apps for path, content in app.files().items()})
+    made = [await world.app(name=app.name, source={"path": app.name}, **settings) for app in apps]
+    for app in made:
+        await app.until(lambda status: status["sync"]["revision"] == revision)
+    return made
+
+
+async def deploy_fleet(world):
+    apps = [App(tool, world.namespace, web_service(tool, 0), tool) for tool in TOOLS]
+    made = await deploy(world, *apps)
+    for app in made:
+        await app.finished()
+        await app.synced()
+    return apps, made
+
+
+def calls_to_destination(world):
+    requests = world.proxy.requests(path=f"/namespaces/{world.namespace}/", watch=False)
+    return Counter("dry run" if request.dry_run else request.method for request in requests)
+
+
+async def test_a_first_sync_writes_each_object_once(world):
+    await deploy_fleet(world)
+    calls = calls_to_destination(world)
+    assert calls.pop("PATCH") == 15
+    assert calls.total() <= 6, calls  # at most two reads for each rollout
+
+
+async def test_waves_cost_one_call_each(world):
+    (app,) = await deploy(world, App("waves", world.namespace, config_waves("wave", 20)), automated=None)
+    world.proxy.clear()
+    assert (await app.sync())["phase"] == "Succeeded"
+    assert calls_to_destination(world) == {"PATCH": 20}
+
+
+async def test_a_commit_renders_and_writes_only_what_it_touches(world):
+    apps, made = await deploy_fleet(world)
+    stats = world.controller.service.renderer.stats
+    renders, fetches = stats.renders, stats.fetches
+    world.proxy.clear()
+    revision = world.repo.commit(apps[-1].with_value("2").files())
+    for app in made:
+        await app.refresh()
+        await app.synced(revision)
+    assert (stats.renders - renders, stats.fetches - fetches) == (1, 1)
+    assert [write.path.rpartition(world.namespace)[2] for write in world.writes()] == ["/configmaps/helm"]
+
+
+async def test_polls_at_rest_write_nothing_and_a_restart_touches_no_object(world):
+    _, made = await deploy_fleet(world)
+    await world.controller.restart()
+    world.proxy.clear()
+    for app in made:
+        await app.refresh()
+    assert not world.writes()
+
+    await world.configure({"timeout.reconciliation": "1s", "timeout.reconciliation.jitter": "0s"})
+    stats = world.controller.service.renderer.stats
+    polls, renders = stats.ls_remotes, stats.renders
+    world.proxy.clear()
+    await eventually(lambda: stats.ls_remotes >= polls + 2)
+    assert not [write for write in world.proxy.writes() if not {"leases", "events"} & set(write.path.split("/"))]
+    assert stats.renders == renders

@@ -1,0 +1,50 @@
+import json
+import subprocess
+import sys
+
+from reconciler.loadtest import usage
+from reconciler.loadtest.requests import AuditLog
+from reconciler.loadtest.trial import contains
+
+FAMILY = """
+import subprocess, sys
+subprocess.run([sys.executable, "-c", "import time\\nwhile time.process_time() < 0.3: pass"])
+subprocess.run([sys.executable, "-c", "held = b'x' * (64 << 20); print(flush=True); input()"])
+"""
+
+
+def test_cpu_includes_children_that_have_ended_and_memory_those_that_run():
+    with subprocess.Popen([sys.executable, "-c", FAMILY], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        used = usage.measure([parent.pid])
+        parent.communicate(b"\n")
+    assert used.cpu_seconds >= 0.25
+    assert 64 < used.mib < 128
+    assert usage.measure([parent.pid]) == (0, 0)
+
+
+def test_the_file_pages_of_a_program_count_once():
+    processes = [usage.Process(name, 1, 1024, files) for name, files in (("a", 2048), ("a", 4096), ("b", 1024))]
+    assert usage.total(processes) == (3, 3 + 4 + 1)
+
+
+def entry(verb, namespace, *, stage="ResponseComplete", uri="/"):
+    subject = {"namespace": namespace, "resource": "configmaps"}
+    return json.dumps({"stage": stage, "verb": verb, "requestURI": uri, "objectRef": subject}) + "\n"
+
+
+async def test_a_watch_counts_once_a_dry_run_is_no_write_and_half_a_line_waits(tmp_path):
+    audit = AuditLog(tmp_path)
+    watch = entry("watch", "", stage="ResponseStarted") + entry("watch", "")
+    whole = watch + entry("patch", "apps", uri="/?dryRun=All") + entry("patch", "home") + entry("delete", "apps")
+    audit.path.write_text(whole[:-9])
+    assert await audit.totals({"apps"}) == {"requests": 3, "writes": 1, "managed_writes": 0}
+    audit.path.write_text(whole)
+    assert await audit.totals({"apps"}) == {"requests": 4, "writes": 2, "managed_writes": 1}
+
+
+def test_a_result_is_right_if_it_has_every_desired_value():
+    assert contains({"ports": [{"port": 80, "protocol": "TCP"}], "more": 1}, {"ports": [{"port": 80}]})
+    assert not contains({"ports": [{"port": 81}]}, {"ports": [{"port": 80}]})
+    assert not contains({"ports": []}, {"ports": [{"port": 80}]})
+    assert not contains({}, {"data": {"value": "1"}})

@@ -67,8 +67,10 @@ class Discovery:
 
     @cached_property
     def capabilities(self) -> Capabilities:
-        names = {version.api_version for version in self.versions}
-        names.update(f"{api_version}/{kind}" for api_version, kind in self._exact)
+        """As in Argo CD, only kinds that can be watched count, so that charts render the same."""
+        watchable = [each for each in self._exact.values() if "list" in each.verbs and "watch" in each.verbs]
+        names = {name for each in watchable for name in (each.api_version, f"{each.api_version}/{each.kind}")}
+        names.update(version.api_version for version in self.versions if version.failed and not version.resources)
         return Capabilities(self.kube_version, tuple(sorted(names)))
 
     @cached_property

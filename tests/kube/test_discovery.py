@@ -48,6 +48,7 @@ async def test_it_finds_what_kubectl_finds(kube, eventually):
     assert "watch" in found.resource("autoscaling/v1", "HorizontalPodAutoscaler").verbs
     assert found.resource("apps/v1beta1", "Deployment") is None
     assert {"v1", "v1/Pod", "apps/v1", "autoscaling/v1/HorizontalPodAutoscaler"} < set(found.capabilities.api_versions)
+    assert "v1/Binding" not in found.capabilities.api_versions
     assert f"v{found.capabilities.kube_version}" in await kube.kubectl("version")
 
 

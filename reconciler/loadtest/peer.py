@@ -1,6 +1,7 @@
 """Argo CD's application controller and repo server, as installed and as tuned. docs/loadtest.md gives the reasons."""
 
 import json
+import os
 import secrets
 from pathlib import Path
 
@@ -26,7 +27,9 @@ TUNED_CONTROLLER = (
     "--enable-k8s-event=none",
     "--loglevel=warn",
 )
-TUNED_REPO_SERVER = ("--parallelismlimit=10", "--disable-tls", "--loglevel=warn")
+TUNED_REPO_SERVER = ("--parallelismlimit=10", "--disable-tls", "--client-ca-path=", "--loglevel=warn")
+# Each render calls a script of its image to ask for the commit's signature. No commit here has one.
+_NO_SIGNATURE = "#!/bin/sh\n"
 
 
 def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
@@ -34,7 +37,11 @@ def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
     rpc, repo_metrics, metrics = (workspace.reserve_port() for _ in range(3))
     folder = workspace.folder / "peer"
     folder.mkdir()
+    helper = folder / "git-verify-wrapper.sh"
+    helper.write_text(_NO_SIGNATURE)
+    helper.chmod(0o755)
     outside_a_pod = {
+        "PATH": f"{around.path}{os.pathsep}{folder}",
         "ARGOCD_FAKE_IN_CLUSTER": "true",
         "ARGOCD_GPG_ENABLED": "false",
         "ARGOCD_ASK_PASS_SOCK": str(folder / "ask"),

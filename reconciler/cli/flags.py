@@ -7,9 +7,11 @@ import typer
 
 from reconciler.model.times import parse_duration
 
-UserKubeconfig = Annotated[Path | None, typer.Option(help="As for kubectl: by default $KUBECONFIG or ~/.kube/config.")]
-Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
-Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace of the Applications.")]
+UserKubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="As for kubectl: by default $KUBECONFIG or ~/.kube/config.")
+]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")]
+Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of the Applications.")]
 
 
 def duration(text: str) -> float:
@@ -35,7 +37,7 @@ def _app_names(ctx: typer.Context, incomplete: str) -> list[str]:
 App = Annotated[str, typer.Argument(metavar="APP", help="NAME or NAMESPACE/NAME.", autocompletion=_app_names)]
 Apps = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[APP]...", help="NAME or NAMESPACE/NAME.", autocompletion=_app_names, show_default=False),
+    typer.Argument(metavar="APP", help="NAME or NAMESPACE/NAME.", autocompletion=_app_names, show_default=False),
 ]
 Selector = Annotated[
     str,

@@ -81,5 +81,5 @@ class Follower:
     def conclude(self, app: Application, lead: str = "") -> None:
         summary = summarize(app)
         revisions = ", ".join(short(source.revision) for source in summary.sources if source.revision)
-        at = f" at {revisions}" if revisions else ""
+        at = f" {'to' if summary.sync == 'Synced' else 'with'} {revisions}" if revisions else ""
         self.out.line(f"{lead}{summary.name} is ", status(summary.sync), f"{at} and ", status(summary.health), ".")

@@ -65,6 +65,7 @@ def build() -> TyperGroup:
         for option in command.params:
             if isinstance(option, TyperOption):
                 option.envvar = "LOCKSTEP_" + max(option.opts, key=len).lstrip("-").replace("-", "_").upper()
+                option.show_envvar = False
     return group
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def rollback(
     app: flags.App,
     entry: Annotated[
-        int | None, typer.Argument(metavar="[ID]", help="From `lockstep history`. By default, the one before the last.")
+        int | None, typer.Argument(metavar="ID", help="From `lockstep history`. By default, the last other revision.")
     ] = None,
     prune: flags.Prune = False,
     async_: flags.Async = False,
@@ -29,15 +29,14 @@ def rollback(
     from reconciler.cli.session import Choice, run
     from reconciler.insight import actions
     from reconciler.insight.apps import read_app
-    from reconciler.insight.history import history
+    from reconciler.insight.history import last_other_entry
     from reconciler.model.application import AppKey, Application
 
     async def request(client: "KubeClient", key: AppKey, user: str) -> Application:
-        if entry is not None:
-            return await actions.rollback(client, key, entry, prune, user)
-        if not (earlier := history(await read_app(client, key))[1:]):
-            raise LockstepError(f"the history of {key.name} has no earlier entry to go back to")
-        return await actions.rollback(client, key, earlier[0].id, prune, user)
+        chosen = last_other_entry(await read_app(client, key)) if entry is None else entry
+        if chosen is None:
+            raise LockstepError(f"the history of {key.name} has no other revision to go back to")
+        return await actions.rollback(client, key, chosen, prune, user)
 
     choice = Choice([app], "", namespace)
     raise typer.Exit(run(kubeconfig, context, lambda client: run_operations(client, choice, request, async_, timeout)))

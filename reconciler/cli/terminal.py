@@ -141,7 +141,9 @@ def print_notes(notes: Iterable[str]) -> None:
 
 def print_error(message: str) -> None:
     first, *rest = message.splitlines() or [""]
-    Terminal(sys.stderr).table([[f"lockstep: {first}"], *([f"  {line}"] for line in rest)])
+    errors = Terminal(sys.stderr)
+    errors.paragraph(first, "lockstep: ")
+    errors.table([f"  {line}"] for line in rest)
 
 
 def span_of_time(seconds: float) -> str:

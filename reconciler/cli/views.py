@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short, status
 from reconciler.insight.results import AppSummary, Event, Explanation, HistoryEntry, Node, SourceSummary, Timeline
+from reconciler.insight.summary import split_hold
 from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
 
 _NONE = "-"
@@ -63,7 +65,7 @@ def show_app(out: Terminal, app: AppSummary, operation: Timeline | None) -> None
         field("Source", _source(source))
     field("Destination", f"{app.destination_namespace or _NONE} on {_cluster(app)}")
     field("Auto-sync", _policy(app))
-    field("Sync", status(app.sync), f" at {_revisions(app.sources)}" * (_revisions(app.sources) != _NONE))
+    field("Sync", status(app.sync), f" ({_revisions(app.sources)})" * (_revisions(app.sources) != _NONE))
     field("Health", status(app.health))
     if operation:
         when = f", {age(operation.finished_at)} ago" if operation.finished_at else ""
@@ -121,12 +123,12 @@ def show_history(out: Terminal, entries: Sequence[HistoryEntry], *, wide: bool) 
 
 def show_explanation(out: Terminal, explanation: Explanation) -> None:
     out.paragraph(explanation.headline, style="bold")
-    for finding in explanation.findings:
+    for finding, following in zip_longest(explanation.findings, explanation.findings[1:]):
         out.line()
         out.paragraph(_with_ages(finding.summary), _SEVERITIES[finding.severity])
         for detail in finding.details:
             out.paragraph(_with_ages(detail), "  - ")
-        if finding.next_step:
+        if finding.next_step not in ("", following and following.next_step):
             out.paragraph(finding.next_step, Styled("  Next: ", "green"))
 
 
@@ -139,11 +141,10 @@ def _with_ages(text: str) -> str:
 
 
 def show_hold(out: Terminal, awaiting: str) -> None:
-    """With a line for each object, and without the advice to run the very command that shows it."""
-    reason, found, listed = awaiting.partition(" It would delete: ")
-    out.paragraph(reason.partition(" It is rendered again ")[0])
-    if found:
+    reason, names = split_hold(awaiting)
+    out.paragraph(reason)
+    if names:
         out.line()
         out.line(Styled("It would delete:", "bold"))
-        out.table([Styled(f"  {name}", "red")] for name in listed.split(", "))
+        out.table([Styled(f"  {name}", "red")] for name in names)
         out.line()

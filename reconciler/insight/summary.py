@@ -75,6 +75,12 @@ def initiator(holder: object) -> str:
     return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
 
 
+def split_hold(awaiting: str) -> tuple[str, list[str]]:
+    """The reason and the objects, without the advice that stands between them in the condition."""
+    reason, _, listed = awaiting.partition(" It would delete: ")
+    return reason.partition(" It is rendered again ")[0], listed.split(", ") if listed else []
+
+
 def command_for(key: AppKey, verb: str) -> str:
     """A command line that a user can paste."""
     return f"lockstep {verb} {key.name}" + ("" if key.namespace == "argocd" else f" -n {key.namespace}")

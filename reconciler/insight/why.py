@@ -12,11 +12,12 @@ from reconciler.insight.causes import causes_of, kubectl_name
 from reconciler.insight.drift import explain_drift
 from reconciler.insight.family import Member
 from reconciler.insight.results import AppSummary, Event, Explanation, Finding, ObjectDiff, Ref, Timeline
-from reconciler.insight.summary import PENDING, command_for, summarize
+from reconciler.insight.summary import PENDING, command_for, split_hold, summarize
 from reconciler.insight.timeline import timeline
 from reconciler.model.application import SKIP_RECONCILE, Application, listed_key
 from reconciler.model.conditions import ConditionType
 from reconciler.model.objects import ObjectKey
+from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
 
 Severity = Literal["error", "warning", "info"]
@@ -110,7 +111,8 @@ class Inquiry:
     def _hold(self) -> Iterator[Finding]:
         if held := self._summary.awaiting_approval:
             step = f"If that is meant, run `{self._command('approve')}`. If not, bring the objects back in the source."
-            yield Finding("warning", "Deletions wait for approval.", (held,), step)
+            reason, names = split_hold(held)
+            yield Finding("warning", reason, tuple(f"It would delete {name}" for name in names), step)
 
     def _deletion(self) -> Iterator[Finding]:
         if self.app.deleted_at is None:
@@ -138,7 +140,8 @@ class Inquiry:
             if self._summary.auto_sync:
                 again = f"push a commit or {again}: auto-sync does not try a failed revision again"
             said = f"The last sync ended at {line.finished_at}: {line.message}"
-            yield self._looked_into("error", said, list(failed), f"Once the cause is mended, {again}.")
+            when = "To try again" if line.message == TERMINATED else "Once the cause is mended"
+            yield self._looked_into("error", said, list(failed), f"{when}, {again}.")
 
     def _conditions(self) -> Iterator[Finding]:
         for condition in self._summary.conditions:

@@ -32,6 +32,7 @@ COMMANDS = (
     "health",
     "renderer",
     "loadtest",
+    "soak",
 )
 _LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 

@@ -1,21 +1,24 @@
 """The real `lockstep run`, as a process of the sandbox."""
 
 import os
+from pathlib import Path
 
 from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import LOOPBACK, Component, answers, python_module
 
 
 class Controller(Component):
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(
+        self, sandbox: Sandbox, *more_flags: str, name: str = "lockstep", kubeconfig: Path | None = None
+    ) -> None:
         port = sandbox.workspace.reserve_port()
         self.url = f"http://{LOOPBACK}:{port}"
         flags = [
-            f"--kubeconfig={sandbox.kubeconfig}",
+            f"--kubeconfig={kubeconfig or sandbox.kubeconfig}",
             f"--redis-url={sandbox.redis_url}",
             f"--listen={LOOPBACK}:{port}",
         ]
-        command = python_module("reconciler.cli", "run", *flags, "--log-format=text")
+        command = python_module("reconciler.cli", "run", *flags, *more_flags, "--log-format=text")
         # The user's LOCKSTEP_ variables are meant for another cluster.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCKSTEP_")}
         environment |= {
@@ -27,4 +30,4 @@ class Controller(Component):
         async def ready() -> bool:
             return await answers(port, b"GET /readyz HTTP/1.0\r\n\r\n", b"HTTP/1.0 200")
 
-        super().__init__(sandbox.workspace, "lockstep", command, ready, environment)
+        super().__init__(sandbox.workspace, name, command, ready, environment)

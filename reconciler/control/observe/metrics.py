@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from anyio import to_thread
+from anyio import get_running_tasks, to_thread
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -147,6 +147,7 @@ def _queues(service: "Service") -> Iterator[Metric]:
     ages = {name: age for name, (_, age) in waiting.items()}
     yield _by("lockstep_queue_age_seconds", "How long the oldest of them has waited.", "name", ages)
     yield _single("lockstep_silent_pass_seconds", "The longest pass without a write.", service.pulse().silent_pass)
+    yield _single("lockstep_tasks", "Running asyncio tasks.", len(get_running_tasks()))
 
 
 def _clusters(clusters: Sequence[Cluster]) -> Iterator[Metric]:

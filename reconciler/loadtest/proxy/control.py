@@ -4,6 +4,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import takewhile
 from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
@@ -46,6 +47,12 @@ class Proxy:
     def requests(self, **match: Any) -> list[Request]:
         """In the order of arrival, whether or not they were forwarded."""
         return list(filter(Match(**match), list(self._relay.history)))
+
+    def take_requests(self, *, before: float) -> list[Request]:
+        """Gives and forgets those that arrived before this moment on the monotonic clock."""
+        taken = list(takewhile(lambda request: request.arrived < before, list(self._relay.history)))
+        del self._relay.history[: len(taken)]
+        return taken
 
     def delay(self, seconds: float, **match: Any) -> Rule:
         """A delayed request is forwarded in the end, even if its client has given up."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -20,6 +21,7 @@ class Request:
     headers: Mapping[str, str] = field(repr=False)
     status: int | None = None  # None until the API server or a rule has answered
     forwarded: bool = False
+    arrived: float = field(default_factory=time.monotonic)
 
     @property
     def json(self) -> Any:

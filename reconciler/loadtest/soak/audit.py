@@ -1,0 +1,95 @@
+"""Judges the controller by its requests alone, in the order in which they arrived. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from http import HTTPStatus
+
+from reconciler.loadtest.proxy.rules import Request
+from reconciler.loadtest.soak.fleet import ORDER, POD_SECONDS, VERSION, WORKLOAD, SoakApp
+from reconciler.model.objects import annotations_of, labels_of
+from reconciler.model.traits import HOOK_STAMP
+
+_HOOKS = (ORDER[0], ORDER[-1])
+
+
+class Fault(StrEnum):
+    WRONG_DELETION = "wrong deletions"
+    EARLY_WAVE = "early waves"
+    DOUBLED_HOOK = "doubled hooks"
+    STALE_WRITE = "writes of an older version"
+    STUCK_APP = "stuck apps"
+
+
+@dataclass
+class _Trail:
+    """What has been written for one app."""
+
+    latest: dict[str, tuple[int, float]] = field(default_factory=dict)  # each object's version, and since when
+    stamps: dict[str, str] = field(default_factory=dict)  # of each hook's last creation
+
+
+class Audit:
+    def __init__(self, apps: Iterable[SoakApp]) -> None:
+        self.found: list[tuple[Fault, str]] = []
+        self.checked: Counter[str] = Counter()
+        self._apps = {app.name: app for app in apps}
+        self._trails = {name: _Trail() for name in self._apps}
+
+    def take(self, request: Request) -> None:
+        namespace, _, rest = request.path.partition("/namespaces/")[2].partition("/")
+        app = self._apps.get(namespace)
+        if app is None or not request.write:
+            return
+        if request.method == "DELETE":
+            self._check_deletion(app, rest.partition("/")[2], request.arrived)
+        elif VERSION in labels_of(obj := request.json):
+            name = obj["metadata"]["name"]
+            self._check_order(app, name, int(labels_of(obj)[VERSION]), request)
+            if request.method == "POST" and request.status == HTTPStatus.CREATED:
+                self._check_hook(app, name, annotations_of(obj)[HOOK_STAMP])
+
+    def _check_deletion(self, app: SoakApp, name: str, at: float) -> None:
+        if name in _HOOKS:
+            return
+        self.checked["prunes"] += 1
+        version = name.removeprefix("only-")
+        dropped = app.committed_at[int(version) + 1 :] if version.isdecimal() else []
+        if not dropped or dropped[0] > at:
+            self.found.append((Fault.WRONG_DELETION, f"{app.name}: {name}"))
+
+    def _check_order(self, app: SoakApp, name: str, version: int, request: Request) -> None:
+        if name not in (*ORDER, WORKLOAD):
+            return
+        self.checked["applies"] += 1
+        latest = self._trails[app.name].latest
+        if name in latest and version < latest[name][0]:
+            self.found.append((Fault.STALE_WRITE, f"{app.name}: {name} went from {latest[name][0]} to {version}"))
+        for earlier, pause in self._must_precede(app, name, version):
+            written, since = latest.get(earlier, (-1, 0))
+            if written < version or (written == version and request.arrived < since + pause):
+                self.found.append(
+                    (Fault.EARLY_WAVE, f"{app.name}: {name} of version {version} did not wait for {earlier}")
+                )
+        may_have_landed = request.status is None or request.status < 300 or request.status >= 500
+        if may_have_landed and version > latest.get(name, (-1, 0))[0]:
+            latest[name] = version, request.arrived
+
+    def _must_precede(self, app: SoakApp, name: str, version: int) -> list[tuple[str, float]]:
+        """The objects that this one waits for, each with the least time that this takes."""
+        if name == ORDER[0]:
+            return []
+        before = ORDER[0] if name == WORKLOAD else ORDER[ORDER.index(name) - 1]
+        waits: list[tuple[str, float]] = [(before, POD_SECONDS if app.has_pods and before == ORDER[0] else 0)]
+        if app.has_pods and name == "second":
+            has_old_pod = self._trails[app.name].latest.get(name, (version, 0))[0] < version
+            waits.append((WORKLOAD, POD_SECONDS if has_old_pod else 0))
+        return waits
+
+    def _check_hook(self, app: SoakApp, name: str, stamp: str) -> None:
+        self.checked["hook runs"] += 1
+        stamps = self._trails[app.name].stamps
+        if stamps.get(name) == stamp:
+            self.found.append((Fault.DOUBLED_HOOK, f"{app.name}: {name} in {stamp}"))
+        stamps[name] = stamp

@@ -1,0 +1,219 @@
+"""Runs the soak on a sandbox, with the fault proxy as the recorder of what the replicas send."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+import aiohttp
+import anyio
+from anyio import to_thread
+
+from reconciler.kube.client import KubeClient
+from reconciler.kube.config import load_connection
+from reconciler.kube.errors import KubeError
+from reconciler.loadtest.api import Api, for_each
+from reconciler.loadtest.proxy.control import Proxy
+from reconciler.loadtest.soak import vitals
+from reconciler.loadtest.soak.audit import Audit, Fault
+from reconciler.loadtest.soak.chaos import Chaos
+from reconciler.loadtest.soak.fleet import SoakApp
+from reconciler.loadtest.workloads import manifest
+from reconciler.model.application import REFRESH, Application
+from reconciler.model.objects import Obj, dig, labels_of
+from reconciler.sandbox.binaries import Binaries
+from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
+from reconciler.sandbox.controller import Controller
+from reconciler.sources.concurrency import background_tasks
+
+_SHARDS = 6
+_SETTLING_LIMIT = 420  # self-heal backs off for up to 300 s
+_REPLY_LIMIT = 45  # a request this old has its reply, or never will
+_SAMPLES = 120
+
+
+@dataclass(frozen=True)
+class Plan:
+    apps: int
+    seconds: float
+    replicas: int
+    seed: int
+    change_every: float = 1  # seconds between two commits, and between two drifts
+
+
+@dataclass(frozen=True)
+class Report:
+    done: Counter[str]
+    found: Sequence[tuple[Fault, str]]
+    trends: Sequence[vitals.Trend]
+    crashes: Sequence[str]  # lines that replicas logged as errors
+
+    @property
+    def passed(self) -> bool:
+        return not self.found and not self.crashes and all(trend.is_flat for trend in self.trends)
+
+    def text(self) -> str:
+        counts = Counter(fault for fault, _ in self.found)
+        lines = [f"{name:<28}{count}" for name, count in self.done.items()]
+        lines += [
+            "",
+            *(f"{fault:<28}{counts[fault]}" for fault in Fault),
+            f"{'errors logged':<28}{len(self.crashes)}",
+            "",
+        ]
+        for trend in self.trends:
+            verdict = "flat" if trend.is_flat else "GROWING"
+            lines.append(
+                f"{trend.gauge.name:<28}{trend.middle:.1f} in the middle third, {trend.last:.1f} in the last: {verdict}"
+            )
+        lines += [f"{fault}: {what}" for fault, what in self.found[:20]]
+        return "\n".join([*lines, *self.crashes[:5]])
+
+
+async def soak(binaries: Binaries, plan: Plan, say: Callable[[str], None]) -> Report:
+    async with AsyncExitStack() as stack:
+        sandbox = await stack.enter_async_context(Sandbox(binaries))
+        proxy = stack.enter_context(Proxy(sandbox))
+        client = await stack.enter_async_context(KubeClient(load_connection(sandbox.kubeconfig)))
+        return await _Soak(plan, sandbox, proxy, Api(client), say).run()
+
+
+class _Soak:
+    def __init__(self, plan: Plan, sandbox: Sandbox, proxy: Proxy, api: Api, say: Callable[[str], None]) -> None:
+        self._plan = plan
+        self._sandbox = sandbox
+        self._proxy = proxy
+        self._api = api
+        self._say = say
+        self._rng = random.Random(plan.seed)
+        self._repo = sandbox.git.create("soak")
+        self._apps = [SoakApp(number) for number in range(plan.apps)]
+        self._audit = Audit(self._apps)
+        self._done: Counter[str] = Counter()
+        self._samples: list[tuple[float, ...]] = []
+        self._replicas = [
+            Controller(
+                sandbox,
+                f"--shards={_SHARDS}",
+                f"--work-dir={sandbox.folder}/work-{n}",
+                name=f"lockstep-{n}",
+                kubeconfig=proxy.kubeconfig,
+            )
+            for n in range(plan.replicas)
+        ]
+
+    async def run(self) -> Report:
+        await self._set_up()
+        self._say(f"Waiting for the first sync of {len(self._apps)} apps")
+        stuck = await self._settle()
+        chaos = Chaos(self._sandbox, self._replicas[1:], self._rng)  # the first lives on, to show any growth
+        if not stuck:
+            async with background_tasks() as tasks:
+                for loop in (self._keep_committing, self._keep_drifting, self._keep_watch):
+                    tasks.start_soon(loop)
+                await chaos.run(self._plan.seconds)
+            self._say("The faults are over. Waiting for every app to settle")
+            stuck = await self._settle()
+        self._check_requests(older_than=0)
+        lines = [line for replica in self._replicas for line in replica.log.read_text(errors="replace").splitlines()]
+        return Report(
+            self._done + chaos.done + Counter({f"{name} checked": n for name, n in self._audit.checked.items()}),
+            [*self._audit.found, *((Fault.STUCK_APP, why) for why in stuck)],
+            vitals.trends(self._samples),
+            [line for line in lines if "[error" in line or "[critical" in line],
+        )
+
+    async def _set_up(self) -> None:
+        polling = {"timeout.reconciliation": "20s", "timeout.reconciliation.jitter": "10s"}
+        await self._api.create(manifest("v1", "ConfigMap", "argocd-cm", data=polling), CONTROL_NAMESPACE)
+        await for_each(self._apps, lambda app: self._api.create(manifest("v1", "Namespace", app.name)))
+        await self._commit(self._apps)
+        await for_each(self._apps, lambda app: self._api.create(app.application(self._repo.url), CONTROL_NAMESPACE))
+        for replica in self._replicas:
+            replica.launch()
+        for replica in self._replicas:
+            await replica.start()
+
+    async def _commit(self, apps: Sequence[SoakApp]) -> None:
+        for app in apps:
+            app.committed_at.append(time.monotonic())
+        await to_thread.run_sync(self._repo.commit, {f"{app.name}/all.yaml": app.objects() for app in apps})
+
+    async def _keep_committing(self) -> NoReturn:
+        while True:
+            app = self._rng.choice(self._apps)
+            with anyio.CancelScope(shield=True):
+                await self._commit([app])
+            self._done["commits"] += 1
+            if self._rng.random() < 0.7:  # the rest are left to the polls
+                await self._try_patch(
+                    "Application", CONTROL_NAMESPACE, app.name, {"metadata": {"annotations": {REFRESH: "normal"}}}
+                )
+            await anyio.sleep(self._plan.change_every)
+
+    async def _keep_drifting(self) -> NoReturn:
+        while True:
+            app, name = self._rng.choice(self._apps), self._rng.choice(("steady", "second"))
+            self._done["drifts"] += await self._try_patch("ConfigMap", app.name, name, {"data": {"value": "drifted"}})
+            await anyio.sleep(self._plan.change_every)
+
+    async def _try_patch(self, kind: str, namespace: str, name: str, patch: Obj) -> bool:
+        try:
+            await self._api.patch(kind, namespace, name, patch)
+        except KubeError:  # the API server is restarting
+            return False
+        return True
+
+    async def _keep_watch(self) -> NoReturn:
+        witness, began = self._replicas[0], time.monotonic()
+        async with aiohttp.ClientSession() as session:
+            while True:
+                await anyio.sleep(max(1, self._plan.seconds / _SAMPLES))
+                with suppress(aiohttp.ClientError):
+                    self._samples.append(
+                        await vitals.sample(session, witness.url, witness.pid, self._sandbox.folder / "work-0")
+                    )
+                self._check_requests(older_than=_REPLY_LIMIT)
+                if self._samples and len(self._samples) % 10 == 0:
+                    gauges = ", ".join(
+                        f"{value:.0f} {gauge.name}"
+                        for gauge, value in zip(vitals.GAUGES, self._samples[-1], strict=True)
+                    )
+                    self._say(
+                        f"{time.monotonic() - began:.0f} s: {self._done['commits']} commits, {len(self._audit.found)} faults; {gauges}"
+                    )
+
+    def _check_requests(self, older_than: float) -> None:
+        for request in self._proxy.take_requests(before=time.monotonic() - older_than):
+            self._audit.take(request)
+
+    async def _settle(self) -> list[str]:
+        """Returns what is wrong with the apps that are not as in Git in time."""
+        deadline = time.monotonic() + _SETTLING_LIMIT
+        while (wrong := await self._unsettled()) and time.monotonic() < deadline:
+            await anyio.sleep(1 + len(self._apps) / 100)
+        return wrong
+
+    async def _unsettled(self) -> list[str]:
+        applications = {obj["metadata"]["name"]: Application(obj) for obj in await self._api.list("Application")}
+        config_maps: dict[str, dict[str, object]] = {app.name: {} for app in self._apps}
+        for obj in await self._api.list("ConfigMap"):
+            if (metadata := obj["metadata"])["namespace"] in config_maps and metadata["name"] != "kube-root-ca.crt":
+                config_maps[metadata["namespace"]][metadata["name"]] = _content(obj)
+        wrong = []
+        for app in self._apps:
+            found = applications[app.name]
+            state = dig(found.status, "sync", "status"), dig(found.status, "health", "status")
+            wanted = {obj["metadata"]["name"]: _content(obj) for obj in app.objects() if obj["kind"] == "ConfigMap"}
+            if state != ("Synced", "Healthy") or found.requested_operation or config_maps[app.name] != wanted:
+                wrong.append(
+                    f"{app.name} is {state}: {found.operation_state.get('message')} {found.status.get('conditions', '')}"
+                )
+        return wrong
+
+
+def _content(config_map: Obj) -> object:
+    return config_map["data"], labels_of(config_map), config_map["metadata"].get("finalizers")

@@ -113,7 +113,7 @@ async def test_what_takes_a_dry_run_is_unproven_and_shows_fields_but_no_values(b
     await world.kube.patch("Secret", "s", world.namespace, {"stringData": {"key": "in-cluster"}})
 
     apps, report = await observe(world, reader, 1)
-    assert (apps["app"].verdict, report.exit_code) == (Verdict.UNPROVEN, 3)
+    assert (apps["app"].verdict, apps["app"].reason, report.exit_code) == (Verdict.UNPROVEN, "", 3)
     assert [each.fields for each in apps["app"].unproven] == [("data.key",)]
     assert apps["app"].would == (f"self-heal: apply Secret {world.namespace}/s, if the unproven objects do differ",)
     shown = "\n".join(report.lines()) + msgspec.json.encode(report).decode()
@@ -172,6 +172,18 @@ async def test_each_change_is_told_once_and_a_commit_that_argocd_saw_first_is_fo
     await app.patch({"status": {"sync": {"status": "OutOfSync", "revision": revision}, "resources": resources}})
     await eventually(lambda: told[-1].sync == "OutOfSync")
     assert [(each.verdict, len(each.would)) for each in told] == [(Verdict.SAME, 0), (Verdict.SAME, 1)]
+
+
+async def test_a_slow_list_is_waited_for_and_is_no_difference(before, reader):
+    world, told = before, []
+    app = await synced_by_argocd(world, [config_map("a")])
+    with world.proxy.hold(path="^/api/v1/configmaps$") as held:
+        await world.controller.start(connection=load_connection(reader), shadow=Shadow(told.append))
+        await held.wait()
+        for _ in range(10):
+            await world.pass_time(GRACE, app)
+    await eventually(lambda: told)
+    assert [each.verdict for each in told] == [Verdict.SAME]
 
 
 async def test_an_app_that_gets_no_answer_does_not_pass_for_equal(before, reader):

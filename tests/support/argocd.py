@@ -4,6 +4,7 @@ import json
 
 from tests.support.applying import Applier
 from tests.support.controller import ARGO, CASCADE
+from tests.support.waiting import eventually
 
 LONG_AGO = "2024-05-01T10:00:00Z"
 INSTANCE_LABEL = "app.kubernetes.io/instance"
@@ -96,3 +97,11 @@ async def grant(kube, account, namespace, verbs, *, resources=("*",), everywhere
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
     }
     await kube.apply(head | binding, namespace)
+    asked = {"namespace": namespace, "verb": verbs[0], "resource": resources[0]}
+    spec = {"user": f"system:serviceaccount:{namespace}:{account}", "resourceAttributes": asked}
+    review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "metadata": {}, "spec": spec}
+
+    async def in_force():
+        assert (await kube.create(review))["status"]["allowed"]
+
+    await eventually(in_force)

@@ -63,6 +63,11 @@ def unproven_objects(theirs: Application, keys: Set[ObjectKey], fields: Fields) 
     )
 
 
+def why_unproven(ours: Application) -> str:
+    """Any cause but the usual one, which is that RBAC refuses a dry run."""
+    return clip("; ".join(error for error in errors_of(ours) if " cannot patch " not in error), 600)
+
+
 def verdict_on(differences: Sequence[Difference], unproven: Sequence[Unproven]) -> Verdict:
     """An object that seems to differ from Git, and that Argo CD calls OutOfSync too, leaves no doubt."""
     if differences:

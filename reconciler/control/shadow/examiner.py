@@ -101,6 +101,8 @@ class _Pass:
         runtime, theirs = self.runtime, self.theirs
         draft, drift = await Refresh(runtime, theirs, self.context, self.cluster).compare_only()
         ours, render = draft.app, runtime.target.render
+        if runtime.view_patience.ends_at is not None:
+            return None  # a slow list would make the status Unknown, which says nothing about the app
         if drift is None or render is None:
             return _without_render(theirs, ours) if draft.compared else None
         reason = contrast.why_incomparable(theirs) or self._why_behind(render)
@@ -115,7 +117,7 @@ class _Pass:
         return AppReport(
             str(theirs.key),
             Verdict.NOT_COMPARED if reason else contrast.verdict_on(found, unproven),
-            reason,
+            reason or (contrast.why_unproven(ours) if unproven else ""),
             contrast.sync_of(ours),
             contrast.health_of(ours.status),
             found,

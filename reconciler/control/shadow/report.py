@@ -57,7 +57,7 @@ class Remark(Entry, frozen=True):
 class AppReport(Entry, frozen=True):
     name: str
     verdict: Verdict
-    reason: str = ""  # why it was not compared
+    reason: str = ""  # why it was not compared, or not in full
     sync: str = ""  # as Lockstep sees it
     health: str = ""
     differences: tuple[Difference, ...] = ()

@@ -1,10 +1,13 @@
 """Adds the API and the dashboard to the service's HTTP server. Their code is loaded when it is first asked for."""
 
+import logging
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 from anyio import to_thread
 
 from reconciler.control.service import Service
@@ -12,6 +15,13 @@ from reconciler.web.pages import page_routes
 
 if TYPE_CHECKING:
     from reconciler.web.rest.dispatch import Api
+
+
+def _without_request_text(record: logging.LogRecord) -> bool:
+    """aiohttp logs the line of a request that it cannot parse, which may be the one with the token."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.args, record.exc_info = f"a malformed request was refused: {type(error).__name__}", (), None
+    return True
 
 
 def add_routes(app: web.Application, service: Service) -> None:
@@ -35,3 +45,4 @@ def add_routes(app: web.Application, service: Service) -> None:
 
     app.add_routes([web.route("*", "/api/v1{path:/.*}", answer), *page_routes()])
     app.on_cleanup.append(close)
+    server_logger.addFilter(_without_request_text)

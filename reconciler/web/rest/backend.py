@@ -82,7 +82,7 @@ class Backend:
             batch = []
             async with self._summarizing:
                 until = time.perf_counter() + _SLICE
-                while pending and time.perf_counter() < until:
+                while pending and (not batch or time.perf_counter() < until):
                     if record := self.service.applications.last_seen(pending.pop()):
                         batch.append(summarize(record.open()))
             yield tuple(batch)

@@ -34,7 +34,7 @@ export function appPage(main, key, signal) {
     keepCurrent(page.detail ? tab : null);
     draw(main, view(page, tab));
   };
-  const redraw = redrawing(render, signal);
+  const redraw = redrawing(render, 1000, signal);
   const why = new Polled(appPath(key, "why"), SLOW_POLL, redraw);
   const [tree, events] = ["tree", "events"].map((part) => new Polled(appPath(key, part), POLL, redraw));
   const findings = {

@@ -15,6 +15,9 @@ export function h(tag, props, ...children) {
     else if (value || value === 0 || name === "alt") element.setAttribute(name, value === true ? "" : value);
   }
   for (const child of nodesOf(children)) element.append(child);
+  // Handlers and keys do not show in the markup, so equal markup proves nothing about them.
+  element.hasHiddenState =
+    element.handlers.length > 0 || "key" in element || [...element.children].some((child) => child.hasHiddenState);
   return element;
 }
 
@@ -51,6 +54,7 @@ function patch(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return old;
   }
+  if (old.isEqualNode(fresh) && !fresh.hasHiddenState) return old;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of old.handlers?.splice(0) ?? []) old[name] = null;
@@ -61,8 +65,8 @@ function patch(old, fresh) {
   return old;
 }
 
-/** A function that calls `render` at the next frame, once however often it is called. It also keeps ages current. */
-export function redrawing(render, signal) {
+/** A function that calls `render` at the next frame, once however often it is called. Each `tick` keeps ages current. */
+export function redrawing(render, tick, signal) {
   let scheduled = false;
   const redraw = () => {
     if (scheduled) return;
@@ -72,7 +76,7 @@ export function redrawing(render, signal) {
       if (!signal.aborted) render();
     });
   };
-  const ticking = setInterval(redraw, 1000);
+  const ticking = setInterval(redraw, tick);
   signal.addEventListener("abort", () => clearInterval(ticking));
   return redraw;
 }

@@ -19,7 +19,7 @@ export function listPage(main, session, signal) {
   if (remembered.session !== session) remembered = { session, apps: new Map(), query: {} };
   const state = { complete: false, error: null };
   const render = () => draw(main, view(state, session, change));
-  const redraw = redrawing(render, signal);
+  const redraw = redrawing(render, 10_000, signal);
   const change = (parts) => {
     history.replaceState(null, "", listLink({ ...currentRoute().query, page: "", ...parts }));
     render();

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { icon } from "../parts/icons.js";
 import { FACETS, VIEWS } from "./filters.js";
 
-export const PAGE_SIZE = 100;
+export const PAGE_SIZE = 50;
 
 export function viewButtons(apps, query, change) {
   const button = ({ id, label, tone, holds }) => {

@@ -98,6 +98,7 @@ class User:
         if is_operating(app := self.app):
             state = operation_state(app) | {"phase": "Terminating"}
             self._server.update(USER, app | {"status": app["status"] | {"operationState": state}})
+            self._world.later(3, self.sync)  # while the Pods of its hooks may still be ending
 
     def delete_app(self):
         if self.app:

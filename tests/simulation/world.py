@@ -32,6 +32,7 @@ _RATES = {
     "Git outage": 0.08,
     "partial render": 0.3,
     "ambush": 0.1,
+    "impatient user": 0.15,
 }
 _STORM = 25
 # Longer than a silent watch lasts, and shorter than the deadline that would end a stuck hook deletion.
@@ -119,6 +120,8 @@ class World:
         key = Key(place.kind, place.name)
         if key != APP and self.strikes("ambush"):  # the narrowest races would hardly ever come up by chance
             self._stranger.meddle(key if place.name else None)
+        if method == "POST" and self.strikes("impatient user"):
+            self.later(0.5, self._user.terminate)
         if method == "DELETE":
             self._oracles.check_delete_request(key, body)
 

@@ -29,6 +29,7 @@ from reconciler.sources.concurrency import background_tasks
 
 _WINDOW = 12  # how long a fault lasts: several times the pause that the peer makes between waves
 _RECOVERY = 60
+_BEFORE_ANY_POLL = 100
 _FOREIGN_FINALIZER = "example.com/never"
 
 
@@ -105,7 +106,12 @@ async def stalled_wave(trial: Trial, outcome: Outcome) -> None:
     with _proxy(trial).delay(0.1, method=("PATCH", "PUT"), path="/applications/"):
         async with background_tasks() as tasks:
             tasks.start_soon(keep_busy)
-            seconds, times = await sync_in_order(trial, app)
+            with anyio.move_on_after(_BEFORE_ANY_POLL) as patience:
+                seconds, times = await sync_in_order(trial, app)
+    if patience.cancelled_caught:
+        message = _app(trial, app).status.operation_state.message
+        _check(outcome, False, f'after {_BEFORE_ANY_POLL} s the sync is still "{message}"')
+        return
     gap = max(after - before for before, after in pairwise(times))
     outcome.figures |= {"seconds": seconds, "longest_gap_seconds": gap}
     _check(outcome, gap < _WINDOW, f"20 waves took {seconds:.1f} s, with at most {gap:.1f} s between two")

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -98,6 +98,7 @@ def prepare(
             kind = group_kind_of(obj)
             namespaced = is_namespaced(kind)
             manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced)
+            manifest = _set_apart(manifest, manifests)
             manifests[manifest.key] = manifest
             seen[manifest.key] += 1
             size += manifest.traits.ordinary
@@ -112,6 +113,15 @@ def prepare(
         excluded,
         tuple(_warnings(manifests, seen, excluded)),
     )
+
+
+def _set_apart(manifest: Manifest, earlier: Container[ObjectKey]) -> Manifest:
+    """Hooks that share a generateName are not repeats of each other."""
+    key, number = manifest.key, 1
+    while manifest.generated and key in earlier:
+        number += 1
+        key = manifest.key._replace(name=f"{manifest.key.name}{number}-")
+    return manifest if number == 1 else replace(manifest, key=key)
 
 
 def _kind_defined_by(crd: Obj) -> GroupKind:

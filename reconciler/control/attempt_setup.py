@@ -56,7 +56,7 @@ def obtain_render(
         attempt.error = error
         return
     request, target = context.request_for(sources, capabilities), runtime.target
-    resolves_anew = operation.retry.refresh and app.operation_state.get("retryCount")
+    resolves_anew = operation.refreshes_on_retry and app.operation_state.get("retryCount")
     revisions = pinned or (() if resolves_anew else operation.revisions)
     is_current = target.render and target.settled and not target.error and target.request == request
     if is_current and target.render and target.render.revisions == revisions and not operation.sync.manifests:

@@ -32,8 +32,12 @@ async def delete_step(turn: Turn, draft: Draft) -> None:
         draft.app = _without(app, FINALIZERS)
         await draft.save(now)
         return
-    if turn.problem or runtime.context is None or (desired is None and hook_phase_due(app.finalizers)):
-        cause = turn.problem or runtime.target.error
+    phase = hook_phase_due(app.finalizers)
+    refused = turn.prepared.refused if turn.prepared else {}
+    hooks = [hook.key for hook in desired.hooks if phase in hook.traits.phases] if desired else []
+    refusal = next((refused[key] for key in hooks if key in refused), "")
+    if turn.problem or refusal or runtime.context is None or (desired is None and phase):
+        cause = turn.problem or refusal or runtime.target.error
         problems = [Condition(ConditionType.DELETION, f"The deletion cannot go on: {cause}")] if cause else []
         draft.app = with_conditions(app, _CONDITIONS, problems, now)
         await draft.save(now)

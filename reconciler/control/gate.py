@@ -7,6 +7,7 @@ from reconciler.compare.desired import Desired
 from reconciler.control.attempt import Attempt
 from reconciler.control.proof import findings_for
 from reconciler.control.turn import Draft, Turn
+from reconciler.kube.errors import KubeError
 from reconciler.model.application import Application
 from reconciler.model.conditions import some_of
 from reconciler.model.live import Live
@@ -15,6 +16,7 @@ from reconciler.model.render import Render
 from reconciler.model.times import parse_time
 from reconciler.sync import admission
 from reconciler.sync.decision import Decision
+from reconciler.sync.executor import NAMESPACES
 from reconciler.sync.guard import Case, Disproved, judge
 from reconciler.sync.moves import Wait
 from reconciler.sync.plan import Plan, Run, Task, TaskId, plan_sync
@@ -63,7 +65,7 @@ class Gate:
         extras = admission.Extras.find(self.desired, self.operation.sync, snapshot)
         plan = make_plan(self.draft.app, self.operation, attempt, self.desired, list(extras.doomed))
         if (
-            problems := self._refusals(plan)
+            problems := await self._refusals(plan)
             or admission.objections(plan, self.desired, snapshot)
             or await self._invalid(plan)
         ):
@@ -83,10 +85,23 @@ class Gate:
         attempt.progress = progress
         return plan
 
-    def _refusals(self, plan: Plan) -> dict[TaskId, str]:
+    async def _refusals(self, plan: Plan) -> dict[TaskId, str]:
         context = self.turn.runtime.context
         assert context
-        return {task.id: refusal for task in plan.tasks() if (refusal := context.refuse(task.key))}
+        refused = [(task, refusal) for task in plan.tasks() if (refusal := context.refuse(task.key))]
+        return {task.id: refusal for task, refusal in refused if not await self._is_idle(task)}
+
+    async def _is_idle(self, task: Task) -> bool:
+        """CreateNamespace needs no permission where the namespace exists, and nothing is to be set on it."""
+        view = self.turn.runtime.view
+        assert view
+        if not task.untracked or task.manifest is None or task.manifest.decode()["metadata"].keys() != {"name"}:
+            return False
+        try:
+            found = await view.cluster.client.json("GET", NAMESPACES.path(name=task.key.name))
+        except KubeError:
+            return False
+        return "deletionTimestamp" not in found["metadata"]
 
     async def _invalid(self, plan: Plan) -> dict[TaskId, str]:
         view = self.turn.runtime.view

@@ -71,9 +71,7 @@ class OperationStep:
     async def _decide(self, operation: Operation) -> Decision | None:
         """None if the attempt has been replaced by another."""
         attempt, context, prepared = self._attempt, self._runtime.context, self._turn.prepared
-        if self._turn.problem:
-            return Decision(attempt.progress, ending=Ending.ERROR, verdict=str(self._turn.problem))
-        if problem := attempt.error or (context and context.sync_refusal):
+        if problem := self._turn.problem or attempt.error or self._refusal(operation):
             return drain(attempt.progress, self._snapshot, str(problem), Ending.ERROR)
         if prepared is None or context is None:
             return self._waiting(self._render_wait())
@@ -89,6 +87,13 @@ class OperationStep:
             return self._waiting(Wait(None, f"a sync window: {block.message}", block.recheck_at))
         self._draft.app = status.with_kinds_of(self._draft.app, prepared.desired)
         return await self._advance(operation)
+
+    def _refusal(self, operation: Operation) -> str:
+        """Admission refuses forbidden objects. This is for a project that has changed since."""
+        context, prepared = self._runtime.context, self._turn.prepared
+        refused = prepared.refused if prepared and self._attempt.progress.admitted else {}
+        late = (why for key, why in refused.items() if operation.sync.selects(key))
+        return (context.sync_refusal if context else "") or next(late, "")
 
     async def _advance(self, operation: Operation) -> Decision | None:
         attempt, snapshot = self._attempt, self._snapshot
@@ -142,7 +147,7 @@ class OperationStep:
         if await self._replace_if_outdated(operation):
             return
         if self._now >= due:
-            await self._restart("retrying", unpin=operation.retry.refresh)
+            await self._restart("retrying", unpin=operation.refreshes_on_retry)
         elif await self._draft.save(self._now):
             self._runtime.wake_at(due)
 
@@ -184,10 +189,9 @@ class OperationStep:
             return False
         replaced = ", ".join(record.pinned(app)[1])
         log.info("a newer sync replaces this one", replaced=replaced)
-        newer = autosync.full_sync(app, drift.revisions) | {
-            "info": [{"name": "Replaces", "value": f"the sync to {replaced}"}]
-        }
-        self._draft.app = self._with_conditions(record.begin(app.replacing(operation=newer), self._now), [])
+        note = {"name": "Replaces", "value": f"the sync to {replaced}"}
+        newer = autosync.full_sync(app, drift.revisions) | {"info": [note]}
+        self._draft.app = self._with_conditions(autosync.start(app, newer, drift, self._now), [])
         if await self._draft.save(self._now):
             self._runtime.drop_attempt()
             self._runtime.wake()
@@ -195,6 +199,8 @@ class OperationStep:
 
     async def _carry_out(self, operation: Operation | None, decision: Decision) -> None:
         attempt, draft, progress = self._attempt, self._draft, decision.progress
+        if decision.ending == Ending.SUCCEEDED and draft.comparison_pending:
+            return  # "Succeeded" must not stand beside the health from before the sync. The news wakes the app.
         essentials = progress.essentials()
         # Between two writes that can safely be repeated, the status is not worth a request.
         if decision.ending or not decision.actions or essentials != attempt.saved:

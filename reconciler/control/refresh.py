@@ -193,6 +193,7 @@ class Refresh:
             if not is_pending(verdicts.values()):
                 subject = self._subject(target, snapshot)
                 comparison = compare(subject, snapshot, verdicts, seen.blind_spots)
+        draft.comparison_pending = target is not None and comparison is None
         if self._error:
             self._report_move()
             app = status.with_health(draft.app, comparison.health, now) if comparison else draft.app
@@ -218,7 +219,9 @@ class Refresh:
     def _show(self, comparison: Comparison, target: Prepared, found: Survey, render: Render) -> None:
         draft, seen = self._draft, found.seen
         app = draft.app
-        warnings = [*self._context.options.warnings, sync_timeout(app, 0)[1]]
+        asked = Options.parse(dig(app.operation_state, "operation", "sync", "syncOptions") or (), of_app=True)
+        is_manual = not dig(app.operation_state, "operation", "initiatedBy", "automated")
+        warnings = [*self._context.options.warnings, *(asked.warnings if is_manual else ()), sync_timeout(app, 0)[1]]
         comparison.conditions.extend(Condition(ConditionType.BAD_SETTING, warning) for warning in warnings if warning)
         comparison.conditions.extend(Condition(ConditionType.COMPARISON, error) for error in sorted(seen.errors))
         if autosync.namespace_metadata_changed(app):
@@ -246,6 +249,8 @@ class Refresh:
     def _start_auto_sync(self, drift: Drift) -> bool:
         runtime, draft, now = self._runtime, self._draft, self._now
         advice = autosync.advise(draft.app, drift, now)
+        if advice.operation and self._context.sync_refusal:
+            advice = autosync.Advice(error=f"The app is not synced, because {self._context.sync_refusal}")
         errors = [Condition(ConditionType.SYNC, advice.error)] if advice.error else []
         draft.app = with_conditions(draft.app, {ConditionType.SYNC}, errors, now)
         runtime.wake_at(advice.not_before)
@@ -254,7 +259,7 @@ class Refresh:
         if block := self._context.window_block(manual=False, now=now):
             runtime.wake_at(block.recheck_at)
             return False
-        draft.app, _ = current_attempt(runtime, draft.app.replacing(operation=advice.operation), now)
+        draft.app, _ = current_attempt(runtime, autosync.start(draft.app, advice.operation, drift, now), now)
         return True
 
     async def _with_verdicts(self, snapshot: Snapshot, work: Work) -> Snapshot:

@@ -36,6 +36,7 @@ class Draft:
     stored: Application
     app: Application
     compared: bool = False  # its status shows this pass's comparison with a settled target
+    comparison_pending: bool = False  # it shows an earlier one, and the next is expected shortly
     lists_everything: bool = False
     kept: Set[ObjectKey] = field(default_factory=frozenset)
 

@@ -11,6 +11,8 @@ from reconciler.model.globs import matches
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.times import parse_duration
 
+_YEAR = 365 * 86400  # a longer wait may end past the last date that can be written
+
 
 class Selected(Part, frozen=True):
     group: str = ""
@@ -87,7 +89,7 @@ class RetryPolicy:
             limit = parse_duration(fields.backoff.max_duration or "3m")
         except ValueError as error:
             raise InvalidSpecError(f"retry.backoff is malformed: {error}") from None
-        return cls(fields.limit, Backoff(first, limit, max(1, fields.backoff.factor)), fields.refresh)
+        return cls(fields.limit, Backoff(first, min(limit, _YEAR), max(1, fields.backoff.factor)), fields.refresh)
 
     def allows(self, retries_so_far: int) -> bool:
         return self.limit < 0 or retries_so_far < self.limit
@@ -119,6 +121,14 @@ class Operation:
         )
 
     @property
+    def is_self_heal(self) -> bool:
+        return self.automated and self.sync.auto_heal_attempts_count > 0
+
+    @property
     def makes_history(self) -> bool:
-        is_self_heal = self.automated and self.sync.auto_heal_attempts_count > 0
-        return not (self.sync.dry_run or self.sync.resources or is_self_heal)
+        return not (self.sync.dry_run or self.sync.resources or self.is_self_heal)
+
+    @property
+    def refreshes_on_retry(self) -> bool:
+        """Never for a self-heal, which would ship a newer commit without its hooks."""
+        return self.retry.refresh and not self.is_self_heal

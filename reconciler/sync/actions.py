@@ -99,8 +99,10 @@ Outcome: TypeAlias = Done | Refused | Troubled | Overtaken | NeedsRecreating
 def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: float) -> Progress:
     results: dict[TaskId, Result] = {}
     troubles, recreating = dict(progress.troubles), dict(progress.recreating)
+    applied_at = progress.applied_at
     for action, outcome in outcomes:
         key = action.key
+        applied_at = now if isinstance(action, Apply) else applied_at
         earlier = troubles.pop(key, None)
         count = earlier.tries + 1 if earlier else 1
         match action, outcome:
@@ -119,4 +121,4 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
             case _, Overtaken():
                 # At once the first time, but not in a tight loop against an object that never rests.
                 troubles[key] = Trouble("it changed meanwhile", count, now + _RESEND.delay(count - 1))
-    return replace(progress.with_results(results), troubles=troubles, recreating=recreating)
+    return replace(progress.with_results(results), troubles=troubles, recreating=recreating, applied_at=applied_at)

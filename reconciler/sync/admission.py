@@ -101,6 +101,11 @@ def case_for(
         creations=sum(snapshot.lookup(task.key) is None for task in applied),
         allow_empty=allow_empty,
         guarded=not plan.options.off("PruneGuard"),
+        protected=[
+            live.key
+            for live in snapshot.extras(desired)
+            if live.traits.options.over(plan.options).get("Prune") in ("false", "confirm") and not live.terminating
+        ],
     )
 
 

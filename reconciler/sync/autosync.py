@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queues.backoff import Backoff
-from reconciler.model.application import GENERATE_PATHS, Application
+from reconciler.model.application import GENERATE_PATHS, Application, Sources, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation
@@ -49,7 +49,7 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     if last is None or not _was_attempted(app, last, saved, drift):
         return Advice(full_sync(app, drift.revisions))
     state = app.operation_state
-    if state.get("phase") != "Succeeded":
+    if state.get("phase") != "Succeeded" and not _is_side_trip(last):
         return Advice(error=f"Failed last sync attempt to {', '.join(drift.revisions)}: {state.get('message', '')}")
     if drift.namespace_metadata:
         return Advice(full_sync(app, drift.revisions))
@@ -60,7 +60,7 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     if heals and now < due:
         return Advice(not_before=due)
     # Content that no full sync has shipped yet needs its hooks, even under the same revision.
-    is_new_content = saved is not None and saved.digest != drift.digest
+    is_new_content = saved is not None and saved.digest != drift.digest and not _is_side_trip(last)
     return Advice(full_sync(app, drift.revisions) if is_new_content else _heal(app, drift.revisions, wrong, heals + 1))
 
 
@@ -79,13 +79,25 @@ def _last_operation(app: Application) -> Operation | None:
         return None
 
 
+def _is_side_trip(operation: Operation) -> bool:
+    """It says nothing of whether its revision has been synced, hooks and all."""
+    return operation.sync.dry_run or (bool(operation.sync.resources) and not operation.automated)
+
+
 def _was_attempted(app: Application, last: Operation, saved: record.Saved | None, drift: Drift) -> bool:
+    if _is_side_trip(last):
+        deployed = (app.status.get("history") or [None])[-1]
+        return revisions_within(deployed) == drift.revisions and Sources.within(deployed).same_as(app.sources)
     sources, revisions = record.pinned(app)
-    # Neither of these ran the revision's hooks.
-    if last.sync.dry_run or (last.sync.resources and not last.automated) or not sources.same_as(app.sources):
+    if not sources.same_as(app.sources):
         return False
     same_render = saved is not None and saved.digest == drift.digest
     return revisions == drift.revisions or (same_render and GENERATE_PATHS in app.annotations)
+
+
+def start(app: Application, operation: Obj, drift: Drift, now: float) -> Application:
+    """Pinned at once, so that the revision counts as attempted however early the operation ends."""
+    return record.pin(record.begin(app.replacing(operation=operation), now), app.sources, drift.revisions)
 
 
 def full_sync(app: Application, revisions: tuple[str, ...]) -> Obj:

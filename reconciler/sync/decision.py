@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from reconciler.sync.actions import Action, Apply, Delete, batch_of
+from reconciler.sync.actions import Action, Apply, Delete, Prune, batch_of
 from reconciler.sync.moves import Wait
 from reconciler.sync.progress import Progress
 
@@ -48,6 +48,8 @@ def proceed(progress: Progress, moves: Iterable[Action | Wait], now: float) -> D
             waits.append(move)
         else:
             wanted.append(move)
+    if any(wait.holds_back_prunes for wait in waits):
+        wanted = [action for action in wanted if not isinstance(action, Prune)]
     # A wave's objects are created in kind order, so only once every old hook has made room.
     held = any(wait.holds_back_applies for wait in waits) or any(isinstance(action, Delete) for action in wanted)
     actions: list[Action] = []

@@ -37,7 +37,7 @@ from reconciler.sync.actions import (
 
 log = structlog.get_logger()
 
-_NAMESPACES = ApiResource("", "v1", "Namespace", "namespaces", namespaced=False)
+NAMESPACES = ApiResource("", "v1", "Namespace", "namespaces", namespaced=False)
 
 
 class Site(Protocol):
@@ -157,7 +157,7 @@ class Executor:
         desired = action.task.manifest.decode()
         has_metadata = bool(labels_of(desired) or annotations_of(desired))
         try:
-            live = await self.client.json("GET", _NAMESPACES.path(name=action.key.name))
+            live = await self.client.json("GET", NAMESPACES.path(name=action.key.name))
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
@@ -167,7 +167,7 @@ class Executor:
         if live and not has_metadata:
             return Done("unchanged")
         options = replace(apply_options(action.options), replace=False, force=False, server_side=True, migrate=False)
-        return Done((await apply(self.client, _NAMESPACES, desired, live, options)).verb)
+        return Done((await apply(self.client, NAMESPACES, desired, live, options)).verb)
 
     async def _prune(self, live: Live, propagation: str) -> Outcome:
         fresh = await self.site.reread(live.key)

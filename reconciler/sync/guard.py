@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from reconciler.compare.desired import Desired
 from reconciler.model.application import Application, Sources, listed_key, revisions_within
 from reconciler.model.conditions import ConditionType, messages_of, some_of
-from reconciler.model.objects import GroupKind, ObjectKey, dig
+from reconciler.model.objects import CRD, NAMESPACE, GroupKind, ObjectKey, dig
 
 SHRINK_THRESHOLD = 5
 
@@ -67,6 +67,7 @@ class Case:
     creations: int
     allow_empty: bool = False
     guarded: bool = True  # False for PruneGuard=false
+    protected: Sequence[ObjectKey] = ()  # not in the render, but marked Prune=false or Prune=confirm
 
     @property
     def held_set(self) -> str:
@@ -81,7 +82,7 @@ def judge(case: Case, evidence: Evidence) -> Held | Disproved | None:
         return Disproved(found)
     reasons = [] if case.allow_empty else list(_emptied_sources(case, evidence))
     if case.guarded:
-        reasons += [*_failed_control(evidence), *_shrink(case), *evidence.cascades.values()]
+        reasons += [*_failed_control(evidence), *_shrink(case), *evidence.cascades.values(), *_protected_contents(case)]
     # Only in place of a hold, and only by a larger render, so that random names cannot cause a loop.
     if reasons and (lacking := sorted(evidence.second.resources.keys() - case.desired.manifests.keys())):
         if len(evidence.second.resources) > len(case.desired.resources):
@@ -129,6 +130,18 @@ def _failed_control(evidence: Evidence) -> Iterator[str]:
         fewer = [f"{now[kind]} of {had} {kind}" for kind, had in sorted(baseline.census.items()) if now[kind] < had]
         if fewer:
             yield f"{accepted} now renders only {some_of(fewer)}, so the renderer or the API list changed, not Git"
+
+
+def _protected_contents(case: Case) -> Iterator[str]:
+    for key in case.deletions:
+        if key.group_kind == NAMESPACE:
+            inside = [each for each in case.protected if each.namespace == key.name]
+        elif key.group_kind == CRD:
+            inside = [each for each in case.protected if each.group == key.name.partition(".")[2]]
+        else:
+            continue
+        if inside:
+            yield f"deleting {key} would delete {some_of(inside, 3)}, despite Prune=false or Prune=confirm"
 
 
 def _shrink(case: Case) -> Iterator[str]:

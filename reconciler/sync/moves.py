@@ -35,6 +35,7 @@ class Wait:
     reason: str  # completes "waiting for ..."
     until: float | None = None  # when the answer may change with no event
     holds_back_applies: bool = False
+    holds_back_prunes: bool = False
 
 
 Move: TypeAlias = Action | Wait | Result
@@ -59,7 +60,8 @@ def propagation_of(options: Options) -> str:
 
 
 def confirmation_wait(live: Live, option: str) -> Wait:
-    return Wait(live.key, f"approval to delete {live.key}, which has {option}=confirm: run `lockstep approve`")
+    reason = f"approval to delete {live.key}, which has {option}=confirm: run `lockstep approve`"
+    return Wait(live.key, reason, holds_back_prunes=True)
 
 
 def is_confirmed(snapshot: Snapshot, since: float) -> bool:
@@ -115,8 +117,11 @@ def _start_apply(task: Task, live: Live | None, plan: Plan, progress: Progress, 
 
 def _await_kind(task: Task, progress: Progress, now: float) -> Move:
     kind = f"{task.key.kind} in {task.api_version}"
-    if now < progress.stage_since + KIND_ARRIVAL_LIMIT:
-        return Wait(task.key, f"the cluster to serve {kind}, for {task.key}", until=now + _KIND_RECHECK)
+    if now < max(progress.stage_since, progress.resumed_at or 0, progress.applied_at) + KIND_ARRIVAL_LIMIT:
+        # If the kind is misspelt, what is about to be pruned is the very object.
+        return Wait(
+            task.key, f"the cluster to serve {kind}, for {task.key}", now + _KIND_RECHECK, holds_back_prunes=True
+        )
     return Result.of(task, State.FAILED, ResultCode.SYNC_FAILED, f"the cluster does not serve {kind}")
 
 

@@ -80,6 +80,7 @@ class Progress:
     results: Mapping[TaskId, Result] = field(default_factory=dict)
     # Not saved.
     resumed_at: float | None = None  # when this process took the attempt over from another
+    applied_at: float = 0  # when an apply was last tried
     failed_at: float | None = None  # for the hooks of an app's deletion, which run again after a while
     troubles: Mapping[ObjectKey, Trouble] = field(default_factory=dict)
     recreating: Mapping[ObjectKey, str] = field(default_factory=dict)  # the UID that has to go first

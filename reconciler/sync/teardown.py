@@ -97,7 +97,17 @@ def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, s
         moves += map(Delete, _spent_hooks(progress.attempt, snapshot))
     progress = progress.at_stage("deletion of objects" if cascades else "clean-up of hooks", snapshot.now)
     finished = frozenset() if moves else frozenset(cascades or _CLEAN_UP)
-    return TeardownStep(proceed(progress, moves, snapshot.now), finished)
+    return TeardownStep(proceed(progress, moves, snapshot.now), finished, _blindness(snapshot) if cascades else "")
+
+
+def _blindness(snapshot: Snapshot) -> str:
+    if not snapshot.blind_spots:
+        return ""
+    kind, why = next(iter(snapshot.blind_spots.items()))
+    return (
+        f"Nothing is deleted while the app's objects of kind {kind} cannot be seen: {why.reason}. "
+        "Mend that, or take the app's finalizers off to leave its objects."
+    )
 
 
 def _run_hooks(

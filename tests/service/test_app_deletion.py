@@ -130,3 +130,12 @@ async def test_an_unknown_cluster_lets_the_app_go_and_a_missing_project_does_not
     await blocked.delete()
     await deleted(lost)
     await blocked.condition("DeletionError", "project nope")
+
+
+async def test_a_kind_that_cannot_be_seen_stops_the_deletion_and_says_so(world):
+    app = await world.app({"a.yaml": config_map("a")}, metadata=CASCADING)
+    await app.synced()
+    with world.proxy.fail(403, method="GET", path=f"^/api/v1/(namespaces/{world.namespace}/)?configmaps$"):
+        await world.controller.restart()
+        await app.delete()
+        await app.condition("DeletionError", "ConfigMap cannot be seen")

@@ -254,3 +254,37 @@ async def test_a_stuck_old_pod_makes_the_workload_degraded_by_name_unless_opted_
 
     await app.patch({"spec": {"syncPolicy": {"syncOptions": ["WaitForOldPods=false"]}}})
     await app.synced()
+
+
+async def test_hooks_that_share_a_generate_name_all_run(world):
+    twins = [config_map("x", hook=phase) for phase in ("PreSync", "PreSync", "PostSync")]
+    for twin in twins:
+        twin["metadata"] = {"generateName": "note-", "annotations": twin["metadata"]["annotations"]}
+    status = await (await world.app({"all.yaml": [*twins, config_map("app")]})).synced()
+    assert (len(await world.names("ConfigMap")), "conditions" in status) == (4, False)
+
+
+async def test_a_passing_fault_in_the_settings_leaves_a_running_hook_alone(world):
+    app = await world.app({"all.yaml": [hook("migrate", outcome="run"), config_map("app")]})
+    await app.waiting_for("PreSync hook")
+    await world.configure({"application.resourceTrackingMethod": "typo"})
+    await app.waiting_for("'typo'")
+    await world.configure({"application.resourceTrackingMethod": "annotation"})
+    await steer_pods(world, "migrate", outcome="succeed")
+    assert "retryCount" not in (await app.synced())["operationState"]
+    assert len(creations(world)) == 1
+
+
+async def test_a_retried_self_heal_never_ships_a_newer_commit_without_its_hooks(world):
+    retry = {"limit": 3, "refresh": True, "backoff": {"duration": "1m"}}
+    app = await world.app({"all.yaml": [config_map("app")]}, syncPolicy={"retry": retry})
+    await app.synced()
+    world.proxy.fail(422, method="PATCH", path="/configmaps/app", write=True, count=1)
+    await world.kube.delete("ConfigMap", "app", world.namespace)
+    await app.waiting_for("Retrying attempt #1")
+    newer = world.repo.commit({"all.yaml": [config_map("app", "2"), config_map("note", hook="PreSync")]})
+    await world.pass_time(121, app)
+    await app.finished()
+    await app.refresh()
+    await app.synced(newer)
+    assert await world.names("ConfigMap") == {"app", "note"}

@@ -61,6 +61,7 @@ async def test_a_retry_with_refresh_takes_the_newest_commit(world):
 
 
 async def test_a_fix_replaces_a_sync_that_waits_to_retry(world):
+    world.clock.freeze()
     app = await world.app({"web.yaml": invalid()}, syncPolicy={"retry": {"limit": -1, "backoff": {"duration": "1m"}}})
     state = await app.waiting_for("Retrying attempt #1")
     assert "finishedAt" in state
@@ -72,6 +73,7 @@ async def test_a_fix_replaces_a_sync_that_waits_to_retry(world):
 
 
 async def test_a_newer_commit_replaces_a_sync_after_a_minute_of_waiting_for_health(world):
+    world.clock.freeze()
     first = world.repo.commit({"all.yaml": STUCK})
     app = await world.app()
     await app.waiting_for("to become healthy")
@@ -203,9 +205,66 @@ async def test_ignored_fields_are_synced_unless_they_are_to_be_respected(world):
 
 
 async def test_a_kind_that_something_else_will_install_is_waited_for(world):
+    world.clock.freeze()
     crd = definition()
     app = await world.app({"thing.yaml": widget(crd, "thing")}, options=["SkipDryRunOnMissingResource=true"])
     await app.waiting_for("the cluster to serve Widget")
     await world.kube.create(crd)
     await app.synced()
     assert await world.get(widget_kind(crd), "thing")
+
+
+async def test_a_dry_run_sets_off_no_real_sync(world):
+    app = await world.app({"a.yaml": config_map("a")}, automated={})
+    await app.synced()
+    await world.kube.patch("ConfigMap", "a", world.namespace, {"data": {"value": "hotfix"}})
+    await app.until(lambda status: status["sync"]["status"] == "OutOfSync")
+    await app.sync(dryRun=True, syncOptions=["Valdate=false"])
+    assert (await app.refresh())["operationState"]["operation"]["sync"]["dryRun"]
+    assert len(world.writes()) == 1
+    await app.condition("InvalidSettingWarning", "Valdate")
+
+
+async def test_succeeded_never_stands_beside_the_health_from_before_the_sync(world):
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    revision = await app.push({"web.yaml": workload("Deployment", "web", outcome="never-ready")})
+    await app.finished(revision)
+    reported = [each.json["status"] for each in world.proxy.writes(path="/applications/")]
+    ended = [each for each in reported if each.get("history", [{}])[-1].get("revision") == revision]
+    assert {each["health"]["status"] for each in ended} == {"Progressing"}
+
+
+async def set_project(world, **spec):
+    anywhere = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]}
+    head = {"apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": {"name": "team"}}
+    await world.kube.apply(head | {"spec": anywhere | spec}, world.home)
+
+
+async def test_create_namespace_needs_no_permission_where_the_namespace_exists(world):
+    await set_project(world)
+    await (await world.app({"a.yaml": config_map("a")}, project="team", options=["CreateNamespace=true"])).synced()
+
+
+async def test_a_project_that_refuses_every_sync_starts_none(world):
+    await set_project(world, signatureKeys=[{"keyID": "4AEE18F83AFDEB23"}])
+    app = await world.app({"a.yaml": config_map("a")}, project="team")
+    await app.condition("SyncError", "signatureKeys")
+    assert "operationState" not in await app.refresh()
+    await set_project(world)
+    await app.synced()
+
+
+async def test_a_kind_that_is_forbidden_during_a_sync_ends_it(world):
+    await set_project(world)
+    app = await world.app({"all.yaml": STUCK}, project="team", automated=None)
+    await app.request_sync()
+    await app.waiting_for("to become healthy")
+    await set_project(world, namespaceResourceBlacklist=[{"group": "", "kind": "ConfigMap"}])
+    assert "not permitted" in (await app.finished())["message"]
+
+
+async def test_an_endless_backoff_is_cut_to_a_year(world):
+    backoff = {"duration": "99999999h", "maxDuration": "99999999h"}
+    app = await world.app({"web.yaml": invalid()}, syncPolicy={"retry": {"limit": 1, "backoff": backoff}})
+    assert (await app.waiting_for("Retrying attempt #1"))["retryCount"] == 1

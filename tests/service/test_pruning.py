@@ -78,7 +78,16 @@ async def test_an_approval_counts_only_for_the_set_that_was_held_before_it(world
     await app.refresh()
     assert not world.writes(method="DELETE")
 
-    await app.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time())}}})
+    await world.controller.stop()
+    await app.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time() + 1)}}})
+    mark = {ARGO + "tracking-id": f"{app.name}:/ConfigMap:{world.namespace}/late"}
+    await world.kube.create(config_map("late") | {"metadata": {"name": "late", "annotations": mark}}, world.namespace)
+    await world.controller.start()
+    await app.condition(HELD, "/late")
+    await app.refresh()
+    assert not world.writes(method="DELETE")
+
+    await app.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time() + 60)}}})
     await app.synced()
     assert await world.names("ConfigMap") == {"a"}
 
@@ -235,3 +244,25 @@ async def test_prunes_go_in_mirrored_waves_and_follow_their_options(world):
         assert each.json["propagationPolicy"] == "Background"
         assert each.json["preconditions"].keys() == {"uid", "resourceVersion"}
     assert await world.get("ConfigMap", "kept")
+
+
+@pytest.mark.parametrize("option", ["false", "confirm"])
+async def test_a_namespace_does_not_take_a_protected_object_along(world, option):
+    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"{world.namespace}-own"}}
+    precious = config_map("precious", sync_options=f"Prune={option}")
+    precious["metadata"]["namespace"] = space["metadata"]["name"]
+    app = await world.app(maps("a") | {"own.yaml": [space, precious]})
+    await app.synced()
+    await app.push({"own.yaml": None})
+    await app.condition(HELD, "precious, despite Prune=")
+
+
+async def test_a_misspelt_kind_prunes_nothing_even_where_missing_kinds_are_expected(world):
+    app = await world.app(maps("ab"), options=["SkipDryRunOnMissingResource=true"], syncPolicy={"retry": {"limit": 0}})
+    await app.synced()
+    world.clock.freeze()
+    await app.push({"all.yaml": [config_map("a"), config_map("b") | {"kind": "ConfgMap"}]})
+    await app.waiting_for("the cluster to serve ConfgMap")
+    await world.pass_time(31, app)
+    await app.condition("SyncError", "does not serve ConfgMap")
+    assert not world.writes(method="DELETE")

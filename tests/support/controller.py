@@ -37,9 +37,14 @@ class Clock:
 
     def __init__(self):
         self.offset = 0
+        self._frozen_at = None
 
     def __call__(self):
-        return time.time() + self.offset
+        return (self._frozen_at or time.time()) + self.offset
+
+    def freeze(self):
+        """From now on only `offset` moves it, so that a slow machine runs into no limit."""
+        self._frozen_at = time.time()
 
 
 class Controller:

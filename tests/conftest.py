@@ -6,6 +6,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+import structlog
 from anyio.from_thread import start_blocking_portal
 
 from reconciler.sandbox.binaries import ensure_binaries
@@ -19,6 +20,11 @@ from tests.support.gitrepo import git_repo, git_server, own_git_server
 from tests.support.kube import connect
 
 __all__ = ["git_repo", "git_server", "own_git_server", "world"]
+
+# The default prints every local variable of a traceback, which takes long enough to fail other tests.
+structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(
+    colors=False, exception_formatter=structlog.dev.plain_traceback
+)
 
 
 @pytest.hookimpl(wrapper=True)

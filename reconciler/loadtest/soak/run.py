@@ -182,9 +182,8 @@ class _Soak:
                         f"{value:.0f} {gauge.name}"
                         for gauge, value in zip(vitals.GAUGES, self._samples[-1], strict=True)
                     )
-                    self._say(
-                        f"{time.monotonic() - began:.0f} s: {self._done['commits']} commits, {len(self._audit.found)} faults; {gauges}"
-                    )
+                    counts = f"{self._done['commits']} commits, {len(self._audit.found)} faults"
+                    self._say(f"{time.monotonic() - began:.0f} s: {counts}; {gauges}")
 
     def _check_requests(self, older_than: float) -> None:
         for request in self._proxy.take_requests(before=time.monotonic() - older_than):
@@ -209,9 +208,8 @@ class _Soak:
             state = dig(found.status, "sync", "status"), dig(found.status, "health", "status")
             wanted = {obj["metadata"]["name"]: _content(obj) for obj in app.objects() if obj["kind"] == "ConfigMap"}
             if state != ("Synced", "Healthy") or found.requested_operation or config_maps[app.name] != wanted:
-                wrong.append(
-                    f"{app.name} is {state}: {found.operation_state.get('message')} {found.status.get('conditions', '')}"
-                )
+                said = found.operation_state.get("message"), found.status.get("conditions")
+                wrong.append(f"{app.name} is {state}: {said}")
         return wrong
 
 

@@ -17,7 +17,7 @@ from reconciler.sources.folder import FolderTree
 from reconciler.sources.tool import Recipe, Tree
 
 # Raise this when the same inputs may give other objects, so that an upgrade does not use older entries.
-_KEY_FORMAT = 1
+_KEY_FORMAT = 2
 
 
 class Content(Tree, Protocol):

@@ -54,7 +54,7 @@ class Jsonnet:
         """Every file that the programs may import, or None if that cannot be told."""
         todo = [(posixpath.dirname(file), (await tree.read(file) or b"").decode(errors="replace")) for file in programs]
         todo += [
-            (self.search[-1], code) for kind in ("ext_codes", "tla_codes") for code in self.arguments[kind].values()
+            (self.search[0], code) for kind in ("ext_codes", "tla_codes") for code in self.arguments[kind].values()
         ]
         contents: dict[str, bytes | None] = {}
         scanned = set(programs)
@@ -107,7 +107,7 @@ def _objects_by_file(output: bytes) -> dict[str, list[Obj]]:
 
 @cache
 def _evaluator() -> Distribution:
-    return distribution("rjsonnet")
+    return distribution("gojsonnet")
 
 
 @cache

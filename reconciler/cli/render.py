@@ -97,15 +97,16 @@ def render(
     )
     checkouts = local.Checkouts(root, others, revision, refs)
     try:
-        objects = anyio.run(local.render_local, request, checkouts, _options(settings, plugins))
+        objects = anyio.run(local.render_local, request, checkouts, _options(settings, plugins), _warn)
     except OutsideRepositoryError as error:
         raise LockstepError(f"{error} (its root is taken to be {root}; --repo-root sets another)") from None
     if not objects:
-        print(
-            f"lockstep: {folder} has no objects" + ("" if recurse or app else "; subfolders need --recurse"),
-            file=sys.stderr,
-        )
+        _warn(f"{folder} has no objects" + ("" if recurse or app else "; subfolders need --recurse"))
     _print(objects, output)
+
+
+def _warn(text: str) -> None:
+    print(f"lockstep: {text}", file=sys.stderr)
 
 
 def _pairs(flag: str, arguments: Many, **more: bool) -> list[Obj]:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,7 +93,9 @@ def read_object(file: Path, kind: str) -> Obj:
     return found[0]
 
 
-async def render_local(request: RenderRequest, checkouts: Checkouts, options: RenderOptions) -> list[Obj]:
+async def render_local(
+    request: RenderRequest, checkouts: Checkouts, options: RenderOptions, warn: Callable[[str], object] = lambda _: None
+) -> list[Obj]:
     """Git sources are read from the folders, which are never changed. Charts are downloaded, without credentials."""
     check_sources(request.sources)
     folders = checkouts.folders(request.sources)
@@ -122,6 +124,7 @@ async def render_local(request: RenderRequest, checkouts: Checkouts, options: Re
                     revision=revision,
                     options=options,
                     charts=charts,
+                    warn=warn,
                 )
                 objects += await _generate(recipe, source, tree, refs, work)
     return objects

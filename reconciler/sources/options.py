@@ -1,5 +1,6 @@
 """The settings that apply to every render."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Self
 
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import comma_list
+from reconciler.model.times import parse_duration
 
 MIB = 1024 * 1024
 _BUILD_OPTIONS = "kustomize.buildOptions"
@@ -33,6 +35,7 @@ class RenderOptions:
         data = argocd_cm_data
         return cls(
             plugins=plugins,
+            timeout=_timeout(cls.timeout),
             helm_enabled=_enabled(data, "helm.enable"),
             kustomize_enabled=_enabled(data, "kustomize.enable"),
             jsonnet_enabled=_enabled(data, "jsonnet.enable"),
@@ -48,6 +51,13 @@ class RenderOptions:
                 if key.startswith(_KUSTOMIZE_PATH)
             },
         )
+
+
+def _timeout(default: float) -> float:
+    try:
+        return parse_duration(os.environ.get("ARGOCD_EXEC_TIMEOUT") or "0") or default
+    except ValueError as error:
+        raise LockstepError(f"ARGOCD_EXEC_TIMEOUT: {error}") from None
 
 
 def _enabled(data: Mapping[str, str], key: str) -> bool:

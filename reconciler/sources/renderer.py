@@ -20,6 +20,7 @@ from reconciler.sources.concurrency import Flights, Slots, background_tasks
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import DamagedCloneError
 from reconciler.sources.git.clones import Clones
+from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.network import Network, Observer
 from reconciler.sources.git.store import GitStore
 from reconciler.sources.job import Content, Job, Package
@@ -81,7 +82,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
             after_tasks = await stack.enter_async_context(AsyncExitStack())
             tasks = await stack.enter_async_context(background_tasks())
             self._flights = Flights(tasks)
-            network = Network(self._workspace, self._flights, self._limits, self._observe)
+            self._app_tokens = AppTokens(self._flights)
+            network = Network(self._workspace, self._app_tokens, self._limits, self._observe)
             clones = Clones(self._workspace, network, self._flights, self._limits.clone_bytes)
             after_tasks.push_async_callback(clones.close)
             tasks.start_soon(clones.keep_tidy)
@@ -197,6 +199,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
             credentials=self._credentials,
             fresh=fresh,
             toolbox=self._toolbox,
+            app_tokens=self._app_tokens,
+            warn=lambda problem: log.warning("A source is not read in full", app=request.app_name, problem=problem),
         )
         return Job(request, source, revision, recipe, content, refs)
 

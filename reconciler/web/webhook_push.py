@@ -32,7 +32,7 @@ class Push:
             versions = [ref.removeprefix(_TAGS + prefix) for ref in self.refs if ref.startswith(_TAGS + prefix)]
             if semver.highest(versions, target):
                 return True
-        names = (target, f"refs/{target}", _BRANCHES + target, _TAGS + prefix + target)
+        names = (target, f"refs/{target}", _BRANCHES + target, _TAGS + target, _TAGS + prefix + target)
         return any(name in self.refs for name in names)
 
     def _moves_head(self) -> bool:

@@ -1,7 +1,9 @@
 """Which changes cause a render, and that a cached render is never another than a fresh one."""
 
 import random
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 import pytest
@@ -235,12 +237,15 @@ def random_change(chance):
     return {path: chance.choice(choices[path]) for path in chance.sample(sorted(choices), 3)}
 
 
-async def from_a_checkout(repo, request, commit, folder):
+async def check_out(repo, commit, root):
+    root.mkdir()
+    repo.git("archive", f"--output={root}.tar", commit)
+    await anyio.run_process(["tar", "-xf", f"{root}.tar", "-C", root])
+
+
+async def from_a_checkout(root, request, commit):
     """The tool on a complete checkout by git, with neither keys nor exports: it would show an input that both miss."""
-    (root := folder / "root").mkdir(parents=True)
-    (scratch := folder / "scratch").mkdir()
-    repo.git("archive", f"--output={folder}/all.tar", commit)
-    await anyio.run_process(["tar", "-xf", folder / "all.tar", "-C", root])
+    scratch = Path(tempfile.mkdtemp(dir=root.parent))
     context = {"request": request, "revision": commit, "options": RenderOptions(), "charts": None, "ref_trees": {}}
     recipe = await prepare(request.sources[0], tree=FolderTree(root), **context)
     return Render((SourceRender(commit, "", encode_manifests(await recipe.generate(root, {}, scratch))),))
@@ -274,8 +279,9 @@ async def test_a_cached_render_always_equals_a_fresh_one(binaries, renderer, new
     chance, seen = random.Random(seed), set()
     for _ in range(10):
         commit = repo.commit(random_change(chance))
-        for index, request in enumerate(requests):
-            seen.add(fresh := await outcome(from_a_checkout(repo, request, commit, tmp_path / f"{commit}-{index}")))
+        await check_out(repo, commit, tmp_path / commit)
+        for request in requests:
+            seen.add(fresh := await outcome(from_a_checkout(tmp_path / commit, request, commit)))
             assert await outcome(renderer.render(request, [commit])) == fresh, request.sources
     assert len(seen) > len(requests) + 1
     assert renderer.stats.cache_hits

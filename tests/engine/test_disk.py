@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from reconciler.model.errors import LockstepError, RenderError
+from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import GitRepository
 from reconciler.sources.limits import Limits
 from tests.support.engine import app, config_map, latest, names, open_renderer
@@ -66,6 +67,17 @@ async def test_the_work_folder_may_be_emptied_while_it_runs(renderer, repo, tmp_
 async def test_a_fetch_lands_as_one_pack_so_that_no_commit_is_seen_without_its_files(renderer, repo, tmp_path):
     await latest(renderer, app(repo.url))
     assert {path.parent.name for path in tmp_path.glob("work/0/git/*/objects/*/*")} == {"pack"}
+
+
+async def test_what_a_broken_fetch_left_does_not_pile_up(renderer, repo, tmp_path):
+    await latest(renderer, app(repo.url))
+    [pack] = tmp_path.glob("work/0/git/*/objects/pack/*.pack")
+    with pytest.raises(SandboxError):
+        GitRepository(pack.parents[2], "").git("index-pack", "--stdin", stdin=pack.read_bytes()[:-30])
+    assert list(pack.parent.glob("tmp_*"))
+    repo.commit({"app/more.yaml": config_map("second")})
+    await latest(renderer, app(repo.url))
+    assert not list(pack.parent.glob("tmp_*"))
 
 
 async def test_clones_outlive_a_restart_and_scratch_folders_do_not(tmp_path, repo):

@@ -111,11 +111,17 @@ async def test_credentials_do_not_follow_a_redirect_to_another_server(
         assert not any(other.seen)
 
 
+@pytest.fixture(scope="module")
+def rsa_key():
+    return rsa.generate_private_key(65537, 2048)
+
+
 @pytest.fixture
-def github_app(https):
-    key = rsa.generate_private_key(65537, 2048)
-    https.app_key = key.public_key()
-    pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+def github_app(https, rsa_key):
+    https.app_key = rsa_key.public_key()
+    pem = rsa_key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     return {"githubAppID": "7", "githubAppPrivateKey": pem.decode(), "githubAppEnterpriseBaseUrl": f"{https.url}/api"}
 
 
@@ -132,6 +138,19 @@ async def test_a_github_apps_token_is_kept_until_it_is_refused(renderer, https, 
         await resolve(renderer, app(url))
     await resolve(renderer, app(url))
     assert len(https.app_tokens) == 2
+
+
+async def test_a_github_apps_token_fetches_a_remote_base_and_shows_in_no_failure(
+    renderer, https, repo, new_repo, github_app, binaries, plugin
+):
+    base = new_repo({"kustomization.yaml": "resources: [a.yaml]", "a.yaml": config_map("base")})
+    repo.commit({"overlay/kustomization.yaml": {"resources": [https.private(base)]}})
+    url = https.private(repo)
+    renderer.configure(credentials=credentials(github_app | {"url": url}, ca=https.ca))
+    assert names(await latest(renderer, app(url, "overlay"))) == ["base"]
+    talkative = plugin('echo "tried $REPO_PASSWORD" >&2; exit 1', discover="provideGitCreds: true")
+    with pytest.raises(RenderError, match=r"tried \*\*\*$"):
+        await latest(renderer, app(url, plugin=talkative))
 
 
 async def test_a_github_apps_token_is_renewed_before_it_expires(renderer, https, repo, github_app):

@@ -18,6 +18,8 @@ OBJECT = "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: %s}}"
         ({"recurse": True}, ["a", "b", "c", "deep", "d"]),
         ({"recurse": True, "include": "*.yaml"}, ["a", "deep", "d"]),
         ({"recurse": True, "include": "{a.yaml,sub/*}", "exclude": "*/below/*"}, ["a", "d"]),
+        ({"exclude": "{a,b"}, ["a", "b", "c"]),
+        ({"recursive": True, "Recurse": True}, ["a", "b", "c"]),
         ({"disableExtensionFilter": True, "include": "*.txt"}, ["e"]),
     ],
 )
@@ -31,6 +33,7 @@ async def test_files_are_chosen_by_recurse_include_and_exclude(repo, directory, 
     ("file", "content"),
     [
         ("values.yaml", "replicas: 2\nimage: {tag: v1}"),
+        ("tools.yaml", "kind-version: 1\nmetadata.json: a"),
         ("playbook.yaml", "- hosts: all"),
         ("template.yaml", "{{- if .Values.x }}\na: b: c"),
         ("empty.yaml", "# nothing yet"),
@@ -104,7 +107,6 @@ async def test_symlinks_work_within_the_repository_only(repo):
         ({"path": "absent"}, "absent: app path does not exist"),
         ({"path": "../repo/app"}, "leads outside the repository"),
         ({"path": "/app"}, "app path is absolute"),
-        ({"directory": {"recursive": True}}, "unknown field `recursive` - at `directory`"),
         ({"directory": {"recurse": "yes"}}, "Expected `bool`, got `str` - at `directory.recurse`"),
         ({"directory": {"include": "{a,b"}}, "never closed"),
         ({"directory": {"recurse": True}, "helm": {"skipCrds": True}}, "sets helm and directory"),
@@ -118,9 +120,8 @@ async def test_a_bad_source_is_named(repo, source, message):
 
 async def test_an_empty_block_chooses_no_tool(repo):
     repo.write({"app/good.yaml": GOOD})
-    assert await repo.names(helm={"parameters": []}, kustomize={}, directory={"recurse": False}, plugin=None) == [
-        "good"
-    ]
+    blocks = {"helm": {"parameters": []}, "kustomize": {"forceCommonLabels": True}, "directory": {"recurse": False}}
+    assert await repo.names(**blocks, plugin=None) == ["good"]
 
 
 async def test_override_files_patch_the_source_but_cannot_move_it(repo):
@@ -129,8 +130,8 @@ async def test_override_files_patch_the_source_but_cannot_move_it(repo):
     assert await repo.names() == ["b", "c"]
     repo.write({"app/.argocd-source-team_shop.yaml": {"directory": {"exclude": "*b.yaml"}}})
     assert await repo.names() == ["a", "c"]
-    repo.write({"app/.argocd-source.yaml": {"directory": {"recursive": True}}})
-    with pytest.raises(InvalidSpecError, match=r"app/\.argocd-source\.yaml: .*`recursive`"):
+    repo.write({"app/.argocd-source.yaml": {"directory": {"recurse": "yes"}}})
+    with pytest.raises(InvalidSpecError, match=r"app/\.argocd-source\.yaml: .*`directory.recurse`"):
         await repo.render()
 
 
@@ -167,6 +168,24 @@ async def test_jsonnet_gets_variables_arguments_and_libraries(repo):
     }
 
 
+async def test_jsonnet_means_what_it_means_to_argo_cd(repo):
+    expected = {
+        "0.1": "0.10000000000000001",
+        "std.trim(' a ')": "a",
+        "std.parseYaml('a: yes').a": "true",
+        "[1, 2, 3][-1:]": "[3]",
+        "std.thisFile": "./app/main.jsonnet",
+        "importbin 'logo.png'": "[0, 255]",
+        "(import 'one.libsonnet') + (import '../app/one.libsonnet') + std.extVar('one')": "3",
+    }
+    values = ", ".join(f"std.toString({code})" for code in expected)
+    repo.write({"app/main.jsonnet": OBJECT % "'a'" + f" + {{values: [{values}]}}", "app/logo.png": b"\0\xff"})
+    repo.write({"app/one.libsonnet": "\ufeff1", "one.libsonnet": "error 'the root is not searched'"})
+    variable = {"name": "one", "value": "import 'one.libsonnet'", "code": True}
+    [obj] = await repo.render(directory={"jsonnet": {"extVars": [variable]}})
+    assert obj["values"] == list(expected.values())
+
+
 async def test_a_jsonnet_import_that_is_hard_to_follow_takes_the_whole_commit(repo):
     repo.write({"app/main.jsonnet": "import /* shared */ '../a.libsonnet'", "a.libsonnet": OBJECT % "'a'"})
     assert (await repo.recipe()).inputs.paths is None
@@ -178,7 +197,8 @@ async def test_a_jsonnet_import_that_is_hard_to_follow_takes_the_whole_commit(re
     [
         ("importstr '../../private.txt'", "leads outside the repository"),
         ("importstr '{private}'", "leads outside the repository"),
-        ("\nerror 'no such region'", r"no such region.* app/main\.jsonnet:2"),
+        ("import 'absent.libsonnet'", r"main\.jsonnet: absent\.libsonnet, imported in \./app/, is not found$"),
+        ("\nerror 'no such region'", r"no such region.*app/main\.jsonnet:2"),
         ("{replicas: 1}", r"output of app/main\.jsonnet: the object has no kind"),
     ],
 )

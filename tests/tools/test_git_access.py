@@ -49,4 +49,4 @@ async def test_a_secret_whose_url_holds_the_user_name_is_found(repo, tmp_path):
     url = "https://team@git.example.com/repo.git"
     repo.write({"app/a.yaml": ""})
     recipe = await repo.recipe(repoURL=url, credentials=Credentials((RepoAccess(url=url, password="right"),)))
-    assert git_access(recipe.context, tmp_path)["REPO_PASSWORD"] == "right"
+    assert (await git_access(recipe.context, tmp_path))["REPO_PASSWORD"] == "right"

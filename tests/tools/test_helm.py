@@ -148,6 +148,19 @@ async def test_the_revision_counts_only_where_it_is_used_or_something_floats(rep
     assert not await repo.depends_on_revision()
 
 
+async def test_an_override_file_of_the_image_updater_is_read_and_a_null_in_it_changes_nothing(repo):
+    written = {"parameters": [{"name": "tag", "value": "1", "forcestring": True}], "valueFiles": None}
+    repo.write({"app/prod.yaml": {"env": "prod"}, "app/.argocd-source-team_shop.yaml": {"helm": written}})
+    repo.write({"app/.argocd-source.yaml": "helm:"})
+    assert values_of(await repo.render(helm={"valueFiles": ["prod.yaml"]})) == {"env": "prod", "tag": "1"}
+
+
+async def test_a_name_that_is_no_ref_is_an_empty_variable(repo):
+    repo.write({"prod.yaml": {"env": "prod"}})
+    helm = {"valueFiles": ["$values/prod.yaml", "$values/absent.yaml"], "ignoreMissingValueFiles": True}
+    assert values_of(await repo.render(helm=helm)) == {"env": "prod"}
+
+
 @pytest.mark.parametrize(
     ("helm", "message"),
     [

@@ -122,8 +122,19 @@ async def test_failures_are_named(repo, install, generate, message):
         await repo.render(plugin={"name": "p"})
 
 
+async def test_a_plugin_file_may_have_fields_of_older_versions_and_any_case(repo, install):
+    install("p", generate=printing("p"), discover={"filename": "plain.yaml"}, lockRepo=False, allowConcurrency=True)
+    assert await repo.names() == ["p"]
+
+
+async def test_a_discovery_command_that_is_killed_does_not_hand_the_source_to_another_tool(repo, install):
+    install("p", generate=printing("p"), discover={"find": shell("kill -9 $$")})
+    with pytest.raises(RenderError, match="plugin p: discover failed: killed by signal 9"):
+        await repo.render()
+
+
 async def test_a_broken_plugin_file_stops_discovery_but_not_sources_that_name_their_tool(repo, install):
-    install("p", generate=printing("p"), discovery={})
-    with pytest.raises(RenderError, match=r"plugin discovery is not possible: .*unknown field `discovery`"):
+    install("p", generate=printing("p"), discover="*.tpl")
+    with pytest.raises(RenderError, match=r"plugin discovery is not possible: .*at `spec.discover`"):
         await repo.render()
     assert await repo.names(directory={"recurse": True}) == ["plain"]

@@ -35,6 +35,13 @@ def test_yaml_and_json_output_hold_the_same_objects(repo, lockstep, kubectl_read
     assert kubectl_reads(lockstep("app --recurse --exclude */c.yaml")[1].encode()) == objects
 
 
+def test_an_unknown_field_is_a_warning_beside_the_output(repo, lockstep):
+    repo.write({"app/a.yaml": repo.config_map("a"), "app/.argocd-source.yaml": {"directory": {"recursive": True}}})
+    code, output, errors = lockstep("app -o json")
+    assert (code, json.loads(output)) == (0, [repo.config_map("a")])
+    assert errors == "lockstep: app/.argocd-source.yaml: the unknown field directory.recursive is ignored\n"
+
+
 def test_helm_flags_take_files_from_anywhere(repo, lockstep):
     repo.write(CHART | {"../mine.yaml": {"a": "mine"}, "chart/prod.yaml": {"b": "prod"}, "../text": "text"})
     flags = "-f ../mine.yaml -f prod.yaml --set c=x=y --set-string d=1 --set-file e=../text --name web -n shop"

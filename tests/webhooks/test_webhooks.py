@@ -169,6 +169,7 @@ def test_a_repository_is_known_by_any_of_its_urls(pushed, url, affected):
         ("refs/tags/v2.0.0", {"targetRevision": "^1"}, False),
         ("refs/tags/v1.2.0", {"targetRevision": "v1.2"}, False),
         ("refs/tags/shop/1.2.0", {"targetRevision": "1.x", "tagPrefix": "shop/"}, True),
+        ("refs/tags/stable", {"targetRevision": "stable", "tagPrefix": "shop/"}, True),
         ("refs/tags/1.2.0", {"targetRevision": "1.x", "tagPrefix": "shop/"}, False),
     ],
 )

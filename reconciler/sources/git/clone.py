@@ -73,6 +73,11 @@ class Clone:
         await self._workspace.discard(self.folder)
         await self.reader.close()
 
+    async def remove_partial_packs(self) -> None:
+        """A fetch that breaks off leaves what it had got, and git would keep each such file for weeks."""
+        async for file in anyio.Path(self.folder, "objects", "pack").glob("tmp_*"):
+            await file.unlink(missing_ok=True)
+
     async def find_commit(self, name: str) -> str | None:
         """The full id for a full or short one, if that commit is here."""
         if self.damaged or not self.folder.exists():

@@ -9,7 +9,7 @@ import anyio
 from anyio import to_thread
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
-from reconciler.sources.concurrency import Flights, Slots
+from reconciler.sources.concurrency import Slots
 from reconciler.sources.git.command import complaint, git
 from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.remote import Remote, remote_environment
@@ -30,11 +30,11 @@ _HINTS = {
 
 
 class Network:
-    def __init__(self, workspace: Workspace, flights: Flights, limits: Limits, observer: Observer) -> None:
+    def __init__(self, workspace: Workspace, tokens: AppTokens, limits: Limits, observer: Observer) -> None:
         self._workspace = workspace
         self._limits = limits
         self._observer = observer
-        self._tokens = AppTokens(flights)
+        self._tokens = tokens
         self._slots = Slots(limits.git_commands, limits.patience)
 
     async def list_refs(self, remote: Remote) -> Refs:

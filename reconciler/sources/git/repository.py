@@ -107,6 +107,7 @@ class Repository:
             if await self.clone.find_commit(commit):
                 return
             self._repeat_recent_failure(commit)
+            await self.clone.remove_partial_packs()
             started = anyio.current_time()
             try:
                 await self._fetch_or_start_over(remote, commit)

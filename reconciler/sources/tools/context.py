@@ -10,6 +10,7 @@ from reconciler.model.errors import InvalidSpecError
 from reconciler.model.render import Capabilities, RenderRequest
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
+from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import Tree
 from reconciler.sources.tools.execute import Workspace
@@ -32,6 +33,7 @@ class Context:
     options: RenderOptions
     charts: ChartStore
     credentials: Credentials | None
+    app_tokens: AppTokens | None
     fresh: bool
     toolbox: Toolbox
 

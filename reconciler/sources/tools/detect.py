@@ -8,6 +8,7 @@ from reconciler.model.objects import Obj
 from reconciler.model.render import RenderRequest
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
+from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import Recipe, Tree
 from reconciler.sources.tools import paths
@@ -17,7 +18,7 @@ from reconciler.sources.tools.helm import prepare_helm
 from reconciler.sources.tools.kustomize import prepare_kustomize
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS
 from reconciler.sources.tools.plugin import discover_plugin, prepare_plugin
-from reconciler.sources.tools.spec import Source, convert, merge_patch, without_empty_blocks
+from reconciler.sources.tools.spec import Source, convert, known_fields, merge_patch, without_empty_blocks
 from reconciler.sources.tools.toolbox import LocalToolbox, Toolbox
 from reconciler.sources.yamlread import read_mapping
 
@@ -42,19 +43,23 @@ async def prepare(
     credentials: Credentials | None = None,
     fresh: bool = False,
     toolbox: Toolbox | None = None,
+    app_tokens: AppTokens | None = None,
+    warn: Callable[[str], object] = lambda _: None,
 ) -> Recipe:
     """Reads the trees and starts no process. For a chart source, `tree` is the unpacked chart.
 
-    `credentials` serve Kustomize's remote bases and plugins that ask for them. With `fresh`, a chart's dependencies
-    are downloaded again.
+    `credentials` and `app_tokens` serve Kustomize's remote bases and plugins that ask for them. With `fresh`, a
+    chart's dependencies are downloaded again.
     """
-    fields = without_empty_blocks(source)
+    fields = without_empty_blocks(_known(source, "source", warn, any_case=False))
     path = _app_path(fields)
     if not await tree.is_dir(path):
         raise RenderError(f"{path}: app path does not exist, or is not a folder")
-    spec = await _with_overrides(fields, path, tree, request.instance)
+    spec = await _with_overrides(fields, path, tree, request.instance, warn)
     toolbox = toolbox or LocalToolbox()
-    context = Context(spec, path, tree, ref_trees, request, revision, options, charts, credentials, fresh, toolbox)
+    context = Context(
+        spec, path, tree, ref_trees, request, revision, options, charts, credentials, app_tokens, fresh, toolbox
+    )
     chosen = [name for name in _TOOLS if getattr(spec, name) is not None]
     if len(chosen) > 1:
         raise InvalidSpecError(f"a source can use one tool, but this one sets {' and '.join(chosen)}")
@@ -72,14 +77,21 @@ def _app_path(fields: Obj) -> str:
     return paths.join("", path)
 
 
-async def _with_overrides(fields: Obj, path: str, tree: Tree, instance: str) -> Source:
+def _known(fields: Obj, origin: str, warn: Callable[[str], object], *, any_case: bool) -> Obj:
+    known, unknown = known_fields(fields, Source, any_case=any_case)
+    for name in unknown:
+        warn(f"{origin}: the unknown field {name} is ignored")
+    return known
+
+
+async def _with_overrides(fields: Obj, path: str, tree: Tree, instance: str, warn: Callable[[str], object]) -> Source:
     """The override files need no place among the inputs: what they change shows in the fingerprint."""
     source = convert(fields, Source, "source")
     for name in (".argocd-source.yaml", f".argocd-source-{instance}.yaml"):
         file = paths.join(path, name)
         if (data := await tree.read(file)) is not None:
-            patch = {key: value for key, value in read_mapping(data, file).items() if key not in _FIXED_FIELDS}
-            fields = merge_patch(fields, patch)
+            patch = _known(read_mapping(data, file), file, warn, any_case=True)
+            fields = merge_patch(fields, {key: value for key, value in patch.items() if key not in _FIXED_FIELDS})
             source = convert(fields, Source, file)
     return source
 

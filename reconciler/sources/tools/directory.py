@@ -26,7 +26,7 @@ _EXTENSIONS = (".yaml", ".yml", ".json", ".jsonnet")
 _SKIP_MARKER = "+argocd:skip-file-rendering"
 _LFS_POINTER = "version https://git-lfs."
 _FIELDS = ("apiVersion", "kind", "metadata")
-_TOP_LEVEL_FIELD = re.compile(r"""^["']?(apiVersion|kind|metadata)\b""", re.MULTILINE)
+_TOP_LEVEL_FIELD = re.compile(r"""^["']?(apiVersion|kind|metadata)(?![\w./-])""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ async def prepare_directory(context: Context) -> DirectoryRecipe:
 
 
 def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> list[str]:
-    include, exclude = paths.checked_glob(spec.include or "*"), paths.checked_glob(spec.exclude)
+    include = paths.checked_glob(spec.include or "*")
 
     def wanted(file: str) -> bool:
         name = paths.relative(file, folder)
@@ -105,7 +105,7 @@ def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> list[str]
             (spec.recurse or "/" not in name)
             and (spec.disable_extension_filter or name.endswith(_EXTENSIONS))
             and globs.matches(include, name)
-            and not globs.matches(exclude, name)
+            and not globs.matches(spec.exclude, name)
         )
 
     return paths.in_walk_order(filter(wanted, files))

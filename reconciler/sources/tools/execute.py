@@ -108,7 +108,10 @@ class Session:
             raise type(error)(f"{what}: {error}") from None
         if done.returncode != 0:
             ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
-            raise ToolError(f"{what} failed: {workspace.readable(done.stderr) or ending}")
+            lent = call.env.get("REPO_PASSWORD", "").encode()  # a GitHub App's token is in no Secret
+            said = workspace.readable(done.stderr.replace(lent, b"***") if lent else done.stderr)
+            failure = ToolError if done.returncode > 0 else process.ProcessError
+            raise failure(f"{what} failed: {said or ending}")
         return done.stdout
 
 

@@ -34,8 +34,6 @@ def locate(entry: str, context: Context) -> Location:
     first, _, rest = entry.partition("/")
     if first.startswith("$") and first[1:] in context.ref_trees:
         return RepoFile(first[1:], paths.join("", "/" + context.expand(rest)))
-    if rest and re.fullmatch(r"\$[\w-]+", first) and not first.startswith("$ARGOCD_"):
-        raise InvalidSpecError(f"{entry}: no source of this app has `ref: {first[1:]}`")
     expanded = context.expand(entry)
     if scheme := _SCHEME.match(expanded):
         if scheme[1].lower() not in map(str.lower, context.options.values_file_schemes):
@@ -48,19 +46,25 @@ async def value_files(spec: HelmSpec, context: Context) -> list[Location]:
     """In rising precedence. A file that is named outright keeps its place, even if a glob matches it too."""
     entries = [locate(entry, context) for entry in spec.value_files]
     files: list[Location] = []
-    for entry in entries:
+    for written, entry in zip(spec.value_files, entries, strict=True):
         if isinstance(entry, RemoteFile):
             files.append(entry)
         elif paths.is_glob(entry.path):
             matches = [RepoFile(entry.ref, path) for path in await paths.find(_tree_of(entry, context), entry.path)]
             if not matches and not spec.ignore_missing_value_files:
-                raise RenderError(f"no value file matches {entry}")
+                raise RenderError(f"no value file matches {entry}{_hint(written, context)}")
             files += [match for match in matches if match not in entries]
         elif await exists(entry, context):
             files.append(entry)
         elif not spec.ignore_missing_value_files:
-            raise RenderError(f"the value file {entry} does not exist")
+            raise RenderError(f"the value file {entry} does not exist{_hint(written, context)}")
     return list(dict.fromkeys(files))
+
+
+def _hint(written: str, context: Context) -> str:
+    """A `$name` that is no ref is taken for a variable, and so for nothing."""
+    name = re.match(r"\$(?!ARGOCD_)([\w-]+)/", written)
+    return f"; no source of this app has `ref: {name[1]}`" if name and name[1] not in context.ref_trees else ""
 
 
 async def exists(file: RepoFile, context: Context) -> bool:

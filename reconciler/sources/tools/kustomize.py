@@ -47,7 +47,7 @@ class KustomizeRecipe:
                 f"{survey.unknown}: plugin settings that are patched, merged or downloaded could name files "
                 "outside the repository under these kustomize.buildOptions; list them as plain resources"
             )
-        env = GO_TUNING | self.env | (git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY
+        env = GO_TUNING | self.env | (await git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY
         async with self.context.workspace(root, scratch).session() as tools:
             argv = [self.kustomize.path, "build", str(root / path), *self.flags]
             output = await tools.run(f"kustomize build {path or '.'}", argv, env=env)

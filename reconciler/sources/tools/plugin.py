@@ -54,14 +54,14 @@ class PluginRecipe:
             async with workspace.session() as tools:
                 output = await self._run(plugin, "discover", plugin.settings.discover.find, tools, self.env)
             return bool(output.strip(b"\n"))
-        except ToolError:  # such as grep's way to say no. A command that hangs or is missing is still an error
+        except ToolError:  # such as grep's way to say no. One that hangs, is killed or is missing is an error
             return False
 
     async def _render(self, plugin: Plugin, workspace: Workspace) -> list[Obj]:
         settings = plugin.settings
         if not settings.preserve_file_mode:
             await to_thread.run_sync(_drop_execute_permissions, workspace.root)
-        env = self.env | (git_access(self.context, workspace.scratch) if settings.provide_git_creds else {})
+        env = self.env | (await git_access(self.context, workspace.scratch) if settings.provide_git_creds else {})
         async with workspace.session() as tools:
             if settings.init.command:
                 await self._run(plugin, "init", settings.init, tools, env)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from reconciler.model.errors import RenderError
-from reconciler.sources.tools.spec import Fields, convert
+from reconciler.sources.tools.spec import Fields, convert, known_fields
 from reconciler.sources.yamlread import read_mapping
 
 
@@ -87,7 +87,8 @@ def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:
 
 @lru_cache(maxsize=256)
 def _parse(file: Path, content: bytes) -> Plugin:
-    parsed = convert(read_mapping(content, str(file)), _File, str(file), RenderError)
+    fields, _ = known_fields(read_mapping(content, str(file)), _File, any_case=True)
+    parsed = convert(fields, _File, str(file), RenderError)
     if not parsed.spec.generate.command:
         raise RenderError(f"{file}: spec.generate.command is empty")
     version = parsed.spec.version

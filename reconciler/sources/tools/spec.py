@@ -1,16 +1,23 @@
-"""The fields of an Application's source. A field that is not listed here is an error, never ignored."""
+"""The fields of an Application's source, read as leniently as Argo CD reads them."""
 
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import inspect
 
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import Obj
 
 T = TypeVar("T")
 
+_KUSTOMIZE_MODIFIERS = (
+    *("force_common_labels", "label_without_selector", "label_include_templates"),
+    *("force_common_annotations", "common_annotations_envsubst"),
+)
 
-class Fields(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+
+class Fields(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
@@ -132,10 +139,47 @@ def convert(fields: Obj, model: type[T], origin: str, failure: type[LockstepErro
         raise failure(f"{origin}: {str(error).replace('`$.', '`')}") from None
 
 
+def known_fields(fields: Obj, model: type, *, any_case: bool) -> tuple[Obj, list[str]]:
+    """The model's fields that are not null, under their proper names, and the paths of the unknown ones.
+
+    Argo CD reads files with `any_case`. Its Image Updater relies on that: it writes `forcestring`.
+    """
+    unknown = []
+
+    def known(value: Any, shape: inspect.Type, path: str) -> Any:
+        match shape, value:
+            case inspect.UnionType(), _:
+                return known(value, shape.types[0], path)
+            case inspect.VarTupleType(), list():
+                return [known(item, shape.item_type, path) for item in value]
+            case inspect.StructType(), dict():
+                by_name = {each.encode_name.lower(): each for each in shape.fields}
+                result = {}
+                for name, item in value.items():
+                    field = by_name.get(name.lower())
+                    if field and (any_case or field.encode_name == name):
+                        result[field.encode_name] = known(item, field.type, f"{path}{name}.")
+                    else:
+                        unknown.append(path + name)
+                return result
+        return value
+
+    return _without_nulls(known(fields, _shape_of(model), "")), list(dict.fromkeys(unknown))
+
+
+@cache
+def _shape_of(model: type) -> inspect.Type:
+    return inspect.type_info(model)
+
+
 def without_empty_blocks(fields: Obj) -> Obj:
     """`helm: {}` or `directory: {recurse: false}` in an Application chooses no tool. `plugin: {}` does."""
     source = convert(fields, Source, "source")
-    empty = {"helm": HelmSpec(), "kustomize": KustomizeSpec(), "directory": DirectorySpec()}
+    modifiers = {
+        name: getattr(source.kustomize, name, False) for name in _KUSTOMIZE_MODIFIERS
+    }  # alone, they do nothing
+    kustomize = msgspec.structs.replace(KustomizeSpec(), **modifiers)
+    empty = {"helm": HelmSpec(), "kustomize": kustomize, "directory": DirectorySpec()}
     return {name: value for name, value in fields.items() if name not in empty or getattr(source, name) != empty[name]}
 
 

@@ -79,7 +79,7 @@ class Backend:
         """In small batches. However many ask, the controller has a turn after each. Apps that are gone are left out."""
         pending = sorted(keys, reverse=True)
         while pending:
-            batch = []
+            batch: list[AppSummary] = []
             async with self._summarizing:
                 until = time.perf_counter() + _SLICE
                 while pending and (not batch or time.perf_counter() < until):

@@ -1,0 +1,233 @@
+"""The dashboard in headless Chromium, against a running controller."""
+
+import re
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.support.controller import ARGO, annotated, config_map
+from tests.support.site import CHANGE, READ, open_site
+from tests.support.syncing import gone, hook, present, steer_pods
+from tests.support.workloads import workload
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+PATIENCE = 90_000
+MARKUP = '<img src="x" id="injected"><b>bold</b>'
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser tests need `chromium` on PATH")
+
+
+@pytest.fixture(scope="module")
+async def browser():
+    expect.set_options(timeout=PATIENCE)
+    async with async_playwright() as playwright:
+        launched = await playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        yield launched
+        await launched.close()
+
+
+@pytest.fixture
+async def page(browser):
+    """Fails the test on a script's error, on a breach of the policy, and on a request to another host."""
+    context = await browser.new_context(color_scheme="light", reduced_motion="reduce")
+    context.set_default_timeout(PATIENCE)
+    faults = []
+    context.on("weberror", lambda event: faults.append(event.error.stack))
+    context.on(
+        "console", lambda message: re.search("Security Policy|Trusted", message.text) and faults.append(message.text)
+    )
+    context.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+    yield await context.new_page()
+    await context.close()
+    assert not faults
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name)
+
+
+async def open_app(page, site, user, app):
+    await page.goto(f"{site.url}/#token={user.token}")
+    await page.get_by_role("link", name=app.name).click()
+    await expect(page.get_by_role("heading", name=app.name, exact=True)).to_be_visible()
+
+
+async def confirm(page, name):
+    await button(page.get_by_role("dialog"), name).click()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+async def test_signing_in_and_out_and_switching_the_theme(site, operator, page):
+    await page.goto(site.url)
+    await expect(page.get_by_text("kubectl create token")).to_be_visible()
+    await page.get_by_label("Token").fill("wrong")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("does not accept this token")
+
+    await page.goto(f"{site.url}/#token={operator.token}")
+    await expect(page.get_by_text("No applications yet")).to_be_visible()
+    assert page.url == f"{site.url}/#/"
+
+    await expect(page.locator("html")).to_have_css("background-color", "rgb(245, 246, 248)")
+    await button(page, "Switch between light and dark").click()
+    second_tab = await page.context.new_page()
+    await second_tab.goto(f"{site.url}/#/apps/{site.world.home}/absent")
+    await expect(second_tab.get_by_role("alert")).to_contain_text("no app absent")
+    await expect(second_tab.locator("html")).to_have_css("background-color", "rgb(14, 17, 22)")
+
+    await button(second_tab, "Sign out").click()
+    await expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+async def test_the_list_is_searched_filtered_and_paged_by_keyboard(world, site, operator, page):
+    left_alone = {"annotations": {ARGO + "skip-reconcile": "true"}}
+    apps = [await world.app(name=f"n{number}", metadata=left_alone) for number in range(52)]
+    await page.goto(f"{site.url}/#token={operator.token}")
+    names = page.get_by_role("rowheader").get_by_role("link")
+    await expect(names).to_have_text([app.name for app in apps[:50]])
+    await button(page, "Next").press("Enter")
+    await expect(names).to_have_text([app.name for app in apps[50:]])
+
+    await apps[41].patch({"status": {"health": {"status": "Degraded"}}})
+    await button(page, "1 Need attention").press("Enter")
+    await page.keyboard.type("/n4")
+    await page.get_by_label("Health").select_option("Degraded")
+    assert page.url.endswith("#/?view=attention&q=n4&health=Degraded")
+    await page.reload()
+    await expect(names).to_have_text([apps[41].name])
+
+    for key in ("/", "ArrowDown", "Enter"):
+        await page.keyboard.press(key)
+    await expect(page.get_by_role("heading", name=apps[41].name, exact=True)).to_be_visible()
+    await page.get_by_role("link", name="Applications").click()
+    await expect(page.get_by_role("searchbox")).to_have_value("n4")
+    await page.get_by_role("searchbox").fill("nothing")
+    await page.get_by_role("link", name="Clear the filters").click()
+    await expect(names).to_have_count(50)
+
+
+async def test_a_sync_is_started_followed_and_terminated(world, site, operator, page):
+    web = annotated(workload("Deployment", "web", outcome="never-ready"), sync_wave=1)
+    app = await world.app(
+        {"all.yaml": [config_map("a"), web, hook("check", "PostSync", outcome="run")]}, automated=None
+    )
+    await open_app(page, site, operator, app)
+    await expect(region(page, "Operation")).to_contain_text("No sync yet")
+
+    await button(page, "Sync").click()
+    await confirm(page, "Sync")
+    current = region(page, "Operation").locator("[aria-current=step]")
+    await expect(current).to_contain_text(re.compile("Sync wave 1.*Waiting for Deployment"))
+    await expect(region(page, "Why")).to_contain_text("Pod web-")
+    await expect(button(page, "Sync")).to_be_disabled()
+
+    deployment, pod = (page.get_by_role("treeitem", name=re.compile(f"^{kind} web")) for kind in ("Deployment", "Pod"))
+    await expect(pod).to_have_attribute("aria-level", "3")
+    await deployment.press("ArrowLeft")
+    await expect(pod).to_have_count(0)
+    for key in ("ArrowRight", "ArrowDown", "ArrowDown"):
+        await page.keyboard.press(key)
+    await steer_pods(world, "web", outcome="run")
+    await expect(pod).to_contain_text("Healthy")
+    await expect(pod).to_be_focused()  # through the updates
+
+    await expect(current).to_contain_text(re.compile("PostSync.*Job check"))
+    await button(page, "Terminate").click()
+    await confirm(page, "Terminate")
+    await expect(region(page, "Operation").locator("header")).to_contain_text("Failed")
+    await page.get_by_role("link", name="Events").click()
+    await expect(page.get_by_role("table", name="Events")).to_contain_text("ScalingReplicaSet")
+
+
+async def test_a_change_is_compared_synced_in_part_and_rolled_back(world, site, operator, page):
+    app = await world.app({"all.yaml": [config_map("a", "old"), config_map("b", "old")]}, automated=None)
+    await app.sync()
+    await open_app(page, site, operator, app)
+    await page.get_by_role("link", name="Diff").click()
+    await expect(page.get_by_text("No differences")).to_be_visible()
+
+    world.repo.commit({"all.yaml": [config_map("a", MARKUP), config_map("b", "new")]})
+    await button(page, "Refresh").click()
+    await expect(page.locator("del")).to_have_text(["value: old"] * 2)
+    await expect(page.locator("ins")).to_contain_text([MARKUP, "value: new"])
+    await expect(region(page, "Why")).to_contain_text("<img src=")
+    await expect(page.locator("#injected")).to_have_count(0)
+
+    await button(page, "Sync").click()
+    await page.get_by_text("Only some objects").click()
+    await page.get_by_role("checkbox", name="ConfigMap b").check()
+    await confirm(page, "Sync")
+    await expect(page.locator("del")).to_have_count(1)
+    await app.finished()
+    assert [(await world.get("ConfigMap", name))["data"]["value"] for name in "ab"] == ["old", "new"]
+
+    await page.get_by_role("link", name="History").click()
+    await button(page, "Roll back").click()
+    await confirm(page, "Roll back")
+    await app.finished()
+    assert (await world.get("ConfigMap", "b"))["data"]["value"] == "old"
+
+
+async def test_an_approval_covers_only_what_was_shown(world, site, operator, page):
+    app = await world.app({"all.yaml": [config_map(name) for name in "abcdefgh"]})
+    await app.synced()
+    await app.push({"all.yaml": [config_map("a"), config_map("b")]})
+    await open_app(page, site, operator, app)
+    await button(page, "Review the deletions").click()
+    dialog = page.get_by_role("dialog")
+    await expect(dialog.get_by_role("listitem")).to_have_text([f"ConfigMap {world.namespace}/{n}" for n in "cdefgh"])
+
+    await app.push({"all.yaml": [config_map("a")]})
+    await expect(page.locator(".why")).to_contain_text(f"It would delete ConfigMap {world.namespace}/b")
+    await button(dialog, "Approve and delete").click()
+    await expect(dialog.get_by_role("alert")).to_contain_text("has just changed")
+    await present(world, "ConfigMap", "h")
+
+    await page.keyboard.press("Escape")
+    await button(page, "Review the deletions").click()
+    await expect(dialog.get_by_role("listitem")).to_have_count(7)
+    await confirm(page, "Approve and delete")
+    await gone(world, "ConfigMap", "b")
+
+
+@pytest.mark.usefixtures("quick_rechecks")
+async def test_the_page_reconnects_and_follows_the_users_rights(world, page):
+    app = await world.app({"a.yaml": config_map("a")}, automated=None)
+    async with open_site(world) as site:
+        user = await site.user("user", READ)
+        await open_app(page, site, user, app)
+        await expect(button(page, "Sync")).to_be_disabled()
+        await site.grant(user, CHANGE)
+        await expect(button(page, "Sync")).to_be_enabled()
+
+    await expect(page.get_by_text("Reconnecting")).to_be_visible()
+    await app.sync()
+    async with open_site(world, port=int(site.url.rpartition(":")[2])) as site:
+        await expect(region(page, "Operation").locator("header")).to_contain_text("Succeeded")
+        await expect(page.get_by_text("Reconnecting")).to_have_count(0)
+
+        await site.revoke(user)
+        await expect(page.get_by_role("heading", name=app.name)).to_have_count(0)
+        await expect(page.get_by_role("alert")).to_contain_text("No access")
+
+
+async def test_two_texts_are_aligned_by_their_common_lines(site, page):
+    await page.goto(site.url)
+    script = """async ([before, after]) => {
+        const { sideBySide } = await import("./static/js/lib/linediff.js");
+        const rows = sideBySide([...before].join("\\n"), [...after].join("\\n"));
+        return rows.map((row) => (row.changed ? `[${row.left?.text ?? ""}|${row.right?.text ?? ""}]` : row.left.text));
+    }"""
+    cases = {
+        ("", "ab"): "[|a][|b]",
+        ("aa", "a"): "a[a|]",
+        ("abcde", "axcdye"): "a[b|x]cd[|y]e",
+        ("abcd", "bcda"): "[a|]bcd[|a]",
+    }
+    for texts, expected in cases.items():
+        assert "".join(await page.evaluate(script, list(texts))) == expected

@@ -8,7 +8,7 @@ from reconciler.control.live.cluster import ClusterSpec
 from reconciler.control.settings import Settings
 from reconciler.model.application import IN_CLUSTER_SERVER, SYNC_TIMEOUT, Application, Destination, Sources
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import APPLICATION, ObjectKey
+from reconciler.model.objects import APPLICATION, NAMESPACE, ObjectKey
 from reconciler.model.operation import RetryPolicy
 from reconciler.model.options import Options
 from reconciler.model.project import Project
@@ -34,6 +34,7 @@ class AppContext:
     itself: ObjectKey | None  # the Application, if it is in the destination cluster
     acts_as: str | None  # the service account to impersonate
     sync_refusal: str  # why it may be compared but not synced
+    managed_namespace: ObjectKey | None = None  # the destination, under managedNamespaceMetadata
 
     def request_for(self, sources: Sources, capabilities: Capabilities) -> RenderRequest:
         place, project = self.placement, self.project
@@ -58,7 +59,12 @@ class AppContext:
         return {manifest.key: refusal for manifest in applied if (refusal := self.refuse(manifest.key))}
 
     def hides(self, key: ObjectKey) -> bool:
-        """Live objects that the project or the settings rule out are as if they were not there."""
+        """Live objects that the project or the settings rule out are as if they were not there.
+
+        So is a managed namespace: it may have the app's marks, but is not to be pruned for being absent from Git.
+        """
+        if key == self.managed_namespace:
+            return True
         excluded = self.settings.kinds.excludes(key.group_kind, self.cluster.server)
         return excluded or bool(self.cluster.reach.refusal(key.namespace) or self.refuse(key))
 
@@ -98,6 +104,7 @@ def resolve_context(app: Application, settings: Settings, control_namespace: str
         account = project.service_account(cluster.server, destination.namespace, app.key.namespace)
         if account is None and settings.enforces_impersonation:
             sync_refusal = f"project {project.name} has no destinationServiceAccounts entry for this destination"
+    is_managed = app.spec.sync_policy.managed_namespace_metadata is not None
     return AppContext(
         name=app.key.name,
         settings=settings,
@@ -110,6 +117,7 @@ def resolve_context(app: Application, settings: Settings, control_namespace: str
         itself=ObjectKey(*APPLICATION, *app.key) if cluster.server == IN_CLUSTER_SERVER else None,
         acts_as=account,
         sync_refusal=sync_refusal or "",
+        managed_namespace=ObjectKey(*NAMESPACE, "", destination.namespace) if is_managed else None,
     )
 
 

@@ -183,13 +183,17 @@ def is_referable(secret: Obj) -> bool:
 
 def _clusters(secrets: Sequence[Obj], config: Mapping[str, str], problems: list[str]) -> dict[str, ClusterSpec]:
     clusters = {IN_CLUSTER_SERVER: ClusterSpec(IN_CLUSTER_SERVER, IN_CLUSTER_NAME)}
+    read_from: dict[str, str] = {}
     for secret in secrets:
         if labels_of(secret).get(SECRET_TYPE) != "cluster":
             continue
-        data = _data_of(secret)
+        name, data = secret["metadata"]["name"], _data_of(secret)
         if not (server := data.get("server", "").strip().rstrip("/")):
-            problems.append(f"the cluster Secret {secret['metadata']['name']} has no server")
+            problems.append(f"the cluster Secret {name} has no server")
             continue
+        if server in read_from:
+            problems.append(f"the cluster Secret {read_from[server]} is not used, since {name} is for the same server")
+        read_from[server] = name
         clusters[server] = ClusterSpec(
             server,
             data.get("name", "").strip() or server,

@@ -122,7 +122,7 @@ class Verdicts:
             return verdict(known.in_sync, known.exact, content)
         placement = self.yardstick.placement
         rules = self.yardstick.rules_for(key).plus_pointers(
-            *placement.tracking.outdated_marks(live, placement.instance)
+            *placement.tracking.outdated_marks(live, placement.instance, desired)
         )
         if bool(rules) and await _under(rules, partial(proven_in_sync, desired, live, rules)):
             return verdict(True, False, content)

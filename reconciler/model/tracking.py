@@ -58,13 +58,20 @@ class Tracking:
         names_itself = kind == f"{key.group}/{key.kind}" and name == key.name and key.namespace in ("", namespace)
         return instance if names_itself else ""
 
-    def outdated_marks(self, live: Obj, instance: str) -> tuple[str, ...]:
-        """JSON pointers to leave out of the diff, for an object that still has only the app's label."""
-        if self.method == "label" or TRACKING_ID in annotations_of(live):
+    def outdated_marks(self, live: Obj, instance: str, desired: Obj | None = None) -> tuple[str, ...]:
+        """JSON pointers to marks that differ from ours but are no drift to Argo CD, and so are not worth a write."""
+        label, has_id = labels_of(live).get(self.label), TRACKING_ID in annotations_of(live)
+        names_app = label == self._label_value(instance)
+        if key_of(live).group_kind == CRD:  # Argo CD marks one that Git gives a namespace
+            skips_id, skips_label = has_id, names_app and self.method != "annotation"
+        elif self.method == "label":
             return ()
-        if labels_of(live).get(self.label) != self._label_value(instance):
-            return ()
-        marks = (("labels", self.label), ("annotations", TRACKING_ID), ("annotations", INSTALLATION_ID))
+        else:
+            # Any instance label stands in for a missing id, such as that of a release that Helm installed.
+            is_leftover = desired is not None and self.label not in labels_of(desired)
+            skips_id, skips_label = bool(label) and not has_id, names_app and (is_leftover or not has_id)
+        marks = [("annotations", TRACKING_ID), ("annotations", INSTALLATION_ID)] if skips_id else []
+        marks += [("labels", self.label)] if skips_label else []
         return tuple(f"/metadata/{field}/{name.replace('/', '~1')}" for field, name in marks)
 
     def _label_value(self, instance: str) -> str:

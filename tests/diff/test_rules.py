@@ -25,6 +25,20 @@ def changed_paths(before, after, rules):
     return [change.path for change in changes(before, after, rules)]
 
 
+def test_rules_in_a_map_that_cannot_be_read_are_not_dropped():
+    settings = DiffSettings.from_settings({"resource.customizations": "apps/Deployment: {ignoreDifferences: ["})
+    with pytest.raises(LockstepError, match="not valid YAML"):
+        settings.rules_for(WEB, [])
+    scripts_only = DiffSettings.from_settings({"resource.customizations": "apps/Deployment: {health.lua: ["})
+    assert scripts_only.problems
+    assert not scripts_only.rules_for(WEB, [])
+
+
+def test_a_misspelt_field_of_a_rule_is_reported():
+    (problem,) = DiffSettings.from_settings({PREFIX + "all": "jsonPointer: [/data]"}).problems
+    assert problem.endswith("jsonPointer is not a known field")
+
+
 def test_rules_of_the_settings_and_of_the_app_add_up():
     data = {
         PREFIX + "all": "managedFieldsManagers: [autoscaler]",

@@ -2,6 +2,10 @@
 
 import base64
 
+import anyio
+
+from reconciler.control.live.cluster import ClusterSpec
+from reconciler.model.application import IN_CLUSTER_SERVER
 from tests.support.argocd import grant, set_secret
 from tests.support.controller import config_map
 from tests.support.transport import Plugin
@@ -82,3 +86,21 @@ async def test_a_cluster_is_added_reached_in_every_way_lost_and_removed_while_ru
     assert f"ConfigMap {namespace}/a" in await far.condition("LeftoverResourcesWarning", "edge")
     await eventually(lambda: world.get("ConfigMap", "a"))
     assert await own_kube.get("ConfigMap", "a", namespace)
+
+
+async def test_a_secret_that_changes_while_its_cluster_is_being_connected_is_not_missed(world):
+    service = world.controller.service
+    settings = await eventually(lambda: service.settings)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(service.clusters.get, ClusterSpec(IN_CLUSTER_SERVER, "former name"), settings.tracking)
+        service.clusters.retire_outdated(settings.clusters, settings.tracking)
+    current = settings.clusters[IN_CLUSTER_SERVER]
+    assert (await service.clusters.get(current, settings.tracking)).spec == current
+
+
+async def test_a_second_secret_for_one_server_is_reported(world):
+    for name in ("first", "second"):
+        await set_secret(world, name, "cluster", name=name, server=IN_CLUSTER_SERVER)
+    service = world.controller.service
+    problems = await eventually(lambda: service.settings and service.settings.problems)
+    assert problems == ("the cluster Secret first is not used, since second is for the same server",)

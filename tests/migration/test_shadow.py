@@ -219,7 +219,11 @@ async def test_the_command_prints_a_report_exits_by_it_and_sends_nothing_but_rea
 
 
 def test_a_note_alone_is_no_failure():
-    assert Report((), (Remark("otlp.address", "not read"),)).exit_code == 0
+    assert Report((AppReport("a", Verdict.SAME),), (Remark("otlp.address", "not read"),)).exit_code == 0
+
+
+def test_finding_no_app_does_not_pass_for_agreement():
+    assert Report((), ()).exit_code == 3
 
 
 def test_kinds_that_argocd_has_scripts_for_are_known_by_name_and_by_pattern():

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.applying import Applier
-from tests.support.argocd import LONG_AGO, synced_by_argocd, tracked
+from tests.support.argocd import INSTANCE_LABEL, LONG_AGO, synced_by_argocd, tracked
 from tests.support.controller import ARGO, CASCADE, App, annotated, config_map
+from tests.support.transport import custom_resource_definition
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
 
@@ -58,6 +59,48 @@ async def test_a_synced_app_gets_no_write_and_what_git_drops_later_goes(before, 
     web = await world.get("Deployment", "web")
     assert "a" not in web["metadata"].get("labels", {})
     assert web["spec"]["template"] == template
+
+
+def of_release(obj, release):
+    return obj | {"metadata": obj["metadata"] | {"labels": {INSTANCE_LABEL: release}}}
+
+
+async def test_marks_that_are_no_drift_to_argocd_cause_no_write(before):
+    world = before
+    definition = custom_resource_definition(f"{world.home}.example.com", "Thing")
+    definition["metadata"]["namespace"] = world.namespace
+    released = [of_release(config_map("b"), "release"), HOOK]
+    apps = [
+        await synced_by_argocd(world, [config_map("a")], name="relabelled", method="annotation+label"),
+        await synced_by_argocd(world, released, name="installed-by-helm", method="none"),
+        await synced_by_argocd(world, [definition], name="marked-crd"),
+    ]
+    await world.controller.start()
+    for app in apps:
+        status = await app.refresh()
+        assert (status["sync"]["status"], status["operationState"]["startedAt"]) == ("Synced", LONG_AGO), app.name
+    assert not world.writes()
+    assert not world.proxy.writes(path="/customresourcedefinitions")
+
+    await apps[0].synced(await apps[0].push({"relabelled/all.yaml": [of_release(config_map("a"), "other")]}))
+    assert (await world.get("ConfigMap", "a"))["metadata"]["labels"] == {INSTANCE_LABEL: "other"}
+
+
+async def test_a_managed_namespace_with_the_apps_marks_is_not_pruned(before):
+    world = before
+    app = await synced_by_argocd(world, [config_map("a"), config_map("b")], options=["CreateNamespace=true"])
+    marks = {"annotations": {ARGO + "tracking-id": f"{app.name}:/Namespace:/{world.namespace}"}}
+    await world.kube.patch("Namespace", world.namespace, "", {"metadata": marks})
+    listed = {"version": "v1", "kind": "Namespace", "name": world.namespace, "status": "Synced"}
+    managed = {"managedNamespaceMetadata": marks}
+    status = {"resources": [*(await app.status())["resources"], listed], "operationState": {"syncResult": managed}}
+    await app.patch({"spec": {"syncPolicy": managed}, "status": status})
+    await world.controller.start()
+    status = await app.refresh()
+    assert (status["sync"]["status"], status["operationState"]["startedAt"]) == ("Synced", LONG_AGO)
+
+    await app.synced(await app.push({"app/all.yaml": [config_map("a")]}))
+    assert await world.names("ConfigMap") == {"a"}
 
 
 async def test_objects_of_another_installation_are_not_pruned_and_an_inherited_finalizer_cascades(before):

@@ -50,9 +50,19 @@ class DiffSettings:
         """Never raises: what cannot be used is listed in `problems`."""
         problems = [f"argocd-cm: {key} is not supported" for key in sorted(data) if key.startswith(_KNOWN_TYPES)]
         entries, broken = list(_compare_options(data, problems)), []
-        for scope, (source, text) in _customizations(data, problems).items():
+        try:
+            older_map = _parsed(data.get(_CUSTOMIZATIONS))
+        except InvalidSpecError as error:
+            older_map = {}
+            problems.append(f"argocd-cm: {_CUSTOMIZATIONS}: {error}")
+            if "ignoreDifferences" in data[_CUSTOMIZATIONS]:  # for which kinds, nobody can tell
+                broken.append((_Entry("*", "*"), problems[-1]))
+        for scope, (source, text) in _customizations(older_map, data, problems).items():
             try:
-                entry = _entry(_parsed(text) | scope._asdict())
+                written = _parsed(text)
+                unread = (name for name in written if name not in _Entry.__struct_encode_fields__)
+                problems += (f"argocd-cm: {source}: {name} is not a known field" for name in unread)
+                entry = _entry(written | scope._asdict())
                 _rules([entry])
                 entries.append(entry)
             except InvalidSpecError as error:
@@ -101,10 +111,10 @@ def _section(data: Mapping[str, str], key: str, problems: list[str]) -> Obj:
         return {}
 
 
-def _customizations(data: Mapping[str, str], problems: list[str]) -> dict[GroupKind, tuple[str, Any]]:
+def _customizations(older_map: Obj, data: Mapping[str, str], problems: list[str]) -> dict[GroupKind, tuple[str, Any]]:
     """Each kind's rules with where they were found. A key of its own beats the kind's entry in the older map."""
     found = {}
-    for name, customization in _section(data, _CUSTOMIZATIONS, problems).items():
+    for name, customization in older_map.items():
         source = f"{_CUSTOMIZATIONS}: {name}"
         if not isinstance(customization, dict | None):
             problems.append(f"argocd-cm: {source}: expected a mapping")

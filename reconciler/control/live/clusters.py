@@ -36,20 +36,26 @@ class Clusters:
         self._wake = wake
         self._connected: dict[str, _Connected] = {}
         self._connecting = anyio.Lock()
+        self._current: tuple[Mapping[str, ClusterSpec], Tracking] | None = None
 
     def __iter__(self) -> Iterator[Cluster]:
         return (each.cluster for each in self._connected.values())
 
     async def get(self, spec: ClusterSpec, tracking: Tracking) -> Cluster:
         """Does not wait for the cluster to answer. Raises ConfigError."""
-        if spec.server not in self._connected:
-            async with self._connecting:
-                if spec.server not in self._connected:
-                    await self._tasks.start(self._run, spec, tracking, self._connection(spec))
-        return self._connected[spec.server].cluster
+        if known := self._connected.get(spec.server):
+            return known.cluster
+        async with self._connecting:
+            if known := self._connected.get(spec.server):
+                return known.cluster
+            cluster: Cluster = await self._tasks.start(self._run, spec, tracking, self._connection(spec))
+            if self._current:
+                self.retire_outdated(*self._current)  # its Secret may have changed while this call waited
+            return cluster
 
     def retire_outdated(self, specs: Mapping[str, ClusterSpec], tracking: Tracking) -> None:
         """Disconnects clusters whose Secret changed or went. `get` connects them anew."""
+        self._current = specs, tracking
         for server, each in list(self._connected.items()):
             if (each.cluster.spec, each.cluster.tracking) != (specs.get(server), tracking):
                 self._connected.pop(server).retired.set()
@@ -62,11 +68,11 @@ class Clusters:
         return connection_from_cluster_secret(spec.server, config, home=self._home)
 
     async def _run(
-        self, spec: ClusterSpec, tracking: Tracking, connection: Connection, *, task_status: TaskStatus[None]
+        self, spec: ClusterSpec, tracking: Tracking, connection: Connection, *, task_status: TaskStatus[Cluster]
     ) -> None:
         async with self._open_client(connection) as client, anyio.create_task_group() as watches:
             connected = self._connected[spec.server] = _Connected(Cluster(spec, client, tracking, watches, self._wake))
-            task_status.started()
+            task_status.started(connected.cluster)
             await connected.retired.wait()
             await anyio.sleep(2 * TIMEOUT)  # for the passes that are still using it
             watches.cancel_scope.cancel()

@@ -83,7 +83,7 @@ class Report(Entry, frozen=True):
         verdicts = {app.verdict for app in self.apps}
         if Verdict.DIFFERENT in verdicts or self._unsupported():
             return 1
-        return 3 if verdicts & {Verdict.UNPROVEN, Verdict.NOT_COMPARED} else 0
+        return 3 if not verdicts or verdicts & {Verdict.UNPROVEN, Verdict.NOT_COMPARED} else 0
 
     def _unsupported(self) -> int:
         remarks = (*self.settings, *(remark for app in self.apps for remark in app.settings))

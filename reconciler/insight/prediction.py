@@ -41,7 +41,7 @@ class Predictor:
         """None if it is as desired. Raises LockstepError."""
         wanted, rules, place = manifest.decode(), IgnoreRules(), self.yardstick.placement
         if live is not None:
-            outdated = place.tracking.outdated_marks(live, place.instance)
+            outdated = place.tracking.outdated_marks(live, place.instance, wanted)
             rules = self.yardstick.rules_for(manifest.key).plus_pointers(*outdated)
             if await to_thread.run_sync(proven_in_sync, wanted, live, rules):
                 return None

@@ -19,6 +19,10 @@ from reconciler.sources.yamlwrite import write_yaml
 _STEP = re.compile(r'\[(?P<quoted>"(?:[^"\\]|\\.)*")]|\[name=(?P<named>[^]]*)]|\[(?P<index>\d+)]|\.?(?P<field>[^.[]+)')
 # Tools keep copies of manifests in annotations, and an old copy has values that no longer show anywhere else.
 _HOLDS_A_MANIFEST = re.compile(r"""(?:data|stringData)\\*["']?\s*:""")
+# In a Secret, any other field may be a value that was misspelt or badly indented.
+_PUBLIC = ("apiVersion", "kind", "type", "immutable")
+_PUBLIC_METADATA = ("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
+_PUBLIC_PATH = re.compile(rf"(?:{'|'.join(_PUBLIC)})$|metadata\.(?:{'|'.join(_PUBLIC_METADATA)})(?:$|[.[])")
 _LONGEST_VALUE = 500
 
 
@@ -47,13 +51,13 @@ def _masked(secret: Obj, other: Obj, side: str) -> Obj:
         if part in secret:
             values = secret[part]
             masked[part] = {name: mask(part, name) for name in values} if isinstance(values, dict) else HIDDEN
-    # What is misspelt or badly indented is likely to be a value too.
-    masked |= dict.fromkeys(
-        secret.keys() - {"apiVersion", "kind", "metadata", "type", "immutable", *SECRET_FIELDS}, HIDDEN
-    )
+    metadata = masked["metadata"] = dict(secret["metadata"])
+    for holder, known in ((masked, (*_PUBLIC, *SECRET_FIELDS, "metadata")), (metadata, _PUBLIC_METADATA)):
+        holder.update(dict.fromkeys(holder.keys() - known, HIDDEN))
     if annotations := annotations_of(secret):
-        cleaned = {name: _without_values(str(value), secret, other) for name, value in annotations.items()}
-        masked["metadata"] = secret["metadata"] | {"annotations": cleaned}
+        metadata["annotations"] = {
+            name: _without_values(str(text), secret, other) for name, text in annotations.items()
+        }
     return masked
 
 
@@ -66,18 +70,19 @@ def _without_values(text: str, *secrets: Obj) -> str:
 
 
 def field_changes(live: Obj, predicted: Obj, rules: IgnoreRules) -> Iterator[FieldChange]:
-    def shown(value: Any) -> str | None:
+    def shown(path: str, value: Any) -> str | None:
         if value is None:
             return None
         text = msgspec.json.encode(value).decode()
-        is_copy = live.get("kind") == "Secret" and _HOLDS_A_MANIFEST.search(text)
-        return json.dumps(HIDDEN) if is_copy else clip(text, _LONGEST_VALUE)
+        is_secret = live.get("kind") == "Secret" and (not _PUBLIC_PATH.match(path) or _HOLDS_A_MANIFEST.search(text))
+        return json.dumps(HIDDEN) if is_secret else clip(text, _LONGEST_VALUE)
 
     others = [entry for entry in entries_of(live) if entry.get("manager") != FIELD_MANAGER]
     others.sort(key=lambda entry: entry.get("time") or "", reverse=True)
     for path, before, after in changes(live, predicted, rules):
         owner = next((entry for entry in others if _owns(entry["fieldsV1"], live, path)), {})
-        yield FieldChange(path, shown(before), shown(after), owner.get("manager") or "", owner.get("time") or "")
+        manager, time = owner.get("manager") or "", owner.get("time") or ""
+        yield FieldChange(path, shown(path, before), shown(path, after), manager, time)
 
 
 def _owns(fields: Fields, value: Any, path: str) -> bool:

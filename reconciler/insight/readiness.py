@@ -86,10 +86,14 @@ def _last_operation_shipped(app: Application, goal: Goal) -> bool:
 
 
 def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
-    """Why waiting is in vain, or "". An old failure counts only if it was for this very revision."""
+    """Why waiting is in vain, or "". `witnessed` says that an operation ran during the wait."""
     phase = app.operation_state.get("phase")
     if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
         return ""
-    if (witnessed and not goal.revision) or (not is_outdated(app) and _last_operation_shipped(app, goal)):
+    # An automated sync that was seen to fail may be for the commit before, with the next one about to start.
+    was_asked_for = (
+        witnessed and not goal.revision and not dig(app.operation_state, "operation", "initiatedBy", "automated")
+    )
+    if was_asked_for or (not is_outdated(app) and _last_operation_shipped(app, goal)):
         return f"its sync ended with {phase}: {app.operation_state.get('message', '')}"
     return ""

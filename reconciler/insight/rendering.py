@@ -100,9 +100,12 @@ async def render_folder(request: RenderRequest, folder: Path, options: RenderOpt
     rendered = []
     # One by one, since the prune guard asks which source a loss comes from.
     for source in sources:
+        if is_only_ref(source):
+            rendered.append(SourceRender("", "", ()))
+            continue
         refs = [_as_ref(other) for other in sources if other is not source and other.get("ref")]
         objects = await local.render_local(replace(request, sources=(source, *refs)), local.Checkouts(root), options)
-        rendered.append(SourceRender("", "" if is_only_ref(source) else "Local", encode_manifests(objects)))
+        rendered.append(SourceRender("", "Local", encode_manifests(objects)))
     return Render(tuple(rendered))
 
 

@@ -22,7 +22,7 @@ from reconciler.control.live.clusters import Clusters
 from reconciler.control.observe.events import EventRecorder
 from reconciler.control.observe.facts import AppFacts, public_url
 from reconciler.control.observe.meters import Meters
-from reconciler.control.observe.vitals import Pulse, Watched, WatchLags, every_second
+from reconciler.control.observe.vitals import Passes, Pulse, Watched, WatchLags, every_second
 from reconciler.control.replicas.elector import Elector
 from reconciler.control.replicas.ownership import Ownership, SoleOwner
 from reconciler.control.replicas.relay import RefreshRelay
@@ -31,7 +31,7 @@ from reconciler.control.replicas.tenure import uptime
 from reconciler.control.runtime import Shared
 from reconciler.control.settings import Settings
 from reconciler.control.settings_watch import SettingsWatch
-from reconciler.control.startup import check_access, private_cache_key, shared_cache_key
+from reconciler.control.startup import check_access, private_cache_key, renderer_answers, shared_cache_key
 from reconciler.control.turn import Turn
 from reconciler.control.workers import Workers
 from reconciler.kube.client import KubeClient
@@ -60,7 +60,7 @@ class Service(anyio.AsyncContextManagerMixin):
         self.meters = Meters(config.namespace)
         self.watch_lags = WatchLags()
         self.elector: Elector | None = None
-        self._last_pass = uptime()
+        self._passes = Passes()
         self._servers: dict[str, str] = {}
         self._workers: Workers | None = None
 
@@ -101,8 +101,13 @@ class Service(anyio.AsyncContextManagerMixin):
 
     def _open_client(self, connection: Connection) -> KubeClient:
         is_home = connection.server == self.config.connection.server
-        observer = self.meters.requests_to(IN_CLUSTER_SERVER if is_home else connection.server)
-        return KubeClient(connection, read_only=self.config.shadow is not None, observer=observer)
+        count = self.meters.requests_to(IN_CLUSTER_SERVER if is_home else connection.server)
+
+        def observe(method: str, path: str, status: int, dry_run: bool) -> None:
+            count(method, path, status, dry_run)
+            self._passes.note_request(method)
+
+        return KubeClient(connection, read_only=self.config.shadow is not None, observer=observe)
 
     def _start(self, tasks: TaskGroup) -> None:
         config = self.config
@@ -121,6 +126,8 @@ class Service(anyio.AsyncContextManagerMixin):
 
     async def _work(self, tasks: TaskGroup) -> None:
         await self._settings_read.wait()
+        if self.elector and self.config.renderer_socket:
+            await renderer_answers(self.config.renderer_socket)
         assert self.settings
         shared = Shared(
             self.config,
@@ -136,17 +143,22 @@ class Service(anyio.AsyncContextManagerMixin):
         if self.elector:
             tasks.start_soon(self.elector.run)  # not sooner: a replica that cannot work must hold no Lease
         log.info("started", namespace=self.config.namespace, server=self.config.connection.server)
-        await self.pipeline.run(partial(self._refresh, self._workers), self._workers.operate)
+        await self.pipeline.run(partial(self._refresh, self._workers), partial(self._operate, self._workers))
 
     async def _refresh(self, workers: Workers, key: AppKey) -> Turn | None:
-        began = self._last_pass = uptime()
+        began = uptime()
         record = self.applications.last_seen(key)
-        turn = await workers.refresh(key)
+        with self._passes.running():
+            turn = await workers.refresh(key)
         if key not in workers.runtimes:
             self.meters.syncs.pop(key, None)
         elif record:
             self.meters.refreshes.labels(key.namespace, self.server_of(record.destination)).observe(uptime() - began)
         return turn
+
+    async def _operate(self, workers: Workers, turn: Turn) -> None:
+        with self._passes.running():
+            await workers.operate(turn)
 
     @property
     def not_ready(self) -> str:
@@ -155,17 +167,18 @@ class Service(anyio.AsyncContextManagerMixin):
             return "the settings have not been read yet"
         if doubt := self.applications.doubt:
             return f"the Applications cannot be seen: {doubt.reason}"
+        if self.elector and self.config.renderer_socket and not self._workers:
+            return "the renderer has not answered yet"
         if self.elector and (doubt := self.elector.board.store.doubt):
             return f"the Leases cannot be seen: {doubt.reason}"
         return ""
 
     def pulse(self) -> Pulse:
-        now, queues = uptime(), self.pipeline.queues
-        writers = [writer for tenure in self.ownership.tenures.values() for writer in tenure.writers]
+        now, queues, passes = uptime(), self.pipeline.queues, self._passes
         waited = max(queues.refreshes.longest_wait, queues.waiting_operations[1])
         return Pulse(
-            silent_pass=max((now - max(each.began, each.last_write) for each in writers), default=0),
-            idle_dispatcher=min(waited, now - self._last_pass) if self._workers and not writers else 0,
+            silent_pass=passes.longest_silence,
+            idle_dispatcher=min(waited, now - passes.last_began) if self._workers and not passes else 0,
             lease_loop=now - self.elector.last_round if self.elector and self._workers else 0,
             lease_duration=self.config.lease_duration,
         )

@@ -1,10 +1,12 @@
-"""What the service needs from its own cluster before it can start."""
+"""What the service needs from its own cluster and its renderer before it can start."""
 
 import base64
 import secrets
 from http import HTTPStatus
+from pathlib import Path
 
 import anyio
+import structlog
 
 from reconciler.control.applications import APPLICATIONS
 from reconciler.control.settings_watch import APP_PROJECT, CONFIG_MAP, SECRET
@@ -13,6 +15,10 @@ from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.lease import LEASES
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import dig
+from reconciler.sources.limits import Limits
+from reconciler.sources.remote.client import RemoteToolbox
+
+log = structlog.get_logger()
 
 CACHE_KEY_SECRET = "lockstep-cache-key"
 _KEY_SIZE = 32
@@ -35,6 +41,20 @@ async def check_access(client: KubeClient, namespace: str, *, leases: bool) -> N
                     raise LockstepError(f"the cluster has no {resource.kind} CRD: run `{remedy}`") from None
                 else:
                     raise LockstepError(f"cannot list {resource.plural} in namespace {namespace}: {error}") from None
+
+
+async def renderer_answers(socket: Path) -> None:
+    """Waits until it does. A replica whose renderer cannot start must not take apps from those that can render."""
+    toolbox, complaint = RemoteToolbox(socket, Limits().renderer_timeout), ""
+    while True:
+        try:
+            await toolbox.plugins(None)
+            return
+        except LockstepError as error:
+            if complaint != str(error):
+                complaint = str(error)
+                log.warning("waiting for the renderer", error=complaint)
+        await anyio.sleep(0.25)
 
 
 async def shared_cache_key(client: KubeClient, namespace: str) -> bytes:

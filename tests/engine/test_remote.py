@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+from structlog.testing import capture_logs
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sandbox.git import Executable, Symlink
@@ -263,6 +264,20 @@ async def test_a_crashed_renderer_deletes_nothing_and_the_app_goes_on_after_its_
         await deployed.synced(revision)
         assert (await world.get("ConfigMap", "web"))["data"]["greeting"] == "changed"
         assert "DELETE" not in {request.method for request in world.writes()}
+
+
+async def test_a_replica_takes_no_lease_and_is_not_ready_until_its_renderer_answers(own, kube, git_repo, fault_proxy):
+    own.stop()
+    async with open_world(kube, git_repo, fault_proxy, start=False, renderer_socket=own.socket) as world:
+        with capture_logs() as logs:
+            await world.controller.start()
+            await eventually(lambda: "waiting for the renderer" in [line["event"] for line in logs])
+        service = world.controller.service
+        await eventually(lambda: service.not_ready == "the renderer has not answered yet")
+        assert not service.pulse().stuck
+        assert await kube.list("Lease", world.home) == []
+        own.start()
+        await eventually(lambda: service.ownership.tenures and not service.not_ready)
 
 
 def test_the_command_checks_a_socket_and_leaves_one_in_use_alone(shared):

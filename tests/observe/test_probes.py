@@ -3,10 +3,30 @@
 import time
 
 import anyio
+import pytest
 
+from reconciler.control.observe import vitals
 from reconciler.control.replicas import tenure
+from reconciler.kube.errors import TransportError
 from tests.support.controller import config_map
 from tests.support.waiting import eventually
+
+
+def skip_ahead(monkeypatch):
+    monkeypatch.setattr(vitals, "uptime", lambda: tenure.uptime() + 700)
+
+
+async def begin_a_pass(world, monkeypatch, work):
+    began = anyio.Event()
+
+    async def current(_):
+        began.set()
+        await work()
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr(world.controller.service.applications, "current", current)
+    await world.app()
+    await began.wait()
 
 
 async def test_readiness_follows_the_cache_of_applications_and_liveness_does_not(world, endpoints):
@@ -17,27 +37,53 @@ async def test_readiness_follows_the_cache_of_applications_and_liveness_does_not
     await endpoints.answers("/readyz", 200)
 
 
-async def test_liveness_fails_while_a_pass_makes_no_progress(world, endpoints):
+async def test_liveness_fails_while_a_pass_makes_no_progress(world, endpoints, monkeypatch):
     with world.proxy.hold(method="PUT", path="/applications/") as saving:
-        app = await world.app({"all.yaml": [config_map("app")]})
+        await world.app({"all.yaml": [config_map("app")]})
         await saving.wait()
         assert await endpoints.ask("/healthz") == (200, "ok\n")
-        for writer in world.controller.service.ownership.tenure_for((world.home, app.name)).writers:
-            writer.began = writer.last_write = tenure.uptime() - 700
+        skip_ahead(monkeypatch)
         assert "a pass has made no progress" in await endpoints.answers("/healthz", 503)
     await endpoints.answers("/healthz", 200)
+
+
+async def test_a_pass_that_only_makes_dry_runs_is_alive_even_if_they_fail(world, endpoints, monkeypatch):
+    go_on = anyio.Event()
+
+    async def dry_run():
+        await go_on.wait()
+        path = f"/api/v1/namespaces/{world.namespace}/configmaps"
+        with world.proxy.drop(path=path), pytest.raises(TransportError):
+            await world.controller.service.client.request("POST", path, params={"dryRun": "All"}, body=config_map("a"))
+
+    await begin_a_pass(world, monkeypatch, dry_run)
+    skip_ahead(monkeypatch)
+    await endpoints.answers("/healthz", 503)
+    go_on.set()
+    await endpoints.answers("/healthz", 200)
+
+
+async def test_a_pass_that_outlasts_its_lease_is_still_watched(world, endpoints, monkeypatch):
+    service = world.controller.service
+    await begin_a_pass(world, monkeypatch, anyio.lowlevel.checkpoint)
+    ended = service.ownership.tenures[1]
+    await world.kube.delete("Lease", "lockstep-shard-1-of-1", world.home)
+    await eventually(lambda: service.ownership.tenures.get(1) is not ended)
+    assert service.pulse().idle_dispatcher == 0  # its app waits for it, and not for the dispatcher
+    skip_ahead(monkeypatch)
+    assert "a pass has made no progress" in await endpoints.answers("/healthz", 503)
 
 
 async def test_liveness_fails_when_apps_are_due_and_nothing_is_dispatched(world, endpoints, monkeypatch):
     service = world.controller.service
     await eventually(lambda: service.ownership.tenures)
     service.pipeline.close()
-    service._last_pass = tenure.uptime()
+    service._passes.last_began = tenure.uptime()
     await world.app()
     await eventually(lambda: len(service.pipeline.queues.refreshes))
     monkeypatch.setattr(service.pipeline.queues.refreshes, "_clock", lambda: time.monotonic() + 100)
     assert await endpoints.ask("/healthz") == (200, "ok\n")  # a mere backlog
-    service._last_pass -= 100
+    service._passes.last_began -= 100
     assert "waited" in await endpoints.answers("/healthz", 503)
 
 

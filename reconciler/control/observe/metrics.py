@@ -146,7 +146,7 @@ def _queues(service: "Service") -> Iterator[Metric]:
     yield _family("workqueue_depth", "Apps that wait for a worker.", "controller name", depths)
     ages = {name: age for name, (_, age) in waiting.items()}
     yield _by("lockstep_queue_age_seconds", "How long the oldest of them has waited.", "name", ages)
-    yield _single("lockstep_silent_pass_seconds", "The longest pass without a write.", service.pulse().silent_pass)
+    yield _single("lockstep_silent_pass_seconds", "The longest pass without progress.", service.pulse().silent_pass)
     yield _single("lockstep_tasks", "Running asyncio tasks.", len(get_running_tasks()))
 
 

@@ -1,6 +1,8 @@
 """Whether the service's loops still turn, and how far behind they are."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,7 +21,7 @@ _MISSED_LEASE_DURATIONS = 4
 class Pulse:
     """All in seconds."""
 
-    silent_pass: float  # the longest that a pass under way has gone without a write
+    silent_pass: float  # the longest that a pass under way has gone without progress
     idle_dispatcher: float  # how long an app has been due while no pass runs or begins
     lease_loop: float  # since its last round
     lease_duration: float
@@ -34,6 +36,39 @@ class Pulse:
         if self.lease_loop > _MISSED_LEASE_DURATIONS * self.lease_duration:
             return f"the Lease loop has not run for {self.lease_loop:.0f} s"
         return ""
+
+
+_current_pass: ContextVar[object] = ContextVar("current_pass", default=None)
+
+
+class Passes:
+    """The passes under way. They are not counted by tenure: one that outlasts its Lease still holds up its app."""
+
+    def __init__(self) -> None:
+        self.last_began = uptime()
+        self._progressed: dict[object, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._progressed)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = _current_pass.set(this := object())
+        self._progressed[this] = self.last_began = uptime()
+        try:
+            yield
+        finally:
+            del self._progressed[this]
+            _current_pass.reset(token)
+
+    def note_request(self, method: str) -> None:
+        """One that failed or timed out is progress too. A read is not: it may be of a watch that the pass started."""
+        if method != "GET" and (this := _current_pass.get()) in self._progressed:
+            self._progressed[this] = uptime()
+
+    @property
+    def longest_silence(self) -> float:
+        return uptime() - min(self._progressed.values()) if self._progressed else 0
 
 
 class Watched(NamedTuple):

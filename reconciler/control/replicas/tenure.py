@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import anyio
 
@@ -30,7 +30,6 @@ class NotOwnerError(KubeError):
 class Writer:
     """One pass, or anything else that writes under a tenure."""
 
-    began: float = field(default_factory=uptime)
     last_write: float = -math.inf
 
 

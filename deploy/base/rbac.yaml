@@ -15,7 +15,7 @@ rules:
     verbs: [get, list, watch, update, patch]
   - apiGroups: [argoproj.io]
     resources: [appprojects]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch] # patch takes the finalizer off a deleted project
   # Settings, and the Secret lockstep-cache-key. RBAC cannot limit `create` to a name.
   - apiGroups: [""]
     resources: [secrets]

@@ -28,7 +28,7 @@ def soak(
         report = await run.soak(await ensure_binaries(bin_dir), plan, lambda line: print(line, file=sys.stderr))
         print(report.text())
         if not report.passed:
-            raise LockstepError("the soak found faults")
+            raise LockstepError("the soak found faults, or was too short to check for them")
 
     configure_logs("warning")
     if not anyio.run(until_interrupted, work):

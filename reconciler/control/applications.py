@@ -116,7 +116,7 @@ class Applications:
         return next((store.doubt for store in self.stores() if store.doubt), None)
 
     def stores(self) -> list[Store[AppKey, AppRecord]]:
-        return [self._home] if self._elsewhere is None else [self._home, self._elsewhere]
+        return [self._home, self._elsewhere] if self._elsewhere is not None and self._other_namespaces else [self._home]
 
     def include_namespaces(self, patterns: Sequence[str]) -> None:
         before, self._other_namespaces = set(self.keys()), patterns

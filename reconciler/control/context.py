@@ -59,14 +59,13 @@ class AppContext:
         return {manifest.key: refusal for manifest in applied if (refusal := self.refuse(manifest.key))}
 
     def hides(self, key: ObjectKey) -> bool:
-        """Live objects that the project or the settings rule out are as if they were not there.
-
-        So is a managed namespace: it may have the app's marks, but is not to be pruned for being absent from Git.
-        """
-        if key == self.managed_namespace:
-            return True
+        """Live objects that the project or the settings rule out are as if they were not there."""
         excluded = self.settings.kinds.excludes(key.group_kind, self.cluster.server)
         return excluded or bool(self.cluster.reach.refusal(key.namespace) or self.refuse(key))
+
+    def may_be_extra(self, key: ObjectKey) -> bool:
+        """A managed namespace may have the app's marks, but is not to be pruned for being absent from Git."""
+        return key != self.managed_namespace and not self.hides(key)
 
     def window_block(self, *, manual: bool, now: float, started_at: float | None = None) -> WindowBlock | None:
         where = self.name, self.placement.namespace, self.cluster.server, self.cluster.name

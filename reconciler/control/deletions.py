@@ -36,6 +36,8 @@ async def delete_step(turn: Turn, draft: Draft) -> None:
     refused = turn.prepared.refused if turn.prepared else {}
     hooks = [hook.key for hook in desired.hooks if phase in hook.traits.phases] if desired else []
     refusal = next((refused[key] for key in hooks if key in refused), "")
+    if phase and runtime.context:
+        refusal = refusal or runtime.context.sync_refusal  # hooks are deployed like anything else
     if turn.problem or refusal or runtime.context is None or (desired is None and phase):
         cause = turn.problem or refusal or runtime.target.error
         problems = [Condition(ConditionType.DELETION, f"The deletion cannot go on: {cause}")] if cause else []

@@ -23,6 +23,7 @@ from reconciler.control.observe.events import EventRecorder
 from reconciler.control.observe.facts import AppFacts, public_url
 from reconciler.control.observe.meters import Meters
 from reconciler.control.observe.vitals import Passes, Pulse, Watched, WatchLags, every_second
+from reconciler.control.project_deletion import release_deleted_projects
 from reconciler.control.replicas.elector import Elector
 from reconciler.control.replicas.ownership import Ownership, SoleOwner
 from reconciler.control.replicas.relay import RefreshRelay
@@ -142,6 +143,10 @@ class Service(anyio.AsyncContextManagerMixin):
         self._workers = Workers(shared, self.clusters, self.settings, self.ownership)
         if self.elector:
             tasks.start_soon(self.elector.run)  # not sooner: a replica that cannot work must hold no Lease
+        if not self.config.shadow:
+            workers = self._workers
+            about = self.config.namespace, lambda: workers.settings, self.applications, self.ownership
+            tasks.start_soon(release_deleted_projects, self.client, *about)
         log.info("started", namespace=self.config.namespace, server=self.config.connection.server)
         await self.pipeline.run(partial(self._refresh, self._workers), partial(self._operate, self._workers))
 

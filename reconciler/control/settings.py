@@ -1,7 +1,7 @@
 """What the control namespace configures: argocd-cm and its kin, Secrets and AppProjects. All are optional."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,7 +10,13 @@ import msgspec
 from reconciler.compare.diff import DiffSettings
 from reconciler.control.live.cluster import ClusterSpec
 from reconciler.control.live.objects import Reach
-from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, SKIP_RECONCILE, Destination
+from reconciler.model.application import (
+    IN_CLUSTER_NAME,
+    IN_CLUSTER_SERVER,
+    RESOURCES_FINALIZER,
+    SKIP_RECONCILE,
+    Destination,
+)
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.globs import matches
 from reconciler.model.objects import ARGO, GroupKind, Obj, annotations_of, comma_list, labels_of
@@ -81,6 +87,7 @@ class Settings:
     app_namespaces: tuple[str, ...] = ()
     clusters: Mapping[str, ClusterSpec] = field(default_factory=dict)
     projects: Mapping[str, Project | str] = field(default_factory=dict)  # a string says why it cannot be used
+    deleted_projects: tuple[tuple[str, str], ...] = ()  # names and UIDs of those that Argo CD's finalizer keeps
     problems: tuple[str, ...] = ()  # settings that were left out
     fatal: str = ""  # a setting that decides what may be touched cannot be read, so nothing is
 
@@ -105,7 +112,7 @@ class Settings:
 
 
 def read_settings(
-    config_maps: Mapping[str, Obj], secrets: Sequence[Obj], projects: Iterable[Obj], plugins: Path | None
+    config_maps: Mapping[str, Obj], secrets: Sequence[Obj], projects: Collection[Obj], plugins: Path | None
 ) -> Settings:
     """Never fails: what cannot be read goes into `problems` or `fatal`."""
     config, params, known_hosts, tls_certs = (config_maps.get(name, {}).get("data") or {} for name in CONFIG_MAPS)
@@ -122,6 +129,11 @@ def read_settings(
         app_namespaces=tuple(comma_list(params.get("application.namespaces"))),
         clusters=clusters,
         projects=_projects(projects, config, credentials, clusters.values()),
+        deleted_projects=tuple(
+            (metadata["name"], metadata["uid"])
+            for metadata in (project["metadata"] for project in projects)
+            if "deletionTimestamp" in metadata and RESOURCES_FINALIZER in metadata.get("finalizers", ())
+        ),
         problems=(*problems, *diff.problems, *credentials.problems),
     )
     try:

@@ -58,7 +58,7 @@ async def survey(
     busy = {key for _, key in hooks} | (work.progress.planned_prunes() if work else set())
     keys = busy.union(*(each.keys for each in renders))
     listed = [
-        key for entry in app.listed_resources if (key := listed_key(entry)) not in keys and not context.hides(key)
+        key for entry in app.listed_resources if (key := listed_key(entry)) not in keys and context.may_be_extra(key)
     ]
     view.follow(keys, {Scope.of(key) for key in (*busy, *listed)}.union(*(each.scopes for each in renders)))
     if work and work.inherited:
@@ -66,7 +66,7 @@ async def survey(
     options = work.options.over(context.options) if work else context.options
     coming = {key for (_, key), is_coming in hooks.items() if is_coming}
     seen = await view.observe(coming, options, context.settings.config, now)
-    for key in [key for key in seen.objects if key not in keys and context.hides(key)]:
+    for key in [key for key in seen.objects if key not in keys and not context.may_be_extra(key)]:
         del seen.objects[key]
     _lose_patience(runtime.view_patience, seen, now)
     runtime.hooks = {key for _, key in hooks} | {

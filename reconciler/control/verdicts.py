@@ -60,6 +60,7 @@ class Verdicts:
         self._known: dict[ObjectKey, tuple[_Verdict, ...]] = {}
         self._applied: dict[ObjectKey, tuple[bytes, int]] = {}
         self._proofs = 0
+        self._trouble: KubeError | None = None  # of a dry run in this round
 
     def keep_only(self, is_wanted: Callable[[ObjectKey], bool]) -> None:
         self._known = {key: verdicts for key, verdicts in self._known.items() if is_wanted(key)}
@@ -77,6 +78,8 @@ class Verdicts:
                     found[manifest.key] = known.exact if exact else known.in_sync
                 else:
                     open_cases.append(manifest)
+
+        self._trouble = None
 
         async def decide(manifest: Manifest) -> None:
             verdict = await self._decide(manifest)
@@ -144,11 +147,15 @@ class Verdicts:
             return None
         resource = self._view.resource(manifest.api_version, manifest.key.kind)
         options = apply_options(manifest.traits.options.over(self.yardstick.options))
+        if self._trouble:
+            raise self._trouble  # behind a hanging webhook, each would hold one of the cluster's connections
         try:
             return await predict(self.client, resource, desired, live, options)
-        except ApiError as error:
-            if _is_about_the_object(error):
+        except KubeError as error:
+            if isinstance(error, ApiError) and _is_about_the_object(error):
                 return None
+            if error.transient or "failed calling webhook" in str(error):
+                self._trouble = error
             raise
 
     # What the executor needs.

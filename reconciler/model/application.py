@@ -17,6 +17,7 @@ SKIP_RECONCILE = ARGO + "skip-reconcile"
 DELETION_APPROVED = ARGO + "deletion-approved"
 GENERATE_PATHS = ARGO + "manifest-generate-paths"
 SYNC_TIMEOUT = "lockstep/sync-timeout"
+RESOURCES_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 IN_CLUSTER_NAME = "in-cluster"

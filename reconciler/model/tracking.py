@@ -58,7 +58,7 @@ class Tracking:
         names_itself = kind == f"{key.group}/{key.kind}" and name == key.name and key.namespace in ("", namespace)
         return instance if names_itself else ""
 
-    def outdated_marks(self, live: Obj, instance: str, desired: Obj | None = None) -> tuple[str, ...]:
+    def outdated_marks(self, live: Obj, instance: str, desired: Obj) -> tuple[str, ...]:
         """JSON pointers to marks that differ from ours but are no drift to Argo CD, and so are not worth a write."""
         label, has_id = labels_of(live).get(self.label), TRACKING_ID in annotations_of(live)
         names_app = label == self._label_value(instance)
@@ -68,7 +68,7 @@ class Tracking:
             return ()
         else:
             # Any instance label stands in for a missing id, such as that of a release that Helm installed.
-            is_leftover = desired is not None and self.label not in labels_of(desired)
+            is_leftover = self.label not in labels_of(desired)
             skips_id, skips_label = bool(label) and not has_id, names_app and (is_leftover or not has_id)
         marks = [("annotations", TRACKING_ID), ("annotations", INSTALLATION_ID)] if skips_id else []
         marks += [("labels", self.label)] if skips_label else []

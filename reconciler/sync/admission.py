@@ -19,6 +19,8 @@ from reconciler.sync.plan import Plan, Task, TaskId
 from reconciler.sync.progress import Hold, Progress, Result, ResultCode, State
 from reconciler.sync.snapshot import Snapshot
 
+_MOST_LISTED = 30
+
 
 @dataclass(frozen=True)
 class Extras:
@@ -125,7 +127,9 @@ def describe_hold(case: Case, held: Held, app: AppKey) -> str:
     if held.approvable:
         app_name = app.name if app.namespace == "argocd" else f"{app.name} -n {app.namespace}"
         way_out += f" To delete them, run `lockstep approve {app_name}` or set {DELETION_APPROVED} to the present time."
-    listed = some_of(case.deletions, 30)
+    listed = some_of(case.deletions, _MOST_LISTED)
+    if len(case.deletions) > _MOST_LISTED:
+        listed += f" (set {case.held_set})"  # so that the message changes whenever the set does
     return f"The sync is held, because {'; and '.join(held.reasons)}. {way_out} It would delete: {listed}"
 
 

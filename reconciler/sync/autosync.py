@@ -65,10 +65,10 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
 
 
 def namespace_metadata_changed(app: Application) -> bool:
-    result = app.operation_state.get("syncResult")
-    if result is None:
+    wanted, result = app.spec.sync_policy.managed_namespace_metadata, app.operation_state.get("syncResult")
+    if wanted is None or result is None:
         return False
-    wanted, synced = app.spec.sync_policy.managed_namespace_metadata, result.get("managedNamespaceMetadata")
+    synced = result.get("managedNamespaceMetadata")
     return any((dig(wanted, part) or None) != (dig(synced, part) or None) for part in ("labels", "annotations"))
 
 

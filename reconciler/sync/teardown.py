@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from cache.store import Unknown
 from queues.backoff import Backoff
 from reconciler.compare.desired import Desired
-from reconciler.model.application import Application
+from reconciler.model.application import RESOURCES_FINALIZER, Application
 from reconciler.model.live import Live
 from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
 from reconciler.model.options import Options
@@ -24,11 +24,10 @@ from reconciler.sync.progress import Progress, State
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.step import Moves, describe_failures, run_waves
 
-_RESOURCES = "resources-finalizer.argocd.argoproj.io"
 _PROPAGATION = {
-    _RESOURCES: "Foreground",
-    f"{_RESOURCES}/foreground": "Foreground",
-    f"{_RESOURCES}/background": "Background",
+    RESOURCES_FINALIZER: "Foreground",
+    f"{RESOURCES_FINALIZER}/foreground": "Foreground",
+    f"{RESOURCES_FINALIZER}/background": "Background",
 }
 _HOOK_FINALIZERS = {
     Phase.PRE_DELETE: "pre-delete-finalizer.argocd.argoproj.io",

@@ -22,10 +22,11 @@ def faults_in(*steps):
             method, body, name = "DELETE", {}, name.removeprefix("delete ")
         else:
             version = SoakApp(0, [0] if at < 100 or name.startswith("old ") else [0, 100])
-            name = name.removeprefix("old ")
+            attempt = f"attempt-{version.version}-{name.startswith('again ')}"
+            name = name.split()[-1]
             (obj,) = [each for each in version.objects() if each["metadata"]["name"] == name]
             method = "POST" if name in ("pre", "post") else "PATCH"
-            body = with_metadata(obj, "annotations", {HOOK_STAMP: f"attempt-{version.version}"})
+            body = with_metadata(obj, "annotations", {HOOK_STAMP: attempt})
         path = f"/api/v1/namespaces/{app.name}/things/{name}"
         audit.take(Request(method, path, {}, json.dumps(body).encode(), {}, status=201, arrived=at))
     return [fault for fault, _ in audit.found]
@@ -42,6 +43,8 @@ def faults_in(*steps):
         ([("pre", 100), ("first", 100.5)], [Fault.EARLY_WAVE]),
         ([("pre", 100), ("first", 102), ("web", 102), ("second", 102.5)], [Fault.EARLY_WAVE]),
         ([("post", 6)], [Fault.DOUBLED_HOOK]),
+        ([("pre", 100), ("again pre", 101)], [Fault.DOUBLED_HOOK]),
+        ([("again pre", 7)], []),
         ([("pre", 100), ("first", 102), ("old first", 103)], [Fault.STALE_WRITE]),
     ],
 )

@@ -2,7 +2,7 @@ import time
 
 from reconciler.model.times import format_time
 from tests.support.controller import ARGO, CASCADE, config_map, open_world
-from tests.support.syncing import completed, definition, gone, hook, steer_pods, written_names
+from tests.support.syncing import completed, definition, gone, hook, set_project, steer_pods, written_names
 from tests.support.waiting import eventually
 
 CASCADING = {"finalizers": [CASCADE]}
@@ -139,3 +139,28 @@ async def test_a_kind_that_cannot_be_seen_stops_the_deletion_and_says_so(world):
         await world.controller.restart()
         await app.delete()
         await app.condition("DeletionError", "ConfigMap cannot be seen")
+
+
+async def test_deletion_hooks_do_not_get_round_a_project_that_refuses_syncs(world):
+    await set_project(world, signatureKeys=[{"keyID": "4AEE18F83AFDEB23"}])
+    app = await world.app({"h.yaml": config_map("unsigned", hook="PreDelete")}, project="team", automated=None)
+    await app.until(lambda status: status["sync"]["status"] == "Synced")
+    await app.delete()
+    await app.condition("DeletionError", "signatureKeys")
+    assert not world.writes()
+
+
+async def test_a_deleted_project_stays_until_its_last_app_has_gone(world):
+    await set_project(world)
+    await world.kube.patch("AppProject", "team", world.home, {"metadata": CASCADING})
+    app = await world.app({"a.yaml": config_map("a")}, project="team", metadata=CASCADING)
+    await app.synced()
+    await world.kube.delete("AppProject", "team", world.home)
+    await app.delete()
+    await deleted(app)
+
+    async def is_gone():
+        return await world.kube.get("AppProject", "team", world.home) is None
+
+    await eventually(is_gone)
+    assert await world.names("ConfigMap") == set()

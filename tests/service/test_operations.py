@@ -3,7 +3,17 @@
 import json
 
 from tests.support.controller import ARGO, annotated, config_map, open_world
-from tests.support.syncing import FlakyPlugin, definition, hook, results, steer_pods, widget, widget_kind, written_names
+from tests.support.syncing import (
+    FlakyPlugin,
+    definition,
+    hook,
+    results,
+    set_project,
+    steer_pods,
+    widget,
+    widget_kind,
+    written_names,
+)
 from tests.support.workloads import job, workload
 
 QUICK_RETRIES = {"limit": 2, "backoff": {"duration": "10ms"}}
@@ -180,6 +190,10 @@ async def test_create_namespace_makes_it_untracked_and_keeps_its_metadata_in_ste
         "kubernetes.io/metadata.name": space,
     }
 
+    await app.patch({"spec": {"syncPolicy": {"managedNamespaceMetadata": None}}})
+    status = await app.refresh()
+    assert (status["sync"]["status"], len(status["history"])) == ("Synced", 2)
+
 
 async def test_a_shared_object_is_a_warning_and_fails_the_sync_if_asked(world):
     owner = await world.app({"a.yaml": config_map("a")})
@@ -233,12 +247,6 @@ async def test_succeeded_never_stands_beside_the_health_from_before_the_sync(wor
     reported = [each.json["status"] for each in world.proxy.writes(path="/applications/")]
     ended = [each for each in reported if each.get("history", [{}])[-1].get("revision") == revision]
     assert {each["health"]["status"] for each in ended} == {"Progressing"}
-
-
-async def set_project(world, **spec):
-    anywhere = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]}
-    head = {"apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": {"name": "team"}}
-    await world.kube.apply(head | {"spec": anywhere | spec}, world.home)
 
 
 async def test_create_namespace_needs_no_permission_where_the_namespace_exists(world):

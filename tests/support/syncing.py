@@ -23,6 +23,13 @@ async def steer_pods(world, name, **settings):
         await world.kube.patch("Pod", pod["metadata"]["name"], world.namespace, patch)
 
 
+async def set_project(world, **spec):
+    """The project `team`, which may deploy namespaced objects from and to anywhere."""
+    anywhere = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]}
+    head = {"apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": {"name": "team"}}
+    await world.kube.apply(head | {"spec": anywhere | spec}, world.home)
+
+
 async def gone(world, kind, name):
     async def is_gone():
         return await world.get(kind, name) is None

@@ -28,6 +28,8 @@ class _Trail:
 
     latest: dict[str, tuple[int, float]] = field(default_factory=dict)  # each object's version, and since when
     stamps: dict[str, str] = field(default_factory=dict)  # of each hook's last creation
+    unanswered: dict[str, str] = field(default_factory=dict)  # of a creation whose reply was lost
+    unfinished: int | None = None  # the version whose first hook has run, and whose last has not
 
 
 class Audit:
@@ -47,11 +49,15 @@ class Audit:
         elif VERSION in labels_of(obj := request.json):
             name = obj["metadata"]["name"]
             self._check_order(app, name, int(labels_of(obj)[VERSION]), request)
-            if request.method == "POST" and request.status == HTTPStatus.CREATED:
-                self._check_hook(app, name, annotations_of(obj)[HOOK_STAMP])
+            if request.method == "POST":
+                version, stamp = int(labels_of(obj)[VERSION]), annotations_of(obj)[HOOK_STAMP]
+                self._check_hook(app, name, version, stamp, request.status)
 
     def _check_deletion(self, app: SoakApp, name: str, at: float) -> None:
         if name in _HOOKS:
+            trail = self._trails[app.name]
+            if name in trail.unanswered:  # there is something to delete, so that creation did land
+                trail.stamps[name] = trail.unanswered.pop(name)
             return
         self.checked["prunes"] += 1
         version = name.removeprefix("only-")
@@ -87,9 +93,15 @@ class Audit:
             waits.append((WORKLOAD, POD_SECONDS if has_old_pod else 0))
         return waits
 
-    def _check_hook(self, app: SoakApp, name: str, stamp: str) -> None:
-        self.checked["hook runs"] += 1
-        stamps = self._trails[app.name].stamps
-        if stamps.get(name) == stamp:
-            self.found.append((Fault.DOUBLED_HOOK, f"{app.name}: {name} in {stamp}"))
-        stamps[name] = stamp
+    def _check_hook(self, app: SoakApp, name: str, version: int, stamp: str, status: int | None) -> None:
+        trail = self._trails[app.name]
+        if status == HTTPStatus.CREATED:
+            self.checked["hook runs"] += 1
+            # No hook fails here, so an attempt that starts over at the same version has lost its place.
+            starts_over = name == ORDER[0] and trail.unfinished == version
+            if trail.stamps.get(name) == stamp or starts_over:
+                self.found.append((Fault.DOUBLED_HOOK, f"{app.name}: {name} in {stamp}"))
+            trail.stamps[name], trail.unfinished = stamp, version if name == ORDER[0] else None
+        elif status is None or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            trail.unanswered[name] = stamp
+            trail.unfinished = trail.unfinished if name == ORDER[0] else None

@@ -29,6 +29,7 @@ class Chaos:
             "Redis flushes": self._flush_redis,
             "Redis outages": lambda length: _outage(self.sandbox.redis, length),
             "Git outages": lambda length: _outage(self.sandbox.git, length),
+            "replicas stopped": lambda _: _roll(self.rng.choice(self.victims)),
             "replicas killed": lambda length: _outage(self.rng.choice(self.victims), length),
         }
         end = anyio.current_time() + seconds
@@ -46,7 +47,14 @@ class Chaos:
             await redis.flushall()
 
 
+async def _roll(replica: Component) -> None:
+    replica.check()
+    await replica.shut_down(patience=15)
+    await replica.start()
+
+
 async def _outage(component: Component, seconds: float) -> None:
+    component.check()
     await component.stop()
     await anyio.sleep(seconds)
     await component.start()

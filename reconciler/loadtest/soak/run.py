@@ -53,7 +53,8 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return not self.found and not self.crashes and all(trend.is_flat for trend in self.trends)
+        was_checked = bool(self.trends) and self.done["prunes checked"] > 0
+        return was_checked and not self.found and not self.crashes and all(trend.is_flat for trend in self.trends)
 
     def text(self) -> str:
         counts = Counter(fault for fault, _ in self.found)
@@ -123,7 +124,7 @@ class _Soak:
             self._done + chaos.done + Counter({f"{name} checked": n for name, n in self._audit.checked.items()}),
             [*self._audit.found, *((Fault.STUCK_APP, why) for why in stuck)],
             vitals.trends(self._samples),
-            [line for line in lines if "[error" in line or "[critical" in line],
+            [line for line in lines if any(sign in line for sign in ("[error", "[critical", "Traceback"))],
         )
 
     async def _set_up(self) -> None:
@@ -172,6 +173,7 @@ class _Soak:
         async with aiohttp.ClientSession() as session:
             while True:
                 await anyio.sleep(max(1, self._plan.seconds / _SAMPLES))
+                witness.check()
                 with suppress(aiohttp.ClientError):
                     self._samples.append(
                         await vitals.sample(session, witness.url, witness.pid, self._sandbox.folder / "work-0")

@@ -12,7 +12,7 @@ from anyio import to_thread
 
 from reconciler.loadtest.usage import measure
 
-_GROWTH = 1.1
+_GROWTH = 1.03
 
 
 class Gauge(NamedTuple):
@@ -20,7 +20,7 @@ class Gauge(NamedTuple):
     slack: float  # what may be added without counting as growth
 
 
-GAUGES = (Gauge("memory MiB", 5), Gauge("tasks", 20), Gauge("descriptors", 20), Gauge("disk MiB", 5))
+GAUGES = (Gauge("memory MiB", 2), Gauge("tasks", 20), Gauge("descriptors", 20), Gauge("disk MiB", 5))
 
 
 class Trend(NamedTuple):

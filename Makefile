@@ -23,7 +23,7 @@ demo: setup
 	$(BIN)/lockstep demo
 
 test: setup
-	$(BIN)/pytest -n 3 -ra
+	$(BIN)/pytest -n 3 --dist worksteal -ra
 
 simulate: setup
 	$(BIN)/python -m tests.simulation --seeds 100000

@@ -14,12 +14,12 @@ from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import Workspace
 from reconciler.sandbox.redis import RedisServer
 from tests.support import waiting
-from tests.support.controller import world
+from tests.support.controller import own_world, world
 from tests.support.faultproxy import FaultProxy
 from tests.support.gitrepo import git_repo, git_server, own_git_server
 from tests.support.kube import connect
 
-__all__ = ["git_repo", "git_server", "own_git_server", "world"]
+__all__ = ["git_repo", "git_server", "own_git_server", "own_world", "world"]
 
 # The default prints every local variable of a traceback, which takes long enough to fail other tests.
 structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import secrets
 import ssl
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,11 @@ async def _fetch(url: str, *, trust: ssl.SSLContext | bool = True, headers: dict
     return b""
 
 
+def _go_environment() -> dict[str, str]:
+    """Trades some memory for CPU time, which the control plane shares with whatever is being tried on it."""
+    return {"GOGC": "300", **os.environ}
+
+
 class Etcd(Component):
     def __init__(self, workspace: Workspace, program: Path) -> None:
         self.url = f"http://{LOOPBACK}:{workspace.reserve_port()}"
@@ -51,7 +57,7 @@ class Etcd(Component):
             "logger": "zap",
             "log-level": "warn",
         }
-        super().__init__(workspace, "etcd", [program, *_flags(settings)], self._healthy)
+        super().__init__(workspace, "etcd", [program, *_flags(settings)], self._healthy, _go_environment())
 
     async def compact(self) -> int:
         """Drops all history, and returns the revision that is now the oldest."""
@@ -111,7 +117,9 @@ class ApiServer(Component):
             "disable-admission-plugins": "TaintNodesByCondition",  # no controller would lift the taint
             "feature-gates": "WatchList=false",  # this etcd is too old for it, and watches would fail
         }
-        super().__init__(workspace, "kube-apiserver", [program, *_flags(settings), *extra_flags], self._is_ready)
+        super().__init__(
+            workspace, "kube-apiserver", [program, *_flags(settings), *extra_flags], self._is_ready, _go_environment()
+        )
 
     async def get(self, path: str, accept: str = "*/*") -> bytes:
         """What the administrator gets at `path`, or nothing."""
@@ -163,4 +171,4 @@ class ControllerManager(Component):
         async def healthy() -> bool:
             return bool(await _fetch(f"https://{LOOPBACK}:{port}/healthz", trust=api_server.trust))
 
-        super().__init__(workspace, "kube-controller-manager", [program, *_flags(settings)], healthy)
+        super().__init__(workspace, "kube-controller-manager", [program, *_flags(settings)], healthy, _go_environment())

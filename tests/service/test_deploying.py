@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.controller import ARGO, config_map
 from tests.support.syncing import present, results
 from tests.support.waiting import eventually
@@ -176,7 +178,9 @@ async def test_skip_reconcile_stops_everything_until_it_is_taken_off(world):
     await skipped.synced()
 
 
-async def test_an_app_of_very_many_long_names_syncs_and_its_status_fits(world):
+@pytest.mark.timeout(600)
+async def test_an_app_of_very_many_long_names_syncs_and_its_status_fits(own_world):
+    world = own_world  # or every later controller would list these objects
     names = [f"{'long-' * 48}{number}" for number in range(5000)]
     app = await world.app(
         {"all.json": json.dumps({"apiVersion": "v1", "kind": "List", "items": list(map(config_map, names))})}
@@ -185,7 +189,7 @@ async def test_an_app_of_very_many_long_names_syncs_and_its_status_fits(world):
     async def all_applied():  # cheaper to ask than the status, which is large
         return len(world.writes("configmaps")) >= len(names)
 
-    await eventually(all_applied, timeout=200)
+    await eventually(all_applied, timeout=450)
     status = await app.synced()
     assert len(json.dumps(await app.get())) < 1_100_000
     assert len(status["resources"]) < len(names)

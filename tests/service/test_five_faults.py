@@ -1,7 +1,6 @@
 """The five faults that Lockstep exists to rule out, each against the real control plane."""
 
 from tests.support.controller import annotated, config_map, open_world
-from tests.support.faultproxy import FaultProxy
 from tests.support.syncing import (
     FlakyPlugin,
     completed,
@@ -54,16 +53,15 @@ async def test_stale_hook_the_last_runs_job_never_finishes_this_one(world):
     assert await world.names("ConfigMap") == {"app"}
 
 
-async def test_stuck_hook_deletion_one_delete_is_enough_with_no_garbage_collector(own_sandbox, own_kube, git_repo):
-    with FaultProxy(own_sandbox) as proxy:
-        async with open_world(own_kube, git_repo, proxy) as world:
-            app = await world.app({"all.yaml": [SERVICE_ACCOUNT, config_map("app")]})
-            await app.synced()
-            own_sandbox.controller_manager.pause()
-            await app.synced(await app.push({"all.yaml": [SERVICE_ACCOUNT, config_map("app", "2")]}))
-            (deletion,) = world.writes(method="DELETE")
-            assert deletion.json["preconditions"]["uid"]
-            own_sandbox.controller_manager.resume()
+async def test_stuck_hook_deletion_one_delete_is_enough_with_no_garbage_collector(own_world):
+    world = own_world
+    app = await world.app({"all.yaml": [SERVICE_ACCOUNT, config_map("app")]})
+    await app.synced()
+    world.kube.sandbox.controller_manager.pause()
+    await app.synced(await app.push({"all.yaml": [SERVICE_ACCOUNT, config_map("app", "2")]}))
+    (deletion,) = world.writes(method="DELETE")
+    assert deletion.json["preconditions"]["uid"]
+    world.kube.sandbox.controller_manager.resume()
 
 
 async def test_stuck_hook_deletion_a_foreign_finalizer_is_named_and_then_fails_the_sync(world):

@@ -4,7 +4,6 @@ import json
 
 from reconciler.kube.config import load_connection
 from tests.support.controller import config_map, open_world
-from tests.support.faultproxy import FaultProxy
 from tests.support.syncing import definition, hook, present, steer_pods, widget, widget_kind
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
@@ -15,14 +14,13 @@ async def heals(world, name="a"):
     await present(world, "ConfigMap", name)
 
 
-async def test_a_broken_control_plane_harms_only_what_needs_the_broken_part(own_sandbox, own_kube, git_repo):
+async def test_a_broken_control_plane_harms_only_what_needs_the_broken_part(own_world):
     """Three cases in one, since each needs a control plane of its own."""
-    with FaultProxy(own_sandbox) as proxy:
-        async with open_world(own_kube, git_repo, proxy) as world:
-            await api_server_restarts(world)
-            await conversion_webhook_is_down(world)
-            await api_service_has_no_backend(world)
-            assert not world.writes(method="DELETE")
+    world = own_world
+    await api_server_restarts(world)
+    await conversion_webhook_is_down(world)
+    await api_service_has_no_backend(world)
+    assert not world.writes(method="DELETE")
 
 
 async def api_server_restarts(world):

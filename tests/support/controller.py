@@ -13,6 +13,7 @@ from reconciler.control.config import Config
 from reconciler.control.service import Service
 from reconciler.kube.config import load_connection
 from reconciler.model.application import IN_CLUSTER_SERVER
+from tests.support.faultproxy import FaultProxy
 from tests.support.waiting import eventually
 
 ARGO = "argocd.argoproj.io/"
@@ -265,3 +266,11 @@ async def open_world(kube, repo, proxy, *, start=True, **config):
 async def world(kube, git_repo, fault_proxy):
     async with open_world(kube, git_repo, fault_proxy) as opened:
         yield opened
+
+
+@pytest.fixture
+async def own_world(own_sandbox, own_kube, git_repo):
+    """On a control plane of its own, which the test may break or fill."""
+    with FaultProxy(own_sandbox) as proxy:
+        async with open_world(own_kube, git_repo, proxy) as opened:
+            yield opened

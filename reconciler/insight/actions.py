@@ -15,6 +15,7 @@ import anyio
 from reconciler.control.applications import APPLICATIONS, STATUS_MANAGER
 from reconciler.insight.apps import read_app
 from reconciler.insight.results import Ref
+from reconciler.insight.summary import is_approvable, split_hold
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import (
@@ -143,6 +144,8 @@ async def approve(client: KubeClient, key: AppKey, shown: str) -> Application:
             raise RefusedError(f"{key.name} has no deletion that waits for approval")
         if waiting != shown:
             raise RefusedError(f"what {key.name} would delete has just changed: look at it again")
+        if not is_approvable(waiting):
+            raise RefusedError(f"no approval can end this hold of {key.name}. {split_hold(waiting)[0]}")
         return approved(app, time.time())
 
     return await _update(client, key, change)

@@ -20,6 +20,11 @@ def is_changed(member: Member) -> bool:
     return not member.entry.get("requiresPruning") and text(member.entry, "health", "status") != "Missing"
 
 
+def is_about_a_failed_sync(sync_error: str) -> bool:
+    """Any other SyncError says why no sync may start."""
+    return sync_error.startswith("Failed last sync attempt")
+
+
 def explain_drift(
     app: Application, drifted: Sequence[Member], diffs: Mapping[ObjectKey, ObjectDiff], window: str
 ) -> Iterator[Finding]:
@@ -49,9 +54,12 @@ def _remedy(app: Application, window: str) -> str:
     automated, run = app.spec.automated, f"run `{command_for(app.key, 'sync')}`"
     if automated is None:
         return f"Auto-sync is off: {run}."
+    errors = messages_of(app.status, ConditionType.SYNC)
+    if not all(map(is_about_a_failed_sync, errors)):
+        return "Auto-sync cannot start until the SyncError is mended."
     if window:
         return f"Auto-sync has to wait. {window}."
-    if messages_of(app.status, ConditionType.SYNC):
+    if errors:
         return f"Auto-sync does not try a failed revision again: push a commit, or {run}."
     if not automated.self_heal:
         return f"Without selfHeal, auto-sync leaves changes in the cluster alone: {run}."

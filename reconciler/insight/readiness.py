@@ -87,6 +87,8 @@ def _last_operation_shipped(app: Application, goal: Goal) -> bool:
 
 def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
     """Why waiting is in vain, or "". `witnessed` says that an operation ran during the wait."""
+    if app.deleted_at is not None:
+        return "it is being deleted"
     phase = app.operation_state.get("phase")
     if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
         return ""

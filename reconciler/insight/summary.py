@@ -1,9 +1,11 @@
 """An app as one row of a list. Pure, and it never fails, however malformed the spec is."""
 
+import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from reconciler.control.comparison import OUT_OF_SYNC, UNKNOWN
+from reconciler.insight.pods import counted
 from reconciler.insight.results import AppCondition, AppSummary, SourceSummary
 from reconciler.model.application import AppKey, Application, Sources, Spec, revisions_within
 from reconciler.model.errors import InvalidSpecError
@@ -12,6 +14,7 @@ from reconciler.model.repo_urls import redacted
 from reconciler.sync.approval import awaiting_approval
 
 PENDING = "Pending"
+_UNLISTED = re.compile(r" and (\d+) more(?: \(set \w+\))?$")
 
 
 def summarize(app: Application) -> AppSummary:
@@ -76,9 +79,18 @@ def initiator(holder: object) -> str:
 
 
 def split_hold(awaiting: str) -> tuple[str, list[str]]:
-    """The reason and the objects, without the advice that stands between them in the condition."""
+    """The reason and the objects, without the advice that stands between them in the condition.
+
+    Where the condition names only the first objects, the last item counts the rest.
+    """
     reason, _, listed = awaiting.partition(" It would delete: ")
+    listed = _UNLISTED.sub(lambda found: f", {counted(int(found[1]), 'more object')}", listed)
     return reason.partition(" It is rendered again ")[0], listed.split(", ") if listed else []
+
+
+def is_approvable(awaiting: str) -> bool:
+    """The guard offers no approval while its second render fails, and would ignore one."""
+    return " It is rendered again " not in awaiting or " To delete them, run " in awaiting
 
 
 def command_for(key: AppKey, verb: str) -> str:

@@ -9,14 +9,14 @@ from typing import Literal
 from reconciler.compare.health.fields import text
 from reconciler.control.comparison import OUT_OF_SYNC
 from reconciler.insight.causes import causes_of, kubectl_name
-from reconciler.insight.drift import explain_drift
+from reconciler.insight.drift import explain_drift, is_about_a_failed_sync
 from reconciler.insight.family import Member
 from reconciler.insight.results import AppSummary, Event, Explanation, Finding, ObjectDiff, Ref, Timeline
-from reconciler.insight.summary import PENDING, command_for, split_hold, summarize
+from reconciler.insight.summary import PENDING, command_for, is_approvable, split_hold, summarize
 from reconciler.insight.timeline import timeline
 from reconciler.model.application import SKIP_RECONCILE, Application, listed_key
 from reconciler.model.conditions import ConditionType
-from reconciler.model.objects import ObjectKey
+from reconciler.model.objects import ObjectKey, dig
 from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
 
@@ -25,7 +25,7 @@ Severity = Literal["error", "warning", "info"]
 _MOST_OBJECTS = 10
 _IS_IT_RUNNING = "Check that `lockstep run` is running, and that it watches this namespace."
 _UNWELL: dict[str, Severity] = {"Degraded": "error", "Unknown": "warning", "Progressing": "info", "Suspended": "info"}
-_TOLD_ELSEWHERE = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT, ConditionType.SYNC)
+_TOLD_ELSEWHERE = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT)
 _REMEDIES: dict[str, str] = {
     ConditionType.INVALID_SPEC: "Mend the Application's spec, or its AppProject.",
     ConditionType.COMPARISON: "Mend the source or the access to it. `{refresh}` tries again at once.",
@@ -91,8 +91,12 @@ class Inquiry:
         if self.app.operation_in_progress or summary.operation == PENDING:
             return f"{state}, and a sync is under way."
         if summary.operation in ("Failed", "Error"):
-            return f"{state}, and its last sync failed."
+            return f"{state}, and its last {self._kind_of_operation} failed."
         return f"{state}." if has_findings else f"{state}. Nothing is waiting."
+
+    @property
+    def _kind_of_operation(self) -> str:
+        return "dry run" if dig(self.app.operation_state, "operation", "sync", "dryRun") else "sync"
 
     def _command(self, verb: str) -> str:
         return command_for(self.app.key, verb)
@@ -111,6 +115,8 @@ class Inquiry:
     def _hold(self) -> Iterator[Finding]:
         if held := self._summary.awaiting_approval:
             step = f"If that is meant, run `{self._command('approve')}`. If not, bring the objects back in the source."
+            if not is_approvable(held):
+                step = "Mend the source or the access to it. No approval can end this hold."
             reason, names = split_hold(held)
             yield Finding("warning", reason, tuple(f"It would delete {name}" for name in names), step)
 
@@ -135,17 +141,24 @@ class Inquiry:
             yield self._looked_into("warning", said, _awaited(self.app), stop)
         elif self.app.operation_in_progress:
             yield self._looked_into("error" if failed else "info", f"The sync says: {line.message}", list(failed), stop)
-        else:
-            again = f"run `{self._command('sync')}`"
-            if self._summary.auto_sync:
-                again = f"push a commit or {again}: auto-sync does not try a failed revision again"
-            said = f"The last sync ended at {line.finished_at}: {line.message}"
-            when = "To try again" if line.message == TERMINATED else "Once the cause is mended"
-            yield self._looked_into("error", said, list(failed), f"{when}, {again}.")
+        elif self.app.deleted_at is None:
+            said = f"The last {self._kind_of_operation} ended at {line.finished_at}: {line.message}"
+            yield self._looked_into("warning" if line.dry_run else "error", said, list(failed), self._way_on(line))
+
+    def _way_on(self, line: Timeline) -> str:
+        """After an operation that failed."""
+        if line.dry_run:
+            return "It changed nothing, and holds up no sync."
+        again, operation = f"run `{self._command('sync')}`", self.app.operation_state.get("operation")
+        is_partial = dig(operation, "sync", "resources") and not dig(operation, "initiatedBy", "automated")
+        if self._summary.auto_sync and not is_partial:
+            again = f"push a commit or {again}: auto-sync does not try a failed revision again"
+        return f"{'To try again' if line.message == TERMINATED else 'Once the cause is mended'}, {again}."
 
     def _conditions(self) -> Iterator[Finding]:
         for condition in self._summary.conditions:
-            if condition.type not in _TOLD_ELSEWHERE:
+            is_last_sync = condition.type == ConditionType.SYNC and is_about_a_failed_sync(condition.message)
+            if condition.type not in _TOLD_ELSEWHERE and not is_last_sync:
                 remedy = _REMEDIES.get(condition.type, "").format(refresh=self._command("refresh"))
                 severity: Severity = "error" if condition.type.endswith("Error") else "warning"
                 yield Finding(severity, f"{condition.type}: {condition.message}", next_step=remedy)

@@ -4,6 +4,10 @@ import pytest
 
 from reconciler.insight import actions
 from reconciler.model.application import AppKey
+from reconciler.model.conditions import ConditionType
+from reconciler.model.objects import ObjectKey
+from reconciler.sync.admission import describe_hold
+from reconciler.sync.guard import Case, Held
 from tests.support.controller import annotated, config_map
 from tests.support.syncing import gone, hook, steer_pods
 from tests.support.workloads import workload
@@ -33,6 +37,16 @@ async def test_sync_shows_each_phase_and_wave_and_the_present_wait(world, cli):
         ("Sync wave 0", "ConfigMap a"),
         ("Sync wave 1", "Deployment web"),
     ]
+
+
+async def test_a_hold_that_no_approval_can_end_is_not_approved(world, cli):
+    await world.controller.stop()
+    app = await world.app()
+    case = Case(None, None, [ObjectKey("", "ConfigMap", "shop", "a")], 1, 0, allow_empty=False, guarded=True)
+    message = describe_hold(case, Held(("Git is down",), approvable=False), AppKey(world.home, app.name))
+    await app.patch({"status": {"conditions": [{"type": ConditionType.PRUNE_HELD, "message": message}]}})
+    assert "no approval can end this hold" in (await cli("approve", app, code=1)).err
+    assert "lockstep approve" not in (await cli("why", app)).out
 
 
 async def test_sync_takes_dry_run_resource_prune_and_revision_and_rollback_goes_back(world, cli):

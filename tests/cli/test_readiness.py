@@ -33,6 +33,11 @@ def test_a_manual_sync_to_another_revision_and_a_dry_run_count_only_if_they_ran_
         assert not failure(app, EVERYTHING, witnessed=False)
 
 
+def test_no_wait_succeeds_for_an_app_that_is_being_deleted():
+    app = app_after("Succeeded", NEW).with_metadata(deletionTimestamp="2026-01-01T00:00:06Z")
+    assert failure(app, Goal(sync=True, health=False, operation=False), witnessed=False) == "it is being deleted"
+
+
 def test_health_from_before_the_last_operation_does_not_count():
     assert not obstacle(app_after("Succeeded", NEW), EVERYTHING)
     assert obstacle(app_after("Succeeded", NEW, reconciled="2026-01-01T00:00:01Z"), EVERYTHING)

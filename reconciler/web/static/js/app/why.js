@@ -39,7 +39,8 @@ export function whyCard({ summary: app, hold, readOnly }, why, { expanded, toggl
 
 function shortened(each) {
   const hidden = each.details.length - DETAILS_AT_FIRST;
-  return hidden > 1 ? { ...each, details: [...each.details.slice(0, DETAILS_AT_FIRST), `and ${hidden} more`] } : each;
+  const details = [...each.details.slice(0, DETAILS_AT_FIRST), `and ${hidden} more lines`];
+  return hidden > 1 ? { ...each, details } : each;
 }
 
 function overallState(app, explanation) {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reconciler.compare.health.fields import text
-from reconciler.control.comparison import SYNCED
+from reconciler.control.comparison import SYNCED, UNKNOWN
 from reconciler.insight.results import AppSummary
 from reconciler.insight.summary import PENDING, summarize
 from reconciler.model.application import Application, Sources, revisions_within
@@ -46,6 +46,8 @@ def obstacle(app: Application, goal: Goal) -> str:
         return f"it is {summary.sync} at {shown}, and not synced to {goal.revision}{_errors(summary)}"
     if goal.sync and summary.sync != SYNCED:
         return f"it is {summary.sync}{_errors(summary) or ('' if summary.auto_sync else ', and auto-sync is off')}"
+    if goal.health and summary.sync == UNKNOWN:  # the health would be that of an earlier commit
+        return f"it is {summary.sync}{_errors(summary)}"
     if goal.health and summary.health != HealthStatus.HEALTHY:
         return f"it is {summary.health}: {summary.health_message}".rstrip(": ")
     return ""

@@ -2,6 +2,7 @@
 
 from reconciler.model.application import DELETION_APPROVED, Application, listed_key
 from reconciler.model.conditions import ConditionType, messages_of, some_of
+from reconciler.model.objects import dig
 from reconciler.model.times import format_time, parse_time
 from reconciler.sync import record
 
@@ -16,7 +17,8 @@ def awaiting_approval(app: Application) -> str:
         for entry in app.listed_resources
         if entry.get("requiresDeletionConfirmation") and (deleting or entry.get("requiresPruning"))
     ]
-    if confirmable and (deleting or app.operation_in_progress):
+    pruning = app.operation_in_progress and dig(app.operation_state, "operation", "sync", "prune")
+    if confirmable and (deleting or pruning):
         return f"These are deleted only once that is confirmed: {some_of(confirmable, 30)}"
     return ""
 

@@ -46,3 +46,8 @@ def test_health_from_before_the_last_operation_does_not_count():
 def test_a_version_is_not_taken_for_the_beginning_of_another():
     assert not Goal(True, True, True, "10.20.3").is_among(("10.20.30",))
     assert Goal(True, True, True, NEW[:7]).is_among((OLD, NEW))
+
+
+def test_health_does_not_count_while_the_commit_fails_to_render():
+    app = app_after("Succeeded", OLD).with_status(sync={"status": "Unknown", "comparedTo": SPEC})
+    assert obstacle(app, Goal(sync=False, health=True, operation=False)) == "it is Unknown"

@@ -79,6 +79,11 @@ async def survey(
         unserved={kind for each in renders for kind in each.desired.kinds if view.cluster.lacks(*kind)},
         stragglers=view.pods.stragglers,
         blind_spots={str(scope.kind): why for scope, why in seen.blind_spots.items()},
+        unseen={
+            key: entry.get("version", "")
+            for entry in (app.listed_resources if seen.blind_spots else ())
+            if Scope.of(key := listed_key(entry)) in seen.blind_spots and not entry.get("hook")
+        },
         approved_at=parse_time(app.annotations.get(DELETION_APPROVED)),
     )
     if work:

@@ -1,7 +1,7 @@
 """What an attempt must pass before its first write: permissions, validation and the prune guard."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired
@@ -16,7 +16,7 @@ from reconciler.sync.decision import Decision, Ending
 from reconciler.sync.guard import Case, Held
 from reconciler.sync.moves import Wait, prune_refusal, unknown_wait
 from reconciler.sync.plan import Plan, Task, TaskId
-from reconciler.sync.progress import Hold, Progress, Result, ResultCode, State
+from reconciler.sync.progress import UNSEEN_PRUNE, Hold, Progress, Result, ResultCode, State
 from reconciler.sync.snapshot import Snapshot
 
 _MOST_LISTED = 30
@@ -28,6 +28,7 @@ class Extras:
 
     doomed: Sequence[Live]
     kept: Sequence[tuple[Live, str]]
+    unseen: Mapping[ObjectKey, str] = field(default_factory=dict)  # with their versions
 
     @classmethod
     def find(cls, desired: Desired, request: SyncRequest, snapshot: Snapshot) -> "Extras":
@@ -40,7 +41,12 @@ class Extras:
                     kept.append((live, refusal))
                 else:
                     doomed.append(live)
-        return cls(doomed, kept)
+        unseen = {
+            key: version
+            for key, version in snapshot.unseen.items()
+            if request.prune and request.selects(key) and not desired.mentions(key)
+        }
+        return cls(doomed, kept, unseen)
 
 
 def pending_views(snapshot: Snapshot) -> tuple[Wait, ...]:
@@ -138,6 +144,10 @@ def admit(progress: Progress, extras: Extras, now: float) -> Progress:
     results = [_prune_result(live, State.PENDING, ResultCode.NONE, "to be pruned") for live in extras.doomed]
     results += [
         _prune_result(live, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, f"ignored ({why})") for live, why in extras.kept
+    ]
+    results += [
+        Result(TaskId(Phase.SYNC, key), version, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, UNSEEN_PRUNE)
+        for key, version in extras.unseen.items()
     ]
     return replace(
         progress.with_results({each.id: each for each in results}),

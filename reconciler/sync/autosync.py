@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queues.backoff import Backoff
-from reconciler.model.application import GENERATE_PATHS, Application, Sources, revisions_within
+from reconciler.model.application import GENERATE_PATHS, Application, Sources, listed_key, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation
 from reconciler.model.times import parse_time
 from reconciler.sync import record
-from reconciler.sync.progress import Progress
+from reconciler.sync.progress import UNSEEN_PRUNE, Progress
 
 SELF_HEAL_BACKOFF = Backoff(first=2, limit=300, factor=3)
 REPLACE_AFTER = 60
@@ -54,7 +54,11 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     if drift.namespace_metadata:
         return Advice(full_sync(app, drift.revisions))
     if not automated.self_heal:
-        return Advice()
+        # Prunes that the last sync had to leave out are the rest of that sync, not drift.
+        results = dig(state, "syncResult", "resources") or ()
+        left_out = {listed_key(result) for result in results if result.get("message") == UNSEEN_PRUNE}
+        if not (wrong := [key for key in wrong if key in left_out]):
+            return Advice()
     heals = last.sync.auto_heal_attempts_count
     due = (parse_time(state.get("finishedAt")) or 0) + SELF_HEAL_BACKOFF.delay(heals)
     if heals and now < due:

@@ -9,6 +9,8 @@ from reconciler.model.objects import ObjectKey, split_api_version
 from reconciler.model.traits import Phase
 from reconciler.sync.plan import Task, TaskId
 
+UNSEEN_PRUNE = "ignored (it could not be seen when the sync began)"
+
 
 class State(StrEnum):
     PENDING = ""

@@ -23,6 +23,7 @@ class Snapshot:
     stragglers: Mapping[ObjectKey, tuple[str, ...]] = field(default_factory=dict)  # unfinished Pods of deleted hooks
     spared: Mapping[ObjectKey, str] = field(default_factory=dict)  # why deleting these would take too much along
     blind_spots: Mapping[str, Unknown] = field(default_factory=dict)  # kinds in which the app may own unseen objects
+    unseen: Mapping[ObjectKey, str] = field(default_factory=dict)  # listed objects of those kinds, and their versions
     approved_at: float | None = None  # the app's deletion-approved annotation
 
     def lookup(self, key: ObjectKey) -> Live | Unknown | None:

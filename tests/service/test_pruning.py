@@ -266,3 +266,15 @@ async def test_a_misspelt_kind_prunes_nothing_even_where_missing_kinds_are_expec
     await world.pass_time(31, app)
     await app.condition("SyncError", "does not serve ConfgMap")
     assert not world.writes(method="DELETE")
+
+
+async def test_a_prune_that_could_not_be_seen_is_reported_and_made_up_for(world):
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "old"}}
+    app = await world.app(maps("a") | {"old.yaml": account}, automated={"prune": True})
+    await app.synced()
+    with world.proxy.fail(403, method="GET", path="/serviceaccounts$"):
+        await world.controller.restart()
+        state = await app.finished(await app.push({"old.yaml": None, "all.yaml": config_map("a", "2")}))
+        assert results(state)["Sync", "old"]["status"] == "PruneSkipped"
+    await world.controller.restart()
+    await gone(world, "ServiceAccount", "old")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import anyio
 import structlog
 
+from reconciler.sync.progress import UNSEEN_PRUNE
 from tests.simulation.api import API_VERSIONS
 from tests.simulation.cluster import Cluster
 from tests.simulation.git import Git, content_of
@@ -229,6 +230,10 @@ class World:
         for key, content in wanted.items():
             if key not in live or content_of(live[key]) != content:
                 yield f"{key} is not as in Git"
+        # A sync that was asked for by hand may say that it left out what it could not see.
+        results = operation_state(self._user.app).get("syncResult", {}).get("resources", ())
+        is_manual = "automated" not in self._user.app["spec"].get("syncPolicy", {})
+        left_out = {result["name"] for result in results if is_manual and result.get("message") == UNSEEN_PRUNE}
         for key in live.keys() - wanted.keys():
-            if not is_kept(live[key]):
+            if not is_kept(live[key]) and live[key]["metadata"]["name"] not in left_out:
                 yield f"{key} has not been pruned"

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import anyio
 import structlog
 
+from reconciler.cli.allocator import return_large_blocks
 from reconciler.control.config import Config
 from reconciler.control.service import Service
 from reconciler.model.errors import LockstepError
@@ -23,6 +24,7 @@ Until: TypeAlias = Callable[[Service], Awaitable[None]]
 
 def serve(config: Config, address: tuple[str, int] | None, until: Until | None = None) -> None:
     """The run also ends when `until(service)` returns."""
+    return_large_blocks()
     with listen(*address) if address else _default_listener() as listener:
         anyio.run(_serve, config, listener, until, backend_options={"use_uvloop": True})
 

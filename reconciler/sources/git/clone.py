@@ -28,7 +28,7 @@ _LARGEST_MEMOISED = 256 * 1024
 
 
 def new_memo() -> Memo:
-    return Lru(16 << 20)
+    return Lru(8 << 20)
 
 
 class DamagedCloneError(Exception):

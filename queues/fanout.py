@@ -1,15 +1,32 @@
-"""Runs one coroutine function over many items, a few at a time."""
+"""Two shapes of task group, both of which raise an error as itself and not in a group."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 T = TypeVar("T")
 
 
-async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, at_once: int = 16) -> None:
-    """The first error cancels the rest, and is raised as itself however many items there are."""
+@asynccontextmanager
+async def background_tasks() -> AsyncIterator[TaskGroup]:
+    """A task group that ends with the block, and does not wrap the block's own error in a group."""
+    failure = None
+    async with anyio.create_task_group() as tasks:
+        try:
+            yield tasks
+        except Exception as error:
+            failure = error
+        tasks.cancel_scope.cancel()
+    if failure:
+        raise failure
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], *, at_once: int = 16) -> None:
+    """Works on a few items at a time. The first error cancels the rest."""
+    items = list(items)
     remaining = iter(items)
 
     async def worker() -> None:

@@ -6,8 +6,8 @@ import anyio
 
 from reconciler.cli.terminal import Span, Styled, Terminal, short, span_of_time, status
 from reconciler.insight.apps import AppWatch, version_of
-from reconciler.insight.summary import command_for, summarize
-from reconciler.model.application import AppKey, Application
+from reconciler.insight.summary import summarize
+from reconciler.model.application import AppKey, Application, command_for
 from reconciler.model.errors import LockstepError
 
 _TICK = 0.25

@@ -8,11 +8,11 @@ from typing import TypeAlias
 import anyio
 import structlog
 
+from queues.fanout import background_tasks
 from reconciler.cli.allocator import return_large_blocks
 from reconciler.control.config import Config
 from reconciler.control.service import Service
 from reconciler.model.errors import LockstepError
-from reconciler.sources.concurrency import background_tasks
 from reconciler.web.server import listen, serving
 
 log = structlog.get_logger()

@@ -13,6 +13,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from cache.manifests import BadRedisUrlError, open_manifest_cache
+from queues.fanout import background_tasks
 from queues.pipeline import Pipeline
 from queues.work_queue import Priority
 from reconciler.control.applications import Applications
@@ -40,7 +41,6 @@ from reconciler.kube.connection import Connection
 from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, Obj
-from reconciler.sources.concurrency import background_tasks
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer
 

@@ -11,13 +11,13 @@ import msgspec
 
 from cache.informer import FeedError, Informer
 from cache.store import Store
+from queues.fanout import background_tasks
 from reconciler.control.applications import APPLICATIONS
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.kube.watch import KubeFeed
 from reconciler.model.application import AppKey, Application
 from reconciler.model.errors import LockstepError
-from reconciler.sources.concurrency import background_tasks
 
 
 class NoSuchAppError(LockstepError):

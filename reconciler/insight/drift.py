@@ -6,8 +6,7 @@ from reconciler.compare.health.fields import text
 from reconciler.insight.family import Member
 from reconciler.insight.pods import counted
 from reconciler.insight.results import FieldChange, Finding, ObjectDiff, Ref
-from reconciler.insight.summary import command_for
-from reconciler.model.application import Application
+from reconciler.model.application import Application, command_for
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import ObjectKey
 

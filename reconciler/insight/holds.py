@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 
 import anyio
 
+from queues.fanout import background_tasks
 from reconciler.compare.desired import Desired
 from reconciler.control.applications import Applications
 from reconciler.control.baselines import BaselineKeeper
@@ -14,7 +15,6 @@ from reconciler.kube.client import KubeClient
 from reconciler.model.application import Application
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
-from reconciler.sources.concurrency import background_tasks
 from reconciler.sync.guard import Baseline, Case, Evidence, Held, judge
 
 _PATIENCE = 10

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from reconciler.control.comparison import OUT_OF_SYNC, UNKNOWN
 from reconciler.insight.pods import counted
 from reconciler.insight.results import AppCondition, AppSummary, SourceSummary
-from reconciler.model.application import AppKey, Application, Sources, Spec, revisions_within
+from reconciler.model.application import Application, Sources, Spec, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import dig, labels_of
 from reconciler.model.repo_urls import redacted
@@ -91,11 +91,6 @@ def split_hold(awaiting: str) -> tuple[str, list[str]]:
 def is_approvable(awaiting: str) -> bool:
     """The guard offers no approval while its second render fails, and would ignore one."""
     return " It is rendered again " not in awaiting or " To delete them, run " in awaiting
-
-
-def command_for(key: AppKey, verb: str) -> str:
-    """A command line that a user can paste."""
-    return f"lockstep {verb} {key.name}" + ("" if key.namespace == "argocd" else f" -n {key.namespace}")
 
 
 def _spec_of(app: Application) -> Spec:

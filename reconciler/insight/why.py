@@ -12,9 +12,9 @@ from reconciler.insight.causes import causes_of, kubectl_name
 from reconciler.insight.drift import explain_drift, is_about_a_failed_sync
 from reconciler.insight.family import Member
 from reconciler.insight.results import AppSummary, Event, Explanation, Finding, ObjectDiff, Ref, Timeline
-from reconciler.insight.summary import PENDING, command_for, is_approvable, split_hold, summarize
+from reconciler.insight.summary import PENDING, is_approvable, split_hold, summarize
 from reconciler.insight.timeline import timeline
-from reconciler.model.application import SKIP_RECONCILE, Application, listed_key
+from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key
 from reconciler.model.conditions import ConditionType
 from reconciler.model.objects import ObjectKey, dig
 from reconciler.sync.step import TERMINATED

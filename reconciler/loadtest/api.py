@@ -1,18 +1,9 @@
 """Plain requests for the kinds that scenarios use."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
-
-import anyio
-
 from reconciler.kube.client import KubeClient
 from reconciler.kube.resource import ApiResource
-from reconciler.model.errors import LockstepError
 from reconciler.model.objects import Obj
 
-T = TypeVar("T")
-
-_CONCURRENCY = 16
 KINDS = {
     kind: ApiResource(group, version, kind, kind.lower() + "s", namespaced)
     for group, version, namespaced, kinds in (
@@ -53,22 +44,3 @@ class Api:
     async def list(self, kind: str, namespace: str = "", labels: str = "") -> list[Obj]:
         params = {"labelSelector": labels}
         return list((await self.client.json("GET", KINDS[kind].path(namespace), params=params, timeout=120))["items"])
-
-
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
-    """Several at a time. The first failure stops the rest, and is raised as it is, not in a group."""
-    remaining, failures = iter(items), []
-
-    async def worker() -> None:
-        try:
-            for item in remaining:
-                await work(item)
-        except LockstepError as error:
-            failures.append(error)
-            tasks.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as tasks:
-        for _ in range(_CONCURRENCY):
-            tasks.start_soon(worker)
-    if failures:
-        raise failures[0]

@@ -9,8 +9,9 @@ from pathlib import Path
 import anyio
 import yaml
 
+from queues.fanout import for_each
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.loadtest.api import KINDS, Api, for_each
+from reconciler.loadtest.api import KINDS, Api
 from reconciler.loadtest.errors import TimedOutError
 from reconciler.loadtest.workloads import manifest
 from reconciler.model.objects import HOOK_FINALIZER, Obj

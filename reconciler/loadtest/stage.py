@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 
+from queues.fanout import background_tasks
 from reconciler.control.startup import check_access
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
@@ -28,7 +29,6 @@ from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.git import GitServer
 from reconciler.sandbox.processes import Workspace
 from reconciler.sandbox.redis import RedisServer
-from reconciler.sources.concurrency import background_tasks
 
 _LIST_PATIENCE = 60
 

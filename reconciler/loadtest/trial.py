@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import anyio
 from anyio import to_thread
 
-from reconciler.loadtest.api import KINDS, Api, for_each
+from queues.fanout import for_each
+from reconciler.loadtest.api import KINDS, Api
 from reconciler.loadtest.catalogue import Side, Sizes
 from reconciler.loadtest.clusters import Cluster
 from reconciler.loadtest.controllers import Controller

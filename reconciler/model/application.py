@@ -37,6 +37,11 @@ class AppKey(NamedTuple):
         return self.name if self.namespace == control_namespace else f"{self.namespace}_{self.name}"
 
 
+def command_for(key: AppKey, verb: str) -> str:
+    """A command line that a user can paste."""
+    return f"lockstep {verb} {key.name}" + ("" if key.namespace == "argocd" else f" -n {key.namespace}")
+
+
 class Part(msgspec.Struct, frozen=True, rename="camel"):
     """A part of an Application, named in camel case there."""
 

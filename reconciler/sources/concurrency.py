@@ -15,20 +15,6 @@ from reconciler.model.errors import LockstepError
 T = TypeVar("T")
 
 
-@asynccontextmanager
-async def background_tasks() -> AsyncIterator[TaskGroup]:
-    """A task group that ends with the block, and does not wrap the block's own error in a group."""
-    failure = None
-    async with anyio.create_task_group() as tasks:
-        try:
-            yield tasks
-        except Exception as error:
-            failure = error
-        tasks.cancel_scope.cancel()
-    if failure:
-        raise failure
-
-
 @dataclass
 class _Flight:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)

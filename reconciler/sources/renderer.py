@@ -12,11 +12,12 @@ import anyio
 import structlog
 
 from cache.manifests import ManifestCache
+from queues.fanout import background_tasks
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
 from reconciler.model.render import Render, RenderRequest, SourceRender
 from reconciler.sources.charts.store import ChartStore
-from reconciler.sources.concurrency import Flights, Slots, background_tasks
+from reconciler.sources.concurrency import Flights, Slots
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import DamagedCloneError
 from reconciler.sources.git.clones import Clones

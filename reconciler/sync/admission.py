@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired
-from reconciler.model.application import DELETION_APPROVED, AppKey, Sources
+from reconciler.model.application import DELETION_APPROVED, AppKey, Sources, command_for
 from reconciler.model.conditions import some_of
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey, split_api_version
@@ -131,8 +131,8 @@ def hold(progress: Progress, case: Case, held: Held, snapshot: Snapshot) -> Prog
 def describe_hold(case: Case, held: Held, app: AppKey) -> str:
     way_out = "It is rendered again until the objects are back."
     if held.approvable:
-        app_name = app.name if app.namespace == "argocd" else f"{app.name} -n {app.namespace}"
-        way_out += f" To delete them, run `lockstep approve {app_name}` or set {DELETION_APPROVED} to the present time."
+        approve = command_for(app, "approve")
+        way_out += f" To delete them, run `{approve}` or set {DELETION_APPROVED} to the present time."
     listed = some_of(case.deletions, _MOST_LISTED)
     if len(case.deletions) > _MOST_LISTED:
         listed += f" (set {case.held_set})"  # so that the message changes whenever the set does

@@ -7,8 +7,9 @@ from functools import partial
 import anyio
 import pytest
 
+from queues.fanout import background_tasks
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
-from reconciler.sources.concurrency import Flights, Slots, background_tasks
+from reconciler.sources.concurrency import Flights, Slots
 from reconciler.sources.limits import Limits
 from tests.support.engine import app, config_map, credentials, latest, latest_of_all, names, open_renderer, resolve
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from queues.fanout import background_tasks
 from reconciler.control.replicas.elector import Elector
 from reconciler.control.replicas.shards import Purpose, Sighting, purpose_of, shard_of, share_of
 from reconciler.control.replicas.tenure import NotOwnerError, Tenure, uptime
@@ -15,7 +16,6 @@ from reconciler.kube.client import KubeClient, write_fence
 from reconciler.kube.config import load_connection
 from reconciler.kube.lease import Claim, Lease, Leases
 from reconciler.model.application import AppKey
-from reconciler.sources.concurrency import background_tasks
 from tests.support.waiting import eventually
 
 ONLY = "lockstep-shard-1-of-1"

@@ -21,9 +21,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
+from queues.fanout import background_tasks
 from reconciler.sandbox.certificates import Authority
 from reconciler.sandbox.processes import LOOPBACK, Component, answers
-from reconciler.sources.concurrency import background_tasks
 
 
 def basic(username, password):

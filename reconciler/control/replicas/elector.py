@@ -17,6 +17,7 @@ from anyio.abc import TaskGroup
 
 from cache.informer import FeedError
 from queues.backoff import Backoff
+from queues.fanout import background_tasks
 from reconciler.control.replicas.board import Board
 from reconciler.control.replicas.shards import Share, replica_lease, shard_lease, shard_of, share_of
 from reconciler.control.replicas.tenure import Tenure, uptime
@@ -24,7 +25,6 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import KubeError
 from reconciler.kube.lease import Claim, Lease, Leases
 from reconciler.model.application import AppKey
-from reconciler.sources.concurrency import background_tasks
 
 log = structlog.get_logger()
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import anyio
 
+from queues.fanout import background_tasks
 from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.scenarios.waves import introduce, succeed, sync_in_order
@@ -25,7 +26,6 @@ from reconciler.loadtest.workloads import (
     with_metadata,
 )
 from reconciler.model.objects import Obj
-from reconciler.sources.concurrency import background_tasks
 
 _WINDOW = 12  # how long a fault lasts: several times the pause that the peer makes between waves
 _RECOVERY = 60

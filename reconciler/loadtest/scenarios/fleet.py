@@ -5,7 +5,7 @@ import time
 
 import anyio
 
-from reconciler.loadtest.api import for_each
+from queues.fanout import for_each
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.trial import Trial, names

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager, closing
 
 from anyio import to_thread
 
+from queues.fanout import background_tasks
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.scenarios.fleet import deploy, deploy_fleet
 from reconciler.loadtest.trial import Trial
 from reconciler.loadtest.workloads import App, config_map
 from reconciler.sandbox.processes import LOOPBACK
-from reconciler.sources.concurrency import background_tasks
 
 _PROBE_EVERY = 0.025
 _PROBE_TIMEOUT = 30

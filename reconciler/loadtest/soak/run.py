@@ -12,10 +12,11 @@ import aiohttp
 import anyio
 from anyio import to_thread
 
+from queues.fanout import background_tasks, for_each
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.kube.errors import KubeError
-from reconciler.loadtest.api import Api, for_each
+from reconciler.loadtest.api import Api
 from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.soak import vitals
 from reconciler.loadtest.soak.audit import Audit, Fault
@@ -27,7 +28,6 @@ from reconciler.model.objects import Obj, dig, labels_of
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
 from reconciler.sandbox.controller import Controller
-from reconciler.sources.concurrency import background_tasks
 
 _SHARDS = 6
 _SETTLING_LIMIT = 420  # self-heal backs off for up to 300 s

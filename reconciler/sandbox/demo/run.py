@@ -4,6 +4,7 @@ from pathlib import Path
 
 import anyio
 
+from queues.fanout import background_tasks
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.model.errors import LockstepError
@@ -16,7 +17,6 @@ from reconciler.sandbox.demo.narrator import Narrator
 from reconciler.sandbox.demo.tour import Tour
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.processes import Component
-from reconciler.sources.concurrency import background_tasks
 
 _TAIL = 25
 

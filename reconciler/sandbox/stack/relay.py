@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import anyio
 from anyio.abc import SocketStream
 
+from queues.fanout import background_tasks
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.processes import LOOPBACK
-from reconciler.sources.concurrency import background_tasks
 
 _HUNG_UP = (OSError, anyio.BrokenResourceError)
 

@@ -11,8 +11,8 @@ import structlog
 from anyio import to_thread
 from anyio.abc import SocketListener, SocketStream
 
+from queues.fanout import background_tasks
 from reconciler.model.errors import LockstepError, RenderError
-from reconciler.sources.concurrency import background_tasks
 from reconciler.sources.options import MIB
 from reconciler.sources.remote import files
 from reconciler.sources.remote.protocol import (

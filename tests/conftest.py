@@ -1,5 +1,6 @@
 """Fixtures that give tests the real components. docs/sandbox.md describes them."""
 
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -20,6 +21,8 @@ from tests.support.gitrepo import git_repo, git_server, own_git_server
 from tests.support.kube import connect
 
 __all__ = ["git_repo", "git_server", "own_git_server", "own_world", "world"]
+
+gc.set_threshold(20_000)  # thousands of collected tests make each full collection slow
 
 # The default prints every local variable of a traceback, which takes long enough to fail other tests.
 structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(

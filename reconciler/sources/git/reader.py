@@ -14,6 +14,7 @@ from reconciler.sources.git.command import MAX_OUTPUT, environment
 
 _BATCH_NAMES = 256  # they fit in a pipe, so that sending never waits for the answers to be read
 _BATCH_BYTES = 16 << 20
+_LIFETIME = 300  # seconds; git grows with every pack and object that it has read
 _BROKEN = (OSError, anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -26,6 +27,7 @@ class ObjectReader:
         self._git_dir = git_dir
         self._lock = anyio.Lock(fast_acquire=True)
         self._running: tuple[Process, BufferedByteReceiveStream] | None = None
+        self._retires_at = 0.0
 
     @property
     def is_open(self) -> bool:
@@ -34,7 +36,7 @@ class ObjectReader:
     async def read(self, names: Sequence[str]) -> list[tuple[str, bytes] | None]:
         """The id and content of the first names, at least one of them. None for an object that is not there."""
         async with self._lock:
-            if self._running and self._running[0].returncode is not None:
+            if self._running and (self._running[0].returncode is not None or anyio.current_time() >= self._retires_at):
                 await self._stop()
             try:
                 with anyio.fail_after(90, shield=True):  # half an answer would be read as the next caller's
@@ -83,6 +85,7 @@ class ObjectReader:
         except OSError as error:
             raise RenderError(f"cannot start git: {error.strerror}") from None
         assert process.stdout
+        self._retires_at = anyio.current_time() + _LIFETIME
         return process, BufferedByteReceiveStream(process.stdout)
 
     async def _stop(self) -> None:

@@ -7,12 +7,17 @@ from queues.work_queue import K, Priority, WorkQueue
 
 S = TypeVar("S")
 
+_AHEAD, _IN_LINE = Priority.REQUESTED, Priority.PERIODIC
+
 
 class Coupling(Generic[K, S]):
     """Two queues with workers of their own, in which a key is with at most one worker at a time.
 
     A key stays out of the refresh queue until the step that its snapshot feeds has ended. So each snapshot is
     used before the next is made, and whatever is added meanwhile causes another pass.
+
+    When steps are backed up, a key that has just had one waits in their line before its next refresh, and not
+    after it. Its wait is the same, but its snapshot does not grow old meanwhile.
     """
 
     def __init__(
@@ -27,6 +32,7 @@ class Coupling(Generic[K, S]):
         self._operations = WorkQueue(clock, workers=operation_workers, lane_of=lane_of)
         self._refreshing: set[K] = set()
         self._snapshots: dict[K, S] = {}
+        self._has_waited: set[K] = set()
 
     @property
     def waiting_operations(self) -> tuple[int, float]:
@@ -42,20 +48,30 @@ class Coupling(Generic[K, S]):
     def finish_refresh(self, key: K, snapshot: S | None) -> None:
         """Hands the snapshot to an operation worker. Without one, the pass is over."""
         self._refreshing.remove(key)
+        priority = _AHEAD if key in self._has_waited else _IN_LINE
+        self._has_waited.discard(key)
         if snapshot is None:
             self.refreshes.done(key)
             return
         self.refreshes.free_slot(key)
         self._snapshots[key] = snapshot
-        self._operations.add(key, Priority.REQUESTED)
+        self._operations.add(key, priority)
 
     def start_operation(self) -> tuple[K, S] | None:
-        key = self._operations.take()
-        return None if key is None else (key, self._snapshots.pop(key))
+        while (key := self._operations.take()) is not None:
+            if key in self._snapshots:
+                return key, self._snapshots.pop(key)
+            self._has_waited.add(key)
+            self._operations.done(key)
+            self.refreshes.done(key)
+        return None
 
     def finish_operation(self, key: K) -> None:
         self._operations.done(key)
-        self.refreshes.done(key)
+        if key in self.refreshes and self._operations.has_line(key):
+            self._operations.add(key, _IN_LINE)
+        else:
+            self.refreshes.done(key)
 
     def close(self) -> None:
         self.refreshes.close()

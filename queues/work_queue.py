@@ -69,6 +69,15 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._tickets)
 
+    def __contains__(self, key: K) -> bool:
+        """Whether the key is due, now or as soon as it is no longer out."""
+        return key in self._tickets
+
+    def has_line(self, key: K) -> bool:
+        """Whether any key waits in the lane of this one."""
+        lane = self._lane_of(key)
+        return lane in self._lines and self._head(lane) is not None
+
     @property
     def longest_wait(self) -> float:
         return self._clock() - next(iter(self._waiting_since.values())) if self._waiting_since else 0

@@ -138,6 +138,34 @@ def test_a_key_that_changes_its_lane_runs_once_and_frees_the_slot_that_it_took(c
     assert queue.take() == "a"
 
 
+def test_behind_a_backlog_of_steps_a_key_waits_before_its_refresh_and_then_goes_first():
+    coupling = Coupling(Clock(), refresh_workers=1, operation_workers=1)
+
+    def refresh(key):
+        assert coupling.start_refresh() == key
+        coupling.finish_refresh(key, "snapshot")
+
+    def step(key):
+        assert coupling.start_operation() == (key, "snapshot")
+        coupling.finish_operation(key)
+
+    for key in "ab":
+        coupling.refreshes.add(key)
+        refresh(key)
+    coupling.refreshes.add("a")
+    step("a")
+    assert coupling.start_refresh() is None
+    for key in "cd":
+        coupling.refreshes.add(key)
+        refresh(key)
+    step("b")
+    step("c")
+    refresh("a")
+    step("a")
+    step("d")
+    assert (coupling.start_refresh(), coupling.start_operation()) == (None, None)
+
+
 def test_each_step_gets_the_snapshot_of_the_refresh_just_before_and_every_event_is_seen():
     for seed in range(200):
         chance, clock = random.Random(seed), Clock()

@@ -21,8 +21,10 @@ from reconciler.model.times import format_time
 log = structlog.get_logger()
 
 _EVENTS = ApiResource("", "v1", "Event", "events", namespaced=True)
-_QUEUE_SIZE = 2000
-_SPACING = 0.05  # between two requests: syncs need the API server more
+_QUEUE_SIZE = 5000
+# Syncs need the API server more. So Events trickle until no app has been saved for a while, and then catch up.
+_SPACING = 0.1
+_LULL = 1
 _SETTLING = 5  # a status that is back within this time, as in a quick sync, makes no Event
 _LONGEST_MESSAGE = 1024
 _COMPLAIN_EVERY = 300
@@ -32,6 +34,13 @@ class Notice(NamedTuple):
     reason: str
     message: str
     type: str = "Normal"
+
+
+class _Occurrence(NamedTuple):
+    key: AppKey
+    uid: str
+    notice: Notice
+    at_ns: int
 
 
 def operation_notices(before: AppFacts, after: AppFacts, state: Obj) -> list[Notice]:
@@ -68,12 +77,14 @@ class EventRecorder:
         self._client = client
         self._applications = applications
         self._ownership = ownership
-        self._queue, self._queued = anyio.create_memory_object_stream[tuple[AppKey, Obj]](_QUEUE_SIZE)
+        self._queue, self._queued = anyio.create_memory_object_stream[_Occurrence](_QUEUE_SIZE)
         self._unsettled: dict[AppKey, tuple[AppFacts, float]] = {}  # as it was, and until when to wait; oldest first
         self._unsettling = anyio.Event()
         self._quiet_until = 0.0
+        self._busy_until = 0.0
 
     def saved(self, before: AppFacts, after: AppFacts, app: Application) -> None:
+        self._busy_until = anyio.current_time() + _LULL
         for notice in operation_notices(before, after, app.operation_state):
             self._add(app.key, app.uid, notice)
         if status_notices(before, after):
@@ -84,9 +95,10 @@ class EventRecorder:
         with self._queue, self._queued:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._report_settled)
-                async for key, event in self._queued:
-                    self.outcomes[await self._send(key, event)] += 1
-                    await anyio.sleep(_SPACING)
+                async for occurrence in self._queued:
+                    if anyio.current_time() < self._busy_until:
+                        await anyio.sleep(_SPACING)
+                    self.outcomes[await self._send(occurrence.key, _event(*occurrence))] += 1
 
     async def _report_settled(self) -> NoReturn:
         while True:
@@ -102,7 +114,7 @@ class EventRecorder:
 
     def _add(self, key: AppKey, uid: str, notice: Notice) -> None:
         try:
-            self._queue.send_nowait((key, _event(key, uid, notice)))
+            self._queue.send_nowait(_Occurrence(key, uid, notice, time.time_ns()))
         except (anyio.WouldBlock, anyio.ClosedResourceError):
             self.outcomes["dropped"] += 1
 
@@ -120,18 +132,18 @@ class EventRecorder:
         return "sent"
 
 
-def _event(key: AppKey, uid: str, notice: Notice) -> Obj:
-    now = format_time(time.time())
+def _event(key: AppKey, uid: str, notice: Notice, at_ns: int) -> Obj:
+    at = format_time(at_ns / 1e9)
     subject = {"apiVersion": APPLICATIONS.api_version, "kind": APPLICATIONS.kind, **key._asdict(), "uid": uid}
     return {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"name": f"{key.name[:230].rstrip('.-')}.{time.time_ns():x}"},
+        "metadata": {"name": f"{key.name[:230].rstrip('.-')}.{at_ns:x}"},
         "involvedObject": subject,
         "source": {"component": "lockstep"},
         **notice._asdict(),
         "message": clip(notice.message, _LONGEST_MESSAGE),
-        "firstTimestamp": now,
-        "lastTimestamp": now,
+        "firstTimestamp": at,
+        "lastTimestamp": at,
         "count": 1,
     }

@@ -9,7 +9,8 @@ import anyio
 import structlog
 
 from queues.fanout import background_tasks
-from reconciler.cli.allocator import return_large_blocks
+from reconciler.cli.allocator import keep_heap_compact
+from reconciler.cli.collector import collect_only_new_objects
 from reconciler.control.config import Config
 from reconciler.control.service import Service
 from reconciler.model.errors import LockstepError
@@ -24,7 +25,8 @@ Until: TypeAlias = Callable[[Service], Awaitable[None]]
 
 def serve(config: Config, address: tuple[str, int] | None, until: Until | None = None) -> None:
     """The run also ends when `until(service)` returns."""
-    return_large_blocks()
+    keep_heap_compact()
+    collect_only_new_objects()
     with listen(*address) if address else _default_listener() as listener:
         anyio.run(_serve, config, listener, until, backend_options={"use_uvloop": True})
 

@@ -1,0 +1,59 @@
+"""What keeps the service's process small, and its pauses short."""
+
+import gc
+import subprocess
+import sys
+import weakref
+
+import pytest
+
+from reconciler.cli.collector import Collector
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+@pytest.fixture
+def heap():
+    """A collector whose clock and heap size the test sets. `collect()` is one full collection."""
+
+    class Heap:
+        now, size = 0, 100
+
+        def collect(self):
+            gc.collect()
+            collector("stop", {"generation": 2})
+
+    heap = Heap()
+    collector = Collector(lambda: heap.now, lambda: heap.size)
+    yield heap
+    gc.unfreeze()
+
+
+def test_old_cycles_are_swept_only_once_the_heap_has_grown_since_an_hourly_check(heap):
+    old = Cycle()
+    heap.collect()
+    garbage = weakref.ref(old)
+    del old
+    for heap.now, heap.size in ((10, 1000), (3600, 1000), (3700, 2000), (7200, 1400), (7300, 1400)):
+        heap.collect()
+    assert garbage()
+
+    heap.now, heap.size = 10_800, 1600
+    heap.collect()
+    heap.collect()
+    assert not garbage()
+    assert gc.get_freeze_count()
+
+
+def test_the_service_loads_no_terminal_library_but_can_later():
+    script = """
+import sys
+import reconciler.cli.main, reconciler.cli.logs, reconciler.cli.serve
+reconciler.cli.main.build()
+print(sorted({"rich", "pygments"} & sys.modules.keys()))
+import rich.console
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"[]\n"

@@ -115,8 +115,9 @@ def _client(url: str) -> Redis:
         parts = urlsplit(url)
         if parts.scheme != "unix" and not (parts.hostname and (parts.path.strip("/") or "0").isdigit()):
             raise ValueError
-        # One more try, for a pooled connection that a restart of Redis has closed.
-        client = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
+        # One more try, for a pooled connection that a restart of Redis has closed. The deadline is our own: the
+        # client's would cost a task for each command.
+        client = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)), socket_timeout=None)
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # refuses unknown options, without connecting
     except (ValueError, TypeError, RedisError):

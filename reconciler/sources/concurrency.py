@@ -14,11 +14,14 @@ from reconciler.model.errors import LockstepError
 
 T = TypeVar("T")
 
+_WOKEN_AT_ONCE = 32  # thousands of apps can wait for one fetch, and would hold up the event loop if they all went on
+
 
 @dataclass
 class _Flight:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    landed: anyio.Event = field(default_factory=anyio.Event)
+    exits: list[anyio.Event] = field(default_factory=list)  # one for each group of callers
+    callers: int = 0
     waiters: int = 0
     result: Any = None
     traceback: TracebackType | None = None
@@ -37,9 +40,12 @@ class Flights:
         if (flight := self._flying.get(key)) is None:
             flight = self._flying[key] = _Flight()
             self._tasks.start_soon(self._fly, key, flight, work)
+        if flight.callers % _WOKEN_AT_ONCE == 0:
+            flight.exits.append(anyio.Event())
+        flight.callers += 1
         flight.waiters += 1
         try:
-            await flight.landed.wait()
+            await flight.exits[-1].wait()
         finally:
             flight.waiters -= 1
             if not flight.waiters and not always_finish:
@@ -57,7 +63,9 @@ class Flights:
             flight.error, flight.traceback = error, error.__traceback__
         finally:
             self._forget(key, flight)
-            flight.landed.set()
+            for each in flight.exits:
+                each.set()
+                await anyio.lowlevel.cancel_shielded_checkpoint()
 
     def _forget(self, key: Hashable, flight: _Flight) -> None:
         if self._flying.get(key) is flight:

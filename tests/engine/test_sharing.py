@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 import anyio
 import pytest
@@ -172,3 +173,26 @@ async def test_a_commit_that_was_missing_is_found_once_it_is_pushed(renderer, re
         await latest(renderer, request)
     repo.git("fetch", str(fork.path), "main:late")
     assert names(await latest(renderer, request)) == ["late"]
+
+
+async def test_a_crowd_that_shares_a_flight_goes_on_over_several_turns_of_the_loop():
+    landing, results, seen = anyio.Event(), [], []
+
+    async def work():
+        await landing.wait()
+        return "commit"
+
+    async def caller():
+        results.append(await flights.share("fetch", work))
+
+    async with anyio.create_task_group() as tasks:
+        flights = Flights(tasks)
+        for _ in range(1000):
+            tasks.start_soon(caller)
+        await anyio.wait_all_tasks_blocked()
+        landing.set()
+        while len(results) < 1000:
+            seen.append(len(results))
+            await anyio.lowlevel.checkpoint()
+    assert results == ["commit"] * 1000
+    assert max(after - before for before, after in pairwise([*seen, 1000])) <= 64

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,6 +26,7 @@ Memo: TypeAlias = Lru[Hashable, Any]
 _TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
+_TREES_AT_ONCE = 128
 _LARGEST_MEMOISED = 256 * 1024
 
 
@@ -55,6 +58,7 @@ class Clone:
         self._workspace = workspace
         self._generation = object()  # tells a reader of the discarded clone from a reader of its successor
         self._reading_tree = anyio.Lock(fast_acquire=True)
+        self._wanted_trees: dict[str, Memo] = {}
         self._reading_commit = anyio.Lock(fast_acquire=True)
 
     async def create(self) -> None:
@@ -112,11 +116,26 @@ class Clone:
     async def tree(self, oid: str, memo: Memo) -> Mapping[str, Entry]:
         entries: Mapping[str, Entry] | None = memo.get(("tree", oid))
         if entries is None:
-            async with self._reading_tree:  # after a commit, every app asks for the same new root at once
-                if (entries := memo.get(("tree", oid))) is None:
-                    entries = _parse_tree((await self.contents([oid]))[0])
-                    memo.put(("tree", oid), entries, _ENTRY_WEIGHT * (len(entries) + 1))
+            self._wanted_trees[oid] = memo
+            try:
+                async with self._reading_tree:  # after a commit, every app asks for the same new root at once
+                    if (entries := memo.get(("tree", oid))) is None:
+                        entries = await self._read_trees(oid, memo)
+            finally:
+                self._wanted_trees.pop(oid, None)
         return entries
+
+    async def _read_trees(self, oid: str, memo: Memo) -> Mapping[str, Entry]:
+        """The same exchange with git brings the trees that other callers are waiting for."""
+        others = [
+            (other, theirs) for other, theirs in islice(self._wanted_trees.items(), _TREES_AT_ONCE) if other != oid
+        ]
+        own, *rest = await self.contents([oid, *(other for other, _ in others)])
+        for (other, theirs), content in zip(others, rest, strict=False):
+            self._wanted_trees.pop(other, None)
+            with suppress(RenderError):  # its own caller will meet that
+                _remember_tree(other, content, theirs)
+        return _remember_tree(oid, own, memo)
 
     async def commit(self, oid: str, memo: Memo) -> Commit | None:
         """None if it is not in this clone, whichever other clone may have it."""
@@ -164,6 +183,12 @@ class Clone:
     def _damage(self, generation: object) -> DamagedCloneError:
         self.damaged |= generation is self._generation
         return DamagedCloneError()
+
+
+def _remember_tree(oid: str, content: bytes, memo: Memo) -> Mapping[str, Entry]:
+    entries = _parse_tree(content)
+    memo.put(("tree", oid), entries, _ENTRY_WEIGHT * (len(entries) + 1))
+    return entries
 
 
 def _parse_tree(content: bytes) -> dict[str, Entry]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,9 +129,14 @@ def _flags(spec: HelmSpec, context: Context) -> list[str]:
     return [
         *(f"--{name}={value}" for name, value in settings.items() if value),
         *(f"--{name}" for name, wanted in switches.items() if wanted),
-        *(f"--api-versions={version}" for version in capabilities.api_versions),
+        *_api_flags(capabilities.api_versions),
         *(f"--set{'-string' * string}={name}={_escaped(value)}" for (string, name), value in parameters.items()),
     ]
+
+
+@lru_cache(maxsize=16)  # there are hundreds, and every app that waits for its render holds them
+def _api_flags(versions: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"--api-versions={version}" for version in versions)
 
 
 def _escaped(value: str) -> str:

@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start hundreds of Python processes, and each would compile the sources anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test simulate lint bench lock
 

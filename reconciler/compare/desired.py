@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from sys import intern
 
 import msgspec
 
@@ -14,6 +15,7 @@ from reconciler.model.conditions import Condition, ConditionType
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, annotations_of, dig, group_kind_of, key_of
 from reconciler.model.render import Render
+from reconciler.model.sharing import shared
 from reconciler.model.tracking import Tracking
 from reconciler.model.traits import Phase, Traits, traits_of
 
@@ -56,7 +58,8 @@ class Desired:
 
     @cached_property
     def resources(self) -> Mapping[ObjectKey, Manifest]:
-        return {key: manifest for key, manifest in self.manifests.items() if manifest.traits.ordinary}
+        ordinary = {key: manifest for key, manifest in self.manifests.items() if manifest.traits.ordinary}
+        return self.manifests if len(ordinary) == len(self.manifests) else ordinary
 
     @cached_property
     def hooks(self) -> tuple[Manifest, ...]:
@@ -65,7 +68,7 @@ class Desired:
     @cached_property
     def kinds(self) -> frozenset[tuple[str, str]]:
         """The API version and kind of everything that may be applied."""
-        return frozenset((each.api_version, each.key.kind) for each in (*self.resources.values(), *self.hooks))
+        return shared(frozenset((each.api_version, each.key.kind) for each in (*self.resources.values(), *self.hooks)))
 
     @cached_property
     def census(self) -> Mapping[GroupKind, int]:
@@ -142,9 +145,9 @@ def _manifest(obj: Obj, placement: Placement, namespaced: bool | None) -> Manife
     elif namespaced:
         raise InvalidSpecError(f"{obj['kind']} {name} has no namespace: give it one, or set spec.destination.namespace")
     obj = obj | {"metadata": placed}
-    key = key_of(obj)._replace(name=name)
+    key = ObjectKey(*group_kind_of(obj), intern(placed.get("namespace", "")), intern(name))
     body = msgspec.json.encode(obj if generated else placement.mark(obj))
-    return Manifest(key, obj["apiVersion"], body, traits, tuple(template_images(obj)), generated)
+    return Manifest(key, intern(obj["apiVersion"]), body, traits, tuple(template_images(obj)), generated)
 
 
 def _check_metadata(kind: str, name: object, metadata: Obj) -> None:

@@ -3,14 +3,13 @@
 It writes nothing but the Application. If more is to be done, it hands a Turn to an operation worker.
 """
 
-import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-import anyio
+import anyio.to_thread
 
 from cache.store import Unknown
-from queues.work_queue import Priority
 from reconciler.control import status
 from reconciler.control.attempt_setup import current_attempt, obtain_render
 from reconciler.control.comparison import OUT_OF_SYNC, Comparison, Subject, compare
@@ -22,7 +21,7 @@ from reconciler.control.operations import OPERATION_CONDITIONS
 from reconciler.control.origins import origins_of
 from reconciler.control.patience import as_lasting, is_pending
 from reconciler.control.runtime import Deletion, Prepared, Runtime
-from reconciler.control.survey import Survey, Work, survey
+from reconciler.control.survey import Survey, Work, listed_scopes, survey
 from reconciler.control.turn import Draft, Turn
 from reconciler.model.application import Application, Destination, Sources, convert
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
@@ -39,6 +38,8 @@ from reconciler.sync.plan import SYNC_PHASES
 from reconciler.sync.progress import Progress
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.teardown import finalizers_for, hook_phase_due, is_being_deleted
+
+_COMPARE_IN_THREAD_FROM = 1000  # objects
 
 
 def _condition_for(error: LockstepError) -> Condition:
@@ -79,7 +80,7 @@ class Refresh:
         self._cluster = cluster
         self._now = runtime.shared.config.clock()
         self._draft = Draft(runtime, stored, stored)
-        _, self._verdicts = runtime.settle_in(stored, context, cluster)
+        self._view, self._verdicts = runtime.settle_in(stored, context, cluster)
         self._error: LockstepError | None = None  # why there is no target to compare with
         self._render: Render | None = None
         self._answered = False  # no request for a newer render is open
@@ -89,6 +90,9 @@ class Refresh:
         _take_refresh_request(runtime, draft, now)
         target = await self._target()
         draft.app, _ = current_attempt(runtime, draft.app, now)
+        if self._only_awaits_render():
+            self._view.warm_up(listed_scopes(draft.app, self._context))
+            return None
         work = await self._attempt_work() or self._deletion_work(target)
         found = await survey(runtime, draft.app, filter(None, (target, work.prepared if work else None)), work, now)
         drift = await self._compare(target, found)
@@ -115,6 +119,13 @@ class Refresh:
         self._arrange_next_pass(found)
         return self._draft, drift
 
+    def _only_awaits_render(self) -> bool:
+        """Until its first render wakes it, an app with no operation and no hooks has nothing to show or to do."""
+        runtime, app = self._runtime, self._draft.app
+        if self._error or runtime.target.has_outcome or runtime.attempt or runtime.hooks or app.deleted_at is not None:
+            return False
+        return not any(entry.get("hook") for entry in app.listed_resources)
+
     def _arrange_next_pass(self, found: Survey) -> None:
         self._runtime.wake_at(found.seen.recheck_at)
         if found.seen.needs_retry:
@@ -136,8 +147,6 @@ class Refresh:
         is_news = dig(app.status, "sync", "status") in (None, "Unknown") or not compared_to.same_as(app.sources)
         request = self._context.request_for(app.sources, discovery.capabilities)
         target.advance(request, self._context.settings, is_news=is_news)
-        if target.poll_at < math.inf:
-            runtime.shared.wake(runtime.key, Priority.PERIODIC, max(0.001, target.poll_at - anyio.current_time()))
         self._error, self._answered, self._render = target.error, target.settled, target.render
         try:
             return await self._prepare(self._render) if self._render else None
@@ -191,8 +200,9 @@ class Refresh:
             if runtime.verdict_patience.is_exhausted(is_pending(verdicts.values()), now):
                 verdicts = as_lasting(verdicts)
             if not is_pending(verdicts.values()):
-                subject = self._subject(target, snapshot)
-                comparison = compare(subject, snapshot, verdicts, seen.blind_spots)
+                work = partial(compare, self._subject(target, snapshot), snapshot, verdicts, seen.blind_spots)
+                is_large = len(snapshot.objects) >= _COMPARE_IN_THREAD_FROM
+                comparison = await anyio.to_thread.run_sync(work) if is_large else work()
         draft.comparison_pending = target is not None and comparison is None
         if self._error:
             self._report_move()

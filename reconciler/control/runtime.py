@@ -27,6 +27,7 @@ from reconciler.kube.client import KubeClient
 from reconciler.model.application import AppKey, Application, listed_key
 from reconciler.model.objects import ObjectKey, dig
 from reconciler.model.render import Render
+from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
 from reconciler.sync.progress import Progress
 
@@ -59,7 +60,7 @@ class Prepared:
         self.refused = context.refusals(desired)
         permitted = [each for each in (*desired.resources.values(), *desired.hooks) if each.key not in self.refused]
         self.keys = frozenset(manifest.key for manifest in permitted if not manifest.generated)
-        self.scopes = frozenset(Scope.of(manifest.key) for manifest in permitted)
+        self.scopes = shared(frozenset(Scope.of(manifest.key) for manifest in permitted))
 
 
 @dataclass
@@ -90,11 +91,9 @@ class Runtime:
     _prepared_under: object = None
 
     def __post_init__(self) -> None:
-        self.target = Target(self.shared.renderer, self.shared.tasks, self._on_render)
+        # No method of ours is handed out: with a cycle, a deleted app's memory would wait for a sweep of the heap.
+        self.target = Target(self.shared.renderer, self.shared.tasks, partial(self.shared.wake, self.key))
         self.baselines = BaselineKeeper(self.shared.client)
-
-    def _on_render(self, requested: bool) -> None:
-        self.shared.wake(self.key, Priority.REQUESTED if requested else Priority.PERIODIC, 0)
 
     def wake(self) -> None:
         self.shared.wake(self.key, Priority.REQUESTED, 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from reconciler.compare.desired import Desired
 from reconciler.control.cascades import Cascades
+from reconciler.control.context import AppContext
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import Observation
 from reconciler.control.patience import Patience, as_lasting, is_pending
@@ -89,6 +90,10 @@ async def survey(
     if work:
         snapshot = replace(snapshot, spared=await _spared(runtime, app, work, snapshot))
     return Survey(snapshot, seen)
+
+
+def listed_scopes(app: Application, context: AppContext) -> set[Scope]:
+    return {Scope.of(key) for key in map(listed_key, app.listed_resources) if context.may_be_extra(key)}
 
 
 def _lose_patience(patience: Patience, seen: Observation, now: float) -> None:

@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from queues.backoff import Backoff
+from queues.work_queue import Priority
 from reconciler.control.jobs import Job
 from reconciler.control.settings import Polling, Settings
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
@@ -34,9 +35,9 @@ class _Demand:
 
 
 class Target:
-    """`advance` never waits. `wake(requested)` is called when there is news."""
+    """`advance` never waits. `wake(priority, delay)` asks for the next call: when there is news, or a poll is due."""
 
-    def __init__(self, renderer: Renderer, tasks: TaskGroup, wake: Callable[[bool], None]) -> None:
+    def __init__(self, renderer: Renderer, tasks: TaskGroup, wake: Callable[[Priority, float], None]) -> None:
         self.request: RenderRequest | None = None
         self.render: Render | None = None  # the last good one for the present sources
         self.poll_at = math.inf  # on anyio's clock
@@ -56,6 +57,11 @@ class Target:
     def error(self) -> LockstepError | None:
         """An unreachable repository is not reported at once, unless someone is waiting."""
         return self._error if anyio.current_time() >= self._error_shown_from else None
+
+    @property
+    def has_outcome(self) -> bool:
+        """Whether the present sources have been rendered, or have failed to."""
+        return self.render is not None or self._error is not None
 
     @property
     def settled(self) -> bool:
@@ -89,10 +95,15 @@ class Target:
         if self._job and self._demand and self._demand.requested and not self._job[1].requested:
             self.close()  # a request does not wait for a poll
         if self._job is None and self._demand:
-            self._start(self._demand, request, settings)
+            self._start(self._demand, self.request or request, settings)
+        self._wake_for_poll(now)
+
+    def _wake_for_poll(self, now: float) -> None:
+        if self.poll_at < math.inf:
+            self._wake(Priority.PERIODIC, max(0.001, self.poll_at - now))
 
     def _follow(self, request: RenderRequest, settings: Settings, now: float, is_news: bool) -> None:
-        before, self.request = self.request, request
+        before, self.request = self.request, self.request if request == self.request else request  # one copy is enough
         earlier, self._settings = self._settings, settings
         if before is None or (before.sources, before.destination_namespace) != (
             request.sources,
@@ -122,7 +133,18 @@ class Target:
             return await self._renderer.render(request, revisions, fresh=demand.fresh)
 
         self._demand, self.poll_at = None, math.inf
-        self._job = Job(self._tasks, work, lambda: self._wake(demand.requested)), demand, inputs
+        self._job = Job(self._tasks, work, self._on_job_end), demand, inputs
+
+    def _on_job_end(self) -> None:
+        """A poll that finds nothing new is not worth a pass."""
+        if self._job is None or self._settings is None:
+            return
+        job, demand, _ = self._job
+        if demand.requested or self._demand or self._error or job.outcome is not self.render:
+            self._wake(Priority.REQUESTED if demand.requested else Priority.PERIODIC, 0)
+        elif job.outcome is not None:
+            self._collect(self._settings.polling, now := anyio.current_time())
+            self._wake_for_poll(now)
 
     def _collect(self, polling: Polling, now: float) -> None:
         assert self._job

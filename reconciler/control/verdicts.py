@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 import anyio.to_thread
+import msgspec
 
 from cache.barrier import Unsure
 from cache.store import Unknown
@@ -25,7 +26,8 @@ from reconciler.sync.executor import apply_options
 
 T = TypeVar("T")
 
-_YIELD_EVERY = 100  # local proofs between two turns of the event loop
+_YIELD_EVERY = 100  # objects between two turns of the event loop
+_NO_RULES = IgnoreRules()
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,7 @@ class Yardstick:
         return self.settings.rules_for(key, self.ignore_differences)
 
 
-@dataclass(frozen=True, slots=True)
-class _Verdict:
+class _Verdict(msgspec.Struct, frozen=True, gc=False):
     body: bytes
     version: tuple[str, int]
     in_sync: bool
@@ -59,7 +60,7 @@ class Verdicts:
         self._view = view
         self._known: dict[ObjectKey, tuple[_Verdict, ...]] = {}
         self._applied: dict[ObjectKey, tuple[bytes, int]] = {}
-        self._proofs = 0
+        self._reads = 0
         self._trouble: KubeError | None = None  # of a dry run in this round
 
     def keep_only(self, is_wanted: Callable[[ObjectKey], bool]) -> None:
@@ -69,35 +70,53 @@ class Verdicts:
         self, manifests: Iterable[Manifest], objects: Mapping[ObjectKey, Live | Unknown | None], *, exact: bool = False
     ) -> dict[ObjectKey, bool | Unknown]:
         """For those that exist. With `exact`, fields that the app ignores count too."""
-        found: dict[ObjectKey, bool | Unknown] = {}
+        found: dict[ObjectKey, _Verdict | Unknown] = {}
         open_cases = []
         for manifest in manifests:
             if isinstance(live := objects.get(manifest.key), Live):
                 known = self._recall(manifest)
                 if known and known.version == (live.uid, live.version):
-                    found[manifest.key] = known.exact if exact else known.in_sync
+                    found[manifest.key] = known
+                elif proven := await self._prove(manifest):
+                    found[manifest.key] = proven
                 else:
                     open_cases.append(manifest)
 
         self._trouble = None
 
         async def decide(manifest: Manifest) -> None:
-            verdict = await self._decide(manifest)
-            found[manifest.key] = (
-                verdict if isinstance(verdict, Unknown) else verdict.exact if exact else verdict.in_sync
-            )
+            found[manifest.key] = await self._decide(manifest)
 
         await for_each(open_cases, decide)
-        return found
+        return {
+            key: verdict if isinstance(verdict, Unknown) else verdict.exact if exact else verdict.in_sync
+            for key, verdict in found.items()
+        }
 
     def _recall(self, manifest: Manifest) -> _Verdict | None:
         return next((each for each in self._known.get(manifest.key, ()) if each.body == manifest.body), None)
 
-    async def _decide(self, manifest: Manifest) -> _Verdict | Unknown:
-        self._proofs += 1
-        if self._proofs % _YIELD_EVERY == 0:
+    def _remember(self, manifest: Manifest, verdict: _Verdict) -> _Verdict:
+        others = [each for each in self._known.get(manifest.key, ()) if each.body != manifest.body]
+        self._known[manifest.key] = (verdict, *others[:1])
+        return verdict
+
+    async def _read(self, key: ObjectKey) -> Obj | None:
+        self._reads += 1
+        if self._reads % _YIELD_EVERY == 0:
             await anyio.lowlevel.checkpoint()
-        live = self._view.body(manifest.key)
+        return self._view.body(key)
+
+    async def _prove(self, manifest: Manifest) -> _Verdict | None:
+        """The usual case, which asks nobody and so needs no task."""
+        live = await self._read(manifest.key)
+        if live is None or not proven_in_sync(manifest.decode(), live, _NO_RULES):
+            return None
+        self._applied.pop(manifest.key, None)
+        return self._remember(manifest, _Verdict(manifest.body, _version_of(live), True, True))
+
+    async def _decide(self, manifest: Manifest) -> _Verdict | Unknown:
+        live = await self._read(manifest.key)
         if live is None:
             return Unknown("it changed while it was being compared")
         try:
@@ -106,20 +125,13 @@ class Verdicts:
             return Unknown(f"the dry run that would compare it failed: {error}", lasting=not error.transient)
         except LockstepError as error:
             return Unknown(str(error), lasting=True)
-        if isinstance(verdict, _Verdict):
-            others = [each for each in self._known.get(manifest.key, ()) if each.body != manifest.body]
-            self._known[manifest.key] = (verdict, *others[:1])
-        return verdict
+        return verdict if isinstance(verdict, Unknown) else self._remember(manifest, verdict)
 
     async def _compare(self, manifest: Manifest, live: Obj) -> _Verdict | Unknown:
         key, desired, metadata = manifest.key, manifest.decode(), live["metadata"]
-        version = int(metadata["resourceVersion"])
-        verdict = partial(_Verdict, manifest.body, (metadata["uid"], version))
-        is_our_write = self._applied.pop(key, None) == (manifest.body, version)
-        if proven_in_sync(desired, live, IgnoreRules()):
-            return verdict(True, True)
-        content = fingerprint(live)
-        if is_our_write:
+        uid, version = _version_of(live)
+        verdict, content = partial(_Verdict, manifest.body, (uid, version)), fingerprint(live)
+        if self._applied.pop(key, None) == (manifest.body, version):
             return verdict(True, True, content)
         if (known := self._recall(manifest)) and known.fingerprint == content:
             return verdict(known.in_sync, known.exact, content)
@@ -135,7 +147,7 @@ class Verdicts:
         if predicted is None:
             return verdict(False, False, content)
         if not await _under(rules, partial(differs, desired, live, predicted, rules)):
-            return verdict(True, sent == desired and not differs(desired, live, predicted, IgnoreRules()), content)
+            return verdict(True, sent == desired and not differs(desired, live, predicted, _NO_RULES), content)
         if predicted["metadata"].get("resourceVersion") != metadata["resourceVersion"]:
             self._view.expect(key, Unsure())
             return Unknown("it changed while it was being compared")
@@ -172,6 +184,10 @@ class Verdicts:
     def applied(self, manifest: Manifest, reply: Obj, options: Options) -> None:
         if manifest.traits.ordinary and not options.on("RespectIgnoreDifferences"):
             self._applied[manifest.key] = manifest.body, int(reply["metadata"]["resourceVersion"])
+
+
+def _version_of(live: Obj) -> tuple[str, int]:
+    return live["metadata"]["uid"], int(live["metadata"]["resourceVersion"])
 
 
 async def _under(rules: IgnoreRules, work: Callable[[], T]) -> T:

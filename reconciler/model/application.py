@@ -126,7 +126,8 @@ def revisions_within(holder: Any) -> tuple[str, ...]:
 
 def listed_key(entry: Obj) -> ObjectKey:
     """The object that an entry of `status.resources` or of a sync result stands for."""
-    return ObjectKey(*(entry.get(name) or "" for name in ObjectKey._fields))
+    get = entry.get
+    return ObjectKey(get("group") or "", get("kind") or "", get("namespace") or "", get("name") or "")
 
 
 def convert(value: Any, kind: type[T], where: str) -> T:
@@ -215,9 +216,10 @@ class Application:
         return Application({name: value for name, value in (self.raw | fields).items() if value is not None})
 
     def with_status(self, **fields: Any) -> "Application":
-        return self.replacing(status={name: value for name, value in (self.status | fields).items() if value})
+        """An app without a status gets no empty one, which would cost a write."""
+        status = {name: value for name, value in (self.status | fields).items() if value}
+        return self if status == self.status else self.replacing(status=status)
 
     def with_metadata(self, **fields: Any) -> "Application":
-        return self.replacing(
-            metadata={name: value for name, value in (self.raw["metadata"] | fields).items() if value}
-        )
+        metadata = {name: value for name, value in (self.raw["metadata"] | fields).items() if value}
+        return self if metadata == self.raw["metadata"] else self.replacing(metadata=metadata)

@@ -1,6 +1,7 @@
 """Kubernetes objects as plain JSON values, and the keys that name them."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 Obj: TypeAlias = dict[str, Any]
@@ -18,6 +19,10 @@ class GroupKind(NamedTuple):
         return f"{self.kind}.{self.group}" if self.group else self.kind
 
 
+# Every pass asks for these again and again, and thousands of records hold the same few.
+_shared_kind = lru_cache(maxsize=4096)(GroupKind)
+
+
 class ObjectKey(NamedTuple):
     """An object's identity within one cluster. The API version is no part of it."""
 
@@ -28,7 +33,7 @@ class ObjectKey(NamedTuple):
 
     @property
     def group_kind(self) -> GroupKind:
-        return GroupKind(self.group, self.kind)
+        return _shared_kind(self.group, self.kind)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
@@ -63,8 +68,13 @@ def labels_of(obj: Obj) -> Mapping[str, str]:
     return dig(obj, "metadata", "labels") or {}
 
 
+@lru_cache(maxsize=4096)
+def group_kind(api_version: str, kind: str) -> GroupKind:
+    return _shared_kind(split_api_version(api_version)[0], kind)
+
+
 def group_kind_of(obj: Obj) -> GroupKind:
-    return GroupKind(split_api_version(obj["apiVersion"])[0], obj["kind"])
+    return group_kind(obj["apiVersion"], obj["kind"])
 
 
 def key_of(obj: Obj) -> ObjectKey:

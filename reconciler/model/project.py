@@ -150,8 +150,7 @@ class Project:
         return block_by(windows, manual=manual, now=now, started_at=started_at)
 
     def _reaches(self, server: str, name: str, namespace: str) -> bool:
-        votes = {_vote(rule, server, name, namespace) for rule in self.spec.destinations}
-        return True in votes and False not in votes
+        return _permits(self.spec.destinations, server, name, namespace)
 
     def _refusal(self, what: str, setting: str) -> str:
         return f"{what} is not permitted in project {self.name} (see its {setting})"
@@ -163,6 +162,12 @@ def _listed(rules: Iterable[KindRule], key: ObjectKey) -> bool:
 
 def _fits(pattern: str, value: str) -> bool:
     return matches(pattern.removeprefix("!"), value) != pattern.startswith("!")
+
+
+@lru_cache(maxsize=1024)  # asked for each object in each pass
+def _permits(rules: tuple[Destination, ...], server: str, name: str, namespace: str) -> bool:
+    votes = {_vote(rule, server, name, namespace) for rule in rules}
+    return True in votes and False not in votes
 
 
 def _vote(rule: Destination, server: str, name: str, namespace: str) -> bool | None:

@@ -1,5 +1,7 @@
 """What the controller's speed rests on, as counts, which no load on the machine can change."""
 
+import gc
+import weakref
 from collections import Counter
 
 from reconciler.loadtest.workloads import TOOLS, App, config_waves, web_service
@@ -35,6 +37,12 @@ async def test_a_first_sync_writes_each_object_once(world):
     assert calls.total() <= 6, calls  # at most two reads for each rollout
 
 
+async def test_a_sync_without_a_wait_writes_the_application_twice(world):
+    (app,) = await deploy(world, App("plain", world.namespace, config_waves("wave", 3)))
+    await app.finished()
+    assert len(world.proxy.requests(method="PUT", path=f"/applications/{app.name}$")) == 2
+
+
 async def test_waves_cost_one_call_each(world):
     (app,) = await deploy(world, App("waves", world.namespace, config_waves("wave", 20)), automated=None)
     world.proxy.clear()
@@ -53,6 +61,21 @@ async def test_a_commit_renders_and_writes_only_what_it_touches(world):
         await app.synced(revision)
     assert (stats.renders - renders, stats.fetches - fetches) == (1, 1)
     assert [write.path.rpartition(world.namespace)[2] for write in world.writes()] == ["/configmaps/helm"]
+
+
+async def test_a_deleted_app_leaves_no_cycle_for_the_collector(world):
+    """The service freezes old objects, so it relies on their reference counts."""
+    _, made = await deploy_fleet(world)
+    runtimes = world.controller.service._workers.runtimes.values()
+    parts = [weakref.ref(part) for each in runtimes for part in (each, each.target, each.view, each.verdicts)]
+    assert len(parts) == 12
+    gc.disable()
+    try:
+        for app in made:
+            await app.delete()
+        await eventually(lambda: not any(part() for part in parts))
+    finally:
+        gc.enable()
 
 
 async def test_polls_at_rest_write_nothing_and_a_restart_touches_no_object(world):

@@ -28,7 +28,8 @@ def is_secret(obj: Obj) -> bool:
 
 def normalize(desired: Obj) -> Obj:
     """A copy of `desired` as it is applied. Shapes that make no sense are left for the server to refuse."""
-    obj: Obj = without_nulls(desired)
+    encoded = msgspec.json.encode(desired)
+    obj: Obj = without_nulls(desired) if b"null" in encoded else msgspec.json.decode(encoded)  # the quicker copy
     obj.pop("status", None)
     if isinstance(metadata := obj.get("metadata"), dict):
         obj["metadata"] = _authored_metadata(metadata)

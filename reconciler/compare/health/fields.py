@@ -3,7 +3,7 @@
 from typing import Any
 
 from reconciler.model.health import Health, HealthStatus
-from reconciler.model.objects import GroupKind, Obj, dig, split_api_version
+from reconciler.model.objects import GroupKind, Obj, dig, group_kind
 
 
 def text(value: Any, *path: str) -> str:
@@ -22,7 +22,7 @@ def mappings(value: Any, *path: str) -> list[Obj]:
 
 
 def kind_of(obj: Obj) -> GroupKind:
-    return GroupKind(split_api_version(text(obj, "apiVersion"))[0], text(obj, "kind"))
+    return group_kind(text(obj, "apiVersion"), text(obj, "kind"))
 
 
 def annotation(obj: Obj, name: str) -> str:

@@ -1,8 +1,10 @@
 """Which apps an event concerns."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, TypeAlias, TypeVar
+
+import msgspec
 
 from reconciler.model.application import AppKey
 from reconciler.model.objects import GroupKind, ObjectKey
@@ -13,46 +15,54 @@ B = TypeVar("B", bound=Hashable)
 
 
 class Multimap(Generic[A, B]):
-    """Sets by key, with no empty set kept."""
+    """Sets by key, with no empty set kept. Most keys have one value, which needs no set of its own."""
 
     def __init__(self) -> None:
-        self._sets: dict[A, set[B]] = {}
+        self._single: dict[A, B] = {}
+        self._several: dict[A, set[B]] = {}
 
     def __contains__(self, key: A) -> bool:
-        return key in self._sets
+        return key in self._single or key in self._several
 
     def __getitem__(self, key: A) -> Set[B]:
-        return self._sets.get(key, frozenset())
+        return {self._single[key]} if key in self._single else self._several.get(key, frozenset())
 
     def add(self, key: A, value: B) -> None:
-        self._sets.setdefault(key, set()).add(value)
+        if (values := self._several.get(key)) is not None:
+            values.add(value)
+        elif self._single.setdefault(key, value) != value:
+            self._several[key] = {self._single.pop(key), value}
 
     def discard(self, key: A, value: B) -> None:
-        if (values := self._sets.get(key)) is not None:
+        if (values := self._several.get(key)) is not None:
             values.discard(value)
             if not values:
-                del self._sets[key]
+                del self._several[key]
+        elif key in self._single and self._single[key] == value:
+            del self._single[key]
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """A kind in a namespace, which has to be watched."""
 
     kind: GroupKind
     namespace: str
 
-    @classmethod
-    def of(cls, key: ObjectKey) -> "Scope":
-        return cls(key.group_kind, key.namespace)
+    @staticmethod
+    def of(key: ObjectKey) -> "Scope":
+        return _shared_scope(key.group, key.kind, key.namespace)
 
 
-@dataclass(frozen=True, slots=True)
-class Owned:
+@lru_cache(maxsize=8192)
+def _shared_scope(group: str, kind: str, namespace: str) -> Scope:
+    return Scope(GroupKind(group, kind), namespace)
+
+
+class Owned(msgspec.Struct, frozen=True, gc=False):
     instance: str
 
 
-@dataclass(frozen=True, slots=True)
-class Selected:
+class Selected(msgspec.Struct, frozen=True, gc=False):
     """The Pods and revisions that a selector matches."""
 
     namespace: str
@@ -68,7 +78,7 @@ Topic: TypeAlias = ObjectKey | GroupKind | Scope | Owned | Selected
 
 class Interests:
     def __init__(self) -> None:
-        self._topics: dict[tuple[AppKey, str], Set[Topic]] = {}
+        self._topics: dict[tuple[AppKey, str], tuple[Topic, ...]] = {}  # a fraction of the size of sets
         self._apps: Multimap[Topic, tuple[AppKey, str]] = Multimap()
         self._selections: Multimap[tuple[str, tuple[str, str] | None], Selected] = Multimap()
 
@@ -78,9 +88,9 @@ class Interests:
     def declare(self, app: AppKey, purpose: str, topics: Set[Topic]) -> None:
         """Replaces what the app follows for this purpose."""
         subscriber = app, purpose
-        before = self._topics.pop(subscriber, frozenset())
+        before = set(self._topics.pop(subscriber, ()))
         if topics:
-            self._topics[subscriber] = topics
+            self._topics[subscriber] = tuple(topics)
         for topic in topics - before:
             self._apps.add(topic, subscriber)
             if isinstance(topic, Selected):

@@ -82,6 +82,8 @@ class LiveCache:
 
     def store_for(self, scope: Scope) -> LiveStore | Unknown | None:
         """None if there can be no such objects. Starts the watch, so declare an interest in the scope first."""
+        if (watch := self._kinds.get(scope.kind)) and not self._reach.namespaces:  # it has passed the checks below
+            return watch.store_for(scope.namespace) if watch.feed.resource.namespaced == bool(scope.namespace) else None
         if isinstance(self.discovery, Unknown):
             return self.discovery
         resource = self.discovery.preferred(scope.kind)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
+from sys import intern
 
 import anyio
+import msgspec
 
 from cache.barrier import Barrier, Receipt, Unsure, Written
 from cache.informer import FeedError
 from cache.store import Unknown
 from reconciler.compare.health import is_custom, reports_generation
-from reconciler.compare.health.rollout import Rollout
-from reconciler.compare.summary import PodOwner, external_urls, template_images
+from reconciler.compare.health.rollout import ROLLOUT_KINDS, Rollout
+from reconciler.compare.summary import POD_MAKERS, PodOwner, external_urls, template_images
 from reconciler.control.health_judge import HealthJudge
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.interests import Owned, Scope, Topic
@@ -22,13 +24,14 @@ from reconciler.model.application import AppKey
 from reconciler.model.live import Live
 from reconciler.model.objects import POD, Obj, ObjectKey, annotations_of
 from reconciler.model.options import Options
+from reconciler.model.sharing import shared
 from reconciler.model.traits import HOOK_STAMP, traits_of
 
+_YIELD_EVERY = 200  # objects between two turns of the event loop
 _WATCH_PATIENCE = 1.0  # how long a receipt waits for its event before the object is read directly
 
 
-@dataclass(frozen=True, slots=True)
-class _Judged:
+class _Judged(msgspec.Struct, frozen=True, gc=False):
     live: Live
     rollout: Rollout | None
     pod_owner: PodOwner | None
@@ -73,9 +76,15 @@ class View:
     def follow(self, keys: Set[ObjectKey], scopes: Set[Scope]) -> None:
         """Declares the objects that the app names, and the kinds in which it may own others."""
         if self._followed != (keys, scopes):
-            self._followed = keys, scopes
+            self._followed = keys, shared(frozenset(scopes))
             topics: set[Topic] = {*keys, *scopes, *(scope.kind for scope in scopes), Owned(self._instance)}
             self._cache.interests.declare(self._app, "objects", topics)
+
+    def warm_up(self, scopes: Set[Scope]) -> None:
+        """Starts the watches that an observation will need."""
+        self.follow(frozenset(), scopes)
+        for scope in scopes:
+            self._cache.store_for(scope)
 
     def distrust(self, keys: Iterable[ObjectKey]) -> None:
         """The next observation reads these directly, and their Pods too."""
@@ -106,7 +115,9 @@ class View:
         records = {key: self._lookup(key) for key in {*keys, *self._cache.owned_by(self._instance), *self._barrier}}
         self._judged = {key: judged for key, judged in self._judged.items() if isinstance(records.get(key), Cached)}
         with self.pods.following(hooks):
-            for key, record in records.items():
+            for count, (key, record) in enumerate(records.items(), 1):
+                if count % _YIELD_EVERY == 0:
+                    await anyio.lowlevel.checkpoint()
                 if key in failures:
                     seen.objects[key], seen.needs_retry = Unknown(failures[key]), True
                 elif isinstance(record, Cached):
@@ -176,25 +187,27 @@ class View:
             raise TransportError("it has yet to be read")
         kind = key.group_kind
         health, error = await self._judge.assess(obj, crd_prints_ready=await self.cluster.crd_prints_ready(kind))
-        metadata = obj["metadata"]
+        metadata, annotations = obj["metadata"], annotations_of(obj)
         has_rule = health is not None or self._judge.has_script(kind)
         live = Live(
             key,
-            obj["apiVersion"],
+            intern(obj["apiVersion"]),
             record.uid,
             record.version,
             claimant=record.claimant,
             dependent=bool(metadata.get("ownerReferences")),
             terminating=record.terminating,
             finalizers=tuple(metadata.get("finalizers") or ()),
-            traits=traits_of(annotations_of(obj)),
-            stamp=annotations_of(obj).get(HOOK_STAMP, ""),
+            traits=traits_of(annotations),
+            stamp=annotations.get(HOOK_STAMP, ""),
             health=health,
             reacts_unseen=has_rule and is_custom(kind) and not reports_generation(obj),
             health_failed=bool(error),
         )
         images = tuple(template_images(obj)) if kind == POD else ()
-        self._judged[key] = _Judged(live, Rollout.of(obj), PodOwner.of(obj), images, tuple(external_urls(obj)), error)
+        rollout = Rollout.of(obj) if kind in ROLLOUT_KINDS else None
+        pod_owner = rollout.owner if rollout else PodOwner.of(obj) if kind in POD_MAKERS else None
+        self._judged[key] = _Judged(live, rollout, pod_owner, images, tuple(external_urls(obj)), error)
         return self._judged[key]
 
     # What the executor needs.

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import lru_cache
 
 import msgspec
 
@@ -20,6 +21,11 @@ def public_url(url: str) -> str:
     if scheme.strip().lower() in ("http", "https"):
         url = f"{scheme}://{rest.rpartition('@')[2]}"
     return redacted(url).partition("?")[0]
+
+
+@lru_cache(maxsize=1024)
+def _repo_label(url: str) -> str:
+    return normalize(public_url(url))
 
 
 class AppFacts(msgspec.Struct, frozen=True, gc=False):
@@ -53,7 +59,7 @@ def facts_of(app: Application) -> AppFacts:
     return AppFacts(
         project=text("spec", "project") or "default",
         automated=automated is not None and dig(automated, "enabled") is not False,
-        repo=sys.intern(normalize(public_url(repo))),
+        repo=_repo_label(repo),
         dest_namespace=text("spec", "destination", "namespace"),
         sync=text("status", "sync", "status"),
         health=text("status", "health", "status"),

@@ -16,8 +16,8 @@ class Coupling(Generic[K, S]):
     A key stays out of the refresh queue until the step that its snapshot feeds has ended. So each snapshot is
     used before the next is made, and whatever is added meanwhile causes another pass.
 
-    When steps are backed up, a key that has just had one waits in their line before its next refresh, and not
-    after it. Its wait is the same, but its snapshot does not grow old meanwhile.
+    When steps are backed up, a key with more of them to come waits in their line before its next refresh, and
+    then goes ahead. So what happens during that wait is in its next snapshot.
     """
 
     def __init__(
@@ -66,9 +66,9 @@ class Coupling(Generic[K, S]):
             self.refreshes.done(key)
         return None
 
-    def finish_operation(self, key: K) -> None:
+    def finish_operation(self, key: K, *, goes_on: bool = False) -> None:
         self._operations.done(key)
-        if key in self.refreshes and self._operations.has_line(key):
+        if goes_on and key in self.refreshes and self._operations.has_line(key):
             self._operations.add(key, _IN_LINE)
         else:
             self.refreshes.done(key)

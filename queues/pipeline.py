@@ -45,7 +45,8 @@ class Pipeline(Generic[K, S]):
         self.queues.close()
         self._changed.set()
 
-    async def run(self, refresh: Callable[[K], Awaitable[S | None]], operate: Callable[[S], Awaitable[None]]) -> None:
+    async def run(self, refresh: Callable[[K], Awaitable[S | None]], operate: Callable[[S], Awaitable[bool]]) -> None:
+        """`operate` says whether the key has more steps to come."""
         async with anyio.create_task_group() as workers:
             while not self._closed:
                 self._changed = anyio.Event()
@@ -55,7 +56,7 @@ class Pipeline(Generic[K, S]):
                     await self._changed.wait()
 
     def _dispatch(
-        self, workers: TaskGroup, refresh: Callable[[K], Awaitable[S | None]], operate: Callable[[S], Awaitable[None]]
+        self, workers: TaskGroup, refresh: Callable[[K], Awaitable[S | None]], operate: Callable[[S], Awaitable[bool]]
     ) -> None:
         while (handed := self.queues.start_operation()) is not None:
             workers.start_soon(self._operate, operate, *handed)
@@ -74,14 +75,15 @@ class Pipeline(Generic[K, S]):
         self.queues.finish_refresh(key, snapshot)
         self._changed.set()
 
-    async def _operate(self, operate: Callable[[S], Awaitable[None]], key: K, snapshot: S) -> None:
+    async def _operate(self, operate: Callable[[S], Awaitable[bool]], key: K, snapshot: S) -> None:
+        goes_on = False
         try:
-            await operate(snapshot)
+            goes_on = await operate(snapshot)
         except Exception:
             log.exception("operation step crashed", key=str(key))
             self.retry(key)
         self._end_pass(key)
-        self.queues.finish_operation(key)
+        self.queues.finish_operation(key, goes_on=goes_on)
         self._changed.set()
 
     def _end_pass(self, key: K) -> None:

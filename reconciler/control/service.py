@@ -161,9 +161,9 @@ class Service(anyio.AsyncContextManagerMixin):
             self.meters.refreshes.labels(key.namespace, self.server_of(record.destination)).observe(uptime() - began)
         return turn
 
-    async def _operate(self, workers: Workers, turn: Turn) -> None:
+    async def _operate(self, workers: Workers, turn: Turn) -> bool:
         with self._passes.running():
-            await workers.operate(turn)
+            return await workers.operate(turn)
 
     @property
     def not_ready(self) -> str:

@@ -146,10 +146,11 @@ class Workers:
             if examiner := self._shared.config.shadow:
                 examiner.forget(key)
 
-    async def operate(self, turn: Turn) -> None:
+    async def operate(self, turn: Turn) -> bool:
+        """Says whether the app's operation goes on."""
         runtime, draft = turn.runtime, turn.draft
         if self.runtime_in_charge(runtime.key) is not runtime:
-            return
+            return False
         with self._pass(runtime.key, self._tenures[runtime.key]):
             if draft and runtime.attempt:
                 await OperationStep(turn, draft, runtime.attempt).run()
@@ -157,6 +158,7 @@ class Workers:
                 await delete_step(turn, draft)
             else:
                 await release_step(turn)
+        return draft is not None and draft.app.operation_in_progress
 
 
 def _begins_with_a_save(turn: Turn) -> bool:

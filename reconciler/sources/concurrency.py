@@ -66,6 +66,7 @@ class Flights:
             for each in flight.exits:
                 each.set()
                 await anyio.lowlevel.cancel_shielded_checkpoint()
+            del flight  # an error's traceback holds this frame, and would close a cycle
 
     def _forget(self, key: Hashable, flight: _Flight) -> None:
         if self._flying.get(key) is flight:

@@ -4,6 +4,8 @@ import gc
 import weakref
 from collections import Counter
 
+from queues.fanout import for_each
+from reconciler.control.live import clusters
 from reconciler.loadtest.workloads import TOOLS, App, config_waves, web_service
 from tests.support.waiting import eventually
 
@@ -63,19 +65,29 @@ async def test_a_commit_renders_and_writes_only_what_it_touches(world):
     assert [write.path.rpartition(world.namespace)[2] for write in world.writes()] == ["/configmaps/helm"]
 
 
-async def test_a_deleted_app_leaves_no_cycle_for_the_collector(world):
+async def freed_without_the_collector(parts, act):
     """The service freezes old objects, so it relies on their reference counts."""
-    _, made = await deploy_fleet(world)
-    runtimes = world.controller.service._workers.runtimes.values()
-    parts = [weakref.ref(part) for each in runtimes for part in (each, each.target, each.view, each.verdicts)]
-    assert len(parts) == 12
+    assert parts
     gc.disable()
     try:
-        for app in made:
-            await app.delete()
+        await act()
         await eventually(lambda: not any(part() for part in parts))
     finally:
         gc.enable()
+
+
+async def test_a_deleted_app_is_freed(world):
+    _, made = await deploy_fleet(world)
+    runtimes = world.controller.service._workers.runtimes.values()
+    parts = [weakref.ref(part) for each in runtimes for part in (each, each.target, each.view, each.verdicts)]
+    await freed_without_the_collector(parts, lambda: for_each(made, lambda app: app.delete()))
+
+
+async def test_the_records_of_a_retired_cluster_are_freed(world, monkeypatch):
+    monkeypatch.setattr(clusters, "TIMEOUT", 0.5)
+    await deploy_fleet(world)
+    stores = [weakref.ref(store) for each in world.controller.service.clusters for _, store in each.live.stores()]
+    await freed_without_the_collector(stores, lambda: world.configure({"application.resourceTrackingMethod": "label"}))
 
 
 async def test_polls_at_rest_write_nothing_and_a_restart_touches_no_object(world):

@@ -145,20 +145,23 @@ def test_behind_a_backlog_of_steps_a_key_waits_before_its_refresh_and_then_goes_
         assert coupling.start_refresh() == key
         coupling.finish_refresh(key, "snapshot")
 
-    def step(key):
+    def step(key, goes_on=False):
         assert coupling.start_operation() == (key, "snapshot")
-        coupling.finish_operation(key)
+        coupling.finish_operation(key, goes_on=goes_on)
 
     for key in "ab":
         coupling.refreshes.add(key)
         refresh(key)
     coupling.refreshes.add("a")
-    step("a")
+    step("a", goes_on=True)
     assert coupling.start_refresh() is None
     for key in "cd":
         coupling.refreshes.add(key)
         refresh(key)
+    coupling.refreshes.add("b")
     step("b")
+    assert coupling.start_refresh() == "b"  # its last step is behind it, so it needs no place in their line
+    coupling.finish_refresh("b", None)
     step("c")
     refresh("a")
     step("a")
@@ -191,6 +194,6 @@ def test_each_step_gets_the_snapshot_of_the_refresh_just_before_and_every_event_
                 coupling.finish_refresh(key, None)
                 del stage[key]
             elif stage.get(key) == "operation":
-                coupling.finish_operation(key)
+                coupling.finish_operation(key, goes_on=chance.random() < 0.5)
                 del stage[key]
         assert (seen, stage) == (events, {}), seed

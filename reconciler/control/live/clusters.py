@@ -7,6 +7,7 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup, TaskStatus
 
+from cache.store import Unknown
 from reconciler.control.live.cluster import Cluster, ClusterSpec
 from reconciler.kube.client import TIMEOUT, KubeClient
 from reconciler.kube.clustersecret import connection_from_cluster_secret
@@ -75,4 +76,5 @@ class Clusters:
             task_status.started(connected.cluster)
             await connected.retired.wait()
             await anyio.sleep(2 * TIMEOUT)  # for the passes that are still using it
+            connected.cluster.live.follow(Unknown("the cluster's settings have changed"))  # frees its records
             watches.cancel_scope.cancel()

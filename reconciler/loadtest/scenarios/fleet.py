@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import anyio
 
@@ -15,6 +16,7 @@ from reconciler.loadtest.workloads import TOOLS, App, Tool, unmanaged_pod, web_s
 _APPS = 1000
 _RENDERS = "lockstep_renders_total"  # directory renders start no tool, so only this shows them
 _APPS_PER_NAMESPACE = 10
+_BARE_WRITES = 32  # at once, as for Lockstep
 _PAUSE = 0.1  # between samples, so that one does not queue behind the status writes of the last
 _LINGER = 10  # for what a side loads only after it has judged its apps
 
@@ -49,8 +51,8 @@ async def deploy(trial: Trial, outcome: Outcome, apps: list[App]) -> None:
     revision = await trial.commit(*apps)
     async with trial.metered(outcome):
         began = time.monotonic()
-        await for_each(apps, trial.create)
         if trial.controller:
+            await for_each(apps, trial.create)
             ended = await trial.finish(trial.apps.expect(names(apps), settled_at(revision)), "synced", lengthy=True)
         else:
             ended = await _deploy_bare(trial, apps)
@@ -59,8 +61,11 @@ async def deploy(trial: Trial, outcome: Outcome, apps: list[App]) -> None:
 
 
 async def _deploy_bare(trial: Trial, apps: list[App]) -> float:
+    """As for a controller, the applies overlap the creation of the Applications."""
     writes = [(obj, app.namespace) for app in apps for obj in app.objects()]
-    await for_each(writes, lambda write: trial.bare.apply(*write))
+    create = partial(for_each, apps, trial.create)
+    apply = partial(for_each, writes, lambda write: trial.bare.apply(*write), at_once=_BARE_WRITES)
+    await for_each((create, apply), lambda work: work())
     deployments = [obj["metadata"]["name"] for obj, _ in writes if obj["kind"] == "Deployment"]
     await trial.finish(trial.deployments.expect(deployments, rolled_out), "rolled out", lengthy=True)
     return time.monotonic()

@@ -39,7 +39,7 @@ def _share(outcome: Outcome, name: str, asked: int | None, full: int, divisor: i
 
 @asynccontextmanager
 async def _watching_for_stalls(trial: Trial, outcome: Outcome) -> AsyncIterator[None]:
-    """The probe has a thread of its own, so that the delays of our own event loop do not count."""
+    """The probe has a thread of its own, so that it does not queue behind the work of our own event loop."""
     over = threading.Event()
 
     def probe(port: int) -> None:

@@ -8,6 +8,7 @@ import anyio
 from anyio import to_thread
 
 from queues.fanout import for_each
+from reconciler.loadtest import usage
 from reconciler.loadtest.api import KINDS, Api
 from reconciler.loadtest.catalogue import Side, Sizes
 from reconciler.loadtest.clusters import Cluster
@@ -135,6 +136,9 @@ class Trial:
         totals: Figures = {}
         if self.controller:
             totals |= {"cpu_seconds": self.controller.cpu_seconds(), "tool_runs": self.tools.renders()}
+        if sandbox := self.cluster.sandbox:
+            control_plane = sandbox.etcd, sandbox.api_server, sandbox.controller_manager
+            totals["control_plane_cpu_seconds"] = usage.measure(each.pid for each in control_plane).cpu_seconds
         if self.counter:
             totals |= await self.counter.totals(set(self.namespaces.made) - {self.home})
         return totals

@@ -1,15 +1,18 @@
-"""The entry point. Command modules import the heavy parts inside their functions, so that `--help` stays quick."""
+"""The commands. Their modules import the heavy parts inside their functions, so that `--help` stays quick."""
 
 import os
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from reconciler.model.errors import LockstepError
+from reconciler.cli.exits import INTERRUPTED, exit_code_of, fail
+from reconciler.cli.launch import RunFlags, launch
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (
@@ -70,20 +73,15 @@ def build() -> TyperGroup:
     return group
 
 
-def main() -> None:
-    sys.exit(execute(sys.argv[1:]))
-
-
-def execute(arguments: list[str]) -> int:
-    """Gives the exit code."""
+def execute(arguments: list[str], launcher: Callable[[RunFlags], None] = launch) -> int:
+    """Gives the exit code. `launcher` starts the service for `run`."""
+    parse_and_run = partial(build().main, _command_first(arguments) or ["--help"], "lockstep")
     try:
-        return int(build().main(_command_first(arguments) or ["--help"], "lockstep", standalone_mode=False) or 0)
+        return exit_code_of(partial(parse_and_run, standalone_mode=False, obj=launcher))
     except typer.TyperException as error:
-        return _fail(error.format_message(), code=2)
-    except LockstepError as error:
-        return _fail(str(error), code=1)
-    except (typer.Abort, KeyboardInterrupt):
-        return 130
+        return fail(error.format_message(), code=2)
+    except typer.Abort:
+        return INTERRUPTED
 
 
 def _command_first(arguments: list[str]) -> list[str]:
@@ -92,10 +90,3 @@ def _command_first(arguments: list[str]) -> list[str]:
     while at < len(arguments) and arguments[at].partition("=")[0] in _LEADING_FLAGS:
         at += 1 if "=" in arguments[at] else 2
     return [*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]]
-
-
-def _fail(message: str, *, code: int) -> int:
-    from reconciler.cli.terminal import print_error
-
-    print_error(message)
-    return code

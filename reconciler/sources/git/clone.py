@@ -31,7 +31,7 @@ _LARGEST_MEMOISED = 256 * 1024
 
 
 def new_memo() -> Memo:
-    return Lru(8 << 20)
+    return Lru(4 << 20)
 
 
 class DamagedCloneError(Exception):

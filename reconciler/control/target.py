@@ -17,6 +17,7 @@ from reconciler.model.render import Render, RenderRequest
 from reconciler.sources.renderer import Renderer
 
 OUTAGE_GRACE = 180
+_BEATS = 15  # within the jitter
 _RETRY = Backoff(first=2, limit=120)
 
 
@@ -164,8 +165,15 @@ class Target:
     def _schedule(self, polling: Polling, now: float) -> None:
         if polling.hard_interval and self._hard_at == math.inf:
             self._hard_at = now + polling.hard_interval
-        delay = polling.interval + random.uniform(0, polling.jitter) if polling.interval else math.inf
-        if self._error:
-            self.poll_at = now + min(delay, _RETRY.delay(self._failures) * random.uniform(1, 1.2))
-        else:
-            self.poll_at = min(now + delay, self._hard_at)
+        sooner = now + _RETRY.delay(self._failures) * random.uniform(1, 1.2) if self._error else self._hard_at
+        self.poll_at = min(next_poll(polling, now), sooner)
+
+
+def next_poll(polling: Polling, now: float) -> float:
+    """Apps poll in groups, on a beat. A process that wakes for each alone spends most of its time on cold caches."""
+    if not polling.interval:
+        return math.inf
+    if not polling.jitter:
+        return now + polling.interval
+    beat = polling.jitter / _BEATS
+    return (math.ceil((now + polling.interval) / beat) + random.randrange(_BEATS)) * beat

@@ -6,6 +6,8 @@ from collections import Counter
 
 from queues.fanout import for_each
 from reconciler.control.live import clusters
+from reconciler.control.settings import Polling
+from reconciler.control.target import next_poll
 from reconciler.loadtest.workloads import TOOLS, App, config_waves, web_service
 from tests.support.waiting import eventually
 
@@ -88,6 +90,12 @@ async def test_the_records_of_a_retired_cluster_are_freed(world, monkeypatch):
     await deploy_fleet(world)
     stores = [weakref.ref(store) for each in world.controller.service.clusters for _, store in each.live.stores()]
     await freed_without_the_collector(stores, lambda: world.configure({"application.resourceTrackingMethod": "label"}))
+
+
+def test_polls_come_in_groups_within_the_jitter():
+    times = {next_poll(Polling(interval=120, jitter=60), 1000.5) for _ in range(1000)}
+    assert len(times) == 15
+    assert 1120.5 <= min(times) < max(times) <= 1180.5
 
 
 async def test_polls_at_rest_write_nothing_and_a_restart_touches_no_object(world):

@@ -157,6 +157,7 @@ async def test_replace_and_force_are_written_even_when_nothing_changed(world):
     assert [(each.method, each.path.split("/")[-1]) for each in world.writes("configmaps")] == [("PUT", "replaced")]
     assert (await world.get("Job", "rerun"))["metadata"]["uid"] != uid
 
+    await world.controller.restart()  # the next process does not know the Job for its own write, and asks a dry run
     world.proxy.clear()
     await app.sync(syncOptions=["ApplyOutOfSyncOnly=true"])
     assert not world.writes()

@@ -40,7 +40,10 @@ class _Item(str):
 
 
 def differs(desired: Obj, live: Obj, predicted: Obj, rules: IgnoreRules) -> bool:
-    return any(not _is_stamp(desired, path, after) for path, _, after in _differences(live, predicted, rules))
+    return any(
+        not _is_stamp(desired, path, after) and not _is_inherited_label(desired, path, before)
+        for path, before, after in _differences(live, predicted, rules)
+    )
 
 
 def changes(live: Obj, predicted: Obj, rules: IgnoreRules) -> list[Change]:
@@ -121,6 +124,14 @@ def _is_stamp(desired: Obj, path: Path, after: Any) -> bool:
     if after is None or path[-3:-1] not in (("metadata", "annotations"), ("metadata", "labels")):
         return False
     return not any(isinstance(step, _Item) for step in path) and dig(desired, *map(str, path)) is None
+
+
+def _is_inherited_label(desired: Obj, path: Path, before: Any) -> bool:
+    """A Job that is created without labels gets those of its template, and they count as its creator's."""
+    if (desired.get("apiVersion"), desired.get("kind")) != ("batch/v1", "Job") or dig(desired, "metadata", "labels"):
+        return False
+    is_label = len(path) == 3 and path[:2] == ("metadata", "labels")
+    return is_label and before is not None and dig(desired, "spec", "template", *map(str, path)) == before
 
 
 def _masked(path: Path, value: Any, live: Obj, predicted: Obj) -> Any:

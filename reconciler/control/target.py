@@ -96,7 +96,7 @@ class Target:
         if self._job and self._demand and self._demand.requested and not self._job[1].requested:
             self.close()  # a request does not wait for a poll
         if self._job is None and self._demand:
-            self._start(self._demand, self.request or request, settings)
+            self._start(self._demand, request, settings)
         self._wake_for_poll(now)
 
     def _wake_for_poll(self, now: float) -> None:
@@ -104,7 +104,7 @@ class Target:
             self._wake(Priority.PERIODIC, max(0.001, self.poll_at - now))
 
     def _follow(self, request: RenderRequest, settings: Settings, now: float, is_news: bool) -> None:
-        before, self.request = self.request, self.request if request == self.request else request  # one copy is enough
+        before, self.request = self.request, request
         earlier, self._settings = self._settings, settings
         if before is None or (before.sources, before.destination_namespace) != (
             request.sources,

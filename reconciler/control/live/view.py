@@ -11,8 +11,8 @@ from cache.barrier import Barrier, Receipt, Unsure, Written
 from cache.informer import FeedError
 from cache.store import Unknown
 from reconciler.compare.health import is_custom, reports_generation
-from reconciler.compare.health.rollout import ROLLOUT_KINDS, Rollout
-from reconciler.compare.summary import POD_MAKERS, PodOwner, external_urls, template_images
+from reconciler.compare.health.rollout import Rollout
+from reconciler.compare.summary import PodOwner, external_urls, template_images
 from reconciler.control.health_judge import HealthJudge
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.interests import Owned, Scope, Topic
@@ -205,8 +205,8 @@ class View:
             health_failed=bool(error),
         )
         images = tuple(template_images(obj)) if kind == POD else ()
-        rollout = Rollout.of(obj) if kind in ROLLOUT_KINDS else None
-        pod_owner = rollout.owner if rollout else PodOwner.of(obj) if kind in POD_MAKERS else None
+        rollout = Rollout.of(obj)
+        pod_owner = rollout.owner if rollout else PodOwner.of(obj)
         self._judged[key] = _Judged(live, rollout, pod_owner, images, tuple(external_urls(obj)), error)
         return self._judged[key]
 

@@ -1,7 +1,7 @@
 """Where sealed entries are kept."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError, ResponseError
 
+from cache.batches import Batches
 from cache.lru import Lru
 from cache.manifests.sealing import BadEntryError
 
@@ -21,6 +22,7 @@ log = structlog.get_logger()
 
 _EXPIRY_SECONDS = 24 * 3600
 _CONNECTIONS = 64
+_READS_AT_ONCE = 32
 
 
 class BadRedisUrlError(ValueError):
@@ -65,18 +67,27 @@ class RedisBackend:
         self._redis = _client(url)
         self._deadline, self._pause = deadline, pause
         self._connections = anyio.Semaphore(_CONNECTIONS)
+        self._reads = Batches(self._read, size=_READS_AT_ONCE)
         self._paused_until = -math.inf
         self._complained_at = -math.inf
 
     async def get(self, name: str) -> bytes | None:
-        async with self._command():
-            try:
-                entry = await self._redis.get(name)
-            except ResponseError as error:
-                if str(error).startswith("WRONGTYPE"):
-                    raise BadEntryError("format") from None
-                raise
+        entry = await self._reads.get(name)
+        if isinstance(entry, ResponseError):
+            raise BadEntryError("format")
         return entry if isinstance(entry, bytes) else None
+
+    async def _read(self, names: Sequence[str]) -> dict[str, bytes | ResponseError | None]:
+        """An error among the answers stands for a value of another type."""
+        async with self._command():
+            pipeline = self._redis.pipeline(transaction=False)
+            for name in names:
+                pipeline.get(name)
+            replies = await pipeline.execute(raise_on_error=False)
+            for reply in replies:
+                if isinstance(reply, ResponseError) and not str(reply).startswith("WRONGTYPE"):
+                    raise reply
+        return dict(zip(names, replies, strict=True))
 
     async def set(self, name: str, entry: bytes) -> None:
         async with self._command():

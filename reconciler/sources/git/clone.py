@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import anyio
 from anyio import to_thread
 
+from cache.batches import Batches
 from cache.lru import Lru
 from reconciler.model.errors import RenderError
 from reconciler.sources.git.command import complaint, environment, git
@@ -26,7 +25,7 @@ Memo: TypeAlias = Lru[Hashable, Any]
 _TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
-_TREES_AT_ONCE = 128
+_OBJECTS_AT_ONCE = 32
 _LARGEST_MEMOISED = 256 * 1024
 
 
@@ -50,6 +49,20 @@ class Commit:
     submodules: Mapping[str, tuple[str, str]]  # path: URL as written, commit
 
 
+class _Object(NamedTuple):
+    kind: Literal["blob", "tree"]
+    oid: str
+
+    def parse(self, content: bytes) -> Sized:
+        return _parse_tree(content) if self.kind == "tree" else content
+
+    def remember(self, parsed: Sized, memo: Memo) -> None:
+        if self.kind == "tree":
+            memo.put(self, parsed, _ENTRY_WEIGHT * (len(parsed) + 1))
+        elif len(parsed) <= _LARGEST_MEMOISED:
+            memo.put(self, parsed, len(parsed) + _ENTRY_WEIGHT)
+
+
 class Clone:
     def __init__(self, folder: Path, workspace: Workspace) -> None:
         self.folder = folder
@@ -57,8 +70,7 @@ class Clone:
         self.damaged = False
         self._workspace = workspace
         self._generation = object()  # tells a reader of the discarded clone from a reader of its successor
-        self._reading_tree = anyio.Lock(fast_acquire=True)
-        self._wanted_trees: dict[str, Memo] = {}
+        self._objects = Batches(self._read_objects, size=_OBJECTS_AT_ONCE)
         self._reading_commit = anyio.Lock(fast_acquire=True)
 
     async def create(self) -> None:
@@ -106,36 +118,28 @@ class Clone:
         return [answer[1] for answer in answers if answer]
 
     async def blob(self, oid: str, memo: Memo) -> bytes:
-        content: bytes | None = memo.get(("blob", oid))
-        if content is None:
-            [content] = await self.contents([oid])
-            if len(content) <= _LARGEST_MEMOISED:
-                memo.put(("blob", oid), content, len(content) + _ENTRY_WEIGHT)
+        content: bytes = await self._object(_Object("blob", oid), memo)
         return content
 
     async def tree(self, oid: str, memo: Memo) -> Mapping[str, Entry]:
-        entries: Mapping[str, Entry] | None = memo.get(("tree", oid))
-        if entries is None:
-            self._wanted_trees[oid] = memo
-            try:
-                async with self._reading_tree:  # after a commit, every app asks for the same new root at once
-                    if (entries := memo.get(("tree", oid))) is None:
-                        entries = await self._read_trees(oid, memo)
-            finally:
-                self._wanted_trees.pop(oid, None)
+        entries: Mapping[str, Entry] = await self._object(_Object("tree", oid), memo)
         return entries
 
-    async def _read_trees(self, oid: str, memo: Memo) -> Mapping[str, Entry]:
-        """The same exchange with git brings the trees that other callers are waiting for."""
-        others = [
-            (other, theirs) for other, theirs in islice(self._wanted_trees.items(), _TREES_AT_ONCE) if other != oid
-        ]
-        own, *rest = await self.contents([oid, *(other for other, _ in others)])
-        for (other, theirs), content in zip(others, rest, strict=False):
-            self._wanted_trees.pop(other, None)
-            with suppress(RenderError):  # its own caller will meet that
-                _remember_tree(other, content, theirs)
-        return _remember_tree(oid, own, memo)
+    async def _object(self, wanted: _Object, memo: Memo) -> Any:
+        known = memo.get(wanted)
+        return await self._objects.get((wanted, memo)) if known is None else known
+
+    async def _read_objects(self, asked: Sequence[tuple[_Object, Memo]]) -> dict[tuple[_Object, Memo], Any]:
+        # After a commit, every app asks for the same new root at once, and the first batch brings it.
+        found = {(wanted, memo): known for wanted, memo in asked if (known := memo.get(wanted)) is not None}
+        missing = list(dict.fromkeys(wanted for wanted, memo in asked if (wanted, memo) not in found))
+        contents = await self.contents([wanted.oid for wanted in missing]) if missing else []
+        read = {wanted: wanted.parse(content) for wanted, content in zip(missing, contents, strict=False)}
+        for wanted, memo in asked:
+            if wanted in read:
+                found[wanted, memo] = read[wanted]
+                wanted.remember(read[wanted], memo)
+        return found
 
     async def commit(self, oid: str, memo: Memo) -> Commit | None:
         """None if it is not in this clone, whichever other clone may have it."""
@@ -183,12 +187,6 @@ class Clone:
     def _damage(self, generation: object) -> DamagedCloneError:
         self.damaged |= generation is self._generation
         return DamagedCloneError()
-
-
-def _remember_tree(oid: str, content: bytes, memo: Memo) -> Mapping[str, Entry]:
-    entries = _parse_tree(content)
-    memo.put(("tree", oid), entries, _ENTRY_WEIGHT * (len(entries) + 1))
-    return entries
 
 
 def _parse_tree(content: bytes) -> dict[str, Entry]:

@@ -9,6 +9,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from reconciler.cli.exits import exit_code_of
@@ -19,6 +20,8 @@ _PARSED = "_LOCKSTEP_PARSED_FLAGS"
 
 def main() -> NoReturn:
     if parsed := os.environ.pop(_PARSED, None):
+        with suppress(OSError):  # for top and pkill, which would find only "python"
+            Path("/proc/self/comm").write_text("lockstep")
         sys.exit(exit_code_of(partial(launch, RunFlags(**json.loads(parsed)))))
     from reconciler.cli.main import execute
 

@@ -48,7 +48,7 @@ def test_old_cycles_are_swept_only_once_the_heap_has_grown_since_an_hourly_check
     assert gc.get_freeze_count()
 
 
-def test_the_service_carries_no_flag_parser_or_terminal_library(tmp_path):
+def test_the_service_keeps_its_name_and_carries_no_flag_parser_or_terminal_library(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("""
 import sys
@@ -57,10 +57,11 @@ from reconciler.cli import entry
 def launch(flags):
     import reconciler.cli.logs, reconciler.cli.serve
     print(flags.namespace, flags.listen[1], *sorted({"typer", "pydantic", "rich", "pygments"} & sys.modules.keys()))
+    print(open("/proc/self/comm").read(), end="")
     import rich.console
 
 entry.launch = launch
 entry.main()
 """)
     command = [sys.executable, script, "run", f"--kubeconfig={tmp_path / 'none'}", "-n", "ops", "--listen=:1"]
-    assert subprocess.run(command, capture_output=True, check=True).stdout == b"ops 1\n"
+    assert subprocess.run(command, capture_output=True, check=True).stdout == b"ops 1\nlockstep\n"

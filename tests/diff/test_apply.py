@@ -134,6 +134,18 @@ async def test_replace_creates_then_replaces_and_fields_of_others_are_no_differe
     assert not await applier.differs(service, replace=True)
 
 
+@pytest.mark.parametrize(("version", "kind"), [("batch/v1", "Job"), ("v1", "ReplicationController")])
+async def test_labels_that_a_created_object_inherits_from_its_template_are_no_difference(applier, version, kind):
+    workload = applier.example("Job") | {"apiVersion": version, "kind": kind}
+    workload["metadata"].pop("labels", None)
+    workload["spec"] = {"template": workload["spec"]["template"] | {"metadata": {"labels": {"app": "web"}}}}
+    if kind != "Job":
+        workload["spec"]["template"]["spec"]["restartPolicy"] = "Always"
+        workload["spec"]["replicas"] = 0
+    assert (await applier.apply(workload, replace=True)).object["metadata"]["labels"]["app"] == "web"
+    assert not await applier.differs(workload, replace=True)
+
+
 async def test_an_immutable_change_differs_and_needs_force_which_deletes_nothing_itself(applier):
     job = applier.example("Job")
     uid = (await applier.apply(job, replace=True)).object["metadata"]["uid"]

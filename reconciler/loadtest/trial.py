@@ -133,7 +133,7 @@ class Trial:
                 outcome.requests = dict((audit.by_kind - kinds_before).most_common())
 
     async def _totals(self) -> Figures:
-        totals: Figures = {}
+        totals: Figures = {"stolen_seconds": usage.stolen_seconds()}
         if self.controller:
             totals |= {"cpu_seconds": self.controller.cpu_seconds(), "tool_runs": self.tools.renders()}
         if sandbox := self.cluster.sandbox:

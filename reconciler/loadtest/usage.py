@@ -37,6 +37,19 @@ def measure(roots: Iterable[int]) -> Usage:
     return total(process for root in roots for process in _tree(root))
 
 
+def first_thread_seconds(pid: int) -> float:
+    """The CPU time of the thread that runs Lockstep's event loop. Zero once the process has ended."""
+    try:
+        return sum(map(int, _stat(Path(f"/proc/{pid}/task/{pid}"))[1][11:13])) / _TICKS
+    except OSError:
+        return 0
+
+
+def stolen_seconds() -> float:
+    """For how long a hypervisor has kept this machine's cores from running, all cores together."""
+    return int(Path("/proc/stat").read_text().split()[8]) / _TICKS
+
+
 def _tree(pid: int) -> Iterator[Process]:
     """A parent is read before its children, so that one that ends meanwhile is never counted twice."""
     folder = Path(f"/proc/{pid}")
@@ -48,9 +61,13 @@ def _tree(pid: int) -> Iterator[Process]:
                     yield from _tree(int(child))
 
 
-def _read(folder: Path) -> Process:
+def _stat(folder: Path) -> tuple[str, list[str]]:
     name, _, rest = (folder / "stat").read_text().partition("(")[2].rpartition(")")
-    fields = rest.split()
+    return name, rest.split()
+
+
+def _read(folder: Path) -> Process:
+    name, fields = _stat(folder)
     cpu = sum(map(int, fields[11:15])) / _TICKS
     if int(fields[6]) & _FORKED_WITHOUT_EXEC:  # it still shows its parent's memory
         return Process(name, cpu, 0, 0)

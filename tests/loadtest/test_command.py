@@ -41,6 +41,14 @@ def test_a_tiny_fleet_goes_through_its_phases(binaries, tmp_path):
     assert done.stdout == (tmp_path / "results.md").read_text()
 
 
+def test_stalls_are_looked_for_while_a_large_app_syncs(binaries, tmp_path):
+    done = loadtest("big-app-tenth", "--objects=20", "--side=lockstep", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    found = figures(tmp_path)["big-app-tenth"]
+    assert found["longest_stall_ms"] > 0
+    assert {"longest_busy_ms", "stolen_seconds"} <= found.keys()
+
+
 async def test_a_kind_cluster_is_created_used_and_deleted(sandbox, kube, tmp_path):
     kind, calls = tmp_path / "kind", tmp_path / "calls"
     kind.write_text(STAND_IN_KIND.format(calls=calls, kubeconfig=sandbox.kubeconfig))

@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from reconciler.loadtest import usage
+from reconciler.loadtest import probe, usage
 from reconciler.loadtest.requests import AuditLog
 from reconciler.loadtest.trial import contains
 
@@ -26,6 +26,20 @@ def test_cpu_includes_children_that_have_ended_and_memory_those_that_run():
 def test_the_file_pages_of_a_program_count_once():
     processes = [usage.Process(name, 1, 1024, files) for name, files in (("a", 2048), ("a", 4096), ("b", 1024))]
     assert usage.total(processes) == (3, 3 + 4 + 1)
+
+
+def test_a_stall_lasts_until_a_request_is_answered():
+    requests = [(1, True), (2, False), (3, True), (4, True)]  # how long each takes, and whether it is answered
+    now = 0
+
+    def ask():
+        nonlocal now
+        seconds, is_answered = requests.pop(0)
+        now += seconds
+        return is_answered
+
+    clocks = {"wall": lambda: now, "busy": lambda: now / 2}
+    assert probe.worst_waits(lambda: bool(requests), ask, clocks) == {"wall": 5000, "busy": 2500}
 
 
 def entry(verb, namespace, *, stage="ResponseComplete", uri="/"):

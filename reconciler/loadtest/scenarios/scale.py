@@ -1,22 +1,18 @@
 """Very many apps, and one very large app, each beside a tenth of its size."""
 
-import http.client
-import threading
-import time
+import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
-from anyio import to_thread
+import anyio
+from anyio.streams.buffered import BufferedByteReceiveStream
 
-from queues.fanout import background_tasks
+from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.scenarios.fleet import deploy, deploy_fleet
 from reconciler.loadtest.trial import Trial
 from reconciler.loadtest.workloads import App, config_map
-from reconciler.sandbox.processes import LOOPBACK
-
-_PROBE_EVERY = 0.025
-_PROBE_TIMEOUT = 30
+from reconciler.sandbox.processes import LOOPBACK, python_module
 
 
 async def many_apps(trial: Trial, outcome: Outcome, *, divisor: int = 1) -> None:
@@ -39,26 +35,22 @@ def _share(outcome: Outcome, name: str, asked: int | None, full: int, divisor: i
 
 @asynccontextmanager
 async def _watching_for_stalls(trial: Trial, outcome: Outcome) -> AsyncIterator[None]:
-    """The probe has a thread of its own, so that it does not queue behind the work of our own event loop."""
-    over = threading.Event()
+    if trial.controller is None:
+        yield
+        return
+    port, pid = trial.controller.port, trial.controller.components[-1].pid
+    command = python_module("reconciler.loadtest.probe", LOOPBACK, str(port), str(pid))
+    async with await anyio.open_process(command, stderr=None) as probe:
+        assert probe.stdin and probe.stdout
+        lines = BufferedByteReceiveStream(probe.stdout)
+        await _next_line(lines)
+        yield
+        await probe.stdin.aclose()
+        outcome.figures |= json.loads(await _next_line(lines))
 
-    def probe(port: int) -> None:
-        longest = 0.0
-        with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=_PROBE_TIMEOUT)) as connection:
-            while not over.wait(_PROBE_EVERY):
-                began = time.monotonic()
-                try:
-                    connection.request("GET", "/healthz")
-                    connection.getresponse().read()
-                except (OSError, http.client.HTTPException):
-                    connection.close()
-                longest = max(longest, time.monotonic() - began)
-        outcome.figures["longest_stall_ms"] = longest * 1000
 
-    async with background_tasks() as tasks:
-        if trial.controller:
-            tasks.start_soon(to_thread.run_sync, probe, trial.controller.port)
-        try:
-            yield
-        finally:
-            over.set()
+async def _next_line(lines: BufferedByteReceiveStream) -> bytes:
+    try:
+        return await lines.receive_until(b"\n", 1000)
+    except anyio.IncompleteRead:
+        raise LoadTestError("the process that looks for stalls ended early") from None

@@ -18,16 +18,16 @@ class _Batch(Generic[K, V]):
 
 
 class Batches(Generic[K, V]):
-    """Those who ask while a question is under way share the next, `size` at most. A lone caller waits for nobody.
+    """Up to `size` callers share a question: those of one turn of the event loop, and more while `at_once` are open.
 
     `ask` answers at least the first of its keys, or raises. Whoever a shared question leaves without an answer asks
-    alone, so no caller meets another's error or cancellation.
+    alone, so no caller is handed another's error or cancellation.
     """
 
-    def __init__(self, ask: Callable[[Sequence[K]], Awaitable[Mapping[K, V]]], *, size: int) -> None:
+    def __init__(self, ask: Callable[[Sequence[K]], Awaitable[Mapping[K, V]]], *, size: int, at_once: int) -> None:
         self._ask = ask
         self._size = size
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._turn = anyio.Semaphore(at_once)  # taking it yields, which lets others board
         self._boarding: _Batch[K, V] | None = None
 
     async def get(self, key: K) -> V:

@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 _EXPIRY_SECONDS = 24 * 3600
 _CONNECTIONS = 64
-_READS_AT_ONCE = 32
+_READS_IN_A_BATCH = 16
 
 
 class BadRedisUrlError(ValueError):
@@ -66,8 +66,8 @@ class RedisBackend:
     def __init__(self, url: str, *, deadline: float, pause: float) -> None:
         self._redis = _client(url)
         self._deadline, self._pause = deadline, pause
-        self._connections = anyio.Semaphore(_CONNECTIONS)
-        self._reads = Batches(self._read, size=_READS_AT_ONCE)
+        self._connections = anyio.Semaphore(_CONNECTIONS, fast_acquire=True)
+        self._reads = Batches(self._read, size=_READS_IN_A_BATCH, at_once=_CONNECTIONS)
         self._paused_until = -math.inf
         self._complained_at = -math.inf
 
@@ -84,9 +84,10 @@ class RedisBackend:
             for name in names:
                 pipeline.get(name)
             replies = await pipeline.execute(raise_on_error=False)
-            for reply in replies:
-                if isinstance(reply, ResponseError) and not str(reply).startswith("WRONGTYPE"):
-                    raise reply
+            # With its traceback, an error would be in a cycle with all the replies.
+            refusals = [str(reply.with_traceback(None)) for reply in replies if isinstance(reply, ResponseError)]
+            if refusal := next((text for text in refusals if not text.startswith("WRONGTYPE")), None):
+                raise ResponseError(refusal)
         return dict(zip(names, replies, strict=True))
 
     async def set(self, name: str, entry: bytes) -> None:

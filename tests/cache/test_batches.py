@@ -7,10 +7,10 @@ from cache.batches import Batches
 class Desk:
     """Doubles numbers, two at most for each question. It refuses 13, and answers nothing while it is closed."""
 
-    def __init__(self):
+    def __init__(self, at_once=1):
         self.questions, self.answers, self.callers = [], {}, {}
         self.opened = anyio.Event()
-        self.batches = Batches(self.ask, size=3)
+        self.batches = Batches(self.ask, size=3, at_once=at_once)
 
     async def ask(self, keys):
         self.questions.append(list(keys))
@@ -42,6 +42,21 @@ async def test_the_first_caller_waits_for_nobody_and_the_others_share_questions(
     await desk.serve([1, 2, 3, 2, 4, 5])
     assert desk.questions == [[1], [2, 3], [4, 5]]
     assert desk.answers == {key: key * 2 for key in range(1, 6)}
+
+
+async def test_a_slow_question_holds_up_no_later_one_while_there_is_room():
+    desk = Desk(at_once=2)
+    await desk.serve([1, 2, 3, 4])
+    assert desk.questions == [[1], [2], [3, 4]]
+
+
+async def test_callers_of_one_turn_share_a_question():
+    desk = Desk(at_once=2)
+    desk.opened.set()
+    async with anyio.create_task_group() as callers:
+        callers.start_soon(desk.call, 1)
+        callers.start_soon(desk.call, 2)
+    assert desk.questions == [[1, 2]]
 
 
 async def test_whoever_is_left_out_of_an_answer_asks_alone():

@@ -82,7 +82,7 @@ async def test_readers_share_round_trips_and_each_gets_its_own_answer(cache, red
     entries = {f"key-{number}": (b"%d" % number,) for number in range(100)}
     for key, manifests in entries.items():
         await cache.put(key, manifests)
-    spoilt = dict.fromkeys(["key-1", "key-40"])  # the first of a batch, and one in the middle
+    spoilt = dict.fromkeys(["key-0", "key-40"])  # the first of a batch, and one in the middle
     for key in spoilt:
         await redis.delete(SEALER.name(key))
         await redis.lpush(SEALER.name(key), "item")
@@ -91,13 +91,12 @@ async def test_readers_share_round_trips_and_each_gets_its_own_answer(cache, red
     async def read(key):
         found[key] = await cache.get(key)
 
-    before = (await redis.info("stats"))["total_reads_processed"]
     async with anyio.create_task_group() as readers:
         for key in (*entries, "absent"):
             readers.start_soon(read, key)
     assert found == entries | spoilt | {"absent": None}
     assert cache.stats.dropped == {"format": 2}
-    assert (await redis.info("stats"))["total_reads_processed"] - before < 50
+    assert len(await redis.client_list()) < 20  # alone, each reader would take a connection, up to 64
 
 
 async def test_a_flush_is_a_miss(cache, redis):

@@ -1,4 +1,11 @@
+import shutil
+
+import anyio
+
+from queues.fanout import for_each
 from reconciler.sources.git import reader
+from reconciler.sources.git.clone import Clone, DamagedCloneError, new_memo
+from reconciler.sources.workspace import claim_workspace
 from tests.support.engine import app, config_map, latest_of_all, names
 
 
@@ -22,3 +29,37 @@ async def test_renders_that_run_together_share_exchanges_with_git(renderer, new_
     renders = await latest_of_all(renderer, [app(repo.url, path=name) for name in wanted])
     assert [names(render) for render in renders] == [[name] for name in wanted]
     assert max(map(len, exchanges)) > 1
+
+
+async def test_blobs_share_exchanges_and_a_reader_of_a_discarded_clone_does_not_damage_the_next(tmp_path, new_repo):
+    repo = new_repo({"a.txt": "text"})
+    oid = repo.git("rev-parse", "HEAD:a.txt").strip()
+    async with claim_workspace(tmp_path / "work") as workspace:
+        clone = Clone(shutil.copytree(repo.path, tmp_path / "clone"), workspace)
+        outcomes, exchanges, read, renewed = [], [], clone.reader.read, anyio.Event()
+
+        async def read_late(oids):
+            exchanges.append(oids)
+            await renewed.wait()
+            return await read(oids)
+
+        async def ask():
+            try:
+                outcomes.append(await clone.blob(oid, new_memo()))
+            except DamagedCloneError:
+                outcomes.append("damaged")
+
+        await for_each(range(8), lambda _: ask())
+        assert outcomes == [b"text"] * 8
+
+        clone.reader.read = read_late
+        async with anyio.create_task_group() as readers:
+            for _ in range(40):
+                readers.start_soon(ask)
+            await anyio.wait_all_tasks_blocked()
+            assert exchanges == [[oid]]
+            await clone.create()
+            renewed.set()
+        await clone.reader.close()
+    assert outcomes[8:] == ["damaged"] * 40
+    assert not clone.damaged

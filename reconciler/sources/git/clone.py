@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -25,7 +26,7 @@ Memo: TypeAlias = Lru[Hashable, Any]
 _TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
-_OBJECTS_AT_ONCE = 32
+_OBJECTS_IN_A_BATCH = 16
 _LARGEST_MEMOISED = 256 * 1024
 
 
@@ -63,15 +64,21 @@ class _Object(NamedTuple):
             memo.put(self, parsed, len(parsed) + _ENTRY_WEIGHT)
 
 
+_Asked: TypeAlias = tuple[_Object, Memo]
+
+
 class Clone:
     def __init__(self, folder: Path, workspace: Workspace) -> None:
         self.folder = folder
         self.reader = ObjectReader(folder)
         self.damaged = False
         self._workspace = workspace
-        self._generation = object()  # tells a reader of the discarded clone from a reader of its successor
-        self._objects = Batches(self._read_objects, size=_OBJECTS_AT_ONCE)
         self._reading_commit = anyio.Lock(fast_acquire=True)
+        self._begin_generation()
+
+    def _begin_generation(self) -> None:
+        self._generation = object()  # tells a reader of the discarded clone from a reader of its successor
+        self._objects = Batches(partial(self._read_objects, self._generation), size=_OBJECTS_IN_A_BATCH, at_once=1)
 
     async def create(self) -> None:
         """Replaces whatever is there with an empty repository."""
@@ -82,7 +89,8 @@ class Clone:
                 raise RenderError(f"cannot make a clone in {self.folder.parent}: {complaint(completed)}")
             self.folder.parent.mkdir(exist_ok=True)
             (scratch / "new").rename(self.folder)
-        self._generation, self.damaged = object(), False
+        self._begin_generation()
+        self.damaged = False
 
     async def discard(self) -> None:
         self.damaged = True
@@ -108,7 +116,9 @@ class Clone:
 
     async def contents(self, oids: Sequence[str]) -> list[bytes]:
         """The content of the first objects, at least one. They belong to a commit that is here, so they must be."""
-        generation = self._generation
+        return await self._contents(oids, self._generation)
+
+    async def _contents(self, oids: Sequence[str], generation: object) -> list[bytes]:
         try:
             answers = await self.reader.read(oids)
         except UnreadableError:
@@ -129,11 +139,11 @@ class Clone:
         known = memo.get(wanted)
         return await self._objects.get((wanted, memo)) if known is None else known
 
-    async def _read_objects(self, asked: Sequence[tuple[_Object, Memo]]) -> dict[tuple[_Object, Memo], Any]:
+    async def _read_objects(self, generation: object, asked: Sequence[_Asked]) -> dict[_Asked, Any]:
         # After a commit, every app asks for the same new root at once, and the first batch brings it.
         found = {(wanted, memo): known for wanted, memo in asked if (known := memo.get(wanted)) is not None}
         missing = list(dict.fromkeys(wanted for wanted, memo in asked if (wanted, memo) not in found))
-        contents = await self.contents([wanted.oid for wanted in missing]) if missing else []
+        contents = await self._contents([wanted.oid for wanted in missing], generation) if missing else []
         read = {wanted: wanted.parse(content) for wanted, content in zip(missing, contents, strict=False)}
         for wanted, memo in asked:
             if wanted in read:

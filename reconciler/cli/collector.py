@@ -43,5 +43,5 @@ class Collector:
 
 def collect_only_new_objects() -> None:
     gc.freeze()
-    gc.set_threshold(1000, 4, 4)  # a full collection for every 30,000 new objects or so
+    gc.set_threshold(1000, 2, 2)  # a full collection for every 13,000 new objects or so
     gc.callbacks.append(Collector())

@@ -14,7 +14,7 @@ from reconciler.model.errors import LockstepError
 
 T = TypeVar("T")
 
-_WOKEN_AT_ONCE = 32  # thousands of apps can wait for one fetch, and would hold up the event loop if they all went on
+_WOKEN_AT_ONCE = 16  # thousands of apps can wait for one fetch, and would hold up the event loop if they all went on
 
 
 @dataclass

@@ -1,9 +1,15 @@
 import json
+import os
+import socket
 import subprocess
 import sys
+from types import SimpleNamespace
+
+import pytest
 
 from reconciler.loadtest import probe, usage
 from reconciler.loadtest.requests import AuditLog
+from reconciler.loadtest.scenarios import scale
 from reconciler.loadtest.trial import contains
 
 FAMILY = """
@@ -40,6 +46,18 @@ def test_a_stall_lasts_until_a_request_is_answered():
 
     clocks = {"wall": lambda: now, "busy": lambda: now / 2}
     assert probe.worst_waits(lambda: bool(requests), ask, clocks) == {"wall": 5000, "busy": 2500}
+
+
+async def test_a_scenario_that_fails_keeps_its_error_and_its_stalls(capfd):
+    outcome = SimpleNamespace(figures={})
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        side = SimpleNamespace(port=deaf.getsockname()[1], components=[SimpleNamespace(pid=os.getpid())])
+        with pytest.raises(TimeoutError):
+            async with scale._watching_for_stalls(SimpleNamespace(controller=side), outcome):
+                raise TimeoutError
+    assert outcome.figures.keys() == {"longest_stall_ms", "longest_busy_ms"}
+    assert not capfd.readouterr().err
 
 
 def entry(verb, namespace, *, stage="ResponseComplete", uri="/"):

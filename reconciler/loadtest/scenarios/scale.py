@@ -14,6 +14,8 @@ from reconciler.loadtest.trial import Trial
 from reconciler.loadtest.workloads import App, config_map
 from reconciler.sandbox.processes import LOOPBACK, python_module
 
+_LAST_REPLY = 10  # seconds
+
 
 async def many_apps(trial: Trial, outcome: Outcome, *, divisor: int = 1) -> None:
     count = _share(outcome, "apps", trial.sizes.apps, 10_000, divisor)
@@ -40,13 +42,22 @@ async def _watching_for_stalls(trial: Trial, outcome: Outcome) -> AsyncIterator[
         return
     port, pid = trial.controller.port, trial.controller.components[-1].pid
     command = python_module("reconciler.loadtest.probe", LOOPBACK, str(port), str(pid))
-    async with await anyio.open_process(command, stderr=None) as probe:
+    # Ctrl-C does not reach a session of its own. The probe also ends with us, since its input does.
+    async with await anyio.open_process(command, stderr=None, start_new_session=True) as probe:
         assert probe.stdin and probe.stdout
         lines = BufferedByteReceiveStream(probe.stdout)
         await _next_line(lines)
-        yield
-        await probe.stdin.aclose()
-        outcome.figures |= json.loads(await _next_line(lines))
+        try:
+            yield
+        finally:
+            with anyio.move_on_after(_LAST_REPLY, shield=True):
+                await probe.stdin.aclose()
+                outcome.figures |= json.loads(await _next_line(lines))
+                await probe.wait()
+            if probe.returncode is None:
+                probe.kill()
+    if "longest_stall_ms" not in outcome.figures:
+        raise LoadTestError(f"the side has not answered /healthz for {_LAST_REPLY} s")
 
 
 async def _next_line(lines: BufferedByteReceiveStream) -> bytes:

@@ -16,7 +16,7 @@ import structlog
 
 from reconciler.kube.auth import Authenticator, Credential
 from reconciler.kube.connection import Connection
-from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, TransportError
+from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, SilenceError, TransportError
 from reconciler.kube.pool import Pool, keep_alive
 from reconciler.kube.wire import LineSplitter, Params, encode_body, encode_target, warning_texts
 from reconciler.model.objects import Obj
@@ -170,9 +170,12 @@ class KubeClient:
     async def _lines(self, response: aiohttp.ClientResponse, timed_out: str) -> AsyncGenerator[bytes]:
         splitter = LineSplitter()
         with self._pool.failures(timed_out):
-            while chunk := await response.content.readany():
-                for line in splitter.feed(chunk):
-                    yield line
+            try:
+                while chunk := await response.content.readany():
+                    for line in splitter.feed(chunk):
+                        yield line
+            except aiohttp.SocketTimeoutError:
+                raise SilenceError(f"{self.connection.server}: {timed_out}") from None
         if splitter.mid_line:
             raise TransportError(f"{self.connection.server}: the stream ended in the middle of a line")
 

@@ -44,6 +44,10 @@ class TransportError(KubeError):
         return True
 
 
+class SilenceError(TransportError):
+    """A stream that had begun said nothing for too long."""
+
+
 class ApiError(KubeError):
     """The server refused the request."""
 

@@ -12,11 +12,14 @@ import msgspec
 from cache.informer import Bookmark, Changed, ExpiredError, FeedError, Page, Removed
 from cache.store import K, R, Store
 from reconciler.kube.client import JSON, KubeClient
-from reconciler.kube.errors import ApiError, CredentialError, KubeError
+from reconciler.kube.errors import ApiError, CredentialError, KubeError, SilenceError
 from reconciler.kube.resource import ApiResource
 
 _PAGE_SIZE = 250
 _LIST_TIMEOUT = 60
+# Both as multiples of `watch_seconds`. Bookmarks come once a minute.
+_LONG_WATCH = 6
+_LONGEST_SILENCE = 0.8
 _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
 # A kind that has just been added or removed, and credentials that are being renewed.
 _PASSING_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
@@ -41,12 +44,18 @@ _decode_list = msgspec.json.Decoder(_List).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
+@dataclass
+class _LastWatch:
+    had_bookmarks: bool = False
+
+
 @dataclass(frozen=True)
 class KubeFeed(Generic[K, R]):
     """`decode` makes a key and a record of one object. The items of a list may lack `apiVersion` and `kind`.
 
-    The server is asked to end each watch after `watch_seconds` or so. A quiet kind sends no heartbeat, so only
-    a watch that outlasts this is known to be dead.
+    The server is asked to end a watch after `watch_seconds` or so. A quiet kind may send no heartbeat, so only
+    a watch that outlasts this is known to be dead. After a watch that did bring bookmarks, the next is a long one.
+    That ends early if it falls silent, which may mean no more than that the bookmarks have stopped.
     """
 
     client: KubeClient
@@ -56,6 +65,7 @@ class KubeFeed(Generic[K, R]):
     selectors: Mapping[str, str] = field(default_factory=dict)
     metadata_only: bool = False
     watch_seconds: float = 90
+    _last_watch: _LastWatch = field(default_factory=_LastWatch, init=False, compare=False)
 
     def narrowed(self, namespace: str, **selectors: str) -> Self:
         return replace(self, namespace=namespace, selectors=selectors)
@@ -88,7 +98,9 @@ class KubeFeed(Generic[K, R]):
 
     @asynccontextmanager
     async def watch(self, version: int) -> AsyncIterator[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]:
-        seconds = max(1, round(self.watch_seconds * random.uniform(0.7, 1)))
+        is_long, self._last_watch.had_bookmarks = self._last_watch.had_bookmarks, False
+        seconds = max(1, round(self.watch_seconds * (_LONG_WATCH if is_long else 1) * random.uniform(0.7, 1)))
+        patience = self.watch_seconds * _LONGEST_SILENCE if is_long else seconds * 1.1 + 2
         params = {
             **self.selectors,
             "watch": "true",
@@ -100,10 +112,15 @@ class KubeFeed(Generic[K, R]):
         with self._failures():
             path = self.resource.path(self.namespace)
             async with (
-                self.client.stream(path, params, accept=accept, idle_timeout=seconds * 1.1 + 2) as lines,
+                self.client.stream(path, params, accept=accept, idle_timeout=patience) as lines,
                 aclosing(self._events(lines)) as events,
             ):
-                yield events
+                try:
+                    yield events
+                except SilenceError:
+                    self._last_watch.had_bookmarks = False
+                    if not is_long:
+                        raise
 
     async def _events(self, lines: AsyncIterator[bytes]) -> AsyncGenerator[Changed[K, R] | Removed[K] | Bookmark]:
         async for line in lines:
@@ -111,6 +128,7 @@ class KubeFeed(Generic[K, R]):
             if event.type == "ERROR":
                 raise ApiError.from_status(msgspec.json.decode(event.object))
             if event.type == "BOOKMARK":
+                self._last_watch.had_bookmarks = True
                 yield Bookmark(int(_decode_list(event.object).metadata.resource_version))
                 continue
             key, record = self.decode(event.object)

@@ -10,7 +10,7 @@ import pytest
 
 from cache.informer import Informer
 from cache.store import Store, Unknown
-from queues.fanout import for_each
+from queues.fanout import background_tasks, for_each
 from reconciler.kube import watch
 from reconciler.kube.watch import KubeFeed
 from tests.support.transport import client_for
@@ -127,6 +127,27 @@ async def test_a_silent_connection_is_given_up_and_its_events_are_made_up_for(fe
         await create("a")
         await holds(store, "a")
     assert len(fault_proxy.requests(watch=False)) == 1
+
+
+async def test_a_watch_is_long_after_bookmarks_and_gives_way_to_a_short_one_if_it_falls_silent(
+    feed, create, fault_proxy, kube
+):
+    def is_long(request):
+        return int(request.query.get("timeoutSeconds", 0)) > 3
+
+    silenced = fault_proxy.silence_watches(new=True, when=is_long, count=1)
+    states, store = [], Store()
+    async with background_tasks() as tasks:
+        tasks.start_soon(Informer("test", replace(feed, watch_seconds=3), store, states.append).run)
+        await fault_proxy.watching()
+        await kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x"}}, feed.namespace)
+        await silenced.wait()
+        await create("a")
+        await holds(store, "a")
+    lengths = [is_long(request) for request in fault_proxy.requests(watch=True)]
+    assert not lengths[0]
+    assert not lengths[lengths.index(True) + 1]
+    assert "silent for 2.4 s" not in str(states)  # that is no failure, so it puts the store in no doubt
 
 
 async def test_the_store_is_in_doubt_while_the_server_fails_and_then_resumes(feed, create, fault_proxy):

@@ -8,12 +8,15 @@ from http import HTTPStatus
 from typing import Generic, Self
 
 import msgspec
+import structlog
 
 from cache.informer import Bookmark, Changed, ExpiredError, FeedError, Page, Removed
 from cache.store import K, R, Store
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, CredentialError, KubeError, SilenceError
 from reconciler.kube.resource import ApiResource
+
+log = structlog.get_logger()
 
 _PAGE_SIZE = 250
 _LIST_TIMEOUT = 60
@@ -46,7 +49,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 @dataclass
 class _LastWatch:
-    had_bookmarks: bool = False
+    bookmarks_advanced: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class KubeFeed(Generic[K, R]):
     """`decode` makes a key and a record of one object. The items of a list may lack `apiVersion` and `kind`.
 
     The server is asked to end a watch after `watch_seconds` or so. A quiet kind may send no heartbeat, so only
-    a watch that outlasts this is known to be dead. After a watch that did bring bookmarks, the next is a long one.
-    That ends early if it falls silent, which may mean no more than that the bookmarks have stopped.
+    a watch that outlasts this is known to be dead. After a watch whose bookmarks did advance, the next is a long one.
+    That ends early if it falls silent or its bookmarks stand still. Either may be a stuck server, or just a quiet one.
     """
 
     client: KubeClient
@@ -98,7 +101,7 @@ class KubeFeed(Generic[K, R]):
 
     @asynccontextmanager
     async def watch(self, version: int) -> AsyncIterator[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]:
-        is_long, self._last_watch.had_bookmarks = self._last_watch.had_bookmarks, False
+        is_long, self._last_watch.bookmarks_advanced = self._last_watch.bookmarks_advanced, False
         seconds = max(1, round(self.watch_seconds * (_LONG_WATCH if is_long else 1) * random.uniform(0.7, 1)))
         patience = self.watch_seconds * _LONGEST_SILENCE if is_long else seconds * 1.1 + 2
         params = {
@@ -113,23 +116,31 @@ class KubeFeed(Generic[K, R]):
             path = self.resource.path(self.namespace)
             async with (
                 self.client.stream(path, params, accept=accept, idle_timeout=patience) as lines,
-                aclosing(self._events(lines)) as events,
+                aclosing(self._events(lines, version, is_long=is_long)) as events,
             ):
                 try:
                     yield events
                 except SilenceError:
-                    self._last_watch.had_bookmarks = False
+                    self._last_watch.bookmarks_advanced = False
                     if not is_long:
                         raise
+                    log.info("replacing a watch that fell silent", path=path)
 
-    async def _events(self, lines: AsyncIterator[bytes]) -> AsyncGenerator[Changed[K, R] | Removed[K] | Bookmark]:
+    async def _events(
+        self, lines: AsyncIterator[bytes], marked: int, *, is_long: bool
+    ) -> AsyncGenerator[Changed[K, R] | Removed[K] | Bookmark]:
         async for line in lines:
             event = _decode_event(line)
             if event.type == "ERROR":
                 raise ApiError.from_status(msgspec.json.decode(event.object))
             if event.type == "BOOKMARK":
-                self._last_watch.had_bookmarks = True
-                yield Bookmark(int(_decode_list(event.object).metadata.resource_version))
+                version = int(_decode_list(event.object).metadata.resource_version)
+                if version > marked:
+                    self._last_watch.bookmarks_advanced, marked = True, version
+                    yield Bookmark(version)
+                elif is_long:
+                    self._last_watch.bookmarks_advanced = False
+                    return
                 continue
             key, record = self.decode(event.object)
             yield Removed(key, record.version) if event.type == "DELETED" else Changed(key, record)

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import anyio
 import msgspec
 import pytest
+from aiohttp import web
 
 from cache.informer import Informer
 from cache.store import Store, Unknown
 from queues.fanout import background_tasks, for_each
 from reconciler.kube import watch
+from reconciler.kube.client import KubeClient
+from reconciler.kube.connection import Connection
 from reconciler.kube.watch import KubeFeed
-from tests.support.transport import client_for
+from tests.support.transport import client_for, http_server
 from tests.support.waiting import eventually
 
 
@@ -148,6 +151,27 @@ async def test_a_watch_is_long_after_bookmarks_and_gives_way_to_a_short_one_if_i
     assert not lengths[0]
     assert not lengths[lengths.index(True) + 1]
     assert "silent for 2.4 s" not in str(states)  # that is no failure, so it puts the store in no doubt
+
+
+async def test_bookmarks_that_stand_still_end_a_long_watch_and_earn_no_other(kube):
+    are_long = []
+
+    async def stuck_at_version_7(request):
+        are_long.append(int(request.query["timeoutSeconds"]) > 90)
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b'{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}}\n')
+        if are_long[-1]:
+            await anyio.sleep_forever()
+        return response
+
+    async with http_server(stuck_at_version_7) as url, KubeClient(Connection(url)) as client:
+        stuck, seen = KubeFeed(client, await kube.resource("ConfigMap"), decode), []
+        for version in (5, 7, 7, 7):
+            with anyio.fail_after(30):
+                async with stuck.watch(version) as events:
+                    seen += [event.version async for event in events]
+    assert (are_long, seen) == ([False, True, False, False], [7])
 
 
 async def test_the_store_is_in_doubt_while_the_server_fails_and_then_resumes(feed, create, fault_proxy):

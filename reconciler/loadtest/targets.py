@@ -40,6 +40,9 @@ def _linear(scenario: str) -> list[Target]:
     return [*growth, Target(scenario, "longest_stall_ms", 250)]
 
 
+# A bound on one of these has to hold in every repeat, as does a bound of 0.
+_WORST_CASES = frozenset({"longest_stall_ms", "peak_mib", "all_phases_peak_mib", "renders"})
+
 TARGETS = (
     Target("small-fleet", "median_ms", 100),
     Target("small-fleet", "peak_mib", 120),
@@ -96,10 +99,12 @@ def _verdict(target: Target, results: Results) -> Verdict:
     if not (ours := results.spread(target.scenario, Side.LOCKSTEP, target.figure)):
         return verdict("not judged", "not measured on this cluster")
     if not (target.side or target.baseline):
-        value = ours.median if target.limit else ours.high  # what must never happen may not happen in any repeat
+        value = ours.high if target.figure in _WORST_CASES or not target.limit else ours.median
         return verdict("met" if value <= target.limit else "missed", target.describe(value, None))
-    theirs = results.spread(target.baseline or target.scenario, target.side or Side.LOCKSTEP, target.figure)
-    if not theirs:
+    other = (target.baseline or target.scenario, target.side or Side.LOCKSTEP)
+    if not (theirs := results.spread(*other, target.figure)):
         return verdict("not judged", f"no figure for {target.side or target.baseline}")
-    met = ours.median <= target.limit * theirs.median
-    return verdict("met" if met else "missed", target.describe(ours.median, theirs.median))
+    measured = target.describe(ours.median, theirs.median)
+    if theirs.repeats < (turns := len(results.of(*other))):
+        measured += f" ({target.side or target.baseline} finished {theirs.repeats} of {turns})"
+    return verdict("met" if ours.median <= target.limit * theirs.median else "missed", measured)

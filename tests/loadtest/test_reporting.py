@@ -41,6 +41,29 @@ def test_a_ratio_is_judged_by_the_medians_against_the_side_that_the_target_names
     assert results_of(outcomes, "seconds") == [result]
 
 
+@pytest.mark.parametrize(
+    ("scenario", "figure", "values", "result"),
+    [
+        ("big-app", "longest_stall_ms", (200, 240, 900), "missed"),
+        ("small-fleet", "peak_mib", (90, 95, 160), "missed"),
+        ("memory", "all_phases_peak_mib", (190, 195, 260), "missed"),
+        ("monorepo", "renders", (1, 1, 2), "missed"),
+        ("config-waves", "median_ms", (200, 240, 1900), "met"),
+    ],
+)
+def test_a_bound_on_a_worst_case_has_to_hold_in_every_repeat(scenario, figure, values, result):
+    assert results_of(repeats(scenario, Side.LOCKSTEP, figure, *values), figure) == [result]
+
+
+def test_a_verdict_says_so_if_the_other_side_finished_only_some_repeats():
+    ours, theirs = (
+        repeats("first-sync", Side.LOCKSTEP, "seconds", 9, 9),
+        repeats("first-sync", Side.TUNED, "seconds", 90),
+    )
+    [verdict] = judge(Results([*ours, *theirs, timed_out("first-sync", Side.TUNED)]))
+    assert verdict.measured == "1/10 of 90 = 9 (peer-tuned finished 1 of 2)"
+
+
 def test_a_peer_that_timed_out_wins_nothing_for_lockstep():
     outcomes = [*repeats("first-sync", Side.LOCKSTEP, "seconds", 1), timed_out("first-sync", Side.TUNED)]
     assert results_of(outcomes, "seconds") == ["not judged"]

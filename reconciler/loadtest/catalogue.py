@@ -50,7 +50,7 @@ SCENARIOS = (
     Scenario("drift", "fleet", "Drift until healed, among those", "median_ms", True),
     Scenario("push", "fleet", "Push and refresh of one app among those, until applied", "median_ms", True),
     Scenario("monorepo", "fleet", "A commit that touches 1 of those apps", "cpu_seconds"),
-    Scenario("idle", "fleet", "Those apps at rest for 3 minutes", "cpu_percent"),
+    Scenario("idle", "fleet", "Those apps at rest for 10 minutes", "cpu_percent"),
     Scenario("restart", "fleet", "A restart, until all of those are judged", "seconds"),
     Scenario("memory", "fleet", "Peak memory with those and 10,000 unmanaged Pods", "peak_mib"),
     Scenario("directory", "directory", "First sync of 1,000 directory apps", "seconds", True),

@@ -28,6 +28,7 @@ TUNED_CONTROLLER = (
     "--loglevel=warn",
 )
 TUNED_REPO_SERVER = ("--parallelismlimit=10", "--disable-tls", "--client-ca-path=", "--loglevel=warn")
+TUNED_SYNC_OPTIONS = ("ApplyOutOfSyncOnly=true",)
 # Each render calls a script of its image to ask for the commit's signature. No commit here has one.
 _NO_SIGNATURE = "#!/bin/sh\n"
 
@@ -78,10 +79,14 @@ def settings_objects() -> list[Obj]:
     unwatched = [
         {"apiGroups": [""], "kinds": ["Endpoints"]},
         {"apiGroups": ["discovery.k8s.io"], "kinds": ["EndpointSlice"]},
+        {"apiGroups": ["coordination.k8s.io"], "kinds": ["Lease"]},
+        {"apiGroups": ["certificates.k8s.io"], "kinds": ["CertificateSigningRequest"]},
     ]
+    scaling = [f"/metadata/annotations/deployment.kubernetes.io~1{which}-replicas" for which in ("desired", "max")]
     config = {
         "resource.exclusions": json.dumps(unwatched),
         "resource.customizations.ignoreResourceUpdates.all": json.dumps({"jsonPointers": ["/status"]}),
+        "resource.customizations.ignoreResourceUpdates.apps_ReplicaSet": json.dumps({"jsonPointers": scaling}),
     }
     labels = {"app.kubernetes.io/part-of": "argocd"}
     secret = {"server.secretkey": secrets.token_hex()}

@@ -15,6 +15,7 @@ from reconciler.loadtest.clusters import Cluster
 from reconciler.loadtest.controllers import Controller
 from reconciler.loadtest.errors import LoadTestError, TimedOutError
 from reconciler.loadtest.namespaces import Namespaces
+from reconciler.loadtest.peer import TUNED_SYNC_OPTIONS
 from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.requests import RequestCounter
 from reconciler.loadtest.results import Figures, Outcome
@@ -67,13 +68,15 @@ class Trial:
         return await to_thread.run_sync(work)
 
     async def create(self, app: App) -> None:
+        tuned = self.side is Side.TUNED
+        options = {"syncOptions": list(TUNED_SYNC_OPTIONS)} if tuned else {}
         spec = {
             "project": PROJECT,
             "source": {"repoURL": self.repo.url, "path": app.name, "targetRevision": f"refs/heads/{DEFAULT_BRANCH}"},
             "destination": {"server": IN_CLUSTER_SERVER, "namespace": app.namespace},
-        } | ({"syncPolicy": {"automated": {"prune": True, "selfHeal": True}}} if app.automated else {})
+        } | ({"syncPolicy": {"automated": {"prune": True, "selfHeal": True}} | options} if app.automated else {})
         obj = manifest("argoproj.io/v1alpha1", "Application", app.name, spec=spec)
-        hints = {GENERATE_PATHS: "."} if self.side is Side.TUNED else {}
+        hints = {GENERATE_PATHS: "."} if tuned else {}
         await self.api.create(with_metadata(obj, "annotations", hints), self.home)
 
     async def refresh(self, app: App, how: str = "normal") -> int:

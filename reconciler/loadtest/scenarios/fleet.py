@@ -139,7 +139,7 @@ async def monorepo(trial: Trial, outcome: Outcome) -> None:
 
 async def idle(trial: Trial, outcome: Outcome) -> None:
     apps = _fleet(trial, outcome)
-    seconds = outcome.size("seconds", trial.sizes.idle, 180)
+    seconds = outcome.size("seconds", trial.sizes.idle, 600)
     async with trial.metered(outcome):
         began = time.monotonic()
         await anyio.sleep(seconds)

@@ -16,7 +16,7 @@ from reconciler.sandbox.controlplane import ApiServer, ControllerManager, Etcd
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import GitServer
 from reconciler.sandbox.kubelet import NODE_NAME
-from reconciler.sandbox.processes import Component, Workspace, python_module
+from reconciler.sandbox.processes import Component, Workspace, python_module, run_with_input
 from reconciler.sandbox.redis import RedisServer
 
 CONTROL_NAMESPACE = "argocd"
@@ -59,8 +59,7 @@ class Sandbox:
         """Runs kubectl against the sandbox, and returns its output."""
         options = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]
         command = [self.binaries.kubectl, *options, *arguments]
-        # In its own session, or Ctrl-C would reach it too and look like its failure.
-        result = await anyio.run_process(command, input=stdin.encode() or b"\n", check=False, start_new_session=True)
+        result = await run_with_input(command, stdin)
         if result.returncode:
             raise SandboxError(f"kubectl failed: {' '.join(result.stderr.decode(errors='replace').split())}")
         return result.stdout.decode()

@@ -6,7 +6,7 @@
 import subprocess
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import anyio
@@ -78,9 +78,10 @@ async def _call_webhook(repository: GitRepository, ref: str) -> None:
 
 
 async def _feed(request: web.Request, stdin: ByteSendStream) -> None:
-    async with stdin:
-        async for chunk in request.content.iter_any():
-            await stdin.send(chunk)
+    with suppress(anyio.BrokenResourceError):  # Git may reply without reading all of the request
+        async with stdin:
+            async for chunk in request.content.iter_any():
+                await stdin.send(chunk)
 
 
 def main(root: str, port: str) -> None:

@@ -24,6 +24,15 @@ _START_TIMEOUT = 180
 Probe = Callable[[], Awaitable[bool]]
 
 
+async def run_with_input(command: Sequence[str | Path], text: str) -> subprocess.CompletedProcess[bytes]:
+    # From a file: a write to a pipe fails if the program has ended without reading it.
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(text.encode())
+        stdin.seek(0)
+        # In its own session, or Ctrl-C would reach it too and look like its failure.
+        return await anyio.run_process(command, stdin=stdin, check=False, start_new_session=True)
+
+
 class Workspace:
     """A temporary folder, ports and a process group, which all go together."""
 

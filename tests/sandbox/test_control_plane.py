@@ -31,6 +31,10 @@ async def test_it_is_ready_for_applications(kube):
     assert (await kube.resource("Application")).api_version == "argoproj.io/v1alpha1"
 
 
+async def test_kubectl_may_end_without_reading_its_input(kube):
+    assert "Client Version" in await kube.kubectl("version", "--client", stdin="more than a pipe holds" * 100_000)
+
+
 async def test_a_service_account_has_only_the_rights_it_is_given(kube, namespace):
     kubeconfig = await kube.kubeconfig_for("reader", namespace)
     await kube.kubectl("-n", namespace, "create", "role", "read", "--verb=list", "--resource=pods")

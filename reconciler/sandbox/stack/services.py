@@ -13,7 +13,7 @@ from reconciler.sandbox.binaries import ensure_binaries
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import GitServer
-from reconciler.sandbox.processes import LOOPBACK, Workspace
+from reconciler.sandbox.processes import LOOPBACK, Workspace, run_with_input
 from reconciler.sandbox.stack.relay import published
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -99,8 +99,8 @@ class _Kubectl:
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         await self.run("apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-", stdin=listed)
 
-    async def run(self, *arguments: str, stdin: str = "\n") -> None:
-        done = await anyio.run_process([*self._command, *arguments], input=stdin.encode(), check=False)
+    async def run(self, *arguments: str, stdin: str = "") -> None:
+        done = await run_with_input([*self._command, *arguments], stdin)
         if done.returncode:
             raise SandboxError(
                 f"kubectl {arguments[0]} failed: {' '.join(done.stderr.decode(errors='replace').split())}"

@@ -28,7 +28,7 @@ TUNED_CONTROLLER = (
     "--loglevel=warn",
 )
 TUNED_REPO_SERVER = ("--parallelismlimit=10", "--disable-tls", "--client-ca-path=", "--loglevel=warn")
-TUNED_SYNC_OPTIONS = ("ApplyOutOfSyncOnly=true",)
+TUNED_SYNC_OPTIONS = ("ApplyOutOfSyncOnly=true", "ServerSideApply=true")
 # Each render calls a script of its image to ask for the commit's signature. No commit here has one.
 _NO_SIGNATURE = "#!/bin/sh\n"
 

@@ -28,7 +28,9 @@ from reconciler.sandbox.git import DEFAULT_BRANCH, GitRepository
 PROJECT = "loadtest"
 _PROGRESS_EVERY = 10
 _ONE_STEP = 240  # the bound of a wait for one app: more than the longest time between two polls
+_QUIET_WINDOW = 0.5
 _QUIET_CPU = 0.1
+_QUIET_REQUESTS = 2  # in a window. A backlog of Events may trickle out at next to no CPU time
 _QUIET_PATIENCE = 30
 
 
@@ -112,9 +114,10 @@ class Trial:
         """Gives the side time to end what earlier work left it with."""
         with anyio.move_on_after(_QUIET_PATIENCE):
             while self.controller:
-                before = self.controller.cpu_seconds()
-                await anyio.sleep(0.5)
-                if self.controller.cpu_seconds() - before < _QUIET_CPU * 0.5:
+                before = await self._totals()
+                await anyio.sleep(_QUIET_WINDOW)
+                spent = await self._spent_since(before)
+                if spent["cpu_seconds"] < _QUIET_CPU * _QUIET_WINDOW and spent.get("requests", 0) <= _QUIET_REQUESTS:
                     return
 
     @asynccontextmanager
@@ -129,11 +132,14 @@ class Trial:
         try:
             yield
         finally:
-            outcome.figures |= {name: total - before[name] for name, total in (await self._totals()).items()}
+            outcome.figures |= await self._spent_since(before)
             if self.controller:
                 outcome.figures["peak_mib"] = self.controller.peak_mib
             if audit and kinds_before is not None:
                 outcome.requests = dict((audit.by_kind - kinds_before).most_common())
+
+    async def _spent_since(self, before: Figures) -> Figures:
+        return {name: total - before[name] for name, total in (await self._totals()).items()}
 
     async def _totals(self) -> Figures:
         totals: Figures = {"stolen_seconds": usage.stolen_seconds()}

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import fields
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from reconciler.loadtest import probe, usage
 from reconciler.loadtest.requests import AuditLog
 from reconciler.loadtest.scenarios import scale
-from reconciler.loadtest.trial import contains
+from reconciler.loadtest.trial import Trial, contains
 
 FAMILY = """
 import subprocess, sys
@@ -80,3 +81,20 @@ def test_a_result_is_right_if_it_has_every_desired_value():
     assert not contains({"ports": [{"port": 81}]}, {"ports": [{"port": 80}]})
     assert not contains({"ports": []}, {"ports": [{"port": 80}]})
     assert not contains({}, {"data": {"value": "1"}})
+
+
+async def test_a_side_is_not_quiet_while_requests_trickle_out_at_no_cpu_time():
+    requests = [0, 5, 5, 6, 6, 6]
+
+    async def totals(_):
+        return {"requests": requests.pop(0)}
+
+    parts = {
+        "controller": SimpleNamespace(cpu_seconds=lambda: 0),
+        "counter": SimpleNamespace(totals=totals),
+        "tools": SimpleNamespace(renders=lambda: 0),
+        "cluster": SimpleNamespace(sandbox=None),
+        "namespaces": SimpleNamespace(made=[]),
+    }
+    await Trial(**dict.fromkeys(each.name for each in fields(Trial)) | parts).quiet_down()
+    assert requests == [6, 6]

@@ -106,6 +106,31 @@ async def test_a_rolling_restart_hands_a_running_sync_over_without_waiting_for_e
     assert hook_runs(*(replica.proxy for replica in fleet.replicas)) == {"migrate": 1}
 
 
+async def test_replicas_that_race_to_create_the_cache_key_share_it_though_the_loser_leads(fleet):
+    world = fleet.world
+    flags = f"--redis-url={world.kube.sandbox.redis_url}", "--lease-duration=1h"
+    proxies = fleet.new_proxy(), fleet.new_proxy()
+    created = proxies[0].hold_reply(method="POST", path="/secrets$")
+    creating = proxies[1].hold(method="POST", path="/secrets$")
+    leader = fleet.launch(*flags, proxy=proxies[1])
+    await creating.wait()
+    standby = fleet.launch(*flags, proxy=proxies[0])
+    await created.wait()
+    creating.release()
+    await leader.holds()
+    created.release()
+    await standby.ready()
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    assert [each.status for proxy in proxies for each in proxy.writes(path="/secrets")] == [201, 409]
+    assert not standby.writes()
+
+    assert await leader.end() == 0
+    await standby.holds()
+    await app.refresh()
+    assert (await standby.metrics()).total("lockstep_renders_total") == 0
+
+
 async def test_of_two_replicas_one_writes_runs_each_hook_once_and_deletes_nothing_for_a_bad_render(fleet, tmp_path):
     world, plugin = fleet.world, FlakyPlugin(tmp_path)
     flags = f"--plugins={tmp_path}", f"--redis-url={world.kube.sandbox.redis_url}", "--lease-duration=1m"
@@ -119,7 +144,7 @@ async def test_of_two_replicas_one_writes_runs_each_hook_once_and_deletes_nothin
     await app.synced(await app.push({"a.yaml": config_map("a", "2")}))
     assert hook_runs(leader.proxy) == {"migrate": 2}
     assert len(leader.proxy.writes(method="DELETE", path="/jobs/")) == 1
-    assert not standby.proxy.requests(when=is_for_apps)
+    assert not standby.writes()
 
     plugin.limit_to("none")
     await app.push({"a.yaml": config_map("a", "3")})

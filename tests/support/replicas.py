@@ -9,6 +9,7 @@ import aiohttp
 from anyio import to_thread
 from prometheus_client.parser import text_string_to_metric_families
 
+from reconciler.control.startup import CACHE_KEY_SECRET
 from reconciler.sandbox.processes import LOOPBACK, Workspace, python_module
 from tests.support.controller import open_world
 from tests.support.faultproxy import FaultProxy
@@ -18,7 +19,9 @@ SHORT_LEASE = "--lease-duration=2s"
 
 
 def is_for_apps(request):
-    return request.write and "/leases" not in request.path and not request.path.endswith("/events")
+    """Any replica may write Leases and Events, and create the cache key: it does that before it runs for a Lease."""
+    creates_key = request.method == "POST" and CACHE_KEY_SECRET.encode() in request.body
+    return request.write and not (creates_key or "/leases" in request.path or request.path.endswith("/events"))
 
 
 class Samples:
@@ -116,10 +119,13 @@ class Fleet:
         self._workspace = workspace
         self._proxies = proxies
 
+    def new_proxy(self):
+        return self._proxies.enter_context(FaultProxy(self.world.kube.sandbox))
+
     def launch(self, *flags, proxy=None):
         """Behind a proxy of its own, unless one is given."""
-        proxy = proxy or self._proxies.enter_context(FaultProxy(self.world.kube.sandbox))
-        self.replicas.append(Replica(self._workspace, proxy, [f"--namespace={self.world.home}", *flags]))
+        flags = [f"--namespace={self.world.home}", *flags]
+        self.replicas.append(Replica(self._workspace, proxy or self.new_proxy(), flags))
         return self.replicas[-1]
 
     async def leader(self):

@@ -1,6 +1,6 @@
 """Gathers the evidence that the prune guard judges, again and again while an attempt is held."""
 
-from collections.abc import Set
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +20,8 @@ from reconciler.model.render import Render, RenderRequest
 from reconciler.sync.guard import Baseline, Case, Evidence, judge
 
 ROUNDS = Backoff(first=1, limit=120)
+# A hold may last for many rounds, so a renderer that works only now and then would in the end pass one by chance.
+_PASSES_TO_LIFT_A_HOLD = 3
 
 
 def findings_for(
@@ -37,9 +39,19 @@ def findings_for(
     if attempt.findings and attempt.findings.held_set != case.held_set:
         attempt.findings, attempt.next_round_at = None, now
     if attempt.findings_job is None and now >= attempt.next_round_at:
-        work = partial(_gather, runtime, attempt, app, operation, case, kept)
+        gather = partial(_gather, runtime, attempt, app, operation, case, kept)
+        work = partial(_until_objection, gather, case, _PASSES_TO_LIFT_A_HOLD if attempt.doubts else 1)
         attempt.findings_job = Job(runtime.shared.tasks, work, runtime.wake)
     return attempt.findings
+
+
+async def _until_objection(gather: Callable[[], Awaitable[Findings]], case: Case, passes: int) -> Findings:
+    findings = await gather()
+    for _ in range(passes - 1):
+        if judge(case, findings.evidence):
+            break
+        findings = await gather()
+    return findings
 
 
 async def _gather(
@@ -58,10 +70,6 @@ async def _gather(
     async def render_afresh(request: RenderRequest, revisions: tuple[str, ...]) -> Render:
         return await shared.renderer.render(request, revisions, fresh=True, store=False)
 
-    if operation.sync.manifests:
-        second = await given_render(operation, request)
-    else:
-        second = await render_afresh(request, attempt.render.revisions)
     baseline: Baseline | None = None
     control: Desired | str | None = None
     try:
@@ -70,6 +78,11 @@ async def _gather(
             control = await prepare_for(await render_afresh(control_request, baseline.revisions), context, cluster)
     except LockstepError as error:
         control = str(error)
+    # After the control, which then shows that a fault was over before this render began.
+    if operation.sync.manifests:
+        second = await given_render(operation, request)
+    else:
+        second = await render_afresh(request, attempt.render.revisions)
     cascades = Cascades(shared.applications, runtime.key, context, cluster)
     endangered = await cascades.of(case.deletions, case.desired, set(case.deletions))
     evidence = Evidence(await prepare_for(second, context, cluster), baseline, control, endangered)

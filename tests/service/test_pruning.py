@@ -147,6 +147,44 @@ async def test_a_cached_partial_render_is_disproved_by_the_second_one(kube, git_
         assert not world.writes(method="DELETE")
 
 
+@pytest.mark.parametrize("bad_runs", [2, 3, 4])
+async def test_a_renderer_may_recover_between_any_two_renders(kube, git_repo, fault_proxy, tmp_path, bad_runs):
+    plugin = FlakyPlugin(tmp_path)
+    async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:
+        app = await world.app({f"{name}.yaml": config_map(name) for name in "abc"}, source=plugin.source)
+        await app.synced()
+        plugin.play(*["a.yaml"] * bad_runs)
+        await app.synced(await app.push({"a.yaml": config_map("a", "2")}))
+        assert not world.writes(method="DELETE")
+
+
+async def test_one_whole_control_does_not_lift_a_hold(kube, git_repo, fault_proxy, tmp_path):
+    plugin = FlakyPlugin(tmp_path)
+    async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:
+        app = await world.app({f"{name}.yaml": config_map(name) for name in "abc"}, source=plugin.source)
+        accepted = (await app.synced())["sync"]["revision"]
+        runs = plugin.runs(accepted)
+        plugin.limit_to("a.yaml")
+        plugin.play("a.yaml", "*.yaml", revision=accepted)
+        revision = await app.push({"a.yaml": config_map("a", "2")})
+        await eventually(lambda: plugin.runs(accepted) >= runs + 3 or world.writes(method="DELETE"))
+        plugin.limit_to("*.yaml")
+        await app.synced(revision)
+        assert not world.writes(method="DELETE")
+
+
+async def test_a_real_removal_goes_ahead_once_the_control_stays_whole(kube, git_repo, fault_proxy, tmp_path):
+    plugin = FlakyPlugin(tmp_path)
+    async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:
+        app = await world.app({f"{name}.yaml": config_map(name) for name in "abc"}, source=plugin.source)
+        accepted = (await app.synced())["sync"]["revision"]
+        runs = plugin.runs(accepted)
+        plugin.play("a.yaml", revision=accepted)
+        await app.synced(await app.push({"c.yaml": None}))
+        assert await world.names("ConfigMap") == {"a", "b"}
+        assert plugin.runs(accepted) >= runs + 4
+
+
 async def test_a_namespace_that_another_app_uses_is_held(world):
     space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": world.namespace}}
     files = {"one/space.yaml": space, "one/x.yaml": definition(), "two/b.yaml": config_map("b")}

@@ -109,8 +109,17 @@ class FlakyPlugin:
         self.folder = folder
         self._choice = folder / "choice"
         self.limit_to("*.yaml")
-        script = f'for f in $(cat {self._choice}); do if [ -f "$f" ]; then cat "$f"; echo ---; fi; done'
         (folder / "flaky").mkdir()
+        (folder / "generate.sh").write_text(
+            textwrap.dedent(f"""\
+                echo "$ARGOCD_APP_REVISION" >> {folder}/runs
+                choice={self._choice}
+                for turn in {folder}/turn-any-* {folder}/turn-"$ARGOCD_APP_REVISION"-*; do
+                  if mv "$turn" {folder}/taken-$$ 2>/dev/null; then choice={folder}/taken-$$; break; fi
+                done
+                for f in $(cat "$choice"); do if [ -f "$f" ]; then cat "$f"; echo ---; fi; done
+                """)
+        )
         (folder / "flaky" / "plugin.yaml").write_text(
             textwrap.dedent(f"""\
                 apiVersion: argoproj.io/v1alpha1
@@ -118,10 +127,18 @@ class FlakyPlugin:
                 metadata: {{name: flaky}}
                 spec:
                   generate:
-                    command: [sh, -c, '{script}']
+                    command: [sh, {folder}/generate.sh]
                 """)
         )
 
     def limit_to(self, pattern):
         self._choice.with_suffix(".new").write_text(pattern)
         self._choice.with_suffix(".new").replace(self._choice)
+
+    def play(self, *patterns, revision="any"):
+        """The next runs for that revision take one pattern each, in place of the one from `limit_to`."""
+        for index, pattern in enumerate(patterns):
+            (self.folder / f"turn-{revision}-{index:03}").write_text(pattern)
+
+    def runs(self, revision):
+        return (self.folder / "runs").read_text().split().count(revision)

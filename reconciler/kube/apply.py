@@ -1,11 +1,11 @@
 """Writes a manifest to a cluster, or asks what that would do. docs/diffing.md describes the cases."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from http import HTTPStatus
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from reconciler.compare.diff import IgnoreRules, differs, mask_secret_values, normalize
 from reconciler.compare.diff.manifest import is_secret, recorded_text, with_record
@@ -22,6 +22,9 @@ _ATTEMPTS = 5
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 # The server quotes the whole object when it cannot decode the result of a patch.
 _QUOTED_OBJECT = re.compile(r'^ ?"" is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*+": ')
+
+# Makes the object to send anew, from a newer live one.
+Rework: TypeAlias = Callable[[Obj | None], Awaitable[Obj]]
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,22 @@ class RecreateNeeded(KubeError):
 
 
 async def apply(
-    client: KubeClient, resource: ApiResource, desired: Obj, live: Obj | None, options: ApplyOptions
+    client: KubeClient,
+    resource: ApiResource,
+    desired: Obj,
+    live: Obj | None,
+    options: ApplyOptions,
+    rework: Rework | None = None,
 ) -> Applied:
-    requests = _requests(client, resource, desired, options)
+    """Give `rework` if `desired` holds values from `live`. They are then never written over a newer version."""
+    requests = replace(_requests(client, resource, desired, options), guards_applies=rework is not None)
     sent = normalize(desired)
     with _safe_errors(desired, live or {}):
         if live is not None and (reason := _reason_to_recreate(sent, live, options)):
             await _check_as_new(requests, sent)
             raise RecreateNeeded(reason)
         try:
-            result, before = await _write_through_races(requests, sent, live, options)
+            result, before = await _write_through_races(requests, sent, live, options, rework)
         except ApiError as error:
             if live is None or not options.force or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
@@ -145,11 +154,13 @@ async def _in_version(requests: Requests, live: Obj | None) -> Obj | None:
 
 
 async def _write_through_races(
-    requests: Requests, sent: Obj, live: Obj | None, options: ApplyOptions
+    requests: Requests, sent: Obj, cached: Obj | None, options: ApplyOptions, rework: Rework | None = None
 ) -> tuple[Obj, Obj | None]:
-    """The result, and the object as it was before. A write that rests on a stale `live` is worked out again."""
-    live, attempts_left = await _in_version(requests, live), _ATTEMPTS
+    """The result, and the object as it was before. A write that rests on a stale object is worked out again."""
+    live, attempts_left = await _in_version(requests, cached), _ATTEMPTS
     while True:
+        if rework and live is not cached:
+            sent = normalize(await rework(live))
         try:
             return await (_replace if options.replace else _merge)(requests, sent, live, options), live
         except ApiError as error:
@@ -168,7 +179,7 @@ async def _merge(requests: Requests, sent: Obj, live: Obj | None, options: Apply
     ownership = ownership_of(live or {}, options.migration_manager)
     if ownership.untracked and not options.server_side:  # a server-side apply would never drop its present fields
         return await _fall_back(requests, sent, live, ownership)
-    body = _recorded(sent, live)
+    body, latest = _recorded(sent, live), live
     if live is not None and (options.migrate or not options.server_side or not ownership.needs_takeover):
         if empties_a_field(sent, ownership.ours, Place.root_of(live)):
             return await requests.apply_client_side(body, live, ownership)
@@ -176,9 +187,9 @@ async def _merge(requests: Requests, sent: Obj, live: Obj | None, options: Apply
             # A dry run cannot see the result of another one, so it cannot rehearse a takeover and then an apply.
             if requests.dry_run or not (options.server_side or await _accepted(requests, body)):
                 return await _fall_back(requests, sent, live, ownership)
-            await requests.take_over(live, ownership)
+            latest = await requests.take_over(live, ownership)
     try:
-        return await requests.apply_server_side(body)
+        return await requests.apply_server_side(body, latest)
     except ApiError as error:
         if options.server_side or not _client_side_may_pass(error, live):
             raise

@@ -24,6 +24,7 @@ class Requests:
     name: str
     validate: bool
     dry_run: bool
+    guards_applies: bool = False
 
     async def read(self) -> Obj | None:
         try:
@@ -39,7 +40,9 @@ class Requests:
     async def replace(self, obj: Obj, live: Obj) -> Obj:
         return await self._write("PUT", self._path, _guarded(obj, live))
 
-    async def apply_server_side(self, obj: Obj) -> Obj:
+    async def apply_server_side(self, obj: Obj, live: Obj | None = None) -> Obj:
+        if live is not None and self.guards_applies and not self.dry_run:
+            obj = _guarded(obj, live)
         return await self._write("PATCH", self._path, obj, _APPLY, force="true")
 
     async def apply_client_side(self, desired: Obj, live: Obj, ownership: Ownership) -> Obj:

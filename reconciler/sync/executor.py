@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from http import HTTPStatus
 from itertools import groupby
 from typing import Protocol
@@ -145,8 +146,9 @@ class Executor:
                 return Overtaken()
             self.site.wrote(key, await create(self.client, resource, task.manifest.decode(), options))
             return Done("created")
-        desired = await self.shaper.to_send(task.manifest, live, action.options)
-        reply, verb = await apply(self.client, resource, desired, live, options)
+        to_send = partial(self.shaper.to_send, task.manifest, options=action.options)
+        rework = to_send if action.options.on("RespectIgnoreDifferences") else None
+        reply, verb = await apply(self.client, resource, await to_send(live), live, options, rework)
         self.site.wrote(key, reply)
         self.shaper.applied(task.manifest, reply, action.options)
         return Done(verb)

@@ -102,6 +102,23 @@ async def test_a_takeover_from_a_stale_view_loses_nobody_their_fields(applier):
     assert ("editor", "Update") in managers(after)
 
 
+async def test_a_takeover_from_a_stale_view_copies_live_values_anew(applier):
+    config = applier.example("ConfigMap")
+    await applier.kubectl_apply(config)
+    stale = await applier.live(config)
+    await applier.edit(config, {"data": {"one": "theirs"}})
+    reworked = []
+
+    async def rework(live):
+        reworked.append(live["data"]["one"])
+        return config | {"data": {"one": live["data"]["one"]}}
+
+    resource = await applier.resource(config)
+    after = (await apply(applier.kube.client, resource, config, stale, ApplyOptions(), rework)).object
+    assert after["data"] == {"one": "theirs"}
+    assert reworked == ["theirs"], "the takeover's own write is no conflict"
+
+
 async def test_fields_go_from_an_object_without_managed_fields(applier):
     web = applier.example("Deployment")
     await applier.kubectl_apply(web)

@@ -88,7 +88,8 @@ async def test_an_autoscaler_a_mutating_webhook_and_role_aggregation_cause_no_fi
     world.proxy.clear()
     pinned["metadata"]["labels"] = {"new": "label"}
     await app.synced(await app.push(files))
-    assert [write.path.rpartition("/")[2] for write in world.proxy.writes(path="/(apps|rbac.*)/v1/")] == ["pinned"]
+    accepted = [write for write in world.proxy.writes(path="/(apps|rbac.*)/v1/") if write.status != 409]
+    assert [write.path.rpartition("/")[2] for write in accepted] == ["pinned"]
     assert (await world.get("Deployment", "pinned"))["spec"]["replicas"] == 2
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.controller import ARGO, annotated, config_map, open_world
 from tests.support.syncing import (
     FlakyPlugin,
@@ -217,6 +219,21 @@ async def test_ignored_fields_are_synced_unless_they_are_to_be_respected(world):
     assert (await world.get("ConfigMap", "a"))["data"] == {"value": "theirs"}
     await app.sync()
     assert (await world.get("ConfigMap", "a"))["data"] == {"value": "1"}
+
+
+@pytest.mark.parametrize("options", [[], ["Replace=true"]])
+async def test_a_respected_field_keeps_a_value_that_is_written_just_before_the_apply(world, options):
+    ignored = [{"kind": "ConfigMap", "jsonPointers": ["/data/value"]}]
+    app = await world.app({"a.yaml": config_map("a")}, automated=None, ignoreDifferences=ignored)
+    await app.sync()
+    await app.push({"a.yaml": annotated(config_map("a"), sync_wave=1)})
+    with world.proxy.hold(write=True, path="/configmaps/a$") as applying:
+        await app.request_sync(syncOptions=["RespectIgnoreDifferences=true", *options])
+        await applying.wait()
+        await world.kube.patch("ConfigMap", "a", world.namespace, {"data": {"value": "theirs"}})
+    assert (await app.finished())["phase"] == "Succeeded"
+    live = await world.get("ConfigMap", "a")
+    assert (live["data"], live["metadata"]["annotations"][ARGO + "sync-wave"]) == ({"value": "theirs"}, "1")
 
 
 async def test_a_kind_that_something_else_will_install_is_waited_for(world):

@@ -88,10 +88,9 @@ async def test_no_label_shows_a_credential(world, endpoints):
     closed = f"127.0.0.1:{world.kube.sandbox.workspace.reserve_port()}"
     app = await world.app(source={"repoURL": f"http://robot:hunter2@{closed}/r.git"})
     await world.app(name="lost", destination={"server": f"https://robot:hunter2@{closed}"})
-    await app.condition("ComparisonError")
+    await endpoints.reports(1, "argocd_app_condition", name=app.name, condition="ComparisonError")
 
     found = await endpoints.metrics()
-    assert found.total("argocd_app_condition", name=app.name, condition="ComparisonError") == 1
     assert found.find("argocd_git_request_total")
     assert not re.search("hunter2|robot", found.text)
 

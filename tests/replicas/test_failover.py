@@ -149,7 +149,7 @@ async def test_of_two_replicas_one_writes_runs_each_hook_once_and_deletes_nothin
     plugin.limit_to("none")
     await app.push({"a.yaml": config_map("a", "3")})
     await app.condition("PruneHeldWarning", "has no objects")
-    assert (await leader.metrics()).total("lockstep_held_prunes") == 1
+    await leader.reports(1, "lockstep_held_prunes")
 
     # The successor has only what the cluster records to tell that this render is partial.
     assert await leader.end() == 0

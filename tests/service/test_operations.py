@@ -16,6 +16,7 @@ from tests.support.syncing import (
     widget_kind,
     written_names,
 )
+from tests.support.waiting import eventually
 from tests.support.workloads import job, workload
 
 QUICK_RETRIES = {"limit": 2, "backoff": {"duration": "10ms"}}
@@ -284,6 +285,7 @@ async def test_a_project_that_refuses_every_sync_starts_none(world):
 async def test_a_kind_that_is_forbidden_during_a_sync_ends_it(world):
     await set_project(world)
     app = await world.app({"all.yaml": STUCK}, project="team", automated=None)
+    await eventually(lambda: (settings := world.controller.service.settings) and "team" in settings.projects)
     await app.request_sync()
     await app.waiting_for("to become healthy")
     await set_project(world, namespaceResourceBlacklist=[{"group": "", "kind": "ConfigMap"}])

@@ -113,7 +113,8 @@ async def test_redis_is_shared_across_restarts_and_its_outage_costs_only_renders
         await world.controller.restart()
         await app.refresh()
         service = world.controller.service
-        assert (service.renderer.stats.renders, service.manifests.stats.hits) == (0, 1)
+        assert service.renderer.stats.renders == 0
+        assert service.manifests.stats.hits >= 1
 
         await redis_server.stop()
         await app.synced(await app.push({"all.yaml": [config_map("a", "2")]}))

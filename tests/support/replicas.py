@@ -20,7 +20,7 @@ SHORT_LEASE = "--lease-duration=2s"
 
 def is_for_apps(request):
     """Any replica may write Leases and Events, and create the cache key: it does that before it runs for a Lease."""
-    creates_key = request.method == "POST" and CACHE_KEY_SECRET.encode() in request.body
+    creates_key = request.path.endswith("/secrets") and CACHE_KEY_SECRET.encode() in request.body
     return request.write and not (creates_key or "/leases" in request.path or request.path.endswith("/events"))
 
 
@@ -60,6 +60,14 @@ class Endpoints:
 
     async def metrics(self):
         return Samples(await self.answers("/metrics", 200))
+
+    async def reports(self, value, metric, /, **labels):
+        """Waits, since the service learns of its own write later than a test that reads the API server."""
+
+        async def check():
+            assert (await self.metrics()).total(metric, **labels) == value
+
+        await eventually(check)
 
     async def push(self, repo):
         payload = {"ref": "refs/heads/main", "repository": {"html_url": repo.url, "default_branch": "main"}}

@@ -110,20 +110,22 @@ class Trial:
                 self.say(f"{wait.progress()} {goal} after {told - began:.0f} s")
         return not wait.pending
 
-    async def quiet_down(self) -> None:
-        """Gives the side time to end what earlier work left it with."""
-        with anyio.move_on_after(_QUIET_PATIENCE):
+    async def quiet_down(self, patience: float = _QUIET_PATIENCE) -> bool:
+        """Gives the side time to end what earlier work left it with. False if it is still busy."""
+        with anyio.move_on_after(patience) as waiting:
             while self.controller:
                 before = await self._totals()
                 await anyio.sleep(_QUIET_WINDOW)
                 spent = await self._spent_since(before)
                 if spent["cpu_seconds"] < _QUIET_CPU * _QUIET_WINDOW and spent.get("requests", 0) <= _QUIET_REQUESTS:
-                    return
+                    break
+        return not waiting.cancelled_caught
 
     @asynccontextmanager
     async def metered(self, outcome: Outcome) -> AsyncIterator[None]:
         """Adds what the block cost the side, also when it fails."""
-        await self.quiet_down()
+        if not await self.quiet_down():
+            outcome.notes.append(f"the side was still busy after {_QUIET_PATIENCE} s, so earlier work may count here")
         before = await self._totals()
         audit = self.cluster.audit
         kinds_before = audit.by_kind.copy() if audit else None

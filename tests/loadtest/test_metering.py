@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import socket
@@ -83,11 +84,9 @@ def test_a_result_is_right_if_it_has_every_desired_value():
     assert not contains({}, {"data": {"value": "1"}})
 
 
-async def test_a_side_is_not_quiet_while_requests_trickle_out_at_no_cpu_time():
-    requests = [0, 5, 5, 6, 6, 6]
-
+def trial_that_counts(requests):
     async def totals(_):
-        return {"requests": requests.pop(0)}
+        return {"requests": next(requests)}
 
     parts = {
         "controller": SimpleNamespace(cpu_seconds=lambda: 0),
@@ -96,5 +95,14 @@ async def test_a_side_is_not_quiet_while_requests_trickle_out_at_no_cpu_time():
         "cluster": SimpleNamespace(sandbox=None),
         "namespaces": SimpleNamespace(made=[]),
     }
-    await Trial(**dict.fromkeys(each.name for each in fields(Trial)) | parts).quiet_down()
-    assert requests == [6, 6]
+    return Trial(**dict.fromkeys(each.name for each in fields(Trial)) | parts)
+
+
+async def test_a_side_is_not_quiet_while_requests_trickle_out_at_no_cpu_time():
+    requests = iter([0, 5, 5, 6, 6, 6])
+    assert await trial_that_counts(requests).quiet_down()
+    assert list(requests) == [6, 6]
+
+
+async def test_a_side_that_stays_busy_is_told_from_a_quiet_one():
+    assert not await trial_that_counts(itertools.count(step=5)).quiet_down(patience=0.6)

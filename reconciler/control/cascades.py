@@ -58,11 +58,12 @@ class Cascades:
         clusters = self.context.settings.clusters_for(destination) if destination else []
         if clusters and self.context.cluster not in clusters:
             return
-        wanted = [listed_key(entry) for entry in other.listed_resources if not entry.get("requiresPruning")]
-        for key in wanted:
+        is_extra = {listed_key(entry): entry.get("requiresPruning") for entry in other.listed_resources}
+        for key, extra in is_extra.items():
+            # An extra may come of a partial render, which only that app's own guard can tell.
             if key == namespace or key.namespace == namespace.name:
-                yield f"{key}, which the app {other.key.name} still wants"
-        if not wanted and destination and destination.namespace == namespace.name:
+                yield f"{key}, which the app {other.key.name} {'has not pruned' if extra else 'still wants'}"
+        if all(is_extra.values()) and destination and destination.namespace == namespace.name:
             yield f"the destination of the app {other.key.name}"
 
     async def _other_instance(self, crd: ObjectKey, going: Set[ObjectKey]) -> str:

@@ -40,7 +40,8 @@ def findings_for(
         attempt.findings, attempt.next_round_at = None, now
     if attempt.findings_job is None and now >= attempt.next_round_at:
         gather = partial(_gather, runtime, attempt, app, operation, case, kept)
-        work = partial(_until_objection, gather, case, _PASSES_TO_LIFT_A_HOLD if attempt.doubts else 1)
+        doubted = attempt.doubts or attempt.progress.hold or runtime.left_a_hold
+        work = partial(_until_objection, gather, case, _PASSES_TO_LIFT_A_HOLD if doubted else 1)
         attempt.findings_job = Job(runtime.shared.tasks, work, runtime.wake)
     return attempt.findings
 

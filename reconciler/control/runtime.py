@@ -86,6 +86,7 @@ class Runtime:
     view_patience: Patience = field(default_factory=Patience)
     verdict_patience: Patience = field(default_factory=Patience)
     reread_at: float = 0
+    left_a_hold: bool = False  # an attempt ended or was replaced while it was held
     hooks: set[ObjectKey] = field(default_factory=set)  # those that may have our finalizer
     _prepared: dict[str, Prepared] = field(default_factory=dict)
     _prepared_under: object = None
@@ -107,6 +108,7 @@ class Runtime:
 
     def drop_attempt(self) -> None:
         if self.attempt:
+            self.left_a_hold |= self.attempt.progress.hold is not None
             self.attempt.close()
         self.attempt = None
 

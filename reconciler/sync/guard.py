@@ -68,6 +68,7 @@ class Case:
     allow_empty: bool = False
     guarded: bool = True  # False for PruneGuard=false
     protected: Sequence[ObjectKey] = ()  # not in the render, but marked Prune=false or Prune=confirm
+    unseen: Sequence[ObjectKey] = ()  # not in the render, and cannot be seen at the moment
 
     @property
     def held_set(self) -> str:
@@ -82,7 +83,8 @@ def judge(case: Case, evidence: Evidence) -> Held | Disproved | None:
         return Disproved(found)
     reasons = [] if case.allow_empty else list(_emptied_sources(case, evidence))
     if case.guarded:
-        reasons += [*_failed_control(evidence), *_shrink(case), *evidence.cascades.values(), *_protected_contents(case)]
+        reasons += [*_failed_control(evidence), *_shrink(case), *evidence.cascades.values()]
+        reasons += [*_protected_contents(case), *_unseen_contents(case)]
     # Only in place of a hold, and only by a larger render, so that random names cannot cause a loop.
     if reasons and (lacking := sorted(evidence.second.resources.keys() - case.desired.manifests.keys())):
         if len(evidence.second.resources) > len(case.desired.resources):
@@ -144,9 +146,17 @@ def _protected_contents(case: Case) -> Iterator[str]:
             yield f"deleting {key} would delete {some_of(inside, 3)}, despite Prune=false or Prune=confirm"
 
 
+def _unseen_contents(case: Case) -> Iterator[str]:
+    """Any of them may be protected. A CRD's instances need no such care, since they are listed directly."""
+    for key in case.deletions:
+        if key.group_kind == NAMESPACE and (inside := [each for each in case.unseen if each.namespace == key.name]):
+            yield f"deleting {key} would delete {some_of(inside, 3)}, which cannot be seen at the moment"
+
+
 def _shrink(case: Case) -> Iterator[str]:
     if case.allow_empty and not case.desired.resources:
         return
     after = case.size_before - len(case.deletions) + case.creations
-    if case.size_before - after >= SHRINK_THRESHOLD and after * 2 < case.size_before:
-        yield f"the app would shrink from {case.size_before} objects to {after}"
+    before = case.size_before + len(case.unseen)  # they go later, and two small steps would each pass
+    if before - after >= SHRINK_THRESHOLD and after * 2 < before:
+        yield f"the app would shrink from {before} objects to {after}"

@@ -5,6 +5,7 @@ import time
 import anyio
 import pytest
 
+from reconciler.model.application import AppKey
 from reconciler.model.times import format_time
 from reconciler.sandbox.errors import SandboxError
 from tests.support.controller import ARGO, AUTO, config_map, open_world
@@ -16,6 +17,18 @@ HELD = "PruneHeldWarning"
 
 def maps(names):
     return {"all.yaml": [config_map(name) for name in names]}
+
+
+def namespace(name):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+
+def account(name, **metadata):
+    return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, **metadata}}
+
+
+def last_seen(world, app):
+    return world.controller.service.applications.last_seen(AppKey(world.home, app.name))
 
 
 async def approve(world, app):
@@ -158,18 +171,25 @@ async def test_a_renderer_may_recover_between_any_two_renders(kube, git_repo, fa
         assert not world.writes(method="DELETE")
 
 
-async def test_one_whole_control_does_not_lift_a_hold(kube, git_repo, fault_proxy, tmp_path):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a restart", "a commit"])
+async def test_one_whole_control_does_not_lift_a_hold(kube, git_repo, fault_proxy, tmp_path, meanwhile):
     plugin = FlakyPlugin(tmp_path)
     async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:
         app = await world.app({f"{name}.yaml": config_map(name) for name in "abc"}, source=plugin.source)
         accepted = (await app.synced())["sync"]["revision"]
-        runs = plugin.runs(accepted)
         plugin.limit_to("a.yaml")
-        plugin.play("a.yaml", "*.yaml", revision=accepted)
-        revision = await app.push({"a.yaml": config_map("a", "2")})
-        await eventually(lambda: plugin.runs(accepted) >= runs + 3 or world.writes(method="DELETE"))
-        plugin.limit_to("*.yaml")
-        await app.synced(revision)
+        world.clock.freeze()  # so that no further check begins by itself
+        await app.push({"a.yaml": config_map("a", "2")})
+        await app.condition(HELD, "only 1 of 3")
+        runs = plugin.runs(accepted)
+        plugin.play("*.yaml", revision=accepted)
+        if meanwhile == "a restart":
+            await world.controller.restart()
+        elif meanwhile == "a commit":
+            await app.push({"a.yaml": config_map("a", "3")})
+        else:
+            await world.pass_time(2, app)
+        await eventually(lambda: plugin.runs(accepted) >= runs + 2 or world.writes(method="DELETE"))
         assert not world.writes(method="DELETE")
 
 
@@ -186,14 +206,28 @@ async def test_a_real_removal_goes_ahead_once_the_control_stays_whole(kube, git_
 
 
 async def test_a_namespace_that_another_app_uses_is_held(world):
-    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": world.namespace}}
-    files = {"one/space.yaml": space, "one/x.yaml": definition(), "two/b.yaml": config_map("b")}
+    files = {"one/space.yaml": namespace(world.namespace), "one/x.yaml": definition(), "two/b.yaml": config_map("b")}
     owner = await world.app(files, source={"path": "one"})
     tenant = await world.app(name="tenant", source={"path": "two"})
     await owner.synced()
     await tenant.synced()
     await owner.push({"one/space.yaml": None})
     await owner.condition(HELD, f"which the app {tenant.name} still wants")
+
+
+async def test_a_namespace_stays_while_another_app_has_yet_to_prune_what_is_in_it(world):
+    files = {"one/space.yaml": namespace(world.namespace), "one/x.yaml": definition(), "two/b.yaml": config_map("b")}
+    files["two/y.yaml"] = definition()
+    owner = await world.app(files, source={"path": "one"})
+    tenant = await world.app(name="tenant", source={"path": "two"}, automated=None)
+    await owner.synced()
+    await tenant.sync()
+    await tenant.push({"two/b.yaml": None})  # to the owner, this looks the same as a partial render
+    await tenant.until(lambda status: any(entry.get("requiresPruning") for entry in status["resources"]))
+    await eventually(lambda: b"requiresPruning" in last_seen(world, tenant).body)
+    await owner.push({"one/space.yaml": None})
+    await owner.condition(HELD, f"which the app {tenant.name} has not pruned")
+    assert not world.writes(method="DELETE")
 
 
 async def test_a_tracked_crd_with_other_instances_is_held(world):
@@ -286,7 +320,7 @@ async def test_prunes_go_in_mirrored_waves_and_follow_their_options(world):
 
 @pytest.mark.parametrize("option", ["false", "confirm"])
 async def test_a_namespace_does_not_take_a_protected_object_along(world, option):
-    space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"{world.namespace}-own"}}
+    space = namespace(f"{world.namespace}-own")
     precious = config_map("precious", sync_options=f"Prune={option}")
     precious["metadata"]["namespace"] = space["metadata"]["name"]
     app = await world.app(maps("a") | {"own.yaml": [space, precious]})
@@ -306,9 +340,30 @@ async def test_a_misspelt_kind_prunes_nothing_even_where_missing_kinds_are_expec
     assert not world.writes(method="DELETE")
 
 
+async def test_a_namespace_does_not_take_along_what_cannot_be_seen(world):
+    own = f"{world.namespace}-own"
+    app = await world.app(maps("a") | {"own.yaml": [namespace(own), account("hidden", namespace=own)]})
+    await app.synced()
+    with world.proxy.fail(403, method="GET", path="/serviceaccounts"):
+        await world.controller.restart()
+        await app.push({"own.yaml": None})
+        await app.condition(HELD, "hidden, which cannot be seen")
+    assert not world.writes(method="DELETE")
+
+
+async def test_what_cannot_be_seen_counts_towards_a_shrink(world):
+    old = [*map(account, "wxyz"), *map(config_map, "wxyz")]
+    app = await world.app(maps("a") | {"old.yaml": old})
+    await app.synced()
+    with world.proxy.fail(403, method="GET", path="/serviceaccounts"):
+        await world.controller.restart()
+        await app.push({"old.yaml": None})
+        await app.condition(HELD, "shrink from 9 objects to 1")
+    assert not world.writes(method="DELETE")
+
+
 async def test_a_prune_that_could_not_be_seen_is_reported_and_made_up_for(world):
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "old"}}
-    app = await world.app(maps("a") | {"old.yaml": account}, automated={"prune": True})
+    app = await world.app(maps("a") | {"old.yaml": account("old")}, automated={"prune": True})
     await app.synced()
     with world.proxy.fail(403, method="GET", path="/serviceaccounts$"):
         await world.controller.restart()

@@ -1,6 +1,7 @@
 """Whether each live object is as desired: proven locally where possible, else by a dry run that is remembered."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -15,7 +16,7 @@ from queues.fanout import for_each
 from reconciler.compare.desired import Manifest, Placement
 from reconciler.compare.diff import DiffSettings, IgnoreRules, differs, fingerprint, proven_in_sync, respect_ignored
 from reconciler.control.live.view import View
-from reconciler.kube.apply import predict
+from reconciler.kube.apply import Rework, predict
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.errors import LockstepError
@@ -172,18 +173,31 @@ class Verdicts:
 
     # What the executor needs.
 
-    async def to_send(self, manifest: Manifest, live: Obj | None, options: Options) -> Obj:
-        if live is None or not options.on("RespectIgnoreDifferences"):
-            return manifest.decode()
-        try:
+    def rework_for(self, manifest: Manifest, options: Options) -> Rework | None:
+        if not options.on("RespectIgnoreDifferences"):
+            return None
+        with _as_refusal():
             rules = self.yardstick.rules_for(manifest.key)
-            return await _under(rules, partial(respect_ignored, manifest.decode(), live, rules))
-        except LockstepError as error:
-            raise KubeError(str(error)) from None
+
+        async def with_live_values(live: Obj | None) -> Obj:
+            if live is None:
+                return manifest.decode()
+            with _as_refusal():
+                return await _under(rules, partial(respect_ignored, manifest.decode(), live, rules))
+
+        return with_live_values if rules else None
 
     def applied(self, manifest: Manifest, reply: Obj, options: Options) -> None:
         if manifest.traits.ordinary and not options.on("RespectIgnoreDifferences"):
             self._applied[manifest.key] = manifest.body, int(reply["metadata"]["resourceVersion"])
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except LockstepError as error:
+        raise KubeError(str(error)) from None
 
 
 def _version_of(live: Obj) -> tuple[str, int]:

@@ -162,7 +162,8 @@ async def _write_through_races(
         if rework and live is not cached:
             sent = normalize(await rework(live))
         try:
-            return await (_replace if options.replace else _merge)(requests, sent, live, options), live
+            with _safe_errors(live or {}):  # it may have values that the caller has not seen
+                return await (_replace if options.replace else _merge)(requests, sent, live, options), live
         except ApiError as error:
             attempts_left -= 1
             stale = error.status == HTTPStatus.CONFLICT or (error.status == HTTPStatus.NOT_FOUND and live is not None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from http import HTTPStatus
 from itertools import groupby
 from typing import Protocol
@@ -13,7 +12,7 @@ from cache.barrier import Deleted, Receipt, Unsure
 from cache.store import Unknown
 from queues.fanout import for_each
 from reconciler.compare.desired import Manifest
-from reconciler.kube.apply import ApplyOptions, RecreateNeeded, apply, create
+from reconciler.kube.apply import ApplyOptions, RecreateNeeded, Rework, apply, create
 from reconciler.kube.client import KubeClient
 from reconciler.kube.delete import delete, remove_finalizer
 from reconciler.kube.errors import ApiError, CredentialError, KubeError
@@ -60,7 +59,8 @@ class Site(Protocol):
 
 
 class Shaper(Protocol):
-    async def to_send(self, manifest: Manifest, live: Obj | None, options: Options) -> Obj: ...
+    def rework_for(self, manifest: Manifest, options: Options) -> Rework | None:
+        """None if the manifest is sent as it is, whatever is live."""
 
     def applied(self, manifest: Manifest, reply: Obj, options: Options) -> None: ...
 
@@ -146,9 +146,9 @@ class Executor:
                 return Overtaken()
             self.site.wrote(key, await create(self.client, resource, task.manifest.decode(), options))
             return Done("created")
-        to_send = partial(self.shaper.to_send, task.manifest, options=action.options)
-        rework = to_send if action.options.on("RespectIgnoreDifferences") else None
-        reply, verb = await apply(self.client, resource, await to_send(live), live, options, rework)
+        rework = self.shaper.rework_for(task.manifest, action.options) if live else None
+        desired = await rework(live) if rework else task.manifest.decode()
+        reply, verb = await apply(self.client, resource, desired, live, options, rework)
         self.site.wrote(key, reply)
         self.shaper.applied(task.manifest, reply, action.options)
         return Done(verb)

@@ -6,6 +6,7 @@ import pytest
 from reconciler.compare.diff import fingerprint
 from reconciler.kube.apply import ApplyOptions, RecreateNeeded, apply, create
 from reconciler.kube.client import KubeClient
+from reconciler.kube.config import load_connection
 from reconciler.kube.errors import ApiError, KubeError
 from tests.support.applying import container, pod_spec
 
@@ -228,3 +229,18 @@ async def test_no_error_shows_a_value_of_a_secret(applier, options):
                 await applier.apply(secret | flaw, **options)
             shown = "".join(traceback.format_exception(caught.value)) + repr(caught.value)
             assert not [v for v in values if v in shown or base64.b64encode(v.encode()).decode() in shown], shown
+
+
+async def test_an_error_hides_the_values_of_a_secret_that_was_read_again(applier, fault_proxy):
+    secret = applier.example("Secret")
+    stale = (await applier.apply(secret)).object
+    await applier.edit(secret, {"stringData": {"added": "a-newer-value"}})
+
+    async def rework(live):
+        fault_proxy.fail(403, message="a-newer-value is too weak", write=True)
+        return secret | {"data": live["data"]}
+
+    async with KubeClient(load_connection(fault_proxy.kubeconfig)) as client:
+        with pytest.raises(ApiError, match="is too weak") as raised:
+            await apply(client, await applier.resource(secret), secret, stale, ApplyOptions(), rework)
+    assert "a-newer-value" not in str(raised.value)

@@ -237,6 +237,14 @@ async def test_a_respected_field_keeps_a_value_that_is_written_just_before_the_a
     assert (live["data"], live["metadata"]["annotations"][ARGO + "sync-wave"]) == ({"value": "theirs"}, "1")
 
 
+async def test_an_object_with_nothing_to_respect_is_applied_whatever_its_version(world):
+    app = await world.app({"a.yaml": config_map("a")}, automated=None)
+    await app.sync()
+    await app.push({"a.yaml": config_map("a", "2")})
+    await app.sync(syncOptions=["RespectIgnoreDifferences=true"])
+    assert ["resourceVersion" in write.json["metadata"] for write in world.writes("configmaps")] == [False, False]
+
+
 async def test_a_kind_that_something_else_will_install_is_waited_for(world):
     world.clock.freeze()
     crd = definition()

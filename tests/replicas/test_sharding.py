@@ -34,7 +34,8 @@ async def test_replicas_share_shards_evenly_render_once_and_pass_webhooks_on(fle
         assert {each.labels["name"] for each in (await replica.metrics()).find("argocd_app_info")} == own
         assert {each.path.rpartition("/")[2] for each in replica.proxy.writes(method="PUT")} == own
         assert len(replica.proxy.writes(path="/configmaps/")) == 2
-    assert len(second.proxy.writes(method="PATCH", path="/applications/", body="refresh-timestamp")) == 2
+    relayed = second.proxy.writes(method="PATCH", path="/applications/", body="refresh-timestamp")
+    assert len({each.path for each in relayed}) == 2
 
     # A rollout that changes the number of shards.
     newer = await fleet.launch("--shards=2", *flags[1:]).ready()

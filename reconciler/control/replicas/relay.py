@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import partial
+from http import HTTPStatus
 from typing import NoReturn
 
 import anyio
@@ -11,7 +12,7 @@ from queues.backoff import Backoff
 from queues.fanout import for_each
 from reconciler.control.applications import APPLICATIONS, STATUS_MANAGER, Applications
 from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import REFRESH, REFRESH_TIMESTAMP, AppKey
 
 log = structlog.get_logger()
@@ -46,18 +47,20 @@ class RefreshRelay:
     async def _annotate(self, failed: list[AppKey], key: AppKey) -> None:
         if (record := self._applications.last_seen(key)) is None:
             return
-        kind = record.open().annotations.get(REFRESH, "normal")  # a hard refresh that is pending stays hard
+        # A hard refresh that is pending stays hard, so the patch is guarded by the version that this is read from.
+        kind = record.open().annotations.get(REFRESH, "normal")
         stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        metadata = {"resourceVersion": str(record.version), "annotations": {REFRESH: kind, REFRESH_TIMESTAMP: stamp}}
         try:
             await self._client.request(
                 "PATCH",
                 APPLICATIONS.path(*key),
                 params={"fieldManager": STATUS_MANAGER},
-                body={"metadata": {"annotations": {REFRESH: kind, REFRESH_TIMESTAMP: stamp}}},
+                body={"metadata": metadata},
                 content_type="application/merge-patch+json",
             )
         except KubeError as error:
-            if error.transient:
+            if error.transient or (isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
                 failed.append(key)
             else:
                 log.warning("cannot pass a webhook on to the app's replica", app=str(key), error=str(error))

@@ -55,6 +55,7 @@ async def test_get_shows_the_tree_down_to_pods_with_their_events(world, cli, mon
         r"   ├─ Pod/web-\S+ +Healthy +Running, 1/1 ready\n   └─ Pod/web-",
         shown,
     )
+    await eventually(lambda: world.kube.list("Event", world.namespace, fields="reason=ScalingReplicaSet"))
     report = (await cli("get", f"{world.home}/{app.name}", "--events", "-o", "json")).json
     assert report["operation"]["initiatedBy"] == "auto-sync"
     assert report["resources"][1]["children"][0]["children"][0]["images"] == ["web:1"]

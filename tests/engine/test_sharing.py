@@ -57,7 +57,7 @@ async def test_a_fresh_render_shares_none_in_flight(renderer, gated, eventually)
     async with anyio.create_task_group() as tasks:
         for fresh in (False, True, True):
             tasks.start_soon(partial(latest, renderer, gated.request, fresh=fresh))
-        await eventually(lambda: len(gated.pids()) >= 2)
+        await eventually(lambda: len(gated.pids()) >= 3)
         gated.release()
     assert len(gated.pids()) == 3
 

@@ -66,7 +66,11 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
     assert (await api(f"/stream{one}"))["timeline"]["waves"][0]["state"] == "Succeeded"
     deployment = next(node for node in (await api(f"{one}/tree"))["nodes"] if node["ref"]["name"] == "web")
     assert deployment["children"][0]["children"][0]["ref"]["kind"] == "Pod"
-    assert (await api(f"{one}/events"))["events"]
+
+    async def has_events():
+        assert (await api(f"{one}/events"))["events"]
+
+    await eventually(has_events)
 
     second = world.repo.commit({"all.yaml": [config_map("a", "2"), hook("slow", outcome="run")]})
     await api(f"{one}/refresh", {"hard": True})
@@ -197,6 +201,7 @@ async def test_streams_are_limited_and_free_their_place(operator):
 
 @pytest.mark.usefixtures("quick_rechecks")
 async def test_an_outdated_view_is_not_served(world, operator):
+    await world.proxy.watching(path="/applications$")
     async with operator.stream("applications") as until:
         with world.proxy.fail(403, path="/applications$"):
             world.proxy.cut_watches(path="/applications$")

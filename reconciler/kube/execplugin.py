@@ -74,7 +74,8 @@ class ExecPlugin:
     async def _run(self) -> bytes:
         on_terminal = self.interactive and sys.stdin is not None and sys.stdin.isatty()
         timeout = _LOGIN_TIMEOUT if on_terminal else self.timeout
-        process = await self._start(on_terminal)
+        with anyio.CancelScope(shield=True):  # a cancellation in mid-start would leave the plugin's children running
+            process = await self._start(on_terminal)
         output, complaints = bytearray(), bytearray()
         try:
             with anyio.move_on_after(timeout) as deadline:

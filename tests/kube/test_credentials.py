@@ -228,7 +228,13 @@ async def test_a_hanging_plugin_meets_a_deadline(tmp_path):
         await ExecPlugin(str(Plugin(tmp_path / "plugin", "sleep 600").path), timeout=0.2).fetch()
 
 
-async def test_a_plugin_that_is_given_up_on_leaves_no_process(tmp_path, eventually):
+@pytest.mark.parametrize("while_starting", [False, True])
+async def test_a_plugin_that_is_given_up_on_leaves_no_process(tmp_path, eventually, monkeypatch, while_starting):
+    async def open_slowly(*arguments, **options):
+        process = await open_process(*arguments, **options)
+        await eventually(lambda: tasks.cancel_scope.cancel_called)
+        return process
+
     def gone():
         try:
             return Path(f"/proc/{child}/stat").read_text().split()[2] == "Z"
@@ -236,7 +242,9 @@ async def test_a_plugin_that_is_given_up_on_leaves_no_process(tmp_path, eventual
             return True
 
     plugin = Plugin(tmp_path / "plugin", 'sleep 600 & echo $! > "$0.pid"; wait')
-    noted = tmp_path / "plugin.pid"
+    noted, open_process = tmp_path / "plugin.pid", anyio.open_process
+    if while_starting:
+        monkeypatch.setattr(anyio, "open_process", open_slowly)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(ExecPlugin(str(plugin.path)).fetch)
         child = int(await eventually(lambda: noted.exists() and noted.read_text()))

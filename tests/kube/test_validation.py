@@ -132,7 +132,7 @@ async def test_a_name_may_be_left_to_generate_name_alone(kube):
 
 
 async def test_every_built_in_object_that_a_cluster_holds_is_valid(kube):
-    validator, checked = Validator(kube.client), 0
+    validator, checked = Validator(kube.client), set()
     for resource in (await discover(kube.client)).resources():
         if "watch" in resource.verbs and "." not in resource.group.removesuffix(".k8s.io").removesuffix(
             ".authorization"
@@ -141,8 +141,8 @@ async def test_every_built_in_object_that_a_cluster_holds_is_valid(kube):
                 assert (
                     await validator.problems({"apiVersion": resource.api_version, "kind": resource.kind} | item) == []
                 )
-                checked += 1
-    assert checked > 100
+                checked.add(resource.kind)
+    assert {"APIService", "ClusterRole", "Namespace", "Service"} <= checked
 
 
 async def test_without_strictness_only_unknown_fields_pass(kube):

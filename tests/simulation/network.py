@@ -28,7 +28,7 @@ class Client:
         self.watches = []
         self._world = world
         self._crash = crash
-        self._dead = False
+        self._dead, self.crashed_at = False, 0.0
 
     async def __aenter__(self):
         return self
@@ -38,7 +38,7 @@ class Client:
 
     def crash(self):
         self._world.note("CRASH")
-        self._dead = True
+        self._dead, self.crashed_at = True, asyncio.get_running_loop().time()
         self._crash()
 
     async def get_if_changed(self, path, etag, **_):

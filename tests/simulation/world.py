@@ -149,7 +149,8 @@ class World:
                 await live_once(self)
             except Exception as error:
                 self._crashed(error)
-            await anyio.sleep(self.random.choice((0.01, 1, 5)))
+            # Counted from the crash: anyio cancels tasks in the order of their addresses, so unwinding takes any time.
+            await anyio.sleep_until(self.client.crashed_at + self.random.choice((0.01, 1, 5)))
 
     async def _storm(self, deletes_app):
         user, random = self._user, self.random

@@ -7,7 +7,7 @@ from tests.support.controller import ARGO
 from tests.support.waiting import eventually
 
 
-async def test_a_hard_refresh_that_is_requested_meanwhile_stays_hard(world):
+async def test_a_hard_refresh_that_is_requested_meanwhile_stays_hard_though_the_watch_is_behind(world):
     app = await world.app(metadata={"annotations": {ARGO + "skip-reconcile": "true"}})
     service, key = world.controller.service, AppKey(world.home, app.name)
     await eventually(lambda: service.applications.last_seen(key))
@@ -17,6 +17,8 @@ async def test_a_hard_refresh_that_is_requested_meanwhile_stays_hard(world):
         annotations = (await app.get())["metadata"]["annotations"]
         return REFRESH_TIMESTAMP in annotations and annotations
 
+    await world.proxy.watching(path="/applications$")
+    world.proxy.hold_events(path="/applications$")
     async with background_tasks() as tasks:
         tasks.start_soon(relay.run)
         with world.proxy.hold(method="PATCH", path="/applications/") as relaying:

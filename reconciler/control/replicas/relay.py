@@ -14,6 +14,7 @@ from reconciler.control.applications import APPLICATIONS, STATUS_MANAGER, Applic
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import REFRESH, REFRESH_TIMESTAMP, AppKey
+from reconciler.model.objects import Obj, annotations_of
 
 log = structlog.get_logger()
 
@@ -47,20 +48,31 @@ class RefreshRelay:
     async def _annotate(self, failed: list[AppKey], key: AppKey) -> None:
         if (record := self._applications.last_seen(key)) is None:
             return
-        # A hard refresh that is pending stays hard, so the patch is guarded by the version that this is read from.
-        kind = record.open().annotations.get(REFRESH, "normal")
-        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        metadata = {"resourceVersion": str(record.version), "annotations": {REFRESH: kind, REFRESH_TIMESTAMP: stamp}}
         try:
-            await self._client.request(
-                "PATCH",
-                APPLICATIONS.path(*key),
-                params={"fieldManager": STATUS_MANAGER},
-                body={"metadata": metadata},
-                content_type="application/merge-patch+json",
-            )
+            try:
+                await self._patch(key, record.open().raw)
+            except KubeError as error:
+                if not _is_conflict(error):
+                    raise
+                await self._patch(key, await self._client.json("GET", APPLICATIONS.path(*key)))
         except KubeError as error:
-            if error.transient or (isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
+            if error.transient or _is_conflict(error):
                 failed.append(key)
             else:
                 log.warning("cannot pass a webhook on to the app's replica", app=str(key), error=str(error))
+
+    async def _patch(self, key: AppKey, app: Obj) -> None:
+        """Guarded by the version, so that a hard refresh that is pending stays hard."""
+        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        annotations = {REFRESH: annotations_of(app).get(REFRESH, "normal"), REFRESH_TIMESTAMP: stamp}
+        await self._client.request(
+            "PATCH",
+            APPLICATIONS.path(*key),
+            params={"fieldManager": STATUS_MANAGER},
+            body={"metadata": {"resourceVersion": app["metadata"]["resourceVersion"], "annotations": annotations}},
+            content_type="application/merge-patch+json",
+        )
+
+
+def _is_conflict(error: KubeError) -> bool:
+    return isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT

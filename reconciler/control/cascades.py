@@ -13,9 +13,10 @@ from reconciler.control.context import AppContext
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.records import Cached, metadata_of
 from reconciler.kube.watch import KubeFeed
-from reconciler.model.application import AppKey, Application, listed_key
+from reconciler.model.application import AppKey, Application, listed_key, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
+from reconciler.sync.record import saved_progress
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,18 @@ class Cascades:
         for key in keys:
             if key.group_kind == NAMESPACE and (wanted := next(self._wanted_in(key, desired), None)):
                 found[key] = f"deleting {key} would delete {wanted}"
+            elif key.group_kind == NAMESPACE and (tenant := self.leaving_tenant(key)):
+                found[key] = f"the app {tenant}, which is being deleted, has not left {key}"
             elif key.group_kind == CRD and (instance := await self._other_instance(key, going)):
                 found[key] = f"deleting {key} would delete {instance}"
         return found
+
+    def leaving_tenant(self, namespace: ObjectKey) -> str:
+        """If only apps that are being deleted use it, the name of one. It may have hooks to run, or objects to keep."""
+        if any(self._wanted_in(namespace, None)):
+            return ""
+        leaving = self._mentioning(namespace.name, leaving=True)
+        return next((other.key.name for other in leaving if any(self._wanted_by(other, namespace))), "")
 
     def _wanted_in(self, namespace: ObjectKey, desired: Desired | None) -> Iterator[str]:
         name = namespace.name
@@ -44,11 +54,15 @@ class Cascades:
                 yield f"{key}, which this app still wants"
         if self.applications.doubt:
             yield "what other apps may want, which cannot be seen at the moment"
+        if self.context.itself:
+            yield from (f"the Application {app}" for app, _ in self.applications.records() if app.namespace == name)
+        for other in self._mentioning(name, leaving=False):
+            yield from self._wanted_by(other, namespace)
+
+    def _mentioning(self, name: str, *, leaving: bool) -> Iterator[Application]:
         for app, record in self.applications.records():
-            if self.context.itself and app.namespace == name:
-                yield f"the Application {app}"
-            if app != self.app and not record.terminating and f'"{name}"'.encode() in record.body:
-                yield from self._wanted_by(record.open(), namespace)
+            if app != self.app and record.terminating == leaving and f'"{name}"'.encode() in record.body:
+                yield record.open()
 
     def _wanted_by(self, other: Application, namespace: ObjectKey) -> Iterator[str]:
         try:
@@ -59,9 +73,9 @@ class Cascades:
         if clusters and self.context.cluster not in clusters:
             return
         is_extra = {listed_key(entry): entry.get("requiresPruning") for entry in other.listed_resources}
+        proven = _proven_prunes(other)
         for key, extra in is_extra.items():
-            # An extra may come of a partial render, which only that app's own guard can tell.
-            if key == namespace or key.namespace == namespace.name:
+            if (key == namespace or key.namespace == namespace.name) and not (extra and key in proven):
                 yield f"{key}, which the app {other.key.name} {'has not pruned' if extra else 'still wants'}"
         if all(is_extra.values()) and destination and destination.namespace == namespace.name:
             yield f"the destination of the app {other.key.name}"
@@ -87,3 +101,12 @@ class Cascades:
         except FeedError as error:
             return f"any instances, which cannot be listed: {error}"
         return ""
+
+
+def _proven_prunes(app: Application) -> set[ObjectKey]:
+    """Those that passed its guard. Any other extra may come of a partial render."""
+    progress, synced = saved_progress(app, 0), revisions_within(app.operation_state.get("syncResult"))
+    if not progress or synced != revisions_within(app.status.get("sync")):
+        return set()
+    unconfirmed = {listed_key(entry) for entry in app.listed_resources if entry.get("requiresDeletionConfirmation")}
+    return progress.planned_prunes() - unconfirmed

@@ -8,6 +8,7 @@ from reconciler.control.turn import Draft, Turn
 from reconciler.model.application import Application
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.health import Health, HealthStatus
+from reconciler.model.objects import NAMESPACE
 from reconciler.sync.decision import proceed
 from reconciler.sync.hooks import releases
 from reconciler.sync.plan import Run
@@ -60,6 +61,12 @@ async def delete_step(turn: Turn, draft: Draft) -> None:
     draft.app = _without(app, found.finished)
     if not await draft.save(now):
         return
+    if not FINALIZERS.intersection(draft.app.finalizers):
+        for key, reason in turn.snapshot.spared.items():
+            if key.group_kind == NAMESPACE:
+                log.warning("a Namespace stays after its app", reason=reason)
+    if found.finished:
+        deletion.kept_in.clear()  # a PreDelete hook may have made a backup
     deletion.failures += found.rerun
     deletion.progress = await turn.act(decision)
     if found.finished or found.rerun:

@@ -83,6 +83,7 @@ class Gate:
         if self.operation.sync.dry_run:
             return Stopped(admission.rehearse(plan, progress, snapshot, hold_message))
         attempt.progress = progress
+        self.turn.runtime.left_a_hold &= case is None
         return plan
 
     async def _refusals(self, plan: Plan) -> dict[TaskId, str]:

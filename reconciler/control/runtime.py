@@ -67,6 +67,7 @@ class Prepared:
 class Deletion:
     progress: Progress
     failures: int = 0
+    kept_in: dict[ObjectKey, ObjectKey | None] = field(default_factory=dict)  # by Namespace, once it has been searched
 
 
 @dataclass
@@ -86,7 +87,7 @@ class Runtime:
     view_patience: Patience = field(default_factory=Patience)
     verdict_patience: Patience = field(default_factory=Patience)
     reread_at: float = 0
-    left_a_hold: bool = False  # an attempt ended or was replaced while it was held
+    left_a_hold: bool = False  # an attempt ended or was replaced while held, and no prune has passed since
     hooks: set[ObjectKey] = field(default_factory=set)  # those that may have our finalizer
     _prepared: dict[str, Prepared] = field(default_factory=dict)
     _prepared_under: object = None

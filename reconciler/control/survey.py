@@ -1,18 +1,17 @@
 """The part of a refresh that looks at the cluster: which objects matter now, and what they are."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from reconciler.compare.desired import Desired
-from reconciler.control.cascades import Cascades
 from reconciler.control.context import AppContext
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import Observation
 from reconciler.control.patience import Patience, as_lasting, is_pending
 from reconciler.control.runtime import Prepared, Runtime
+from reconciler.control.spared import with_spared
 from reconciler.model.application import DELETION_APPROVED, Application, listed_key
 from reconciler.model.live import Live
-from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
+from reconciler.model.objects import ObjectKey
 from reconciler.model.options import Options
 from reconciler.model.times import parse_time
 from reconciler.model.traits import Phase
@@ -88,7 +87,9 @@ async def survey(
         approved_at=parse_time(app.annotations.get(DELETION_APPROVED)),
     )
     if work:
-        snapshot = replace(snapshot, spared=await _spared(runtime, app, work, snapshot))
+        deletion = runtime.deletion if app.deleted_at is not None and not app.operation_in_progress else None
+        desired = work.prepared.desired if work.prepared and not deletion else None
+        snapshot = await with_spared(runtime, snapshot, desired, deletion)
     return Survey(snapshot, seen)
 
 
@@ -101,17 +102,3 @@ def _lose_patience(patience: Patience, seen: Observation, now: float) -> None:
         seen.objects, seen.blind_spots = as_lasting(seen.objects), as_lasting(seen.blind_spots)
     else:
         seen.recheck_by(patience.ends_at)
-
-
-async def _spared(runtime: Runtime, app: Application, work: Work, snapshot: Snapshot) -> Mapping[ObjectKey, str]:
-    assert runtime.context
-    assert runtime.view
-    is_deletion = app.deleted_at is not None and not app.operation_in_progress
-    containers = [
-        live.key
-        for live in snapshot.present()
-        if live.key.group_kind in (CRD, NAMESPACE) and (live.key in runtime.hooks or (is_deletion and live.claimant))
-    ]
-    desired: Desired | None = work.prepared.desired if work.prepared and not is_deletion else None
-    cascades = Cascades(runtime.shared.applications, runtime.key, runtime.context, runtime.view.cluster)
-    return await cascades.of(containers, desired, frozenset())

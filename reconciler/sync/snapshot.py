@@ -22,6 +22,7 @@ class Snapshot:
     unserved: Set[tuple[str, str]] = frozenset()  # API versions and kinds that the cluster is known not to have
     stragglers: Mapping[ObjectKey, tuple[str, ...]] = field(default_factory=dict)  # unfinished Pods of deleted hooks
     spared: Mapping[ObjectKey, str] = field(default_factory=dict)  # why deleting these would take too much along
+    spared_for_now: Set[ObjectKey] = frozenset()  # of those, the ones whose reason should pass
     blind_spots: Mapping[str, Unknown] = field(default_factory=dict)  # kinds in which the app may own unseen objects
     unseen: Mapping[ObjectKey, str] = field(default_factory=dict)  # listed objects of those kinds, and their versions
     approved_at: float | None = None  # the app's deletion-approved annotation
@@ -31,6 +32,12 @@ class Snapshot:
 
     def present(self) -> Iterator[Live]:
         return (found for found in self.objects.values() if isinstance(found, Live))
+
+    def ordinary_object_in(self, namespace: str) -> ObjectKey | None:
+        """One that is the app's, or may be, whatever the render says."""
+        ours = (live.key for live in self.present() if live.belongs_to(self.instance) and live.traits.ordinary)
+        unknown = (key for key, found in self.objects.items() if isinstance(found, Unknown))
+        return next((key for key in (*ours, *unknown, *self.unseen) if key.namespace == namespace), None)
 
     def extras(self, desired: Desired) -> list[Live]:
         """The app's objects that the render does not mention."""

@@ -37,6 +37,8 @@ _CLEAN_UP = tuple(f"{name}/cleanup" for name in _HOOK_FINALIZERS.values())
 FINALIZERS = frozenset({*_PROPAGATION, *_HOOK_FINALIZERS.values(), *_CLEAN_UP})
 
 _RERUN = Backoff(first=5, limit=300)
+_NAMESPACE_PATIENCE = 300  # two apps may wait for each other
+_LOOK_AGAIN = 2  # another app's deletion does not wake this one
 
 
 def is_being_deleted(app: Application) -> bool:
@@ -91,7 +93,7 @@ def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, s
     moves: Moves = [*releases(None, snapshot)]
     cascades = [name for name in teardown.finalizers if name in _PROPAGATION]
     if cascades:
-        moves += _delete_objects(teardown, _PROPAGATION[cascades[0]], snapshot)
+        moves += _delete_objects(teardown, _PROPAGATION[cascades[0]], snapshot) or _last_waits(teardown, snapshot)
     else:
         moves += map(Delete, _spent_hooks(progress.attempt, snapshot))
     progress = progress.at_stage("deletion of objects" if cascades else "clean-up of hooks", snapshot.now)
@@ -177,8 +179,22 @@ def _delete_objects(teardown: Teardown, propagation: str, snapshot: Snapshot) ->
     ]
 
 
+def _last_waits(teardown: Teardown, snapshot: Snapshot) -> Moves:
+    if snapshot.now >= teardown.run.started_at + _NAMESPACE_PATIENCE:
+        return []
+    return [
+        Wait(live.key, f"a safe moment to delete {live.key}: {snapshot.spared[live.key]}", snapshot.now + _LOOK_AGAIN)
+        for live in snapshot.present()
+        if live.key in snapshot.spared_for_now and not _asks_to_stay(live, teardown)
+    ]
+
+
+def _asks_to_stay(live: Live, teardown: Teardown) -> bool:
+    return live.traits.helm_keep or live.traits.options.over(teardown.options).off("Delete")
+
+
 def _is_kept(live: Live, teardown: Teardown, snapshot: Snapshot) -> bool:
-    asked = live.traits.helm_keep or live.traits.options.over(teardown.options).off("Delete")
+    asked = _asks_to_stay(live, teardown)
     return live.key == teardown.app or asked or live.key.group_kind == CRD or live.key in snapshot.spared
 
 

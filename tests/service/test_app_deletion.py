@@ -1,8 +1,21 @@
 import time
 
+import pytest
+from structlog.testing import capture_logs
+
 from reconciler.model.times import format_time
 from tests.support.controller import ARGO, CASCADE, config_map, open_world
-from tests.support.syncing import completed, definition, gone, hook, set_project, steer_pods, written_names
+from tests.support.syncing import (
+    completed,
+    definition,
+    gone,
+    hook,
+    namespace,
+    placed,
+    set_project,
+    steer_pods,
+    written_names,
+)
 from tests.support.waiting import eventually
 
 CASCADING = {"finalizers": [CASCADE]}
@@ -90,6 +103,72 @@ async def test_a_namespace_that_two_apps_declare_stays_when_one_is_deleted(world
     await deleted(app)
     assert "deletionTimestamp" not in (await world.kube.get("Namespace", world.namespace))["metadata"]
     assert await world.names("ConfigMap") == set()
+
+
+async def owner_and_tenant(world, *objects):
+    """One app has the Namespace, and another has these objects in it. The owner's controller has seen both."""
+    space = f"{world.namespace}-own"
+    files = {"one/space.yaml": namespace(space), "two/all.yaml": [placed(obj, space) for obj in objects]}
+    owner = await world.app(files, source={"path": "one"}, metadata=CASCADING)
+    await owner.synced()
+    tenant = await world.app(name="tenant", source={"path": "two"}, metadata=CASCADING)
+    await tenant.synced()
+    await tenant.refresh()
+    return owner, tenant, space
+
+
+async def waits_for_deletion_of(app, text):
+    await app.until(lambda status: text in status["health"].get("message", ""))
+
+
+async def test_a_namespace_goes_after_an_app_in_it_that_is_being_deleted(world):
+    world.clock.freeze()
+    owner, tenant, space = await owner_and_tenant(world, config_map("a", sync_options="Delete=confirm"))
+    await tenant.delete()
+    await owner.delete()
+    await waits_for_deletion_of(owner, f"the app {tenant.name}")
+    assert not world.proxy.writes(method="DELETE")
+    await tenant.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time() + 1)}}})
+    await deleted(owner)
+    assert await world.kube.get("Namespace", space) is None
+
+
+async def test_a_namespace_stays_if_an_app_in_it_does_not_go(world):
+    owner, tenant, space = await owner_and_tenant(world, config_map("a", sync_options="Delete=confirm"))
+    await tenant.delete()
+    await owner.delete()
+    await waits_for_deletion_of(owner, f"the app {tenant.name}")
+    with capture_logs() as logs:
+        await world.pass_time(301)
+        await deleted(owner)
+        await eventually(lambda: any(space in line.get("reason", "") for line in logs))
+    assert not world.proxy.writes(method="DELETE")
+
+
+@pytest.mark.parametrize("mark", [{ARGO + "sync-options": "Delete=false"}, {"helm.sh/resource-policy": "keep"}])
+async def test_a_namespace_stays_with_what_a_deleted_app_kept_in_it(world, mark):
+    precious = config_map("precious")
+    precious["metadata"]["annotations"] = mark
+    owner, tenant, space = await owner_and_tenant(world, precious)
+    await tenant.delete()
+    await deleted(tenant)
+    await owner.delete()
+    await deleted(owner)
+    assert not world.proxy.writes(method="DELETE")
+    assert await world.kube.get("ConfigMap", "precious", space)
+
+
+async def test_a_namespace_waits_while_its_contents_cannot_be_listed(world):
+    space = f"{world.namespace}-own"
+    app = await world.app({"space.yaml": namespace(space)}, metadata=CASCADING)
+    await app.synced()
+    world.proxy.fail(403, path=f"/{space}/secrets$")  # Lockstep cannot have deployed such a kind
+    with world.proxy.fail(503, path=f"/{space}/persistentvolumeclaims$"):
+        await app.delete()
+        await waits_for_deletion_of(app, "PersistentVolumeClaim")
+        assert not world.proxy.writes(method="DELETE")
+    await deleted(app)
+    assert await world.kube.get("Namespace", space) is None
 
 
 async def test_a_finished_hook_that_the_cache_never_saw_keeps_no_finalizer(world):

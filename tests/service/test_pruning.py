@@ -8,8 +8,18 @@ import pytest
 from reconciler.model.application import AppKey
 from reconciler.model.times import format_time
 from reconciler.sandbox.errors import SandboxError
-from tests.support.controller import ARGO, AUTO, config_map, open_world
-from tests.support.syncing import FlakyPlugin, definition, gone, results, widget, widget_kind, written_names
+from tests.support.controller import ARGO, AUTO, annotated, config_map, open_world
+from tests.support.syncing import (
+    FlakyPlugin,
+    definition,
+    gone,
+    namespace,
+    placed,
+    results,
+    widget,
+    widget_kind,
+    written_names,
+)
 from tests.support.waiting import eventually
 
 HELD = "PruneHeldWarning"
@@ -17,10 +27,6 @@ HELD = "PruneHeldWarning"
 
 def maps(names):
     return {"all.yaml": [config_map(name) for name in names]}
-
-
-def namespace(name):
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
 
 
 def account(name, **metadata):
@@ -227,7 +233,32 @@ async def test_a_namespace_stays_while_another_app_has_yet_to_prune_what_is_in_i
     await eventually(lambda: b"requiresPruning" in last_seen(world, tenant).body)
     await owner.push({"one/space.yaml": None})
     await owner.condition(HELD, f"which the app {tenant.name} has not pruned")
-    assert not world.writes(method="DELETE")
+    assert not world.proxy.writes(method="DELETE")
+
+
+async def test_a_namespace_is_renamed_though_its_tenant_prunes_last(world):
+    old, new = f"{world.namespace}-old", f"{world.namespace}-new"
+    files = {"one/space.yaml": namespace(old), "two/b.yaml": placed(config_map("b"), old)}
+    owner = await world.app(files, source={"path": "one"})
+    await owner.synced()
+    retry = {"limit": -1, "backoff": {"duration": "1s", "factor": 1}}
+    policy = {"automated": AUTO, "syncOptions": ["PruneLast=true"], "retry": retry}
+    tenant = await world.app(name="tenant", source={"path": "two"}, syncPolicy=policy)
+    await tenant.synced()
+    revision = await tenant.push({"one/space.yaml": namespace(new), "two/b.yaml": placed(config_map("b"), new)})
+    await owner.refresh()
+    await tenant.synced(revision)
+    assert await world.kube.get("ConfigMap", "b", new)
+
+
+async def test_a_namespace_that_is_a_hook_is_not_replaced_under_what_left_the_render(world):
+    own = f"{world.namespace}-own"
+    files = {"space.yaml": annotated(namespace(own), hook="PreSync"), "b.yaml": placed(config_map("b"), own)}
+    app = await world.app(maps("a") | files, automated={"prune": False})
+    await app.synced()
+    state = await app.finished(await app.push({"b.yaml": None, "all.yaml": config_map("a", "2")}))
+    assert state["phase"] == "Succeeded"
+    assert not world.proxy.writes(method="DELETE")
 
 
 async def test_a_tracked_crd_with_other_instances_is_held(world):
@@ -348,7 +379,7 @@ async def test_a_namespace_does_not_take_along_what_cannot_be_seen(world):
         await world.controller.restart()
         await app.push({"own.yaml": None})
         await app.condition(HELD, "hidden, which cannot be seen")
-    assert not world.writes(method="DELETE")
+    assert not world.proxy.writes(method="DELETE")
 
 
 async def test_what_cannot_be_seen_counts_towards_a_shrink(world):

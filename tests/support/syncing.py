@@ -15,6 +15,14 @@ def hook(name, phase="PreSync", *, outcome="succeed", image="task:1", **annotati
     return annotated(job(name, outcome=outcome, image=image), hook=phase, **annotations)
 
 
+def namespace(name):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+
+def placed(obj, namespace):
+    return obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
+
+
 async def steer_pods(world, name, **settings):
     """Steers the Pods of a workload or Job, once it has some."""
     pods = await eventually(lambda: world.kube.list("Pod", world.namespace, labels=f"app={name}"))

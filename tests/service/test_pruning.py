@@ -241,13 +241,13 @@ async def test_a_namespace_is_renamed_though_its_tenant_prunes_last(world):
     files = {"one/space.yaml": namespace(old), "two/b.yaml": placed(config_map("b"), old)}
     owner = await world.app(files, source={"path": "one"})
     await owner.synced()
-    retry = {"limit": -1, "backoff": {"duration": "1s", "factor": 1}}
-    policy = {"automated": AUTO, "syncOptions": ["PruneLast=true"], "retry": retry}
-    tenant = await world.app(name="tenant", source={"path": "two"}, syncPolicy=policy)
-    await tenant.synced()
+    tenant = await world.app(name="tenant", source={"path": "two"}, automated=None)
+    await tenant.sync()
     revision = await tenant.push({"one/space.yaml": namespace(new), "two/b.yaml": placed(config_map("b"), new)})
+    assert f'"{new}" not found' in (await tenant.sync(prune=True, syncOptions=["PruneLast=true"]))["message"]
     await owner.refresh()
-    await tenant.synced(revision)
+    await owner.synced(revision)
+    assert (await tenant.sync(prune=True))["phase"] == "Succeeded"
     assert await world.kube.get("ConfigMap", "b", new)
 
 

@@ -87,4 +87,4 @@ def _is_to_be_kept(obj: Obj) -> bool:
     metadata, traits = obj["metadata"], traits_of(annotations_of(obj))
     # A ReplicaSet has the annotations that its Deployment once had.
     goes_anyway = metadata.get("ownerReferences") or metadata.get("deletionTimestamp")
-    return not goes_anyway and (traits.helm_keep or traits.options.off("Delete"))
+    return not goes_anyway and traits.outlives_app()

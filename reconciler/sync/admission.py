@@ -101,7 +101,6 @@ def case_for(
         return None
     owned = [live for live in snapshot.present() if live.belongs_to(snapshot.instance) and live.traits.ordinary]
     applied = (task for task in plan.tasks() if task.manifest and not task.is_hook and not task.untracked)
-    unknown = (key for key, found in snapshot.objects.items() if isinstance(found, Unknown))
     return Case(
         desired,
         sources,
@@ -115,7 +114,7 @@ def case_for(
             for live in snapshot.extras(desired)
             if live.traits.options.over(plan.options).get("Prune") in ("false", "confirm") and not live.terminating
         ],
-        unseen=sorted(key for key in {*snapshot.unseen, *unknown} if not desired.mentions(key)),
+        unseen=sorted({key for key in snapshot.out_of_sight() if not desired.mentions(key)}),
     )
 
 

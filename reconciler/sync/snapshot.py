@@ -33,11 +33,14 @@ class Snapshot:
     def present(self) -> Iterator[Live]:
         return (found for found in self.objects.values() if isinstance(found, Live))
 
+    def out_of_sight(self) -> list[ObjectKey]:
+        """The objects that are unknown, and the listed ones of kinds that cannot be seen."""
+        return [*(key for key, found in self.objects.items() if isinstance(found, Unknown)), *self.unseen]
+
     def ordinary_object_in(self, namespace: str) -> ObjectKey | None:
         """One that is the app's, or may be, whatever the render says."""
         ours = (live.key for live in self.present() if live.belongs_to(self.instance) and live.traits.ordinary)
-        unknown = (key for key, found in self.objects.items() if isinstance(found, Unknown))
-        return next((key for key in (*ours, *unknown, *self.unseen) if key.namespace == namespace), None)
+        return next((key for key in (*ours, *self.out_of_sight()) if key.namespace == namespace), None)
 
     def extras(self, desired: Desired) -> list[Live]:
         """The app's objects that the render does not mention."""

@@ -185,16 +185,12 @@ def _last_waits(teardown: Teardown, snapshot: Snapshot) -> Moves:
     return [
         Wait(live.key, f"a safe moment to delete {live.key}: {snapshot.spared[live.key]}", snapshot.now + _LOOK_AGAIN)
         for live in snapshot.present()
-        if live.key in snapshot.spared_for_now and not _asks_to_stay(live, teardown)
+        if live.key in snapshot.spared_for_now and not live.traits.outlives_app(teardown.options)
     ]
 
 
-def _asks_to_stay(live: Live, teardown: Teardown) -> bool:
-    return live.traits.helm_keep or live.traits.options.over(teardown.options).off("Delete")
-
-
 def _is_kept(live: Live, teardown: Teardown, snapshot: Snapshot) -> bool:
-    asked = _asks_to_stay(live, teardown)
+    asked = live.traits.outlives_app(teardown.options)
     return live.key == teardown.app or asked or live.key.group_kind == CRD or live.key in snapshot.spared
 
 

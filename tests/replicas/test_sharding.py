@@ -35,7 +35,7 @@ async def test_replicas_share_shards_evenly_render_once_and_pass_webhooks_on(fle
         assert {each.path.rpartition("/")[2] for each in replica.proxy.writes(method="PUT")} == own
         assert len(replica.proxy.writes(path="/configmaps/")) == 2
     relayed = second.proxy.writes(method="PATCH", path="/applications/", body="refresh-timestamp")
-    assert len({each.path for each in relayed}) == 2
+    assert len([each for each in relayed if each.status != 409]) == 2
 
     # A rollout that changes the number of shards.
     newer = await fleet.launch("--shards=2", *flags[1:]).ready()

@@ -12,6 +12,7 @@ from reconciler.cli.follower import Follower, TimedOutError
 from reconciler.cli.progress import ProgressView
 from reconciler.cli.session import Choice, who_am_i
 from reconciler.cli.terminal import Terminal, print_error, print_notes
+from reconciler.deletion.hold import held_set_of
 from reconciler.insight import actions
 from reconciler.insight.actions import request_id
 from reconciler.insight.apps import read_app, watch_apps
@@ -21,7 +22,6 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey, Application
 from reconciler.model.errors import LockstepError
-from reconciler.sync.approval import awaiting_approval
 
 _FAILED, _TIMED_OUT = 1, 3
 _APPS_AT_ONCE = 32
@@ -82,7 +82,7 @@ async def _follow_operation(follower: Follower, asked: Application) -> None:
             raise LockstepError(f"the sync of {name} was withdrawn, or another took its place")
         line = timeline(app.replacing(operation=None) if is_recorded else app)
         assert line
-        progress.show(line, awaiting_approval(app))
+        progress.show(line, held_set_of(app).describe(app.key))
         if is_recorded and not app.operation_in_progress:
             break
         follower.tick()
@@ -113,7 +113,9 @@ async def await_goal(client: KubeClient, follower: Follower, goal: Goal, *, refr
             raise LockstepError(f"{app.key.name}: {problem.rstrip('.')}. {follower.hint}")
         if not (lacking := obstacle(app, goal)):
             follower.conclude(app)
+            print_notes(filter(None, [held_set_of(app).describe(app.key)]))
             return
-        follower.report(lacking)
+        waiting = held_set_of(app).waiting
+        follower.report(f"{lacking}; deletions are held" if waiting else lacking)
         follower.tick()
         app = await follower.next()

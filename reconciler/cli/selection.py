@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from reconciler.insight.results import Ref
-from reconciler.model.application import Application, listed_key
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import ObjectKey
 
@@ -15,15 +14,14 @@ _AS_KUBECTL = re.compile(rf"(?P<kind>\w+)(?:\.(?P<group>[\w.-]+))?/{_PLACE}")
 _AS_ARGO_CD = re.compile(rf"(?P<group>[\w.-]*):(?P<kind>\w+):{_PLACE}")
 
 
-def selected(app: Application, texts: Sequence[str]) -> Iterator[Ref]:
-    """A name that matches nothing is refused, since a sync of nothing would succeed."""
-    keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
+def selected(keys: Sequence[ObjectKey], texts: Sequence[str], refusal: str) -> Iterator[Ref]:
+    """A name that matches nothing is refused, since a request for nothing would succeed. It goes into `refusal`."""
     for text in texts:
         if not (wanted := _AS_KUBECTL.fullmatch(text) or _AS_ARGO_CD.fullmatch(text)):
             raise typer.BadParameter(f"{text!r} is not KIND/NAME or GROUP:KIND:NAME", param_hint="--resource")
         found = [key for key in keys if _fits(key, wanted)]
         if not found:
-            raise LockstepError(f"{app.key.name} has no {text}: if it is new in the source, refresh the app first")
+            raise LockstepError(refusal.format(text))
         if len(found) > 1:
             choices = ", ".join(f"{key.group_kind}/{key.namespace}/{key.name}" for key in found)
             raise LockstepError(f"{text} could be any of {choices}")

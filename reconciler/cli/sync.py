@@ -34,14 +34,16 @@ def sync(
     from reconciler.insight import actions
     from reconciler.insight.apps import read_app
     from reconciler.insight.revisions import spread_revision
-    from reconciler.model.application import AppKey, Application
+    from reconciler.model.application import AppKey, Application, listed_key
 
     choice = Choice(apps or (), selector, namespace)
 
     async def request(client: "KubeClient", key: AppKey, user: str) -> Application:
         app = await read_app(client, key)
         revisions = spread_revision(app.sources.items, revision)
-        wish = actions.SyncChoice(prune, dry_run, revisions, tuple(selected(app, resource or ())))
+        keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
+        refusal = f"{key.name} has no {{}}: if it is new in the source, refresh the app first"
+        wish = actions.SyncChoice(prune, dry_run, revisions, tuple(selected(keys, resource or (), refusal)))
         return await actions.sync(client, key, wish, user)
 
     raise typer.Exit(run(kubeconfig, context, lambda client: run_operations(client, choice, request, async_, timeout)))

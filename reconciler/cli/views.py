@@ -5,8 +5,17 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short, status
-from reconciler.insight.results import AppSummary, Event, Explanation, HistoryEntry, Node, SourceSummary, Timeline
-from reconciler.insight.summary import split_hold
+from reconciler.insight.results import (
+    AppSummary,
+    Event,
+    Explanation,
+    HeldDeletion,
+    HistoryEntry,
+    Hold,
+    Node,
+    SourceSummary,
+    Timeline,
+)
 from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
 
 _NONE = "-"
@@ -140,11 +149,23 @@ def _with_ages(text: str) -> str:
     return _TIMESTAMP.sub(with_age, text)
 
 
-def show_hold(out: Terminal, awaiting: str) -> None:
-    reason, names = split_hold(awaiting)
-    out.paragraph(reason)
-    if names:
-        out.line()
-        out.line(Styled("It would delete:", "bold"))
-        out.table([Styled(f"  {name}", "red")] for name in names)
-        out.line()
+def show_hold(out: Terminal, hold: Hold, deletions: Sequence[HeldDeletion]) -> None:
+    """A reason that they all share stands once, at the top."""
+    common = set.intersection(*(set(each.reasons) for each in hold.deletions)) if len(hold.deletions) > 1 else set()
+    rows: list[list[Span]] = []
+    for each in deletions:
+        own = [reason for reason in each.reasons if reason not in common or reason not in hold.reason]
+        rows.append(
+            [
+                Styled(f"  {each.ref.key}", "red"),
+                "; ".join([*["to be created anew"] * (each.cause == "Recreate"), *own]),
+            ]
+        )
+        rows += [[f"    with {taken.ref.key}", "; ".join(taken.reasons)] for taken in each.takes]
+    out.paragraph(hold.reason)
+    out.line()
+    out.line(Styled("It would delete:", "bold"))
+    out.table(rows, fit=False)
+    if hold.unlisted:
+        out.line(f"{hold.unlisted} more objects are held. They are listed once these have an answer.")
+    out.line()

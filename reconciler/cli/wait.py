@@ -27,8 +27,8 @@ def wait(
 ) -> None:
     """Wait until apps are deployed, for a pipeline.
 
-    Without --sync, --health or --operation it waits for all three. Exits with 0 once they hold, 1 if the sync fails,
-    and 3 on a timeout.
+    Without --sync, --health or --operation it waits for all three. Exits with 0 once they hold, 1 if the sync fails
+    or a hold stands in the way, and 3 on a timeout.
     """
     from reconciler.cli.follower import Follower
     from reconciler.cli.following import await_goal, follow_each

@@ -41,6 +41,7 @@ class Manifest:
     traits: Traits
     images: tuple[str, ...] = ()
     generated: bool = False  # the name in the key is only a prefix
+    source: int = 0  # the index of the source that rendered it
 
     def decode(self) -> Obj:
         return msgspec.json.decode(self.body, type=dict)
@@ -71,7 +72,7 @@ class Desired:
         return shared(frozenset((each.api_version, each.key.kind) for each in (*self.resources.values(), *self.hooks)))
 
     @cached_property
-    def census(self) -> Mapping[GroupKind, int]:
+    def counts(self) -> Mapping[GroupKind, int]:
         return Counter(key.group_kind for key in self.resources)
 
     def has_hooks(self, phase: Phase) -> bool:
@@ -95,12 +96,12 @@ def prepare(
     manifests: dict[ObjectKey, Manifest] = {}
     seen: Counter[ObjectKey] = Counter()
     sizes: list[int | None] = []
-    for source, objects in zip(render.sources, by_source, strict=True):
+    for index, (source, objects) in enumerate(zip(render.sources, by_source, strict=True)):
         size = 0
         for obj in objects:
             kind = group_kind_of(obj)
             namespaced = is_namespaced(kind)
-            manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced)
+            manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced, index)
             manifest = _set_apart(manifest, manifests)
             manifests[manifest.key] = manifest
             seen[manifest.key] += 1
@@ -131,7 +132,7 @@ def _kind_defined_by(crd: Obj) -> GroupKind:
     return GroupKind(str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind")))
 
 
-def _manifest(obj: Obj, placement: Placement, namespaced: bool | None) -> Manifest:
+def _manifest(obj: Obj, placement: Placement, namespaced: bool | None, source: int) -> Manifest:
     metadata = obj["metadata"]
     traits = traits_of(annotations_of(obj))
     generated = not metadata.get("name")
@@ -147,7 +148,7 @@ def _manifest(obj: Obj, placement: Placement, namespaced: bool | None) -> Manife
     obj = obj | {"metadata": placed}
     key = ObjectKey(*group_kind_of(obj), intern(placed.get("namespace", "")), intern(name))
     body = msgspec.json.encode(obj if generated else placement.mark(obj))
-    return Manifest(key, intern(obj["apiVersion"]), body, traits, tuple(template_images(obj)), generated)
+    return Manifest(key, intern(obj["apiVersion"]), body, traits, tuple(template_images(obj)), generated, source)
 
 
 def _check_metadata(kind: str, name: object, metadata: Obj) -> None:

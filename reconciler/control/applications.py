@@ -1,5 +1,6 @@
 """The Applications: read through a cache that has seen our own writes, and written only at the version read."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -18,14 +19,14 @@ from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.watch import KubeFeed
 from reconciler.model.application import REFRESH, AppKey, Application, Sources
-from reconciler.model.objects import APPLICATION, Obj, annotations_of, dig
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import APPLICATION, STATUS_MANAGER, Obj, annotations_of, dig
 from reconciler.model.project import namespace_listed
 
 log = structlog.get_logger()
 
 APPLICATIONS = ApiResource(APPLICATION.group, "v1alpha1", APPLICATION.kind, "applications", namespaced=True)
-# Not the manager that applies objects: a parent app would take the status for fields that it had dropped.
-STATUS_MANAGER = "lockstep"
+_ECHO_TIMEOUT = 0.5
 
 
 class _SpecOnly(msgspec.Struct):
@@ -109,7 +110,9 @@ class Applications:
         self._home: Store[AppKey, AppRecord] = Store(self._note_change)
         self._elsewhere: Store[AppKey, AppRecord] | None = None
         self._other_namespaces: Sequence[str] = ()
-        tasks.start_soon(Informer("Application", self._feed.narrowed(namespace), self._home, self._note_state).run)
+        self._feeds_of = {self._home: self._feed.narrowed(namespace)}
+        self._writes: dict[Store[AppKey, AppRecord], tuple[float, int]] = {}  # the last to each: its time and version
+        tasks.start_soon(Informer("Application", self._feeds_of[self._home], self._home, self._note_state).run)
 
     @property
     def doubt(self) -> Unknown | None:
@@ -123,6 +126,7 @@ class Applications:
         if patterns and self._elsewhere is None:
             self._elsewhere = Store(self._note_change)
             feed = self._feed.narrowed("", fieldSelector=f"metadata.namespace!={self._namespace}")
+            self._feeds_of[self._elsewhere] = feed
             self._tasks.start_soon(Informer("Application elsewhere", feed, self._elsewhere, self._note_state).run)
         for key in before ^ set(self.keys()):
             self._publish(key)
@@ -167,6 +171,43 @@ class Applications:
             self._deferred.add(key)
         return found.open() if isinstance(found, AppRecord) else found
 
+    async def is_current(self, app: Application) -> bool:
+        """By a direct read. Raises FeedError."""
+        if (store := self._store_for(app.key)) is None:
+            return False
+        await self._feed.read_into(store, app.key, *app.key)
+        record = store.last_seen(app.key)
+        return record is not None and str(record.version) == app.raw["metadata"]["resourceVersion"]
+
+    async def catch_up(self, since: float) -> None:
+        """Returns once the cache shows every app as it was at that time, or later. Raises LockstepError.
+
+        The event of a write of ours proves that, and costs no request.
+        """
+        for store in self.stores():
+            with anyio.move_on_after(_ECHO_TIMEOUT if store is self._home else 0):
+                while not self._has_echoed(store, since):
+                    await anyio.sleep(0.005)
+            if not self._has_echoed(store, since):
+                await self._relist(store)
+
+    def _has_echoed(self, store: Store[AppKey, AppRecord], since: float) -> bool:
+        began, version = self._writes.get(store, (-math.inf, 0))
+        return began >= since and store.position >= version
+
+    async def _relist(self, store: Store[AppKey, AppRecord]) -> None:
+        listed: dict[AppKey, AppRecord] = {}
+        began, version = anyio.current_time(), 0
+        try:
+            async for page in self._feeds_of[store].pages():
+                listed.update(page.items)
+                version = page.version
+        except FeedError as error:
+            raise LockstepError(f"the other apps cannot be seen: {error}") from None
+        if store.doubt is None:
+            store.replace(listed, version)
+            self._writes[store] = began, version
+
     async def save(self, app: Application) -> bool:
         """False if it may not have been saved, such as when the app has changed since it was read."""
         key, store = app.key, self._store_for(app.key)
@@ -174,11 +215,13 @@ class Applications:
             return False
         before = store.last_seen(key)
         self._writing.add(key)
+        began = anyio.current_time()
         try:
             params = {"fieldManager": STATUS_MANAGER}
             reply = await self._client.request("PUT", APPLICATIONS.path(*key), params=params, body=app.raw)
             _, record = _decode(reply)
             store.put(key, record)
+            self._writes[store] = max(self._writes.get(store, (began, 0)), (began, record.version))
         except KubeError as error:
             raced = isinstance(error, ApiError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
             (log.debug if raced else log.warning)("cannot save the status", error=str(error))

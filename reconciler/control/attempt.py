@@ -5,23 +5,16 @@ from dataclasses import dataclass
 
 from reconciler.compare.desired import Desired
 from reconciler.control.jobs import Job
+from reconciler.deletion.baseline import Verification
 from reconciler.model.application import Sources
 from reconciler.model.errors import LockstepError
 from reconciler.model.render import Render
-from reconciler.sync.guard import Evidence
 from reconciler.sync.plan import Plan
 from reconciler.sync.progress import Progress
 
 
 def new_progress(began: float, now: float) -> Progress:
     return Progress(uuid.uuid4().hex[:16], began, stage="admission", stage_since=now)
-
-
-@dataclass(frozen=True)
-class Findings:
-    held_set: str  # the deletions that they are about
-    evidence: Evidence
-    second: Render | None
 
 
 @dataclass
@@ -38,12 +31,8 @@ class Attempt:
     render_retry_at: float = 0
     plan: tuple[Desired, Plan] | None = None  # once it is admitted
     validated: bool = False
-    findings: Findings | None = None
-    findings_job: Job[Findings] | None = None
-    doubts: int = 0  # rounds of the prune guard that did not let it go ahead
-    next_round_at: float = 0
+    verification: Verification | None = None  # once its render has passed
 
     def close(self) -> None:
-        for job in (self.render_job, self.findings_job):
-            if job:
-                job.cancel()
+        if self.render_job:
+            self.render_job.cancel()

@@ -1,5 +1,7 @@
 """The part of a refresh that concerns the app's operation: which attempt is current, and its render."""
 
+from dataclasses import replace
+
 import anyio
 
 from queues.backoff import Backoff
@@ -7,13 +9,15 @@ from reconciler.control.attempt import Attempt, new_progress
 from reconciler.control.context import AppContext
 from reconciler.control.jobs import Job
 from reconciler.control.runtime import Runtime
-from reconciler.model.application import Application
+from reconciler.deletion.hold import HeldSet, held_set_of, with_held_set
+from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
+from reconciler.model.objects import dig
 from reconciler.model.operation import Operation
 from reconciler.model.render import Capabilities, Render, RenderRequest, SourceRender, encode_manifests
 from reconciler.model.times import parse_time
 from reconciler.sources.tools.manifests import objects_from_output
-from reconciler.sync import record
+from reconciler.sync import holds, record
 
 _OUTAGE = Backoff(first=1, limit=30)
 
@@ -22,6 +26,8 @@ def current_attempt(runtime: Runtime, app: Application, now: float) -> tuple[App
     """Starts a requested operation, or takes over one that another process began."""
     if app.requested_operation is not None and not app.operation_in_progress and app.deleted_at is None:
         app = record.begin(app, now)
+        if holds.is_pinned(held_set_of(app)) and not dig(app.requested_operation, "sync", "dryRun"):
+            app = with_held_set(app, HeldSet(), now)  # the revision that it is about has been left behind
     if not app.operation_in_progress:
         runtime.drop_attempt()
         return app, None
@@ -31,8 +37,17 @@ def current_attempt(runtime: Runtime, app: Application, now: float) -> tuple[App
         if saved := record.saved_progress(app, now):
             runtime.attempt = Attempt(saved, saved.essentials(), inherited=True)
         else:
-            runtime.attempt = Attempt(new_progress(parse_time(app.operation_state.get("startedAt")) or now, now))
+            progress = new_progress(parse_time(app.operation_state.get("startedAt")) or now, now)
+            asked = revisions_within(dig(app.operation_state, "operation", "sync"))
+            is_shown = bool(asked) and asked == revisions_within(app.status.get("sync"))
+            runtime.attempt = Attempt(replace(progress, follows_target=is_shown and not _has_own_sources(app)))
     return app, runtime.attempt
+
+
+def _has_own_sources(app: Application) -> bool:
+    sync = dig(app.operation_state, "operation", "sync")
+    sources = Sources.within(sync)
+    return bool(dig(sync, "manifests")) or (bool(sources.items) and not sources.same_as(app.sources))
 
 
 def obtain_render(

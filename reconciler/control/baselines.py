@@ -9,14 +9,15 @@ from http import HTTPStatus
 import msgspec
 import structlog
 
-from reconciler.control.applications import APPLICATIONS, STATUS_MANAGER
+from reconciler.control.applications import APPLICATIONS
 from reconciler.control.settings_watch import CONFIG_MAP
+from reconciler.deletion.baseline import Baseline
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import Application, Sources
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig
-from reconciler.sync.guard import Baseline
+from reconciler.model.objects import STATUS_MANAGER, GroupKind, Obj, ObjectKey, dig
+from reconciler.sync import record
 
 log = structlog.get_logger()
 
@@ -41,9 +42,9 @@ class BaselineKeeper:
         self, stored: Application, whole: Application, fitted: Application, kept: Set[ObjectKey]
     ) -> None:
         """Call before `fitted`, which is `whole` cut to size, replaces `stored`. Raises KubeError if it may pass."""
-        if Baseline.shown_by(fitted, kept):
+        if Baseline.in_status(fitted, kept):
             return
-        baseline = Baseline.shown_by(whole, kept) or Baseline.shown_by(stored, kept)
+        baseline = Baseline.in_status(whole, kept) or Baseline.in_status(stored, kept) or _from_argo_cd(stored)
         if baseline is None or baseline == self._saved:
             return
         try:
@@ -55,14 +56,14 @@ class BaselineKeeper:
         self._saved = baseline
 
     async def load(self, app: Application, kept: Set[ObjectKey]) -> Baseline | None:
-        if baseline := Baseline.shown_by(app, kept) or self._saved:
+        if baseline := Baseline.in_status(app, kept) or self._saved:
             return baseline
         try:
             found = await self._client.json("GET", _path(app))
             stored = msgspec.json.decode(dig(found, "data", _KEY) or "", type=_Stored)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
-                return None
+                return _from_argo_cd(app)
             raise
         except msgspec.MsgspecError:
             raise LockstepError(f"the ConfigMap {_name(app)}, which records it, is damaged") from None
@@ -70,7 +71,7 @@ class BaselineKeeper:
         return Baseline(Sources(stored.sources, stored.plural), stored.revisions, census)
 
     async def _write(self, app: Application, baseline: Baseline) -> None:
-        census = [(kind.group, kind.kind, count) for kind, count in sorted(baseline.census.items())]
+        census = [(kind.group, kind.kind, count) for kind, count in sorted(baseline.counts.items())]
         stored = _Stored(baseline.sources.items, baseline.sources.plural, baseline.revisions, census)
         owner = {
             "apiVersion": APPLICATIONS.api_version,
@@ -88,6 +89,11 @@ class BaselineKeeper:
         await self._client.request(
             "PATCH", _path(app), params=params, body=config_map, content_type="application/apply-patch+yaml"
         )
+
+
+def _from_argo_cd(app: Application) -> Baseline | None:
+    """Our own last sync says nothing: it may be of the very render that is in doubt."""
+    return None if record.saved_state(app) else Baseline.in_sync_result(app)
 
 
 def _name(app: Application) -> str:

@@ -7,15 +7,15 @@ from cache.store import Unknown
 from reconciler.compare.desired import Desired, Manifest
 from reconciler.compare.health import HealthItem, app_health
 from reconciler.control.live.interests import Scope
+from reconciler.deletion.authorize import mark_against_pruning
 from reconciler.model.application import listed_key
 from reconciler.model.conditions import Condition, ConditionType, clip, some_of
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.live import Live
 from reconciler.model.objects import Obj, ObjectKey, split_api_version
-from reconciler.model.options import Options
+from reconciler.model.options import NO_OPTIONS, Options
 from reconciler.model.traits import Traits
 from reconciler.sync.admission import unknown_kind
-from reconciler.sync.moves import prune_refusal
 from reconciler.sync.snapshot import Snapshot
 
 SYNCED, OUT_OF_SYNC, UNKNOWN = "Synced", "OutOfSync", "Unknown"
@@ -67,7 +67,7 @@ def compare(
     changed = [key for key, status in statuses.items() if status == OUT_OF_SYNC]
     counted = [live for live in extras if not live.traits.ignore_extraneous]
     in_doubt = UNKNOWN in statuses.values() or any(not entry.get("hook") for entry in unseen.values())
-    prunable = [live.key for live in counted if not prune_refusal(live, subject.options, snapshot.instance)]
+    prunable = [live.key for live in counted if not mark_against_pruning(live.traits, subject.options)]
     return Comparison(
         sync_status=OUT_OF_SYNC if changed or counted else UNKNOWN if in_doubt else SYNCED,
         health=app_health(_health_item(key, subject, snapshot) for key in (*statuses, *(live.key for live in extras))),
@@ -75,7 +75,7 @@ def compare(
         conditions=[*desired.warnings, *_conditions(subject, snapshot), *_doubts(snapshot, verdicts, blind)],
         changed=changed,
         prunable=[key for key in prunable if isinstance(live := snapshot.lookup(key), Live) and not live.terminating],
-        kept={live.key for live in extras if live.traits.options.off("Prune")},
+        kept={live.key for live in extras if mark_against_pruning(live.traits, NO_OPTIONS)},
     )
 
 

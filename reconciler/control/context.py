@@ -23,6 +23,10 @@ class UnknownClusterError(InvalidSpecError):
     """No cluster Secret matches the app's destination."""
 
 
+class ForbiddenDestinationError(InvalidSpecError):
+    """The app's project does not let it touch its destination."""
+
+
 @dataclass(frozen=True)
 class AppContext:
     name: str
@@ -96,7 +100,7 @@ def resolve_context(app: Application, settings: Settings, control_namespace: str
         cluster.server, cluster.name, destination.namespace, cluster.project
     )
     if refusal:
-        raise InvalidSpecError(refusal)
+        raise ForbiddenDestinationError(refusal)
     RetryPolicy.parse(app.spec.sync_policy.retry)
     sync_refusal, account = project.refuse_unenforceable(), None
     if settings.impersonates:

@@ -1,19 +1,24 @@
 """One step in the deletion of an app, and the release of hook finalizers that nothing waits for."""
 
+from functools import partial
+
 import structlog
 
 from reconciler.control import status
-from reconciler.control.context import UnknownClusterError
+from reconciler.control.context import ForbiddenDestinationError, UnknownClusterError
+from reconciler.control.settings import MissingProjectError
 from reconciler.control.turn import Draft, Turn
-from reconciler.model.application import Application
+from reconciler.deletion.authorize import Keep
+from reconciler.deletion.hold import Cause
+from reconciler.model.application import Application, listed_key
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.health import Health, HealthStatus
-from reconciler.model.objects import NAMESPACE
+from reconciler.model.objects import APP_PROJECT, ObjectKey
 from reconciler.sync.decision import proceed
 from reconciler.sync.hooks import releases
 from reconciler.sync.plan import Run
 from reconciler.sync.progress import Progress
-from reconciler.sync.teardown import FINALIZERS, Teardown, hook_phase_due, tear_down
+from reconciler.sync.teardown import FINALIZERS, Teardown, hook_phases, tear_down
 
 log = structlog.get_logger()
 
@@ -28,27 +33,26 @@ def deletion_run(app: Application) -> Run:
 async def delete_step(turn: Turn, draft: Draft) -> None:
     runtime, app, now = turn.runtime, draft.app, turn.snapshot.now
     desired = turn.prepared.desired if turn.prepared else None
-    if isinstance(turn.problem, UnknownClusterError):
-        log.warning("the app's cluster is not known, so its objects stay")
+    if isinstance(turn.problem, UnknownClusterError | ForbiddenDestinationError) or _lost_its_project(turn, app):
+        log.warning("the app goes and its objects stay", reason=str(turn.problem))
         draft.app = _without(app, FINALIZERS)
         await draft.save(now)
         return
-    phase = hook_phase_due(app.finalizers)
-    refused = turn.prepared.refused if turn.prepared else {}
-    hooks = [hook.key for hook in desired.hooks if phase in hook.traits.phases] if desired else []
-    refusal = next((refused[key] for key in hooks if key in refused), "")
-    if phase and runtime.context:
-        refusal = refusal or runtime.context.sync_refusal  # hooks are deployed like anything else
-    if turn.problem or refusal or runtime.context is None or (desired is None and phase):
-        cause = turn.problem or refusal or runtime.target.error
-        problems = [Condition(ConditionType.DELETION, f"The deletion cannot go on: {cause}")] if cause else []
-        draft.app = with_conditions(app, _CONDITIONS, problems, now)
-        await draft.save(now)
+    context, deletion = runtime.context, runtime.deletion
+    if turn.problem or context is None or deletion is None:
+        await _report(draft, turn.problem, now)
         return
-    run, deletion = deletion_run(app), runtime.deletion
-    assert deletion
-    teardown = Teardown(runtime.context.itself, app.finalizers, runtime.context.options, run, deletion.failures)
-    found = tear_down(teardown, desired, deletion.progress, turn.snapshot)
+    refusal = _hook_refusal(turn, app)
+    project = ObjectKey(*APP_PROJECT, runtime.shared.config.namespace, app.project) if context.itself else None
+    teardown = Teardown(context.itself, project, app.finalizers, context.options, deletion_run(app), deletion.failures)
+    stepper = partial(tear_down, teardown, None if refusal else desired, deletion.progress)
+    _, judged = await turn.decide(
+        lambda snapshot: stepper(snapshot).decision, lambda asker, asked: asker.for_app_deletion(asked, desired)
+    )
+    found, app = stepper(judged), draft.app
+    if found.needs:
+        await _report(draft, refusal or runtime.target.error, now)
+        return
     decision = found.decision
     errors = [found.error, *(trouble.message for trouble in decision.progress.troubles.values() if trouble.tries > 2)]
     conditions = [Condition(ConditionType.DELETION, error) for error in errors if error]
@@ -62,15 +66,36 @@ async def delete_step(turn: Turn, draft: Draft) -> None:
     if not await draft.save(now):
         return
     if not FINALIZERS.intersection(draft.app.finalizers):
-        for key, reason in turn.snapshot.spared.items():
-            if key.group_kind == NAMESPACE:
-                log.warning("a Namespace stays after its app", reason=reason)
-    if found.finished:
-        deletion.kept_in.clear()  # a PreDelete hook may have made a backup
+        for live in judged.present():
+            if isinstance(verdict := judged.verdicts.get((Cause.APP_DELETION, live.uid)), Keep):
+                log.warning("an object stays after its app", reason=f"{live.key}: {verdict.reason}")
     deletion.failures += found.rerun
     deletion.progress = await turn.act(decision)
     if found.finished or found.rerun:
         runtime.wake()
+
+
+async def _report(draft: Draft, cause: object, now: float) -> None:
+    problems = [Condition(ConditionType.DELETION, f"The deletion cannot go on: {cause}")] if cause else []
+    draft.app = with_conditions(draft.app, _CONDITIONS, problems, now)
+    await draft.save(now)
+
+
+def _hook_refusal(turn: Turn, app: Application) -> str:
+    """Hooks are deployed like anything else."""
+    assert turn.runtime.context
+    prepared, phases = turn.prepared, hook_phases(app.finalizers)
+    hooks = [hook.key for hook in prepared.desired.hooks if hook.traits.phases.intersection(phases)] if prepared else []
+    refused = next((prepared.refused[key] for key in hooks if prepared and key in prepared.refused), "")
+    return refused or (turn.runtime.context.sync_refusal if phases else "")
+
+
+def _lost_its_project(turn: Turn, app: Application) -> bool:
+    """An app that deploys its own project deletes that last."""
+    if not isinstance(turn.problem, MissingProjectError):
+        return False
+    own = ObjectKey(*APP_PROJECT, turn.runtime.shared.config.namespace, app.project)
+    return own in map(listed_key, app.listed_resources)
 
 
 def _without(app: Application, finalizers: frozenset[str]) -> Application:

@@ -1,12 +1,16 @@
 """Takes an attempt through admission: permissions, validation, the prune guard. It writes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from queues.fanout import for_each
 from reconciler.compare.desired import Desired
 from reconciler.control.attempt import Attempt
-from reconciler.control.proof import findings_for
+from reconciler.control.evidence import Synced
+from reconciler.control.questions import Asker
 from reconciler.control.turn import Draft, Turn
+from reconciler.deletion import authorize as deletion
+from reconciler.deletion.evidence import Request
+from reconciler.deletion.reasons import Code
 from reconciler.kube.errors import KubeError
 from reconciler.model.application import Application
 from reconciler.model.conditions import some_of
@@ -17,17 +21,9 @@ from reconciler.model.times import parse_time
 from reconciler.sync import admission
 from reconciler.sync.decision import Decision
 from reconciler.sync.executor import NAMESPACES
-from reconciler.sync.guard import Case, Disproved, judge
-from reconciler.sync.moves import Wait
+from reconciler.sync.moves import Wait, not_replaced, prune_request
 from reconciler.sync.plan import Plan, Run, Task, TaskId, plan_sync
-
-
-@dataclass(frozen=True)
-class Stopped:
-    """The attempt may not write, for now or for good."""
-
-    decision: Decision
-    hold_message: str = ""
+from reconciler.sync.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Corrected:
 def run_of(app: Application, attempt: Attempt) -> Run:
     started_at = parse_time(app.operation_state.get("startedAt")) or attempt.progress.began
     revision = attempt.render.revisions[0] if attempt.render else ""
-    return Run(attempt.progress.attempt, revision, started_at, attempt.progress.prune_waves)
+    return Run(attempt.progress.attempt, revision, started_at, attempt.progress.prune_waves, attempt.progress.deferred)
 
 
 def make_plan(app: Application, operation: Operation, attempt: Attempt, desired: Desired, prunes: list[Live]) -> Plan:
@@ -57,34 +53,79 @@ class Gate:
     attempt: Attempt
     desired: Desired
 
-    async def pass_through(self) -> Stopped | Corrected | Plan:
-        """A Plan means that the attempt is admitted, and that its progress says so."""
+    async def pass_through(self) -> Decision | Corrected | None:
+        """None means that the attempt is admitted, and that its progress says so."""
         snapshot, attempt = self.turn.snapshot, self.attempt
         if waits := admission.pending_views(snapshot):
-            return Stopped(Decision(attempt.progress, waits=waits))
+            return Decision(attempt.progress, waits=waits)
         extras = admission.Extras.find(self.desired, self.operation.sync, snapshot)
         plan = make_plan(self.draft.app, self.operation, attempt, self.desired, list(extras.doomed))
         if (
             problems := await self._refusals(plan)
             or admission.objections(plan, self.desired, snapshot)
+            or self._objects_of_others(plan)
             or await self._invalid(plan)
         ):
-            return Stopped(admission.reject(plan, attempt.progress, problems))
-        policy = self.draft.app.spec.sync_policy.automated
+            return admission.reject(plan, attempt.progress, problems)
+        size = attempt.progress.size_before or admission.size_of(self.desired, snapshot)
+        progress = replace(attempt.progress, size_before=size)
+        requests = [prune_request(live, plan.options) for live in extras.doomed if not live.terminating]
+        if not requests and not self.operation.sync.dry_run:
+            attempt.progress = admission.admit(progress, extras, snapshot.now)
+            return None
+        return await self._review(plan, progress, extras, requests)
+
+    async def _review(
+        self, plan: Plan, progress: Progress, extras: admission.Extras, requests: list[Request]
+    ) -> Decision | Corrected | None:
+        """Tells the user early what would be held. Each deletion is authorized again when its turn comes."""
+        runtime, draft, snapshot, attempt = self.turn.runtime, self.draft, self.turn.snapshot, self.attempt
         assert attempt.sources
-        case = admission.case_for(
-            plan, self.desired, attempt.sources, extras, snapshot, allow_empty=bool(policy and policy.allow_empty)
-        )
-        obstacle = self._guard(case) if case else None
-        hold_message = obstacle.hold_message if isinstance(obstacle, Stopped) else ""
-        if obstacle and not (hold_message and self.operation.sync.dry_run):
-            return obstacle
-        progress = admission.admit(attempt.progress, extras, snapshot.now)
-        if self.operation.sync.dry_run:
-            return Stopped(admission.rehearse(plan, progress, snapshot, hold_message))
-        attempt.progress = progress
-        self.turn.runtime.left_a_hold &= case is None
-        return plan
+        assert attempt.render
+        synced, is_dry = Synced(attempt.sources, attempt.render, self.desired), self.operation.sync.dry_run
+        asker = Asker(runtime, draft.stored, draft.held, snapshot)
+        question = asker.for_sync(requests, self.operation, synced, plan, progress, draft.explained)
+        verdicts, held = await runtime.checker.review(question, requests, snapshot.now, None)
+        findings, keys = runtime.checker.findings, [request.live.key for request in requests]
+        if findings and findings.verification and (disproof := findings.verification.disproof(keys)):
+            if runtime.second_render:
+                return Corrected(runtime.second_render, str(disproof))
+        if findings and any(each is self.desired for each in findings.newest.renders):
+            attempt.progress, progress = (replace(each, follows_target=True) for each in (attempt.progress, progress))
+        for request in requests:
+            verdict = verdicts[request.id]
+            if isinstance(verdict, deletion.Wait) and verdict.reason.code not in (Code.UNCONFIRMED, Code.REPLACEMENT):
+                wait = Wait(None, f"a safe moment to delete {some_of(keys, 3)}: {verdict.reason}")
+                return Decision(attempt.progress, waits=(wait,))
+        holding = {each.held.key: each.held for each in verdicts.values() if isinstance(each, deletion.Hold)}
+        if is_dry:
+            staying = {key: deletion.hold_message(each) for key, each in holding.items()}
+            staying |= {
+                r.live.key: f"ignored ({v.reason})" for r in requests if isinstance(v := verdicts[r.id], deletion.Keep)
+            }
+            message = held.describe(runtime.key) if holding else ""
+            return admission.rehearse(plan, admission.admit(progress, extras, snapshot.now), snapshot, staying, message)
+        draft.hold(held, snapshot.now)
+        if held.stops_sync and any(each.doubts_render for each in holding.values()):
+            wait = Wait(None, f"{len(holding)} held deletions to be approved or undone: {held.reasons[0]}")
+            return Decision(replace(attempt.progress, held_since=progress.held_since or snapshot.now), waits=(wait,))
+        skipped = {key: each for key, each in holding.items() if each.doubts_render or not each.blocks_sync}
+        attempt.progress = admission.skip(admission.admit(progress, extras, snapshot.now), skipped)
+        return None
+
+    def _objects_of_others(self, plan: Plan) -> dict[TaskId, str]:
+        """Hooks and recreates that would replace another app's object."""
+        snapshot = self.turn.snapshot
+        foreign = [
+            each for each in admission.replacements(plan, snapshot) if each[1].live.claimant != snapshot.instance
+        ]
+        evidence = Asker(self.turn.runtime, self.draft.stored, self.draft.held, snapshot).for_hooks(()).evidence
+        verdicts = ((task, deletion.authorize(request, evidence)) for task, request in foreign)
+        return {
+            task.id: not_replaced(verdict.reason)
+            for task, verdict in verdicts
+            if isinstance(verdict, deletion.Keep) and verdict.reason.code == Code.OTHER_APP
+        }
 
     async def _refusals(self, plan: Plan) -> dict[TaskId, str]:
         context = self.turn.runtime.context
@@ -121,24 +162,3 @@ class Gate:
             )
             self.attempt.validated = not found
         return found
-
-    def _guard(self, case: Case) -> Stopped | Corrected | None:
-        runtime, snapshot, attempt = self.turn.runtime, self.turn.snapshot, self.attempt
-        findings = findings_for(runtime, self.draft.stored, self.operation, case, self.draft.kept, snapshot.now)
-        next_round = None if attempt.findings_job else attempt.next_round_at
-        if findings is None:
-            wait = Wait(None, f"a second render, to confirm the deletion of {some_of(case.deletions, 3)}", next_round)
-            return Stopped(Decision(attempt.progress, waits=(wait,)))
-        verdict = judge(case, findings.evidence)
-        if isinstance(verdict, Disproved):
-            assert findings.second
-            return Corrected(
-                findings.second, f"a second render has {some_of(verdict.found, 3)}, which the first lacked"
-            )
-        held = verdict and admission.hold(attempt.progress, case, verdict, snapshot)
-        if not verdict or not held:
-            return None
-        wait = Wait(
-            None, f"{len(case.deletions)} held deletions to be approved or undone: {verdict.reasons[0]}", next_round
-        )
-        return Stopped(Decision(held, waits=(wait,)), admission.describe_hold(case, verdict, runtime.key))

@@ -1,22 +1,28 @@
 """One step of an app's operation: decide, save, and only then write."""
 
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
+from queues.backoff import Backoff
 from reconciler.control import status
 from reconciler.control.attempt import Attempt, new_progress
 from reconciler.control.context import sync_timeout
-from reconciler.control.gate import Corrected, Gate, Stopped, make_plan
-from reconciler.control.proof import ROUNDS
+from reconciler.control.evidence import Synced
+from reconciler.control.gate import Corrected, Gate, make_plan
+from reconciler.control.questions import Asker
 from reconciler.control.turn import Draft, Turn
-from reconciler.model.application import Application
+from reconciler.deletion import authorize as deletion
+from reconciler.deletion.hold import Cause, held_set_of
+from reconciler.deletion.reasons import Code
+from reconciler.model.application import Application, revisions_within
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.operation import Operation
 from reconciler.model.render import Render
-from reconciler.sync import autosync, record
-from reconciler.sync.admission import pending_views, resume_prunes
+from reconciler.sync import autosync, holds, record
+from reconciler.sync.admission import defer, pending_views, resume_prunes
 from reconciler.sync.decision import Decision, Ending
 from reconciler.sync.hooks import settle_hooks
 from reconciler.sync.moves import Wait
@@ -24,7 +30,8 @@ from reconciler.sync.step import TERMINATED, drain, step, stop
 
 log = structlog.get_logger()
 
-OPERATION_CONDITIONS = frozenset({ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT})
+_CORRECTIONS = Backoff(first=1, limit=120)
+OPERATION_CONDITIONS = frozenset({ConditionType.LONG_WAIT})
 
 
 class OperationStep:
@@ -35,7 +42,6 @@ class OperationStep:
         self._runtime = turn.runtime
         self._snapshot = turn.snapshot
         self._now = turn.snapshot.now
-        self._hold_message = ""
 
     async def run(self) -> None:
         try:
@@ -45,7 +51,8 @@ class OperationStep:
             return
         if reason := self._reason_to_stop():
             self._draft.app = record.terminating(self._draft.app)
-            await self._carry_out(operation, stop(self._attempt.progress, self._snapshot, reason))
+            stopping, _ = await self._turn.decide(partial(stop, self._attempt.progress, reason=reason), Asker.for_hooks)
+            await self._carry_out(operation, stopping)
         elif (due := record.retry_due_at(self._draft.app, operation.retry)) is not None:
             await self._between_attempts(operation, due)
         elif decision := await self._decide(operation):
@@ -59,7 +66,7 @@ class OperationStep:
         if app.deleted_at is not None:
             return f"{TERMINATED}, because the app is being deleted"
         limit, _ = sync_timeout(app, self._runtime.shared.config.sync_timeout)
-        if not limit or progress.hold:
+        if not limit or progress.held_since:
             return ""
         if self._now < progress.began + limit:
             self._runtime.wake_at(progress.began + limit)
@@ -82,11 +89,18 @@ class OperationStep:
             assert attempt.sources
             assert attempt.render
             self._draft.app = record.pin(self._draft.app, attempt.sources, attempt.render.revisions)
+        if not attempt.progress.follows_target and self._is_at_target(operation):
+            attempt.progress = replace(attempt.progress, follows_target=True)
         started_at = attempt.progress.began if attempt.progress.admitted else None
         if block := context.window_block(manual=not operation.automated, now=self._now, started_at=started_at):
             return self._waiting(Wait(None, f"a sync window: {block.message}", block.recheck_at))
         self._draft.app = status.with_kinds_of(self._draft.app, prepared.desired)
         return await self._advance(operation)
+
+    def _is_at_target(self, operation: Operation) -> bool:
+        app, (sources, revisions) = self._draft.app, record.pinned(self._draft.app)
+        is_shown = revisions == revisions_within(app.status.get("sync")) and sources.same_as(app.sources)
+        return not operation.names_a_revision or is_shown
 
     def _refusal(self, operation: Operation) -> str:
         """Admission refuses forbidden objects. This is for a project that has changed since."""
@@ -101,20 +115,37 @@ class OperationStep:
         desired = self._turn.prepared.desired
         if not attempt.progress.admitted:
             match await Gate(self._turn, self._draft, operation, attempt, desired).pass_through():
-                case Stopped(decision, hold_message):
-                    self._hold_message = hold_message
+                case Decision() as decision:
                     return decision
                 case Corrected(render, reason):
                     await self._correct(render, reason)
                     return None
-                case plan:
-                    attempt.plan = desired, plan
-        elif attempt.plan is None or attempt.plan[0] is not desired:
-            attempt.progress, prunes, waits = resume_prunes(attempt.progress, desired, snapshot)
-            if waits:
-                return self._waiting(*waits)
-            attempt.plan = desired, make_plan(self._draft.app, operation, attempt, desired, prunes)
-        return step(attempt.plan[1], attempt.progress, snapshot)
+        while True:
+            if attempt.plan is None or attempt.plan[0] is not desired:
+                attempt.progress, prunes, waits = resume_prunes(attempt.progress, desired, snapshot)
+                if waits:
+                    return self._waiting(*waits)
+                attempt.plan = desired, make_plan(self._draft.app, operation, attempt, desired, prunes)
+            assert attempt.sources
+            assert attempt.render
+            about = {
+                "operation": operation,
+                "synced": Synced(attempt.sources, attempt.render, desired),
+                "plan": attempt.plan[1],
+                "progress": attempt.progress,
+                "explained": self._draft.explained,
+            }
+            stepper = partial(step, attempt.plan[1], attempt.progress)
+            decision, judged = await self._turn.decide(stepper, partial(Asker.for_sync, **about))  # type: ignore[arg-type]
+            too_early = {
+                request.live.key
+                for request in decision.requests
+                if isinstance(verdict := judged.verdicts[request.id], deletion.Wait)
+                if verdict.reason.code == Code.REPLACEMENT and request.cause == Cause.PRUNE
+            }
+            if too_early <= attempt.progress.deferred:
+                return decision
+            attempt.progress, attempt.plan = defer(attempt.progress, too_early), None
 
     def _waiting(self, *waits: Wait) -> Decision:
         return Decision(settle_hooks(self._attempt.progress, self._snapshot), waits=waits)
@@ -141,7 +172,8 @@ class OperationStep:
         log.warning("a render was wrong", reason=reason)
         if self._draft.app.sources == attempt.sources:
             self._runtime.target.correct(render)
-        await self._restart(f"Starting over, because {reason}", render=render, doubts=attempt.doubts)
+        self._runtime.checker.pause(_CORRECTIONS.delay(self._runtime.render_doubts - 1))
+        await self._restart(f"Starting over, because {reason}", render=render)
 
     async def _between_attempts(self, operation: Operation, due: float) -> None:
         if await self._replace_if_outdated(operation):
@@ -151,22 +183,15 @@ class OperationStep:
         elif await self._draft.save(self._now):
             self._runtime.wake_at(due)
 
-    async def _restart(
-        self, message: str, *, render: Render | None = None, unpin: bool = False, doubts: int = 0
-    ) -> None:
+    async def _restart(self, message: str, *, render: Render | None = None, unpin: bool = False) -> None:
         old = self._attempt
-        progress = new_progress(self._now if old.progress.hold else old.progress.began, self._now)
+        progress = new_progress(self._now if old.progress.held_since else old.progress.began, self._now)
+        # What the last attempt created would otherwise make a rename look like a shrink.
+        progress = replace(progress, follows_target=old.progress.follows_target, size_before=old.progress.size_before)
         self._draft.app = self._with_conditions(record.restart(self._draft.app, progress, message, unpin=unpin), [])
         if await self._draft.save(self._now):
             self._runtime.drop_attempt()
-            self._runtime.attempt = Attempt(
-                progress,
-                progress.essentials(),
-                sources=old.sources,
-                render=render,
-                doubts=doubts,
-                next_round_at=self._now + ROUNDS.delay(doubts - 1),
-            )
+            self._runtime.attempt = Attempt(progress, progress.essentials(), sources=old.sources, render=render)
             self._runtime.wake()
 
     async def _give_way(self, operation: Operation, decision: Decision) -> bool:
@@ -203,12 +228,24 @@ class OperationStep:
             return  # "Succeeded" must not stand beside the health from before the sync. The news wakes the app.
         essentials = progress.essentials()
         # Between two writes that can safely be repeated, the status is not worth a request.
-        if decision.ending or not decision.actions or essentials != attempt.saved:
+        if (
+            (held := draft.held) != held_set_of(draft.stored)
+            and held
+            and operation
+            and "syncResult" in draft.app.operation_state
+        ):
+            chosen = operation.names_a_revision and not progress.follows_target and not operation.sync.manifests
+            draft.hold(holds.made_by(held, draft.app, chosen=chosen), self._now)
+        if decision.ending or not decision.actions or essentials != attempt.saved or held != held_set_of(draft.stored):
             if decision.ending:
                 app = record.conclude(draft.app, operation, progress, decision.ending, decision.message, self._now)
+                if operation and not app.operation_in_progress:
+                    draft.app = app
+                    draft.hold(holds.after_sync(draft.held, app, operation, decision.ending), self._now)
+                    app = draft.app
             else:
                 app = record.note(draft.app, progress, decision.message)
-            draft.app = self._with_conditions(app, self._conditions(decision))
+            draft.app = self._with_conditions(app, self._turn.long_wait(decision))
             if not await draft.save(self._now):
                 return
             attempt.saved = essentials
@@ -220,12 +257,5 @@ class OperationStep:
         attempt.progress = progress
         attempt.progress = await self._turn.act(decision)
 
-    def _conditions(self, decision: Decision) -> list[Condition] | None:
-        if self._hold_message and not decision.ending:
-            return [Condition(ConditionType.PRUNE_HELD, self._hold_message)]
-        if decision.progress.hold and not decision.ending and not decision.progress.stopping:
-            return None  # still held, while new evidence is gathered
-        return self._turn.long_wait(decision)
-
-    def _with_conditions(self, app: Application, conditions: list[Condition] | None) -> Application:
-        return app if conditions is None else with_conditions(app, OPERATION_CONDITIONS, conditions, self._now)
+    def _with_conditions(self, app: Application, conditions: list[Condition]) -> Application:
+        return with_conditions(app, OPERATION_CONDITIONS, conditions, self._now)

@@ -15,29 +15,33 @@ from reconciler.control.attempt_setup import current_attempt, obtain_render
 from reconciler.control.comparison import OUT_OF_SYNC, Comparison, Subject, compare
 from reconciler.control.context import AppContext, sync_timeout
 from reconciler.control.deletions import deletion_run
+from reconciler.control.evidence import Synced
 from reconciler.control.gate import run_of
 from reconciler.control.live.cluster import Cluster
 from reconciler.control.operations import OPERATION_CONDITIONS
 from reconciler.control.origins import origins_of
 from reconciler.control.patience import as_lasting, is_pending
+from reconciler.control.questions import Asker
 from reconciler.control.runtime import Deletion, Prepared, Runtime
 from reconciler.control.survey import Survey, Work, listed_scopes, survey
 from reconciler.control.turn import Draft, Turn
-from reconciler.model.application import Application, Destination, Sources, convert
+from reconciler.model.application import DELETION_APPROVED, Application, Destination, Sources, convert
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.errors import InvalidSpecError, LockstepError
+from reconciler.model.live import Live
 from reconciler.model.objects import dig
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
 from reconciler.model.render import Render
 from reconciler.model.repo_urls import redacted
-from reconciler.sync import autosync, record
+from reconciler.model.times import parse_time
+from reconciler.sync import autosync, holds, record
 from reconciler.sync.autosync import Drift
 from reconciler.sync.hooks import releases
 from reconciler.sync.plan import SYNC_PHASES
 from reconciler.sync.progress import Progress
 from reconciler.sync.snapshot import Snapshot
-from reconciler.sync.teardown import finalizers_for, hook_phase_due, is_being_deleted
+from reconciler.sync.teardown import finalizers_for, hook_phases, is_being_deleted
 
 _COMPARE_IN_THREAD_FROM = 1000  # objects
 
@@ -95,8 +99,12 @@ class Refresh:
             return None
         work = await self._attempt_work() or self._deletion_work(target)
         found = await survey(runtime, draft.app, filter(None, (target, work.prepared if work else None)), work, now)
+        self._follow_hold(found.snapshot)
         drift = await self._compare(target, found)
-        if drift and target and work is None and draft.app.deleted_at is None and self._start_auto_sync(drift):
+        is_idle = work is None and draft.app.deleted_at is None
+        if drift and target:
+            drift = await self._without_held(drift, target, found.snapshot, is_idle)
+        if drift and target and is_idle and (self._carry_out_answers(drift) or self._start_auto_sync(drift)):
             work = await self._attempt_work()
             if target.desired.hooks:  # these were not looked up under the names that they get in this attempt
                 found = await survey(runtime, draft.app, [target], work, now)
@@ -110,14 +118,14 @@ class Refresh:
         await draft.save(now)
         return None
 
-    async def compare_only(self) -> tuple[Draft, Drift | None]:
+    async def compare_only(self) -> tuple[Draft, Drift | None, Snapshot]:
         """For shadow mode: the status that a refresh would draft. It starts no operation, and nothing is saved."""
         _take_refresh_request(self._runtime, self._draft, self._now)
         target = await self._target()
         found = await survey(self._runtime, self._draft.app, filter(None, [target]), None, self._now)
         drift = await self._compare(target, found)
         self._arrange_next_pass(found)
-        return self._draft, drift
+        return self._draft, drift, found.snapshot
 
     def _only_awaits_render(self) -> bool:
         """Until its first render wakes it, an app with no operation and no hooks has nothing to show or to do."""
@@ -186,7 +194,7 @@ class Refresh:
             return None
         run = deletion_run(app)
         runtime.deletion = runtime.deletion or Deletion(Progress(run.attempt, self._now, stage_since=self._now))
-        phases = tuple(filter(None, [hook_phase_due(app.finalizers)]))
+        phases = hook_phases(app.finalizers)
         return Work(runtime.deletion.progress, run, target, phases, self._context.options, inherited=True)
 
     async def _compare(self, target: Prepared | None, found: Survey) -> Drift | None:
@@ -219,7 +227,14 @@ class Refresh:
         draft.compared = True
         draft.app = runtime.shared.orphans.noted_on(draft.app, self._context, self._cluster, now)
         metadata = autosync.namespace_metadata_changed(draft.app)
-        return Drift(render.revisions, target.desired.digest, comparison.changed, comparison.prunable, metadata)
+        return Drift(
+            render.revisions,
+            target.desired.digest,
+            comparison.changed,
+            comparison.prunable,
+            metadata,
+            corrected=runtime.target.corrected,
+        )
 
     def _subject(self, target: Prepared, snapshot: Snapshot) -> Subject:
         context, listed = self._context, self._draft.app.listed_resources
@@ -255,6 +270,49 @@ class Refresh:
                 and self._context.cluster not in self._context.settings.clusters_for(before)
             ):
                 self._draft.app = status.with_leftovers(app, redacted(named), self._now)
+
+    def _follow_hold(self, snapshot: Snapshot) -> None:
+        draft = self._draft
+        held = holds.still_there(
+            draft.held, snapshot, self._context.may_be_extra, deleting=draft.app.deleted_at is not None
+        )
+        held = held.with_annotation(parse_time(draft.app.annotations.get(DELETION_APPROVED)))
+        draft.hold(held.with_answers_recorded(), self._now)
+
+    async def _without_held(self, drift: Drift, target: Prepared, snapshot: Snapshot, is_idle: bool) -> Drift:
+        """Auto-sync leaves alone what is held, until the reason has gone."""
+        runtime, draft, held = self._runtime, self._draft, self._draft.held
+        if is_idle:
+            held = holds.still_due(held, target.desired, set(drift.changed), self._context.options)
+            due = [each for each in held.waiting if each.is_explained and not holds.is_pinned(held)]
+            if prunes := [live for each in due if isinstance(live := snapshot.lookup(each.key), Live)]:
+                assert self._render
+                synced = Synced(draft.app.sources, self._render, target.desired)
+                question = Asker(runtime, draft.stored, held, snapshot).for_forecast(prunes, synced, None)
+                verdicts, held = await runtime.checker.review(question, question.requests, self._now, None)
+                automated = draft.app.spec.automated
+                held = holds.after_recheck(held, verdicts, prunes_by_itself=bool(automated and automated.prune))
+            else:
+                runtime.checker.close()
+            draft.hold(held, self._now)
+        if not held or holds.is_pinned(held):
+            return drift
+        left_alone = {each.key for each in held.objects if each.codes and not each.blocks_sync}
+        return replace(
+            drift,
+            changed=[key for key in drift.changed if key not in left_alone],
+            prunable=[] if held.unlisted else [key for key in drift.prunable if key not in left_alone],
+            no_longer_held={each.key for each in held.objects if not each.codes},
+        )
+
+    def _carry_out_answers(self, drift: Drift) -> bool:
+        draft, now = self._draft, self._now
+        if not draft.held.answered:
+            return False
+        operation, sources, revisions = holds.follow_up(draft.held, draft.app, drift.revisions)
+        started = record.pin(record.begin(draft.app.replacing(operation=operation), now), sources, revisions)
+        draft.app, _ = current_attempt(self._runtime, started, now)
+        return True
 
     def _start_auto_sync(self, drift: Drift) -> bool:
         runtime, draft, now = self._runtime, self._draft, self._now

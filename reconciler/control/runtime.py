@@ -4,23 +4,28 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-import anyio.to_thread
 from anyio.abc import TaskGroup
 
+from cache.store import Unknown
 from queues.work_queue import Priority
-from reconciler.compare.desired import Desired, prepare
+from reconciler.compare.desired import Desired
 from reconciler.control.applications import Applications
 from reconciler.control.attempt import Attempt
 from reconciler.control.baselines import BaselineKeeper
 from reconciler.control.config import Config
-from reconciler.control.context import AppContext
+from reconciler.control.context import AppContext, resolve_context
+from reconciler.control.evidence import DeletionChecker
 from reconciler.control.health_judge import HealthJudge
 from reconciler.control.jobs import Job
 from reconciler.control.live.cluster import Cluster
+from reconciler.control.live.clusters import Clusters
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import View
 from reconciler.control.orphans import OrphanFinder
+from reconciler.control.other_apps import OtherApps
 from reconciler.control.patience import Patience
+from reconciler.control.settings import Settings
+from reconciler.control.site import Site, prepare_for
 from reconciler.control.target import Target
 from reconciler.control.verdicts import Verdicts, Yardstick
 from reconciler.kube.client import KubeClient
@@ -30,8 +35,6 @@ from reconciler.model.render import Render
 from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
 from reconciler.sync.progress import Progress
-
-_PREPARE_IN_THREAD_FROM = 200_000  # bytes of manifests
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,20 @@ class Shared:
     tasks: TaskGroup
     wake: Callable[[AppKey, Priority, float], None]
     retry: Callable[[AppKey], None]
+    clusters: Clusters
+    settings: Callable[[], Settings]
+
+    @cached_property
+    def other_apps(self) -> OtherApps:
+        return OtherApps(self.applications, self.config.namespace, self.renderer)
+
+    async def locate(self, app: Application) -> Site:
+        settings = self.settings()
+        context = resolve_context(app, settings, self.config.namespace)
+        cluster = await self.clusters.get(context.cluster, settings.tracking)
+        if isinstance(cluster.discovery, Unknown):
+            await cluster.rediscover()
+        return Site.on(context, cluster)
 
     @cached_property
     def orphans(self) -> OrphanFinder:
@@ -67,7 +84,6 @@ class Prepared:
 class Deletion:
     progress: Progress
     failures: int = 0
-    kept_in: dict[ObjectKey, ObjectKey | None] = field(default_factory=dict)  # by Namespace, once it has been searched
 
 
 @dataclass
@@ -87,7 +103,8 @@ class Runtime:
     view_patience: Patience = field(default_factory=Patience)
     verdict_patience: Patience = field(default_factory=Patience)
     reread_at: float = 0
-    left_a_hold: bool = False  # an attempt ended or was replaced while held, and no prune has passed since
+    render_doubts: int = 0  # verifications in a row that did not pass
+    second_render: Render | None = None  # of the last of them
     hooks: set[ObjectKey] = field(default_factory=set)  # those that may have our finalizer
     _prepared: dict[str, Prepared] = field(default_factory=dict)
     _prepared_under: object = None
@@ -96,6 +113,7 @@ class Runtime:
         # No method of ours is handed out: with a cycle, a deleted app's memory would wait for a sweep of the heap.
         self.target = Target(self.shared.renderer, self.shared.tasks, partial(self.shared.wake, self.key))
         self.baselines = BaselineKeeper(self.shared.client)
+        self.checker = DeletionChecker(self.shared.tasks, partial(self.shared.wake, self.key, Priority.REQUESTED))
 
     def wake(self) -> None:
         self.shared.wake(self.key, Priority.REQUESTED, 0)
@@ -109,12 +127,12 @@ class Runtime:
 
     def drop_attempt(self) -> None:
         if self.attempt:
-            self.left_a_hold |= self.attempt.progress.hold is not None
             self.attempt.close()
         self.attempt = None
 
     def close(self) -> None:
         self.target.close()
+        self.checker.close()
         self.drop_attempt()
         if self.view:
             self.view.close()
@@ -149,17 +167,10 @@ class Runtime:
         if terms != self._prepared_under:
             self._prepared_under, self._prepared = terms, {}
         if render.digest not in self._prepared:
-            desired = await prepare_for(render, context, self.view.cluster)
+            desired = await prepare_for(render, context, self.view.cluster.is_namespaced)
             in_use = {each.digest for each in (self.target.render, self.attempt and self.attempt.render) if each}
             self._prepared = {digest: each for digest, each in self._prepared.items() if digest in in_use}
             self._prepared[render.digest] = Prepared(desired, context)
             if self.verdicts:
                 self.verdicts.keep_only(lambda key: any(each.desired.mentions(key) for each in self._prepared.values()))
         return self._prepared[render.digest]
-
-
-async def prepare_for(render: Render, context: AppContext, cluster: Cluster) -> Desired:
-    is_excluded = partial(context.settings.kinds.excludes, server=context.cluster.server)
-    work = partial(prepare, render, context.placement, cluster.is_namespaced, is_excluded)
-    size = sum(len(manifest) for source in render.sources for manifest in source.manifests)
-    return await anyio.to_thread.run_sync(work) if size >= _PREPARE_IN_THREAD_FROM else work()

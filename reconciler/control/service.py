@@ -139,6 +139,8 @@ class Service(anyio.AsyncContextManagerMixin):
             tasks,
             self._wake,
             self.pipeline.retry,
+            self.clusters,
+            lambda: self.settings,  # type: ignore[arg-type,return-value]
         )
         self._workers = Workers(shared, self.clusters, self.settings, self.ownership)
         if self.elector:

@@ -35,6 +35,10 @@ _NEVER_MANAGED = {GroupKind("", "Event"), GroupKind("coordination.k8s.io", "Leas
 _NEVER_MANAGED_GROUPS = {"events.k8s.io", "metrics.k8s.io"}
 
 
+class MissingProjectError(InvalidSpecError):
+    """No AppProject has that name."""
+
+
 class _KindRule(msgspec.Struct, frozen=True, rename="camel"):
     api_groups: tuple[str, ...] | None = None
     kinds: tuple[str, ...] | None = None
@@ -100,7 +104,8 @@ class Settings:
         return self.config.get("application.sync.impersonation.enforced") != "false"
 
     def project(self, name: str) -> Project:
-        found = self.projects.get(name, f"the project {name} does not exist")
+        if (found := self.projects.get(name)) is None:
+            raise MissingProjectError(f"the project {name} does not exist")
         if isinstance(found, str):
             raise InvalidSpecError(found)
         return found

@@ -8,12 +8,11 @@ from reconciler.control.live.interests import Scope
 from reconciler.control.live.view import Observation
 from reconciler.control.patience import Patience, as_lasting, is_pending
 from reconciler.control.runtime import Prepared, Runtime
-from reconciler.control.spared import with_spared
-from reconciler.model.application import DELETION_APPROVED, Application, listed_key
+from reconciler.deletion.hold import held_set_of
+from reconciler.model.application import Application, listed_key
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
 from reconciler.model.options import Options
-from reconciler.model.times import parse_time
 from reconciler.model.traits import Phase
 from reconciler.sync.plan import Run
 from reconciler.sync.progress import Progress
@@ -56,6 +55,7 @@ async def survey(
     renders = list(dict.fromkeys(renders))
     hooks = work.hook_keys() if work else {}
     busy = {key for _, key in hooks} | (work.progress.planned_prunes() if work else set())
+    busy |= {each.key for each in held_set_of(app).objects if context.may_be_extra(each.key)}
     keys = busy.union(*(each.keys for each in renders))
     listed = [
         key for entry in app.listed_resources if (key := listed_key(entry)) not in keys and context.may_be_extra(key)
@@ -84,12 +84,7 @@ async def survey(
             for entry in (app.listed_resources if seen.blind_spots else ())
             if Scope.of(key := listed_key(entry)) in seen.blind_spots and not entry.get("hook")
         },
-        approved_at=parse_time(app.annotations.get(DELETION_APPROVED)),
     )
-    if work:
-        deletion = runtime.deletion if app.deleted_at is not None and not app.operation_in_progress else None
-        desired = work.prepared.desired if work.prepared and not deletion else None
-        snapshot = await with_spared(runtime, snapshot, desired, deletion)
     return Survey(snapshot, seen)
 
 

@@ -3,9 +3,11 @@
 import math
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
+import structlog
 from anyio.abc import TaskGroup
 
 from queues.backoff import Backoff
@@ -16,6 +18,9 @@ from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.render import Render, RenderRequest
 from reconciler.sources.renderer import Renderer
 
+log = structlog.get_logger()
+
+_CONFIRMATIONS = 3
 OUTAGE_GRACE = 180
 _BEATS = 15  # within the jitter
 _RETRY = Backoff(first=2, limit=120)
@@ -41,6 +46,7 @@ class Target:
     def __init__(self, renderer: Renderer, tasks: TaskGroup, wake: Callable[[Priority, float], None]) -> None:
         self.request: RenderRequest | None = None
         self.render: Render | None = None  # the last good one for the present sources
+        self.corrected = False  # it replaces one of the same revisions that had fewer objects
         self.poll_at = math.inf  # on anyio's clock
         self._renderer = renderer
         self._tasks = tasks
@@ -50,6 +56,7 @@ class Target:
         self._error: LockstepError | None = None
         self._error_shown_from = 0.0
         self._failures = 0
+        self._confirmations = 0
         self._hard_at = math.inf
         self._demand: _Demand | None = None
         self._job: tuple[Job[Render], _Demand, object] | None = None
@@ -76,7 +83,7 @@ class Target:
     def correct(self, render: Render) -> None:
         """Takes a second render of the same revisions that proved the first one wrong."""
         if self.render and self.render.revisions == render.revisions:
-            self.render = render
+            self.render, self.corrected = render, True
 
     def close(self) -> None:
         if self._job:
@@ -130,11 +137,25 @@ class Target:
         async def work() -> Render:
             revisions = await self._renderer.resolve(request, not_before=demand.not_before)
             if known and known.revisions == revisions:
-                return self.render or known
+                is_due = (
+                    not demand.requested and self._confirmations < _CONFIRMATIONS and _may_be_partial(known, settings)
+                )
+                return await self._confirm(self.render or known, request) if is_due else self.render or known
             return await self._renderer.render(request, revisions, fresh=demand.fresh)
 
         self._demand, self.poll_at = None, math.inf
         self._job = Job(self._tasks, work, self._on_job_end), demand, inputs
+
+    async def _confirm(self, render: Render, request: RenderRequest) -> Render:
+        """A partial render that prunes nothing raises no doubt, so later polls render again."""
+        with suppress(LockstepError):
+            again = await self._renderer.render(request, render.revisions, fresh=True, store=False)
+            self._confirmations += _size(again) == _size(render)
+            if _size(again) > _size(render):
+                log.warning("a render was wrong", reason=f"it had {_size(render)} of {_size(again)} objects")
+                await self._renderer.distrust(render)
+                return again
+        return render
 
     def _on_job_end(self) -> None:
         """A poll that finds nothing new is not worth a pass."""
@@ -151,6 +172,11 @@ class Target:
         assert self._job
         (job, demand, inputs), self._job = self._job, None
         if isinstance(job.outcome, Render):
+            if job.outcome is not self.render:
+                before, after, self._confirmations = self.render, job.outcome, 0
+                self.corrected = (
+                    before is not None and before.revisions == after.revisions and _size(before) < _size(after)
+                )
             self.render, self._rendered_for, self._error, self._failures = job.outcome, inputs, None, 0
             self._hard_at = math.inf if demand.fresh else self._hard_at
         else:
@@ -167,6 +193,17 @@ class Target:
             self._hard_at = now + polling.hard_interval
         sooner = now + _RETRY.delay(self._failures) * random.uniform(1, 1.2) if self._error else self._hard_at
         self.poll_at = min(next_poll(polling, now), sooner)
+
+
+def _size(render: Render) -> int:
+    return sum(len(source.manifests) for source in render.sources)
+
+
+def _may_be_partial(render: Render, settings: Settings) -> bool:
+    """The built-in tools either fail or print everything. A program of the user's may stop half-way and exit with 0."""
+    flags = {flag for each in settings.render.kustomize_build_options.values() for flag in each}
+    scripted = ("Plugin", "Kustomize") if any("alpha" in flag or "exec" in flag for flag in flags) else ("Plugin",)
+    return any(source.source_type in scripted for source in render.sources)
 
 
 def next_poll(polling: Polling, now: float) -> float:

@@ -1,12 +1,16 @@
 """What a finished refresh hands to an operation worker, and how either saves the Application."""
 
-from collections.abc import Sequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 import structlog
 
 from reconciler.control import status
+from reconciler.control.evidence import Question
+from reconciler.control.questions import Asker
 from reconciler.control.runtime import Prepared, Runtime
+from reconciler.deletion.evidence import Request
+from reconciler.deletion.hold import HeldSet, held_set_of, with_held_set
 from reconciler.kube.errors import KubeError
 from reconciler.model.application import Application
 from reconciler.model.conditions import Condition, ConditionType
@@ -40,6 +44,18 @@ class Draft:
     lists_everything: bool = False
     kept: Set[ObjectKey] = field(default_factory=frozenset)
 
+    @property
+    def held(self) -> HeldSet:
+        return held_set_of(self.app)
+
+    @property
+    def explained(self) -> Set[ObjectKey]:
+        """The objects outside the render that do not keep its revision from being the baseline."""
+        return self.kept | self.held.explained
+
+    def hold(self, held: HeldSet, now: float) -> None:
+        self.app = with_held_set(self.app, held, now)
+
     async def save(self, now: float) -> bool:
         """Writes only if something changed. After False, another pass is due."""
         runtime, app = self.runtime, self.app
@@ -52,7 +68,7 @@ class Draft:
         if fitted.raw == self.stored.raw:
             return True
         try:
-            await runtime.baselines.preserve(self.stored, app, fitted, self.kept)
+            await runtime.baselines.preserve(self.stored, app, fitted, self.explained)
             saved = await runtime.shared.applications.save(fitted)
         except KubeError as error:
             log.warning("cannot save the prune guard's baseline", error=str(error))
@@ -86,13 +102,30 @@ class Turn:
         assert runtime.view
         assert runtime.verdicts
         manager = self.draft.app.annotations.get(_MIGRATION_MANAGER, "") if self.draft else ""
-        outcomes = await Executor(runtime.verdicts.client, runtime.view, runtime.verdicts, manager).run(
-            decision.actions
-        )
+        outcomes = await Executor(
+            runtime.verdicts.client, runtime.view, runtime.verdicts, runtime.view.cluster.tracking, manager
+        ).run(decision.actions)
         runtime.reread_at = now + _REREAD_EVERY
         runtime.renew_patience()
         runtime.wake()
         return absorb(decision.progress, outcomes, runtime.shared.config.clock())
+
+    async def decide(
+        self, step: Callable[[Snapshot], Decision], question_for: Callable[[Asker, Sequence[Request]], Question]
+    ) -> tuple[Decision, Snapshot]:
+        """Runs the step, and again with a verdict on each deletion that it asks for."""
+        assert self.draft
+        snapshot, draft = self.snapshot, self.draft
+        while True:
+            decision = step(snapshot)
+            if all(request.id in snapshot.verdicts for request in decision.requests):
+                return decision, snapshot
+            asker = Asker(self.runtime, draft.stored, draft.held, snapshot)
+            asked = [request for request in decision.requests if request.id not in snapshot.verdicts]
+            question = question_for(asker, decision.requests)
+            verdicts, held = await self.runtime.checker.review(question, asked, snapshot.now, asker.reread)
+            draft.hold(held, snapshot.now)
+            snapshot = replace(snapshot, verdicts={**snapshot.verdicts, **verdicts})
 
     def _reread_awaited(self, keys: Sequence[ObjectKey], now: float) -> None:
         """Events end a wait. This is for a watch that has died without a sign."""
@@ -107,7 +140,7 @@ class Turn:
         runtime.wake_at(runtime.reread_at)
 
     def long_wait(self, decision: Decision) -> list[Condition]:
-        if not decision.waits or decision.progress.hold:
+        if not decision.waits or decision.progress.held_since:
             return []
         due = decision.progress.stage_since + LONG_WAIT
         if self.snapshot.now < due:

@@ -55,6 +55,8 @@ class Workers:
             self.forget(key)
         if tenure is None:
             return None
+        if runtime := self.runtimes.get(key):
+            runtime.checker.expire()
         with self._pass(key, tenure):
             return await self._read_and_refresh(key, tenure)
 

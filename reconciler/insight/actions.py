@@ -6,16 +6,16 @@ Each returns the app as written, and raises RefusedError, NoSuchAppError or Kube
 import random
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 import anyio
 
-from reconciler.control.applications import APPLICATIONS, STATUS_MANAGER
+from reconciler.control.applications import APPLICATIONS
+from reconciler.deletion.hold import Action, Answer, Cause, held_set_of, with_held_set
 from reconciler.insight.apps import read_app
 from reconciler.insight.results import Ref
-from reconciler.insight.summary import is_approvable, split_hold
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import (
@@ -27,10 +27,10 @@ from reconciler.model.application import (
     Sources,
     revisions_within,
 )
+from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import Obj
+from reconciler.model.objects import STATUS_MANAGER, Obj
 from reconciler.sync import record
-from reconciler.sync.approval import approved, awaiting_approval
 
 _REQUEST_ID = "lockstep/request"
 _TRIES = 20
@@ -136,17 +136,25 @@ async def terminate(client: KubeClient, key: AppKey) -> Application:
     return await _update(client, key, change)
 
 
-async def approve(client: KubeClient, key: AppKey, shown: str) -> Application:
-    """`shown` is the `AppSummary.awaiting_approval` that the user saw."""
+async def answer_hold(
+    client: KubeClient, key: AppKey, shown: str, answer: Answer, only: Sequence[Ref] = ()
+) -> Application:
+    """`shown` is the `AppSummary.awaiting_approval` that the user saw. Without `only`, it is for every object."""
 
     def change(app: Application) -> Application:
-        if not (waiting := awaiting_approval(app)):
+        held = held_set_of(app)
+        if not held.waiting:
             raise RefusedError(f"{key.name} has no deletion that waits for approval")
-        if waiting != shown:
+        if held.describe(key) != shown:
             raise RefusedError(f"what {key.name} would delete has just changed: look at it again")
-        if not is_approvable(waiting):
-            raise RefusedError(f"no approval can end this hold of {key.name}. {split_hold(waiting)[0]}")
-        return approved(app, time.time())
+        waiting = {each.key: each for each in held.waiting}
+        if unknown := [ref.key for ref in only if ref.key not in waiting]:
+            raise RefusedError(f"{key.name} holds no deletion of {some_of(unknown)}")
+        chosen = [waiting[ref.key] for ref in only] or held.waiting
+        recreated = [each.key for each in chosen if each.cause == Cause.RECREATE]
+        if recreated and answer.action == Action.KEEP:
+            raise RefusedError(f"Git still has {some_of(recreated)}: to keep that as it is, undo the change there")
+        return with_held_set(app, held.with_answer(answer, {each.uid for each in chosen}), time.time())
 
     return await _update(client, key, change)
 

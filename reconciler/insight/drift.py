@@ -42,8 +42,9 @@ def explain_drift(
         )
     kept = [key for key in extra if key in diffs and diffs[key].action == "keep"]
     if kept:
-        said = f"The source no longer has {some_of(kept)}, and Prune=false forbids deleting that."
-        yield Finding("warning", said, next_step="Delete it by hand, or bring it back in the source.")
+        said = f"The source no longer has {some_of(kept)}, which no sync deletes."
+        notes = tuple(f"{key}: {diffs[key].note}" for key in kept[:_MOST_OBJECTS])
+        yield Finding("warning", said, notes, "Delete it by hand, or bring it back in the source.")
     if doomed := [key for key in extra if key not in kept]:
         said = f"The source no longer has {counted(len(doomed), 'object')} of the app: {some_of(doomed)}."
         yield Finding("warning", said, next_step=f"To delete, run `{command_for(app.key, 'sync')} --prune`.")

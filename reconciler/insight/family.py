@@ -10,7 +10,7 @@ from reconciler.compare.health import is_custom
 from reconciler.compare.health.fields import mappings, number, text
 from reconciler.compare.summary import POD_MAKERS, PodOwner, pod_selector
 from reconciler.control.live.interests import Scope
-from reconciler.insight.site import Site
+from reconciler.control.site import Site
 from reconciler.model.application import Application, listed_key
 from reconciler.model.objects import APPLICATION, POD, GroupKind, Obj, ObjectKey
 from reconciler.model.pods import PodFacts

@@ -15,13 +15,13 @@ from reconciler.control.context import AppContext, UnknownClusterError, resolve_
 from reconciler.control.health_judge import HealthJudge
 from reconciler.control.live.cluster import ClusterSpec
 from reconciler.control.settings import Settings
+from reconciler.control.site import Site
 from reconciler.insight.events import newest_first, read_events, subjects_of
 from reconciler.insight.family import Member, listed_members, read_family
 from reconciler.insight.preview import Previewer
 from reconciler.insight.rendering import open_rendering, render_folder
 from reconciler.insight.results import Events, Explanation, ObjectDiff, Preview, Tree
 from reconciler.insight.revisions import spread_revision
-from reconciler.insight.site import Site
 from reconciler.insight.tree import node_of
 from reconciler.insight.user_settings import KnownSettings, Machine, read_as_user
 from reconciler.insight.why import Inquiry, suspects
@@ -132,7 +132,12 @@ class Inspector:
             else:
                 render = await render_folder(request, local, known.settings.render)
             home = self._client, self._namespace
-            return await Previewer(app, site, rendering, home, notes=list(known.gaps)).preview(render)
+
+            async def locate(child: Application) -> Site:
+                settings = await self._known_settings(child)
+                return await self._site(self._context(child, settings), settings)
+
+            return await Previewer(app, site, rendering, home, locate, notes=list(known.gaps)).preview(render)
 
     async def _differences(
         self, app: Application, known: KnownSettings, site: Site, notes: list[str]

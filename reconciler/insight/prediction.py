@@ -10,10 +10,10 @@ from reconciler.compare.desired import Desired, Manifest
 from reconciler.compare.diff import IgnoreRules, differs, proven_in_sync
 from reconciler.compare.diff.merge import merged
 from reconciler.compare.diff.ownership import ownership_of
+from reconciler.control.site import Site
 from reconciler.control.verdicts import Yardstick
 from reconciler.insight.presentation import field_changes, side_by_side
 from reconciler.insight.results import ObjectDiff, Ref
-from reconciler.insight.site import Site
 from reconciler.kube.apply import ApplyOptions, RecreateNeeded, apply, predict
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError

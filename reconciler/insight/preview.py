@@ -3,35 +3,35 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 import msgspec
 from anyio import to_thread
 
 from cache.store import Unknown
 from queues.fanout import for_each
-from reconciler.compare.desired import Desired, Manifest, prepare
+from reconciler.compare.desired import Desired, Manifest
 from reconciler.compare.diff import IgnoreRules
-from reconciler.compare.diff.ownership import entries_of
+from reconciler.control.cascades import Locate
+from reconciler.control.evidence import Synced
+from reconciler.control.site import Site
 from reconciler.control.verdicts import Yardstick
-from reconciler.insight.holds import foresee_hold
+from reconciler.deletion.authorize import Hold, Keep, Verdict
+from reconciler.deletion.hold import HeldSet
+from reconciler.deletion.reasons import Code
+from reconciler.insight.holds import Foreseen, foresee
 from reconciler.insight.prediction import Predictor
 from reconciler.insight.presentation import side_by_side
 from reconciler.insight.rendering import Rendering
 from reconciler.insight.results import ObjectDiff, PlannedHook, Preview, Ref
-from reconciler.insight.site import Site
 from reconciler.kube.client import KubeClient
 from reconciler.model.application import Application, listed_key
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
-from reconciler.model.objects import Obj, ObjectKey, annotations_of, labels_of
+from reconciler.model.objects import Obj, ObjectKey
 from reconciler.model.operation import SyncRequest
 from reconciler.model.render import Render
-from reconciler.model.tracking import Tracking
-from reconciler.model.traits import traits_of
 from reconciler.sync import admission
-from reconciler.sync.guard import Baseline
 from reconciler.sync.plan import Plan, Run, Task, plan_sync
 from reconciler.sync.snapshot import Snapshot
 
@@ -44,11 +44,12 @@ class Previewer:
     site: Site
     rendering: Rendering
     home: tuple[KubeClient, str]  # the cluster and namespace of the controller
+    locate: Locate
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     async def preview(self, render: Render) -> Preview:
-        app, desired = self.app, await self._prepare(render)
+        app, desired = self.app, await self.site.prepare(render)
         found = await self.site.read({*desired.resources, *map(listed_key, app.listed_resources)})
         snapshot = self._snapshot(desired, found)
         request = SyncRequest(prune=True, sync_options=app.spec.sync_policy.sync_options)
@@ -57,8 +58,8 @@ class Previewer:
         plan = plan_sync(desired, request, extras.doomed, run, app.spec.sync_policy.managed_namespace_metadata)
         problems = self._problems(plan, desired, snapshot)
         diffs, unchanged = await self._applies(desired, found)
-        holds = await self._holds(plan, desired, extras, snapshot)
-        diffs |= await to_thread.run_sync(lambda: dict(self._removals(extras, found, held=bool(holds))))
+        foreseen = await self._foresee(render, desired, extras, snapshot)
+        diffs |= await to_thread.run_sync(lambda: dict(self._removals(extras, found, foreseen.verdicts)))
         order = [task.key for task in plan.tasks() if not task.is_hook] + [live.key for live, _ in extras.kept]
         objects = [_with_problem(diffs[key], problems.pop(key, "")) for key in order if key in diffs]
         self._remark(desired, extras)
@@ -67,19 +68,17 @@ class Previewer:
             objects=tuple(objects),
             unchanged=unchanged,
             hooks=tuple(_hook(task, desired) for task in plan.tasks() if task.is_hook),
-            holds=holds,
+            holds=tuple(foreseen.held.reasons),
             errors=(*(f"{key}: {problem}" for key, problem in problems.items()), *self.site.notes, *self.errors),
             notes=tuple(self.notes),
         )
 
-    async def _prepare(self, render: Render) -> Desired:
-        context = self.site.context
-        is_excluded = partial(context.settings.kinds.excludes, server=context.cluster.server)
-        return await to_thread.run_sync(prepare, render, context.placement, self.site.is_namespaced, is_excluded)
-
     def _snapshot(self, desired: Desired, found: _Found) -> Snapshot:
         place = desired.placement
-        objects = {key: _live(key, obj, place.tracking) if isinstance(obj, dict) else obj for key, obj in found.items()}
+        objects = {
+            key: Live.of(key, obj["apiVersion"], obj, place.tracking) if isinstance(obj, dict) else obj
+            for key, obj in found.items()
+        }
         unserved = {kind for kind in desired.kinds if self.site.discovery.resource(*kind) is None}
         return Snapshot(time.time(), place.instance, objects, unserved=unserved)
 
@@ -115,39 +114,35 @@ class Previewer:
         diffs = {key: diff for key, diff in compared.items() if diff}
         return diffs, len(compared) - len(diffs)
 
-    async def _holds(
-        self, plan: Plan, desired: Desired, extras: admission.Extras, snapshot: Snapshot
-    ) -> tuple[str, ...]:
-        app, site = self.app, self.site
-        policy = app.spec.sync_policy.automated
-        allow_empty = bool(policy and policy.allow_empty)
-        case = admission.case_for(plan, desired, app.sources, extras, snapshot, allow_empty=allow_empty)
-        if case is None:
-            return ()
-
-        async def render_control(baseline: Baseline) -> Desired:
-            site.context.check_sources(baseline.sources)
-            request = site.context.request_for(baseline.sources, site.discovery.capabilities)
-            return await self._prepare(await self.rendering.control(request, baseline.revisions))
-
-        kept = {live.key for live, _ in extras.kept}
-        reasons, notes = await foresee_hold(app, case, kept, site, self.home, render_control)
-        self.notes += notes
-        return reasons
+    async def _foresee(
+        self, render: Render, desired: Desired, extras: admission.Extras, snapshot: Snapshot
+    ) -> Foreseen:
+        synced, kept = Synced(self.app.sources, render, desired), {live.key for live, _ in extras.kept}
+        prunes = [live for live in extras.doomed if not live.terminating]
+        try:
+            found = await foresee(
+                self.app, self.site, synced, snapshot, prunes, kept, self.rendering, self.home, self.locate
+            )
+        except LockstepError as error:
+            found = Foreseen({}, HeldSet(), [f"The prunes could not be checked, so they may be held: {error}"])
+        self.notes += found.notes
+        return found
 
     def _removals(
-        self, extras: admission.Extras, found: _Found, *, held: bool
+        self, extras: admission.Extras, found: _Found, verdicts: Mapping[ObjectKey, Verdict]
     ) -> Iterator[tuple[ObjectKey, ObjectDiff]]:
-        for live, why in extras.kept:
+        staying = {key: str(each.reason) for key, each in verdicts.items() if isinstance(each, Keep)}
+        for live, why in (*extras.kept, *((live, staying[live.key]) for live in extras.doomed if live.key in staying)):
             note = f"it is gone from the source, and stays ({why})"
             yield live.key, ObjectDiff(ref=Ref.of(live.key), action="keep", wave=live.traits.wave, note=note)
-        for live in extras.doomed:
-            obj = found[live.key]
+        for live in (live for live in extras.doomed if live.key not in staying):
+            obj, verdict = found[live.key], verdicts.get(live.key)
             assert isinstance(obj, dict)
-            confirm = live.traits.options.over(self.site.context.options).get("Prune") == "confirm"
-            note = "it is being deleted" if live.terminating else "it waits for approval (Prune=confirm)" * confirm
+            note = "it is being deleted" * live.terminating
+            if isinstance(verdict, Hold) and Code.CONFIRM in verdict.held.codes:
+                note = "it waits for approval (Prune=confirm)"
             before, _ = side_by_side(obj, None, IgnoreRules())
-            ref, wave = Ref.of(live.key), live.traits.wave
+            ref, wave, held = Ref.of(live.key), live.traits.wave, isinstance(verdict, Hold)
             yield live.key, ObjectDiff(ref=ref, action="prune", wave=wave, before=before, note=note, held=held)
 
     def _remark(self, desired: Desired, extras: admission.Extras) -> None:
@@ -157,21 +152,6 @@ class Previewer:
             self.notes.append("The app does not prune by itself: that takes a sync with --prune.")
         if messages_of(self.app.status, ConditionType.TRUNCATED):
             self.notes.append("The app's status does not list all its objects, so there may be more to prune.")
-
-
-def _live(key: ObjectKey, obj: Obj, tracking: Tracking) -> Live:
-    metadata, annotations = obj["metadata"], annotations_of(obj)
-    managers = (entry.get("manager") or "" for entry in entries_of(obj))
-    return Live(
-        key,
-        obj["apiVersion"],
-        metadata.get("uid", ""),
-        int(metadata.get("resourceVersion", 0)),
-        claimant=tracking.claimant(key, labels_of(obj), annotations, managers),
-        dependent=bool(metadata.get("ownerReferences")),
-        terminating="deletionTimestamp" in metadata,
-        traits=traits_of(annotations),
-    )
 
 
 def _with_problem(diff: ObjectDiff, problem: str) -> ObjectDiff:

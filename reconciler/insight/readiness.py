@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from reconciler.compare.health.fields import text
 from reconciler.control.comparison import SYNCED, UNKNOWN
+from reconciler.deletion.hold import held_set_of
 from reconciler.insight.results import AppSummary
 from reconciler.insight.summary import PENDING, summarize
-from reconciler.model.application import Application, Sources, revisions_within
+from reconciler.model.application import Application, Sources, command_for, revisions_within
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import dig
 from reconciler.sync import record
@@ -91,6 +92,14 @@ def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
     """Why waiting is in vain, or "". `witnessed` says that an operation ran during the wait."""
     if app.deleted_at is not None:
         return "it is being deleted"
+    held = held_set_of(app)
+    # An automated sync that is held gives way to a newer commit, whose status comes first.
+    is_current = not is_outdated(app) and (not goal.revision or goal.is_among(revisions_within(app.status.get("sync"))))
+    if is_current and held.waiting and (goal.sync or any(each.blocks_sync for each in held.waiting)):
+        if not is_operating(app) or (
+            any(each.blocks_sync for each in held.waiting) and _last_operation_shipped(app, goal)
+        ):
+            return f"it is held. {held.headline} To review, run `{command_for(app.key, 'approve')}`"
     phase = app.operation_state.get("phase")
     if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
         return ""

@@ -50,11 +50,16 @@ class Rendering:
         pinned = await self.renderer.resolve(request, not_before=anyio.current_time(), revisions=revisions)
         return await self.renderer.render(request, pinned)
 
-    async def control(self, request: RenderRequest, revisions: Sequence[str]) -> Render:
-        """As the prune guard renders: past every cache."""
+    async def render(
+        self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
+    ) -> Render:
         if self.clone_into and not self.clones:
             return await self.resolved(request, revisions)
-        return await self.renderer.render(self._redirected(request), revisions, fresh=True, store=False)
+        return await self.renderer.render(self._redirected(request), revisions, fresh=fresh, store=store)
+
+    async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
+        url = self.clones.get(source["repoURL"], source["repoURL"])
+        return await self.renderer.folder_id(request, source | {"repoURL": url}, revision)
 
     def _redirected(self, request: RenderRequest) -> RenderRequest:
         urls = (self.clones.get(source["repoURL"], source["repoURL"]) for source in request.sources)

@@ -67,6 +67,29 @@ class AppSummary(Part, frozen=True, kw_only=True):
     created_at: str
 
 
+class TakenObject(Part, frozen=True):
+    ref: Ref
+    reasons: tuple[str, ...]  # why it should not just go
+
+
+class HeldDeletion(Part, frozen=True):
+    ref: Ref
+    cause: str  # Prune, Recreate or AppDeletion
+    data: bool  # it is or takes along a PersistentVolumeClaim or a PersistentVolume
+    reasons: tuple[str, ...]
+    takes: tuple[TakenObject, ...]
+
+
+class Hold(Part, frozen=True):
+    """The deletions that wait for an answer, the most dangerous first."""
+
+    reason: str
+    objects: tuple[str, ...]  # the names of `deletions`
+    deletions: tuple[HeldDeletion, ...]
+    unlisted: int  # more are held, and are listed once these have an answer
+    stops_sync: bool
+
+
 class Step(Part, frozen=True):
     ref: Ref
     action: Literal["apply", "hook", "prune"]

@@ -1,20 +1,19 @@
 """An app as one row of a list. Pure, and it never fails, however malformed the spec is."""
 
-import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from reconciler.control.comparison import OUT_OF_SYNC, UNKNOWN
-from reconciler.insight.pods import counted
-from reconciler.insight.results import AppCondition, AppSummary, SourceSummary
+from reconciler.deletion.hold import held_set_of
+from reconciler.deletion.reasons import Code
+from reconciler.insight.results import AppCondition, AppSummary, HeldDeletion, Hold, Ref, SourceSummary, TakenObject
 from reconciler.model.application import Application, Sources, Spec, revisions_within
+from reconciler.model.conditions import shown_conditions
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import dig, labels_of
 from reconciler.model.repo_urls import redacted
-from reconciler.sync.approval import awaiting_approval
 
 PENDING = "Pending"
-_UNLISTED = re.compile(r" and (\d+) more(?: \(set \w+\))?$")
 
 
 def summarize(app: Application) -> AppSummary:
@@ -40,12 +39,12 @@ def summarize(app: Application) -> AppSummary:
         operation_message=state.get("message", ""),
         operation_started_at=state.get("startedAt", ""),
         operation_finished_at="" if app.operation_in_progress else state.get("finishedAt", ""),
-        awaiting_approval=awaiting_approval(app),
+        awaiting_approval=held_set_of(app).describe(app.key),
         refreshing=app.refresh_request is not None,
         deleting=app.deleted_at is not None,
         conditions=tuple(
             AppCondition(entry.get("type", ""), entry.get("message", ""), entry.get("lastTransitionTime", ""))
-            for entry in app.status.get("conditions") or ()
+            for entry in shown_conditions(app)
         ),
         resources=len(compared),
         out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
@@ -78,19 +77,21 @@ def initiator(holder: object) -> str:
     return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
 
 
-def split_hold(awaiting: str) -> tuple[str, list[str]]:
-    """The reason and the objects, without the advice that stands between them in the condition.
-
-    Where the condition names only the first objects, the last item counts the rest.
-    """
-    reason, _, listed = awaiting.partition(" It would delete: ")
-    listed = _UNLISTED.sub(lambda found: f", {counted(int(found[1]), 'more object')}", listed)
-    return reason.partition(" It is rendered again ")[0], listed.split(", ") if listed else []
-
-
-def is_approvable(awaiting: str) -> bool:
-    """The guard offers no approval while its second render fails, and would ignore one."""
-    return " It is rendered again " not in awaiting or " To delete them, run " in awaiting
+def hold_of(app: Application) -> Hold | None:
+    held = held_set_of(app)
+    if not held.waiting:
+        return None
+    deletions = tuple(
+        HeldDeletion(
+            Ref.of(each.key),
+            each.cause.value,
+            Code.DATA in each.codes,
+            tuple(map(str, each.reasons)),
+            tuple(TakenObject(Ref.of(taken.key), tuple(map(str, taken.reasons))) for taken in each.takes),
+        )
+        for each in held.waiting
+    )
+    return Hold(held.headline, tuple(str(each.key) for each in held.waiting), deletions, held.unlisted, held.stops_sync)
 
 
 def _spec_of(app: Application) -> Spec:

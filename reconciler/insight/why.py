@@ -8,14 +8,15 @@ from typing import Literal
 
 from reconciler.compare.health.fields import text
 from reconciler.control.comparison import OUT_OF_SYNC
+from reconciler.deletion.hold import held_set_of
 from reconciler.insight.causes import causes_of, kubectl_name
 from reconciler.insight.drift import explain_drift, is_about_a_failed_sync
 from reconciler.insight.family import Member
 from reconciler.insight.results import AppSummary, Event, Explanation, Finding, ObjectDiff, Ref, Timeline
-from reconciler.insight.summary import PENDING, is_approvable, split_hold, summarize
+from reconciler.insight.summary import PENDING, hold_of, summarize
 from reconciler.insight.timeline import timeline
 from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key
-from reconciler.model.conditions import ConditionType
+from reconciler.model.conditions import ConditionType, some_of
 from reconciler.model.objects import ObjectKey, dig
 from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
@@ -75,7 +76,12 @@ class Inquiry:
         findings = [*self._unattended(), *self._hold(), *self._deletion(), *self._operation()]
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
-            drifted = [each for each in self.members.values() if each.entry.get("status") == OUT_OF_SYNC]
+            held = {each.key for each in held_set_of(self.app).waiting}
+            drifted = [
+                each
+                for each in self.members.values()
+                if each.entry.get("status") == OUT_OF_SYNC and each.key not in held
+            ]
             findings += explain_drift(self.app, drifted, self.diffs, self.window)
         return Explanation(self._headline(bool(findings)), tuple(findings), tuple(notes))
 
@@ -87,7 +93,7 @@ class Inquiry:
         if not self.app.status:
             return f"{summary.name} has no status yet."
         if summary.awaiting_approval:
-            return f"{state}, and its sync is held."
+            return f"{state}, and {'its sync is' if self.app.operation_in_progress else 'deletions are'} held."
         if self.app.operation_in_progress or summary.operation == PENDING:
             return f"{state}, and a sync is under way."
         if summary.operation in ("Failed", "Error"):
@@ -113,12 +119,17 @@ class Inquiry:
             yield Finding("info", "A refresh has been requested and not yet answered, so this may be out of date.")
 
     def _hold(self) -> Iterator[Finding]:
-        if held := self._summary.awaiting_approval:
-            step = f"If that is meant, run `{self._command('approve')}`. If not, bring the objects back in the source."
-            if not is_approvable(held):
-                step = "Mend the source or the access to it. No approval can end this hold."
-            reason, names = split_hold(held)
-            yield Finding("warning", reason, tuple(f"It would delete {name}" for name in names), step)
+        if hold := hold_of(self.app):
+            approve = self._command("approve")
+            step = f"If that is meant, run `{approve}`; `{approve} --keep` releases the objects from the app instead."
+            if self.app.deleted_at is None:
+                step += " If not, bring them back in the source."
+            details = [
+                f"It would delete {each.ref.key}"
+                + f", and with it {some_of(taken.ref.key for taken in each.takes)}" * bool(each.takes)
+                for each in hold.deletions
+            ]
+            yield Finding("warning", hold.reason, tuple(details), step)
 
     def _deletion(self) -> Iterator[Finding]:
         if self.app.deleted_at is None:

@@ -1,32 +1,40 @@
-"""Deletes that can only ever hit the object that the caller looked at."""
+"""The only DELETE of a managed object. It takes a Permit, and can only hit the object that was permitted."""
 
 from http import HTTPStatus
 
+from reconciler.deletion.authorize import Permit
+from reconciler.deletion.hold import Cause
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
-from reconciler.model.objects import Obj, ObjectKey, dig
+from reconciler.model.live import Live
+from reconciler.model.objects import STATUS_MANAGER, Obj, ObjectKey, dig
 
 _ATTEMPTS = 10
 
 
-async def delete(
-    client: KubeClient,
-    resource: ApiResource,
-    key: ObjectKey,
-    *,
-    uid: str,
-    resource_version: str | None = None,
-    propagation: str = "Foreground",
-) -> None:
+async def delete(client: KubeClient, resource: ApiResource, permit: Permit) -> None:
     """An object that is already gone is a success. Another UID or version raises a 409."""
-    preconditions = {"uid": uid} | ({} if resource_version is None else {"resourceVersion": resource_version})
-    options = {"preconditions": preconditions, "propagationPolicy": propagation}
+    request, live = permit.request, permit.request.live
+    # A hook that is being terminated changes all the time, and its stamp has shown whose it is.
+    version = {} if request.cause == Cause.HOOK_CLEANUP else {"resourceVersion": str(live.version)}
+    options = {"preconditions": {"uid": live.uid, **version}, "propagationPolicy": request.propagation}
     try:
-        await client.request("DELETE", _path(resource, key, uid), body=options)
+        await client.request("DELETE", _path(resource, live.key, live.uid), body=options)
     except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
+
+
+async def patch_metadata(client: KubeClient, resource: ApiResource, live: Live, metadata: Obj) -> Obj:
+    """Another version raises a 409."""
+    return await client.json(
+        "PATCH",
+        _path(resource, live.key, live.uid),
+        params={"fieldManager": STATUS_MANAGER},
+        body={"metadata": {**metadata, "resourceVersion": str(live.version)}},
+        content_type="application/merge-patch+json",
+    )
 
 
 async def remove_finalizer(

@@ -15,6 +15,7 @@ from cache.store import K, R, Store
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, CredentialError, KubeError, SilenceError
 from reconciler.kube.resource import ApiResource
+from reconciler.model.objects import Obj
 
 log = structlog.get_logger()
 
@@ -160,3 +161,17 @@ class KubeFeed(Generic[K, R]):
         except (ValueError, msgspec.MsgspecError):
             problem = f"the server's {self.resource.group_kind} objects are malformed, or their versions are no numbers"
             raise FeedError(problem, transient=False) from None
+
+
+class _Raw(msgspec.Struct):
+    json: msgspec.Raw
+    uid: str = ""
+    version: int = 0
+    terminating: bool = False
+
+
+async def list_metadata(client: KubeClient, resource: ApiResource, namespace: str) -> AsyncIterator[Obj]:
+    """A consistent list of objects that have only their metadata. Raises FeedError."""
+    async for page in KubeFeed(client, resource, lambda raw: (None, _Raw(raw)), namespace, metadata_only=True).pages():
+        for _, item in page.items:
+            yield msgspec.json.decode(item.json)

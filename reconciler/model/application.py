@@ -1,6 +1,6 @@
 """The Application object: what it asks for, and what its status holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,12 @@ DELETION_APPROVED = ARGO + "deletion-approved"
 GENERATE_PATHS = ARGO + "manifest-generate-paths"
 SYNC_TIMEOUT = "lockstep/sync-timeout"
 RESOURCES_FINALIZER = "resources-finalizer.argocd.argoproj.io"
+# Its three forms, each with the way in which it has the app's objects deleted.
+RESOURCES_FINALIZERS = {
+    RESOURCES_FINALIZER: "Foreground",
+    f"{RESOURCES_FINALIZER}/foreground": "Foreground",
+    f"{RESOURCES_FINALIZER}/background": "Background",
+}
 
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 IN_CLUSTER_NAME = "in-cluster"
@@ -35,6 +41,11 @@ class AppKey(NamedTuple):
     def instance(self, control_namespace: str) -> str:
         """The app's name in tracking ids."""
         return self.name if self.namespace == control_namespace else f"{self.namespace}_{self.name}"
+
+
+def cascades(finalizers: Iterable[str]) -> bool:
+    """Whether deleting an Application with these finalizers deletes its objects."""
+    return any(name in RESOURCES_FINALIZERS for name in finalizers)
 
 
 def command_for(key: AppKey, verb: str) -> str:

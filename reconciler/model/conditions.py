@@ -28,6 +28,7 @@ class ConditionType(StrEnum):
     BAD_SETTING = "InvalidSettingWarning"
     LEFTOVERS = "LeftoverResourcesWarning"
     TRUNCATED = "StatusTruncatedWarning"
+    HELD_SET = "lockstep/hold"  # its message is JSON, and is not for display
 
 
 class Condition(NamedTuple):
@@ -53,7 +54,7 @@ def with_conditions(
     times = {(entry.get("type"), entry.get("message")): entry.get("lastTransitionTime") for entry in previous}
     by_type: dict[str, list[str]] = {}
     for kind, message in dict.fromkeys(conditions):
-        by_type.setdefault(kind.value, []).append(clip(message))
+        by_type.setdefault(kind.value, []).append(message if kind == ConditionType.HELD_SET else clip(message))
     encoded = [entry for entry in previous if entry.get("type") not in types]
     for name, messages in by_type.items():
         if len(messages) > _MOST_PER_TYPE:
@@ -66,3 +67,7 @@ def with_conditions(
 
 def messages_of(status: Obj, kind: ConditionType) -> list[str]:
     return [entry.get("message", "") for entry in status.get("conditions") or () if entry.get("type") == kind]
+
+
+def shown_conditions(app: Application) -> list[Obj]:
+    return [entry for entry in app.status.get("conditions") or () if entry.get("type") != ConditionType.HELD_SET]

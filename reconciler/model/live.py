@@ -1,10 +1,12 @@
 """A live object, cut down to what decisions are made on."""
 
 from dataclasses import dataclass
+from sys import intern
 
 from reconciler.model.health import Health
-from reconciler.model.objects import HOOK_FINALIZER, ObjectKey
-from reconciler.model.traits import Traits
+from reconciler.model.objects import HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of
+from reconciler.model.tracking import Tracking
+from reconciler.model.traits import HOOK_STAMP, Traits, traits_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,14 +25,27 @@ class Live:
     reacts_unseen: bool = False  # it has a health rule, but nothing shows which spec its status speaks of
     health_failed: bool = False  # its health script gave no answer, which says nothing about the object
 
+    @classmethod
+    def of(cls, key: ObjectKey, api_version: str, obj: Obj, tracking: Tracking) -> "Live":
+        """From the object's metadata alone, and so with no health."""
+        metadata, annotations = obj["metadata"], annotations_of(obj)
+        managers = (entry.get("manager") or "" for entry in metadata.get("managedFields") or ())
+        return cls(
+            key,
+            intern(api_version),
+            metadata.get("uid", ""),
+            int(metadata.get("resourceVersion", 0)),
+            claimant=intern(tracking.claimant(key, labels_of(obj), annotations, managers)),
+            dependent=bool(metadata.get("ownerReferences")),
+            terminating="deletionTimestamp" in metadata,
+            finalizers=tuple(metadata.get("finalizers") or ()),
+            traits=traits_of(annotations),
+            stamp=annotations.get(HOOK_STAMP, ""),
+        )
+
     @property
     def has_hook_finalizer(self) -> bool:
         return HOOK_FINALIZER in self.finalizers
 
     def belongs_to(self, instance: str) -> bool:
         return self.claimant == instance and not self.dependent
-
-    def has_same_standing(self, other: "Live") -> bool:
-        """Whether a decision to delete one holds for the other."""
-        standing = ("uid", "claimant", "dependent", "traits", "terminating")
-        return all(getattr(self, name) == getattr(other, name) for name in standing)

@@ -8,6 +8,8 @@ Obj: TypeAlias = dict[str, Any]
 
 ARGO = "argocd.argoproj.io/"
 FIELD_MANAGER = "argocd-controller"
+# Not the manager that applies objects: a parent app would take a child's status for fields that it had dropped.
+STATUS_MANAGER = "lockstep"
 HOOK_FINALIZER = ARGO + "hook-finalizer"
 
 
@@ -40,9 +42,12 @@ class ObjectKey(NamedTuple):
 
 
 APPLICATION = GroupKind("argoproj.io", "Application")
+APP_PROJECT = GroupKind("argoproj.io", "AppProject")
 CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE = GroupKind("", "Namespace")
 POD = GroupKind("", "Pod")
+PV = GroupKind("", "PersistentVolume")
+PVC = GroupKind("", "PersistentVolumeClaim")
 SECRET = GroupKind("", "Secret")
 
 

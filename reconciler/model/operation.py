@@ -121,6 +121,11 @@ class Operation:
         )
 
     @property
+    def names_a_revision(self) -> bool:
+        """Which may be the app's target all the same: Argo CD's clients resolve that before they ask."""
+        return not self.automated and bool(self.sources.items or self.revisions or self.sync.manifests)
+
+    @property
     def is_self_heal(self) -> bool:
         return self.automated and self.sync.auto_heal_attempts_count > 0
 

@@ -14,6 +14,7 @@ _SHARED = {
     "Replace": _FLAG,
     "ServerSideApply": _FLAG,
     "WaitForOldPods": _FLAG,
+    "PruneGuard": _FLAG,
 }
 _APP_ONLY = {
     "ClientSideApplyMigration": _FLAG,
@@ -22,7 +23,6 @@ _APP_ONLY = {
     "CreateNamespace": _FLAG,
     "FailOnSharedResource": _FLAG,
     "RespectIgnoreDifferences": _FLAG,
-    "PruneGuard": _FLAG,
 }
 # Argo CD ignores Force on an app. Many apps carry it beside Replace, where it would recreate every object.
 _OBJECT_ONLY = {"Force": _FLAG}

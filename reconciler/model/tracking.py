@@ -42,6 +42,11 @@ class Tracking:
             metadata["annotations"] = {**annotations_of(obj), **marks}
         return obj | {"metadata": metadata}
 
+    def unmarked(self) -> Obj:
+        """Metadata that takes the marks off, in a merge patch."""
+        labels = {} if self.method == "annotation" else {"labels": {self.label: None}}
+        return {"annotations": dict.fromkeys((TRACKING_ID, INSTALLATION_ID)), **labels}
+
     def claimant(
         self, key: ObjectKey, labels: Mapping[str, str], annotations: Mapping[str, str], managers: Iterable[str]
     ) -> str:

@@ -65,9 +65,6 @@ class Traits:
         """Whether the object is compared, applied and pruned."""
         return not self.hook and not self.skip
 
-    def outlives_app(self, app_options: Options = NO_OPTIONS) -> bool:
-        return self.helm_keep or self.options.over(app_options).off("Delete")
-
 
 _PLAIN = Traits()
 

@@ -1,5 +1,6 @@
 """From an Application's sources to their objects, through the manifest cache."""
 
+import posixpath
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -146,6 +147,14 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 recipe = recipe.otherwise
             place = await recipe.locate(*wanted) if isinstance(recipe, DirectoryRecipe) else ""
         return place.encode(errors="replace").decode()
+
+    async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
+        """Equal for two revisions if the files under the source's path are."""
+        with self._presentable_errors():
+            async with AsyncExitStack() as opened:
+                content = await self._open(source, request, revision, False, opened)
+                path = posixpath.normpath(source.get("path") or ".").strip("/")
+                return await content.identify(None if path in ("", ".") else frozenset({path}))
 
     async def distrust(self, render: Render) -> None:
         for source in render.sources:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from queues.backoff import Backoff
+from reconciler.deletion.authorize import Keep, Permit
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
 from reconciler.model.options import Options
@@ -37,16 +38,25 @@ class _OnLive:
 
 
 @dataclass(frozen=True)
-class Prune(_OnLive):
-    """Deletes only if a fresh read agrees with `live`, and only that version."""
+class Delete:
+    permit: Permit
+    task: Task | None = None  # for a prune
 
-    propagation: str
-    task: Task | None = None
+    @property
+    def live(self) -> Live:
+        return self.permit.request.live
+
+    @property
+    def key(self) -> ObjectKey:
+        return self.live.key
 
 
 @dataclass(frozen=True)
-class Delete(_OnLive):
-    """Deletes that UID in the background: a hook, or an object that has to be created anew."""
+class Disown(_OnLive):
+    """Hands the object over to another app, or releases it from this one."""
+
+    keep: Keep
+    task: Task | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +64,14 @@ class Release(_OnLive):
     """Takes the hook finalizer off."""
 
 
-Action: TypeAlias = Apply | Prune | Delete | Release
+Action: TypeAlias = Apply | Delete | Disown | Release
 
 
 def batch_of(action: Action) -> tuple[int, int, str]:
     """Batches run in this order, and the actions of one batch at the same time."""
     if isinstance(action, Apply):
         return 2, kind_rank(action.key), action.key.kind
-    return 0 if isinstance(action, Release) else 1, 0, ""
+    return 1 if isinstance(action, Release) else 0, 0, ""  # a release would change the version that a Permit is for
 
 
 @dataclass(frozen=True)
@@ -114,8 +124,12 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
                 results[task.id] = Result.of(task, State.FAILED, ResultCode.SYNC_FAILED, message)
             case Apply(live=Live(uid=uid)), NeedsRecreating():
                 recreating[key] = uid
-            case Prune(task=Task() as task), Done():
+            case Delete(task=Task() as task), Done():
                 results[task.id] = Result.of(task, State.RUNNING, ResultCode.PRUNED, "pruned")
+            case Disown(task=Task() as task, keep=keep), Done():
+                results[task.id] = Result.skipped(task, f"ignored ({keep.reason})")
+            case Release(), Done() if earlier:
+                troubles[key] = earlier  # that of the delete beside it
             case _, Refused(message=message) | Troubled(message=message):
                 troubles[key] = Trouble(message, count, now + _RESEND.delay(count))
             case _, Overtaken():

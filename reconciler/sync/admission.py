@@ -1,11 +1,14 @@
 """What an attempt must pass before its first write: permissions, validation and the prune guard."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired
-from reconciler.model.application import DELETION_APPROVED, AppKey, Sources, command_for
+from reconciler.deletion.authorize import hold_message, mark_against_pruning
+from reconciler.deletion.evidence import Request, SyncScope
+from reconciler.deletion.hold import Cause, HeldObject
+from reconciler.model.application import Application
 from reconciler.model.conditions import some_of
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey, split_api_version
@@ -13,13 +16,10 @@ from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
 from reconciler.model.traits import Phase
 from reconciler.sync.decision import Decision, Ending
-from reconciler.sync.guard import Case, Held
-from reconciler.sync.moves import Wait, prune_refusal, unknown_wait
+from reconciler.sync.moves import Wait, apply_options_of, unknown_wait
 from reconciler.sync.plan import Plan, Task, TaskId
-from reconciler.sync.progress import UNSEEN_PRUNE, Hold, Progress, Result, ResultCode, State
+from reconciler.sync.progress import UNSEEN_PRUNE, Progress, Result, ResultCode, State
 from reconciler.sync.snapshot import Snapshot
-
-_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Extras:
         doomed, kept = [], []
         for live in sorted(snapshot.extras(desired), key=lambda live: live.key):
             if request.selects(live.key):
-                refusal = prune_refusal(live, options, snapshot.instance) if request.prune else "requires pruning"
+                refusal = mark_against_pruning(live.traits, options) if request.prune else "requires pruning"
                 if refusal:
                     kept.append((live, refusal))
                 else:
@@ -89,59 +89,41 @@ def reject(plan: Plan, progress: Progress, problems: Mapping[TaskId, str]) -> De
     results = {task.id: Result.of(task, State.FAILED, ResultCode.SYNC_FAILED, problems[task.id]) for task in tasks}
     listed = some_of(dict.fromkeys(f"{task.key}: {problems[task.id]}" for task in tasks), 3)
     verdict = f"one or more objects are not valid, so nothing was changed: {listed}"
-    return Decision(replace(progress.with_results(results), hold=None), ending=Ending.FAILED, verdict=verdict)
+    return Decision(replace(progress.with_results(results), held_since=None), ending=Ending.FAILED, verdict=verdict)
 
 
-def case_for(
-    plan: Plan, desired: Desired, sources: Sources, extras: Extras, snapshot: Snapshot, *, allow_empty: bool
-) -> Case | None:
-    """None if the attempt would delete nothing."""
-    deletions = [live.key for live in extras.doomed if not live.terminating]
-    if not deletions:
-        return None
-    owned = [live for live in snapshot.present() if live.belongs_to(snapshot.instance) and live.traits.ordinary]
-    applied = (task for task in plan.tasks() if task.manifest and not task.is_hook and not task.untracked)
-    return Case(
-        desired,
-        sources,
-        deletions,
-        size_before=sum(not live.terminating for live in owned),
-        creations=sum(snapshot.lookup(task.key) is None for task in applied),
-        allow_empty=allow_empty,
-        guarded=not plan.options.off("PruneGuard"),
-        protected=[
-            live.key
-            for live in snapshot.extras(desired)
-            if live.traits.options.over(plan.options).get("Prune") in ("false", "confirm") and not live.terminating
-        ],
-        unseen=sorted({key for key in snapshot.out_of_sight() if not desired.mentions(key)}),
-    )
+def replacements(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[Task, Request]]:
+    """The live objects that are known to be in the way of a task."""
+    for task in plan.tasks():
+        if task.manifest and isinstance(live := snapshot.lookup(task.key), Live) and not live.terminating:
+            options = apply_options_of(task, live, plan)
+            if task.is_hook or (options.on("Replace") and options.on("Force")):
+                yield task, Request(live, Cause.HOOK_REPLACEMENT if task.is_hook else Cause.RECREATE)
 
 
-def hold(progress: Progress, case: Case, held: Held, snapshot: Snapshot) -> Progress | None:
-    """The progress of the held attempt, or None once this very set has been approved."""
-    current = progress.hold
-    if current is None or current.held_set != case.held_set:
-        return replace(progress, hold=Hold(case.held_set, snapshot.now, snapshot.approved_at))
-    approval = snapshot.approved_at
-    # Approvals have whole seconds, so one within the second of the hold counts only if it was not there before.
-    is_later = approval is not None and approval != current.stale_approval and approval >= int(current.since)
-    return None if held.approvable and is_later else progress
+def creations(plan: Plan, progress: Progress, snapshot: Snapshot) -> list[Task]:
+    """The objects that the attempt has yet to create, or may have to."""
+    applies = (task for task in plan.tasks() if task.manifest and not task.is_hook and not task.untracked)
+    return [
+        task for task in applies if task.id not in progress.results and not isinstance(snapshot.lookup(task.key), Live)
+    ]
 
 
-def describe_hold(case: Case, held: Held, app: AppKey) -> str:
-    way_out = "It is rendered again until the objects are back."
-    if held.approvable:
-        approve = command_for(app, "approve")
-        way_out += f" To delete them, run `{approve}` or set {DELETION_APPROVED} to the present time."
-    listed = some_of(case.deletions, _MOST_LISTED)
-    if len(case.deletions) > _MOST_LISTED:
-        listed += f" (set {case.held_set})"  # so that the message changes whenever the set does
-    return f"The sync is held, because {'; and '.join(held.reasons)}. {way_out} It would delete: {listed}"
+def size_of(desired: Desired, snapshot: Snapshot) -> int:
+    """What has left the render and cannot be seen counts, or it would go later, and two small steps would each pass."""
+    unseen = {key for key in snapshot.out_of_sight() if not desired.mentions(key)}
+    return sum(not live.terminating for live in snapshot.owned()) + len(unseen)
+
+
+def forecast_scope(app: Application, desired: Desired, prunes: Sequence[Live], snapshot: Snapshot) -> SyncScope:
+    """Of a full sync with pruning."""
+    policy, owned = app.spec.sync_policy.automated, [live for live in snapshot.owned() if not live.terminating]
+    missing = sum(snapshot.lookup(key) is None for key in desired.resources)
+    return SyncScope(prunes, owned, missing, size_of(desired, snapshot), bool(policy and policy.allow_empty), True)
 
 
 def admit(progress: Progress, extras: Extras, now: float) -> Progress:
-    """Lists the prunes, so that no later snapshot can add one that did not pass the guard."""
+    """Lists the prunes, so that no later snapshot can add one that did not pass preflight."""
     results = [_prune_result(live, State.PENDING, ResultCode.NONE, "to be pruned") for live in extras.doomed]
     results += [
         _prune_result(live, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, f"ignored ({why})") for live, why in extras.kept
@@ -154,9 +136,26 @@ def admit(progress: Progress, extras: Extras, now: float) -> Progress:
         progress.with_results({each.id: each for each in results}),
         admitted=True,
         prune_waves=tuple(sorted({live.traits.wave for live in extras.doomed})),
-        hold=None,
-        began=now if progress.hold else progress.began,  # time spent on hold does not count
+        held_since=None,
+        began=now if progress.held_since else progress.began,  # time spent on hold does not count
     )
+
+
+def skip(progress: Progress, held: Mapping[ObjectKey, HeldObject]) -> Progress:
+    """The sync goes on without these prunes."""
+    pending = (progress.results[TaskId(Phase.SYNC, key)] for key in held)
+    code = ResultCode.PRUNE_SKIPPED
+    skipped = (
+        replace(each, state=State.SUCCEEDED, code=code, message=hold_message(held[each.id.key])) for each in pending
+    )
+    return progress.with_results({each.id: each for each in skipped})
+
+
+def defer(progress: Progress, keys: Set[ObjectKey]) -> Progress:
+    """Moves these prunes behind the sync's creations."""
+    pending = (progress.results[TaskId(Phase.SYNC, key)] for key in keys)
+    results = {each.id: replace(each, message="to be pruned after its replacement") for each in pending}
+    return replace(progress.with_results(results), deferred=progress.deferred | keys)
 
 
 def resume_prunes(progress: Progress, desired: Desired, snapshot: Snapshot) -> tuple[Progress, list[Live], list[Wait]]:
@@ -177,11 +176,15 @@ def _prune_result(live: Live, state: State, code: ResultCode, message: str) -> R
     return Result(TaskId(Phase.SYNC, live.key), split_api_version(live.api_version)[1], state, code, message)
 
 
-def rehearse(plan: Plan, progress: Progress, snapshot: Snapshot, hold_message: str) -> Decision:
+def rehearse(
+    plan: Plan, progress: Progress, snapshot: Snapshot, staying: Mapping[ObjectKey, str], hold_message: str
+) -> Decision:
     """Ends a dry run with what each task would do."""
     results = {}
     for task in plan.tasks():
-        if task.manifest is None:
+        if task.key in staying:
+            results[task.id] = Result.skipped(task, f"{staying[task.key]} (dry run)")
+        elif task.manifest is None:
             results[task.id] = Result.of(task, State.SUCCEEDED, ResultCode.PRUNED, "pruned (dry run)")
         elif task.phase != Phase.SYNC_FAIL:
             verb = "unchanged" if task.key in snapshot.unchanged else "configured"

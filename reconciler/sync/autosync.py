@@ -1,6 +1,6 @@
 """Whether an app is to be synced without being asked."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from queues.backoff import Backoff
@@ -27,6 +27,8 @@ class Drift:
     changed: Sequence[ObjectKey] = ()
     prunable: Sequence[ObjectKey] = ()
     namespace_metadata: bool = False
+    no_longer_held: Set[ObjectKey] = frozenset()
+    corrected: bool = False  # a later render of this revision had more objects than the one before
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,13 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     state = app.operation_state
     if state.get("phase") != "Succeeded" and not _is_side_trip(last):
         return Advice(error=f"Failed last sync attempt to {', '.join(drift.revisions)}: {state.get('message', '')}")
-    if drift.namespace_metadata:
+    if drift.namespace_metadata or (drift.corrected and saved and saved.digest != drift.digest):
         return Advice(full_sync(app, drift.revisions))
     if not automated.self_heal:
         # Prunes that the last sync had to leave out are the rest of that sync, not drift.
         results = dig(state, "syncResult", "resources") or ()
         left_out = {listed_key(result) for result in results if result.get("message") == UNSEEN_PRUNE}
-        if not (wrong := [key for key in wrong if key in left_out]):
+        if not (wrong := [key for key in wrong if key in left_out or key in drift.no_longer_held]):
             return Advice()
     heals = last.sync.auto_heal_attempts_count
     due = (parse_time(state.get("finishedAt")) or 0) + SELF_HEAL_BACKOFF.delay(heals)
@@ -143,4 +145,4 @@ def replaceable_at(progress: Progress) -> float | None:
     """From when a waiting attempt gives way to a newer sync. None while a hook runs."""
     if progress.running_hooks() or progress.stopping:
         return None
-    return 0 if progress.hold else progress.stage_since + REPLACE_AFTER
+    return 0 if progress.held_since else progress.stage_since + REPLACE_AFTER

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from reconciler.sync.actions import Action, Apply, Delete, Prune, batch_of
+from reconciler.deletion.evidence import Request
+from reconciler.sync.actions import Action, Apply, Delete, batch_of
 from reconciler.sync.moves import Wait
 from reconciler.sync.progress import Progress
 
@@ -35,6 +36,11 @@ class Decision:
         return f"waiting for {self.waits[0].reason}{more}"
 
     @property
+    def requests(self) -> list[Request]:
+        """The deletions that it needs a verdict on."""
+        return [wait.request for wait in self.waits if wait.request]
+
+    @property
     def recheck_at(self) -> float | None:
         return min((wait.until for wait in self.waits if wait.until is not None), default=None)
 
@@ -49,9 +55,10 @@ def proceed(progress: Progress, moves: Iterable[Action | Wait], now: float) -> D
         else:
             wanted.append(move)
     if any(wait.holds_back_prunes for wait in waits):
-        wanted = [action for action in wanted if not isinstance(action, Prune)]
+        wanted = [action for action in wanted if not isinstance(action, Delete)]
     # A wave's objects are created in kind order, so only once every old hook has made room.
-    held = any(wait.holds_back_applies for wait in waits) or any(isinstance(action, Delete) for action in wanted)
+    makes_room = any(isinstance(action, Delete) and action.task is None for action in wanted)
+    held = makes_room or any(wait.holds_back_applies for wait in waits)
     actions: list[Action] = []
     troubled: list[Wait] = []
     for action in sorted(wanted, key=batch_of):

@@ -9,26 +9,27 @@ from typing import Protocol
 import structlog
 
 from cache.barrier import Deleted, Receipt, Unsure
-from cache.store import Unknown
 from queues.fanout import for_each
 from reconciler.compare.desired import Manifest
+from reconciler.deletion.authorize import Keep
 from reconciler.kube.apply import ApplyOptions, RecreateNeeded, Rework, apply, create
 from reconciler.kube.client import KubeClient
-from reconciler.kube.delete import delete, remove_finalizer
+from reconciler.kube.delete import delete, patch_metadata, remove_finalizer
 from reconciler.kube.errors import ApiError, CredentialError, KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.model.live import Live
-from reconciler.model.objects import HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of
+from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of
 from reconciler.model.options import Options
+from reconciler.model.tracking import Tracking
 from reconciler.sync.actions import (
     Action,
     Apply,
     Delete,
+    Disown,
     Done,
     NeedsRecreating,
     Outcome,
     Overtaken,
-    Prune,
     Refused,
     Release,
     Troubled,
@@ -46,9 +47,6 @@ class Site(Protocol):
     def resource(self, api_version: str, kind: str) -> ApiResource: ...
 
     def body(self, key: ObjectKey) -> Obj | None: ...
-
-    async def reread(self, key: ObjectKey) -> Live | Unknown | None:
-        """A direct read."""
 
     async def has_stragglers(self, hook: ObjectKey) -> bool:
         """Whether a direct read shows unfinished Pods of an earlier hook of this name."""
@@ -81,6 +79,7 @@ class Executor:
     client: KubeClient
     site: Site
     shaper: Shaper
+    tracking: Tracking
     migration_manager: str = ""
 
     async def run(self, actions: Sequence[Action]) -> list[tuple[Action, Outcome]]:
@@ -113,8 +112,8 @@ class Executor:
                 self.site.expect(action.key, Unsure())
             log.info(f"{verb} did not get through", object=str(action.key), error=str(error))
             return outcome
-        if isinstance(outcome, Done):
-            (log.info if isinstance(action, Prune | Delete) else log.debug)(verb, object=str(action.key))
+        if isinstance(outcome, Done) and isinstance(action, Apply | Release):
+            log.debug(verb, object=str(action.key))
         return outcome
 
     async def _perform(self, action: Action) -> Outcome:
@@ -123,11 +122,16 @@ class Executor:
                 return await self._ensure_namespace(action)
             case Apply():
                 return await self._apply(action)
-            case Prune(live=live, propagation=propagation):
-                return await self._prune(live, propagation)
-            case Delete(live=live):
-                await delete(self.client, self._resource_of(live), live.key, uid=live.uid, propagation="Background")
+            case Delete(permit=permit, live=live):
+                await delete(self.client, self._resource_of(live), permit)
                 self.site.expect(live.key, Deleted(live.uid))
+                approval = {"approved_by": permit.approved_by} if permit.approved_by else {}
+                log.info("delete", object=str(live.key), cause=permit.request.cause.value, **approval)
+                return Done()
+            case Disown(live=live, keep=keep):
+                metadata = self._marks_after(live, keep)
+                self.site.wrote(live.key, await patch_metadata(self.client, self._resource_of(live), live, metadata))
+                log.info("an object leaves the app, and stays", object=str(live.key), reason=str(keep.reason))
                 return Done()
             case Release(live=live):
                 return await self._release(live)
@@ -171,14 +175,14 @@ class Executor:
         options = replace(apply_options(action.options), replace=False, force=False, server_side=True, migrate=False)
         return Done((await apply(self.client, NAMESPACES, desired, live, options)).verb)
 
-    async def _prune(self, live: Live, propagation: str) -> Outcome:
-        fresh = await self.site.reread(live.key)
-        if not isinstance(fresh, Live) or not fresh.has_same_standing(live):
-            return Overtaken()
-        guards = {"uid": fresh.uid, "resource_version": str(fresh.version)}
-        await delete(self.client, self._resource_of(live), live.key, propagation=propagation, **guards)
-        self.site.expect(live.key, Deleted(live.uid))
-        return Done()
+    def _marks_after(self, live: Live, keep: Keep) -> Obj:
+        if keep.heir:
+            metadata = {"name": live.key.name, "namespace": live.key.namespace}
+            marked = keep.heir.mark({"apiVersion": live.api_version, "kind": live.key.kind, "metadata": metadata})
+            return dict(marked["metadata"])
+        unmarked = self.tracking.unmarked()
+        # Or the deletion of its Namespace with an app would take it after all.
+        return unmarked | {"annotations": unmarked["annotations"] | {ARGO + "sync-options": "Delete=false"}}
 
     async def _release(self, live: Live) -> Outcome:
         resource = self._resource_of(live)

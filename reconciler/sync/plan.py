@@ -10,7 +10,17 @@ import msgspec
 
 from reconciler.compare.desired import Desired, Manifest
 from reconciler.model.live import Live
-from reconciler.model.objects import HOOK_FINALIZER, NAMESPACE, Obj, ObjectKey, annotations_of
+from reconciler.model.objects import (
+    APP_PROJECT,
+    CRD,
+    HOOK_FINALIZER,
+    NAMESPACE,
+    PV,
+    PVC,
+    Obj,
+    ObjectKey,
+    annotations_of,
+)
 from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
 from reconciler.model.traits import HOOK_STAMP, Phase, Traits, stamp
@@ -23,6 +33,8 @@ _KIND_ORDER = """
 """
 _KIND_RANKS = {kind: rank for rank, kind in enumerate(_KIND_ORDER.split())}
 _PHASE_RANKS = {phase: rank for rank, phase in enumerate(Phase)}
+# These cannot go, or must not, until the sync has updated or pruned the objects that use them.
+_USED_BY_OTHERS = frozenset({NAMESPACE, CRD, PVC, PV, APP_PROJECT})
 SYNC_PHASES = frozenset({Phase.PRE_SYNC, Phase.SYNC, Phase.POST_SYNC, Phase.SYNC_FAIL})
 
 
@@ -72,6 +84,7 @@ class Run:
     revision: str
     started_at: float
     prune_waves: tuple[int, ...] = ()  # also of the objects that it has already pruned
+    deferred: frozenset[ObjectKey] = frozenset()  # prunes that come after the sync's creations
 
     def hook_key(self, hook: Manifest, phase: Phase) -> ObjectKey:
         if not hook.generated:
@@ -112,8 +125,13 @@ def plan_sync(
     if options.on("CreateNamespace"):
         tasks += _namespace_task(desired, namespace_metadata, tasks)
     waves = _waves(task for task in tasks if task.phase != Phase.SYNC_FAIL)
-    if waves and not any(task.is_hook for task in waves[-1].tasks):
-        waves[-1] = replace(waves[-1], awaits_health=False)
+    late = {live.key for live in prunes if _is_late(live, run) and not _is_marked_last(live, options)}
+    for index in reversed(range(len(waves))):
+        if any(task.is_hook for task in waves[index].tasks):
+            break
+        waves[index] = replace(waves[index], awaits_health=False)
+        if not all(task.key in late for task in waves[index].tasks):
+            break
     on_failure = Wave(Phase.SYNC_FAIL, _in_order(task for task in tasks if task.phase == Phase.SYNC_FAIL))
     return Plan(run, tuple(waves), on_failure, options, request.force)
 
@@ -168,11 +186,19 @@ def _prune_tasks(prunes: Sequence[Live], others: Sequence[Task], options: Option
             live.key,
             live.api_version,
             Phase.SYNC,
-            last if live.traits.options.over(options).on("PruneLast") else mirrored[live.traits.wave],
+            last if _is_late(live, run) or _is_marked_last(live, options) else mirrored[live.traits.wave],
             manifest=None,
         )
         for live in prunes
     ]
+
+
+def _is_late(live: Live, run: Run) -> bool:
+    return live.key.group_kind in _USED_BY_OTHERS or live.key in run.deferred
+
+
+def _is_marked_last(live: Live, options: Options) -> bool:
+    return live.traits.options.over(options).on("PruneLast")
 
 
 def _namespace_task(desired: Desired, metadata: Obj | None, others: Sequence[Task]) -> list[Task]:

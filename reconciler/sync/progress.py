@@ -45,6 +45,11 @@ class Result:
         images = task.manifest.images if task.manifest else ()
         return cls(task.id, split_api_version(task.api_version)[1], state, code, message, task.is_hook, images)
 
+    @classmethod
+    def skipped(cls, task: Task, message: str) -> "Result":
+        """For a task whose deletion does not happen."""
+        return cls.of(task, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, message)
+
     @property
     def final(self) -> bool:
         return self.state in (State.SUCCEEDED, State.FAILED)
@@ -61,20 +66,16 @@ class Trouble(NamedTuple):
     retry_at: float
 
 
-class Hold(NamedTuple):
-    held_set: str  # a digest of what would be deleted
-    since: float
-    stale_approval: float | None  # the approval that was there already, and so is not for this set
-
-
 @dataclass(frozen=True)
 class Progress:
     attempt: str
     began: float  # the operation's deadline counts from here
     digest: str = ""  # of the render that this attempt keeps to
-    admitted: bool = False  # it passed validation and the prune guard, so it may write
+    admitted: bool = False  # it passed preflight, so it may write
+    follows_target: bool = False  # its revision is or was the app's target, not another that the user chose
+    size_before: int = 0  # the app's objects at preflight
     prune_waves: tuple[int, ...] = ()  # of all that it was admitted to prune, which fixes their order
-    hold: Hold | None = None
+    held_since: float | None = None  # while a doubt about the render stops it
     failure: str = ""
     stopping: str = ""  # why it is being terminated
     stage: str = ""
@@ -83,6 +84,8 @@ class Progress:
     # Not saved.
     resumed_at: float | None = None  # when this process took the attempt over from another
     applied_at: float = 0  # when an apply was last tried
+    waited_until: float = 0  # for a running hook, which does not count against the time to delete it
+    deferred: frozenset[ObjectKey] = frozenset()  # prunes that come after the sync's creations
     failed_at: float | None = None  # for the hooks of an app's deletion, which run again after a while
     troubles: Mapping[ObjectKey, Trouble] = field(default_factory=dict)
     recreating: Mapping[ObjectKey, str] = field(default_factory=dict)  # the UID that has to go first
@@ -107,4 +110,4 @@ class Progress:
     def essentials(self) -> object:
         """What must be saved before the next write. The rest can be found again from the live objects."""
         unrepeatable = {id: result.state for id, result in self.results.items() if result.hook or result.once}
-        return self.attempt, self.digest, self.admitted, self.failure, self.stopping, unrepeatable
+        return self.attempt, self.digest, self.admitted, self.failure, self.stopping, self.deferred, unrepeatable

@@ -16,7 +16,7 @@ from reconciler.model.times import format_time, parse_time
 from reconciler.model.traits import Phase
 from reconciler.sync.decision import Ending
 from reconciler.sync.plan import TaskId
-from reconciler.sync.progress import Hold, Progress, Result, ResultCode, State
+from reconciler.sync.progress import Progress, Result, ResultCode, State
 
 _INFO_NAME = "lockstep/attempt"
 _LONGEST_RESULT_MESSAGE = 1000
@@ -30,11 +30,16 @@ class Saved(msgspec.Struct, omit_defaults=True):
     digest: str = ""
     admitted: bool = False
     prune_waves: tuple[int, ...] = ()
-    hold: Hold | None = None
+    hold: tuple[str, float, float | None] | None = None  # only its second item, the time, is in use
     failure: str = ""
     stopping: str = ""
     stage: str = ""
     stage_since: float = 0
+    follows_target: bool = False
+    size_before: int = 0
+
+
+_PLAIN_FIELDS = [name for name in Saved.__struct_fields__ if name != "hold"]
 
 
 def begin(app: Application, now: float) -> Application:
@@ -62,8 +67,14 @@ def saved_state(app: Application) -> Saved | None:
 def saved_progress(app: Application, now: float) -> Progress | None:
     if (saved := saved_state(app)) is None:
         return None
-    results = [_decode_result(entry, now) for entry in dig(app.operation_state, "syncResult", "resources") or ()]
-    return Progress(**msgspec.structs.asdict(saved), results={each.id: each for each in results}, resumed_at=now)
+    fields = {name: getattr(saved, name) for name in _PLAIN_FIELDS}
+    held_since = saved.hold[1] if saved.hold else None
+    return Progress(**fields, held_since=held_since, results=results_of(app, now), resumed_at=now)
+
+
+def results_of(app: Application, now: float = 0) -> dict[TaskId, Result]:
+    results = (_decode_result(entry, now) for entry in dig(app.operation_state, "syncResult", "resources") or ())
+    return {each.id: each for each in results}
 
 
 def _decode_result(entry: Obj, now: float) -> Result:
@@ -106,7 +117,8 @@ def pin(app: Application, sources: Sources, revisions: tuple[str, ...]) -> Appli
 
 
 def note(app: Application, progress: Progress, message: str) -> Application:
-    saved = Saved(**{name: getattr(progress, name) for name in Saved.__struct_fields__})
+    hold = None if progress.held_since is None else ("", progress.held_since, None)
+    saved = Saved(**{name: getattr(progress, name) for name in _PLAIN_FIELDS}, hold=hold)
     operation = _as_requested(app.operation_state.get("operation") or {})
     info = [*operation.get("info", ()), {"name": _INFO_NAME, "value": msgspec.json.encode(saved).decode()}]
     result = app.operation_state.get("syncResult")
@@ -143,7 +155,7 @@ def conclude(
 ) -> Application:
     """Ends the attempt, and the operation too unless a retry follows."""
     retries = app.operation_state.get("retryCount", 0)
-    progress = replace(progress, hold=None, stage="", stage_since=0)
+    progress = replace(progress, held_since=None, stage="", stage_since=0)
     if ending != Ending.SUCCEEDED and operation and not progress.stopping and operation.retry.allows(retries):
         due = format_time(int(now) + operation.retry.delay(retries + 1))
         app = note(app, progress, f"{clip(message, 3900)}. Retrying attempt #{retries + 1} at {due}.")

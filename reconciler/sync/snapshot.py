@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired
+from reconciler.deletion.authorize import Verdict
+from reconciler.deletion.hold import Cause
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
 
@@ -21,11 +23,9 @@ class Snapshot:
     unchanged: Set[ObjectKey] = frozenset()  # applying these would change nothing
     unserved: Set[tuple[str, str]] = frozenset()  # API versions and kinds that the cluster is known not to have
     stragglers: Mapping[ObjectKey, tuple[str, ...]] = field(default_factory=dict)  # unfinished Pods of deleted hooks
-    spared: Mapping[ObjectKey, str] = field(default_factory=dict)  # why deleting these would take too much along
-    spared_for_now: Set[ObjectKey] = frozenset()  # of those, the ones whose reason should pass
     blind_spots: Mapping[str, Unknown] = field(default_factory=dict)  # kinds in which the app may own unseen objects
     unseen: Mapping[ObjectKey, str] = field(default_factory=dict)  # listed objects of those kinds, and their versions
-    approved_at: float | None = None  # the app's deletion-approved annotation
+    verdicts: Mapping[tuple[Cause, str], Verdict] = field(default_factory=dict)  # on the deletions asked for so far
 
     def lookup(self, key: ObjectKey) -> Live | Unknown | None:
         return self.objects.get(key, _NOT_LOOKED_UP)
@@ -37,18 +37,13 @@ class Snapshot:
         """The objects that are unknown, and the listed ones of kinds that cannot be seen."""
         return [*(key for key, found in self.objects.items() if isinstance(found, Unknown)), *self.unseen]
 
-    def ordinary_object_in(self, namespace: str) -> ObjectKey | None:
-        """One that is the app's, or may be, whatever the render says."""
-        ours = (live.key for live in self.present() if live.belongs_to(self.instance) and live.traits.ordinary)
-        return next((key for key in (*ours, *self.out_of_sight()) if key.namespace == namespace), None)
+    def owned(self) -> list[Live]:
+        """The app's objects, hooks aside."""
+        return [live for live in self.present() if live.belongs_to(self.instance) and live.traits.ordinary]
 
     def extras(self, desired: Desired) -> list[Live]:
         """The app's objects that the render does not mention."""
-        unmentioned = [
-            live
-            for live in self.present()
-            if live.belongs_to(self.instance) and live.traits.ordinary and not desired.mentions(live.key)
-        ]
+        unmentioned = [live for live in self.owned() if not desired.mentions(live.key)]
         if not unmentioned:
             return []
         # One object can be served under two groups.

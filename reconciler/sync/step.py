@@ -1,5 +1,6 @@
 """One step of an admitted attempt: a pure function of its plan, its progress and a snapshot."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -10,7 +11,17 @@ from reconciler.model.traits import DeletePolicy, Phase
 from reconciler.sync.actions import Action, Delete, Release
 from reconciler.sync.decision import Decision, Ending, proceed
 from reconciler.sync.hooks import releases, settle_hooks, task_of
-from reconciler.sync.moves import HOOK_DELETION_LIMIT, Wait, gone_wait, hook_wait, next_move, overdue, unknown_wait
+from reconciler.sync.moves import (
+    HOOK_DELETION_LIMIT,
+    Wait,
+    awaits_running_hook,
+    gone_wait,
+    hook_wait,
+    next_move,
+    overdue,
+    remove_hook,
+    unknown_wait,
+)
 from reconciler.sync.plan import Plan, TaskId, Wave
 from reconciler.sync.progress import Progress, Result, State
 from reconciler.sync.snapshot import Snapshot
@@ -66,6 +77,10 @@ def _run_wave(wave: Wave, plan: Plan, progress: Progress, snapshot: Snapshot) ->
                 moves.append(move)
         progress = progress.with_results(results)
         undecided = [task for task in undecided if task.id in results and not results[task.id].final]
+    if any(awaits_running_hook(move, snapshot) for move in moves):
+        progress = replace(progress, waited_until=math.inf)
+    elif progress.waited_until == math.inf and not any(isinstance(move, Wait) and move.request for move in moves):
+        progress = replace(progress, waited_until=snapshot.now)
     return progress, moves
 
 
@@ -93,16 +108,16 @@ def _clean_up(progress: Progress, snapshot: Snapshot, policy: DeletePolicy) -> D
         live = snapshot.lookup(key)
         if isinstance(live, Unknown):
             moves.append(unknown_wait(key, live))
-        elif live and policy in live.traits.delete_policies and _is_removable(live, progress, snapshot):
-            moves.append(Delete(live))
+        elif live and policy in live.traits.delete_policies and _is_removable(live, progress):
+            moves += remove_hook(live, progress, snapshot)
     if not moves:
         ending = Ending.FAILED if progress.failure else Ending.SUCCEEDED
         return Decision(progress, ending=ending, verdict=progress.failure or SUCCESS)
     return _within_limit(progress, moves, snapshot.now, progress.failure)
 
 
-def _is_removable(live: Live, progress: Progress, snapshot: Snapshot) -> bool:
-    return bool(task_of(live, progress.attempt)) and not live.terminating and live.key not in snapshot.spared
+def _is_removable(live: Live, progress: Progress) -> bool:
+    return bool(task_of(live, progress.attempt)) and not live.terminating
 
 
 def _within_limit(progress: Progress, moves: _Removals, now: float, verdict: str) -> Decision:
@@ -129,8 +144,8 @@ def stop(progress: Progress, snapshot: Snapshot, reason: str) -> Decision:
             unreachable.append(result.id.key)
         elif isinstance(live, Unknown):
             moves.append(unknown_wait(result.id.key, live))
-        elif live and _is_removable(live, progress, snapshot):
-            moves.append(Delete(live))
+        elif live and _is_removable(live, progress):
+            moves += remove_hook(live, progress, snapshot)
     # A hook that was created just before a crash shows only once its kind has been listed.
     moves += [Wait(None, f"a current view of {kind}") for kind, why in snapshot.blind_spots.items() if not why.lasting]
     if moves:

@@ -1,6 +1,7 @@
-"""One step in the deletion of an app: PreDelete hooks, its objects, PostDelete hooks, clean-up.
+"""One step in the deletion of an app: PreDelete hooks, its objects, PostDelete hooks, and what those needed.
 
-The Application's finalizers are the saved state: each goes when its stage is over.
+The Application's finalizers are the saved state. Each hook finalizer goes when its hooks have run. The resources
+finalizer goes last, since without it no hook runs and nothing is deleted.
 """
 
 from collections.abc import Sequence
@@ -9,36 +10,33 @@ from dataclasses import dataclass, replace
 from cache.store import Unknown
 from queues.backoff import Backoff
 from reconciler.compare.desired import Desired
-from reconciler.model.application import RESOURCES_FINALIZER, Application
+from reconciler.deletion.authorize import Keep, Permit
+from reconciler.deletion.cascade import survives_its_app
+from reconciler.deletion.evidence import Request
+from reconciler.deletion.hold import Cause
+from reconciler.model.application import RESOURCES_FINALIZERS, Application, cascades
 from reconciler.model.live import Live
-from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
+from reconciler.model.objects import APP_PROJECT, NAMESPACE, ObjectKey
 from reconciler.model.options import Options
 from reconciler.model.traits import DeletePolicy, Phase
-from reconciler.sync.actions import Delete, Prune, Release
+from reconciler.sync.actions import Action, Delete, Disown, Release
 from reconciler.sync.admission import pending_views
 from reconciler.sync.decision import Decision, proceed
 from reconciler.sync.hooks import releases, settle_hooks, task_of
-from reconciler.sync.moves import Wait, confirmation_wait, gone_wait, is_confirmed, unknown_wait
+from reconciler.sync.moves import Wait, gone_wait, remove_hook, unknown_wait, verdict_on
 from reconciler.sync.plan import Run, plan_hooks
 from reconciler.sync.progress import Progress, State
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.step import Moves, describe_failures, run_waves
 
-_PROPAGATION = {
-    RESOURCES_FINALIZER: "Foreground",
-    f"{RESOURCES_FINALIZER}/foreground": "Foreground",
-    f"{RESOURCES_FINALIZER}/background": "Background",
-}
 _HOOK_FINALIZERS = {
     Phase.PRE_DELETE: "pre-delete-finalizer.argocd.argoproj.io",
     Phase.POST_DELETE: "post-delete-finalizer.argocd.argoproj.io",
 }
 _CLEAN_UP = tuple(f"{name}/cleanup" for name in _HOOK_FINALIZERS.values())
-FINALIZERS = frozenset({*_PROPAGATION, *_HOOK_FINALIZERS.values(), *_CLEAN_UP})
+FINALIZERS = frozenset({*RESOURCES_FINALIZERS, *_HOOK_FINALIZERS.values(), *_CLEAN_UP})
 
 _RERUN = Backoff(first=5, limit=300)
-_NAMESPACE_PATIENCE = 300  # two apps may wait for each other
-_LOOK_AGAIN = 2  # another app's deletion does not wake this one
 
 
 def is_being_deleted(app: Application) -> bool:
@@ -57,18 +55,15 @@ def finalizers_for(present: Sequence[str], desired: Desired) -> list[str]:
     return finalizers
 
 
-def hook_phase_due(finalizers: Sequence[str]) -> Phase | None:
-    """The hooks that are next, if any are. Only they need a render."""
-    if _HOOK_FINALIZERS[Phase.PRE_DELETE] in finalizers:
-        return Phase.PRE_DELETE
-    if _HOOK_FINALIZERS[Phase.POST_DELETE] in finalizers and not _PROPAGATION.keys() & finalizers:
-        return Phase.POST_DELETE
-    return None
+def hook_phases(finalizers: Sequence[str]) -> list[Phase]:
+    """Those whose hooks have yet to run. Only they need a render."""
+    return [phase for phase, name in _HOOK_FINALIZERS.items() if name in finalizers]
 
 
 @dataclass(frozen=True)
 class Teardown:
     app: ObjectKey | None  # the Application itself, if it is in the destination cluster
+    project: ObjectKey | None  # its AppProject, likewise
     finalizers: Sequence[str]
     options: Options
     run: Run
@@ -81,24 +76,32 @@ class TeardownStep:
     finished: frozenset[str] = frozenset()  # finalizers to take off
     error: str = ""
     rerun: bool = False  # failed hooks are about to run again
+    needs: Phase | None = None  # these hooks are next, and there is no render that they may be run from
 
 
 def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, snapshot: Snapshot) -> TeardownStep:
-    """`desired` may be None unless `hook_phase_due`."""
     if waits := pending_views(snapshot):
         return TeardownStep(Decision(progress, waits=waits))
-    if phase := hook_phase_due(teardown.finalizers):
-        assert desired
-        return _run_hooks(teardown, phase, desired, progress, snapshot)
-    moves: Moves = [*releases(None, snapshot)]
-    cascades = [name for name in teardown.finalizers if name in _PROPAGATION]
-    if cascades:
-        moves += _delete_objects(teardown, _PROPAGATION[cascades[0]], snapshot) or _last_waits(teardown, snapshot)
-    else:
-        moves += map(Delete, _spent_hooks(progress.attempt, snapshot))
-    progress = progress.at_stage("deletion of objects" if cascades else "clean-up of hooks", snapshot.now)
-    finished = frozenset() if moves else frozenset(cascades or _CLEAN_UP)
-    return TeardownStep(proceed(progress, moves, snapshot.now), finished, _blindness(snapshot) if cascades else "")
+    progress, phases = settle_hooks(progress, snapshot), hook_phases(teardown.finalizers)
+    is_past_objects = any(task.phase == Phase.POST_DELETE for task in progress.results)
+    if phases and not cascades(teardown.finalizers) and not is_past_objects:
+        return TeardownStep(Decision(progress), frozenset(_HOOK_FINALIZERS.values()))
+    if Phase.PRE_DELETE in phases:
+        return _run_hooks(teardown, Phase.PRE_DELETE, desired, progress, snapshot)
+    moves: Moves = []
+    if not phases or not is_past_objects:
+        moves = _delete_objects(teardown, desired, progress, snapshot) if cascades(teardown.finalizers) else []
+    if phases and not moves:
+        return _run_hooks(teardown, Phase.POST_DELETE, desired, progress, snapshot)
+    error = _blindness(snapshot) if cascades(teardown.finalizers) else ""
+    progress = progress.at_stage("deletion of objects" if moves else "clean-up of hooks", snapshot.now)
+    if all(
+        move.key and move.key == teardown.project for move in moves
+    ):  # without its project, the app can do nothing more
+        spent = _spent_hooks(progress, snapshot)
+        moves = [move for live in spent for move in remove_hook(live, progress, snapshot)] or moves
+    moves += releases(None, snapshot)
+    return TeardownStep(proceed(progress, moves, snapshot.now), frozenset() if moves or phases else FINALIZERS, error)
 
 
 def _blindness(snapshot: Snapshot) -> str:
@@ -112,10 +115,12 @@ def _blindness(snapshot: Snapshot) -> str:
 
 
 def _run_hooks(
-    teardown: Teardown, phase: Phase, desired: Desired, progress: Progress, snapshot: Snapshot
+    teardown: Teardown, phase: Phase, desired: Desired | None, progress: Progress, snapshot: Snapshot
 ) -> TeardownStep:
+    if desired is None:
+        return TeardownStep(Decision(progress), needs=phase)
     plan = plan_hooks(desired, phase, teardown.run, teardown.options)
-    progress, moves = run_waves(plan.waves, plan, settle_hooks(progress, snapshot), snapshot)
+    progress, moves = run_waves(plan.waves, plan, progress, snapshot)
     # This phase's hooks keep their finalizers until its own goes: until then they are the only record of the results.
     ours = {result.id.key for result in progress.results.values() if result.id.phase == phase}
     others: Moves = [release for release in releases(None, snapshot) if release.key not in ours]
@@ -132,66 +137,78 @@ def _run_hooks(
         return TeardownStep(
             Decision(progress, waits=(Wait(None, f"the next try of the {phase} hooks", due),)), error=error
         )
-    if removals := [move for result in failed for move in _remove_failed(result.id.key, progress.attempt, snapshot)]:
+    if removals := [move for result in failed for move in _remove_failed(result.id.key, progress, snapshot)]:
         return TeardownStep(proceed(progress, removals, snapshot.now), error=error)
     results = {id: result for id, result in progress.results.items() if result not in failed}
     fresh = replace(progress, results=results, failed_at=None, stage="")
     return TeardownStep(Decision(fresh), error=error, rerun=True)
 
 
-def _remove_failed(key: ObjectKey, attempt: str, snapshot: Snapshot) -> Moves:
+def _remove_failed(key: ObjectKey, progress: Progress, snapshot: Snapshot) -> Moves:
     live = snapshot.lookup(key)
     if isinstance(live, Unknown):
         return [unknown_wait(key, live)]
-    if live is None or not task_of(live, attempt) or key in snapshot.spared:
+    if live is None or not task_of(live, progress.attempt):
         return []
-    released: Moves = [Release(live)] if live.has_hook_finalizer else []
-    return [*released, gone_wait(live) if live.terminating else Delete(live)]
+    removal: Moves = [gone_wait(live)] if live.terminating else [*remove_hook(live, progress, snapshot)]
+    return [*removal, Release(live)] if removal and live.has_hook_finalizer else removal
 
 
-def _spent_hooks(attempt: str, snapshot: Snapshot) -> list[Live]:
-    return [
-        live
-        for live in snapshot.present()
-        if task_of(live, attempt) and DeletePolicy.SUCCEEDED in live.traits.delete_policies
-        if not live.terminating and live.key not in snapshot.spared
-    ]
+def _spent_hooks(progress: Progress, snapshot: Snapshot) -> list[Live]:
+    ours = (live for live in snapshot.present() if task_of(live, progress.attempt) and not live.terminating)
+    return [live for live in ours if DeletePolicy.SUCCEEDED in live.traits.delete_policies]
 
 
-def _delete_objects(teardown: Teardown, propagation: str, snapshot: Snapshot) -> Moves:
+def _delete_objects(teardown: Teardown, desired: Desired | None, progress: Progress, snapshot: Snapshot) -> Moves:
+    """Every object is asked for at once, so that nothing goes while anything waits for approval."""
     unseen: Moves = [
         Wait(None, f"a current view of {kind}: {why.reason}") for kind, why in snapshot.blind_spots.items()
     ]
     unseen += [unknown_wait(key, why) for key, why in snapshot.objects.items() if isinstance(why, Unknown)]
-    owned = [live for live in snapshot.present() if live.belongs_to(snapshot.instance)]
-    kept = [live for live in owned if _is_kept(live, teardown, snapshot)]
-    # A Namespace would take along what is to be kept in it.
-    staying = {live.key for live in kept} | {ObjectKey(*NAMESPACE, "", live.key.namespace) for live in kept}
-    doomed = [live for live in owned if live.key not in staying and not _is_deletion_hook(live)]
-    unconfirmed = [live for live in doomed if live.traits.options.over(teardown.options).get("Delete") == "confirm"]
-    if unconfirmed and not is_confirmed(snapshot, teardown.run.started_at):
-        return [confirmation_wait(live, "Delete") for live in unconfirmed]
     if unseen:  # which may be in a later wave, or meant to be kept
         return unseen
-    wave = max((live.traits.wave for live in doomed), default=0)
-    return [
-        gone_wait(live) if live.terminating else Prune(live, propagation) for live in doomed if live.traits.wave == wave
-    ]
+    propagation = next(RESOURCES_FINALIZERS[name] for name in teardown.finalizers if name in RESOURCES_FINALIZERS)
+    moves: list[tuple[tuple[int, int], Action | Wait]] = []
+    for live in snapshot.present():
+        is_ours = live.belongs_to(snapshot.instance) and live.key != teardown.app and not _is_deletion_hook(live)
+        if is_ours and (move := _removal(live, propagation, teardown, progress, snapshot)):
+            moves.append((_position(live, teardown), move))
+    asked = [(move, move.request) for _, move in moves if isinstance(move, Wait) and move.request]
+    if any(wait.holds_back_prunes or request.id not in snapshot.verdicts for wait, request in asked):
+        return [wait for wait, _ in sorted(asked, key=lambda each: not each[0].holds_back_prunes)]
+    if Phase.POST_DELETE in hook_phases(teardown.finalizers):
+        moves = [each for each in moves if not _is_needed_by_hooks(each[1].key, desired, teardown)]
+    first = min((position for position, _ in moves), default=None)
+    return [move for position, move in moves if position == first]
 
 
-def _last_waits(teardown: Teardown, snapshot: Snapshot) -> Moves:
-    if snapshot.now >= teardown.run.started_at + _NAMESPACE_PATIENCE:
-        return []
-    return [
-        Wait(live.key, f"a safe moment to delete {live.key}: {snapshot.spared[live.key]}", snapshot.now + _LOOK_AGAIN)
-        for live in snapshot.present()
-        if live.key in snapshot.spared_for_now and not live.traits.outlives_app(teardown.options)
-    ]
+def _removal(
+    live: Live, propagation: str, teardown: Teardown, progress: Progress, snapshot: Snapshot
+) -> Action | Wait | None:
+    if live.terminating:  # a project may be waiting for this very app to go
+        return None if live.key == teardown.project or survives_its_app(live, teardown.options) else gone_wait(live)
+    match verdict_on(Request(live, Cause.APP_DELETION, propagation), progress, snapshot):
+        case Permit() as permit:
+            return Delete(permit)
+        case Keep(disown=True) as keep:
+            return Disown(live, keep)
+        case Wait() as wait:
+            return wait
+    return None
 
 
-def _is_kept(live: Live, teardown: Teardown, snapshot: Snapshot) -> bool:
-    asked = live.traits.outlives_app(teardown.options)
-    return live.key == teardown.app or asked or live.key.group_kind == CRD or live.key in snapshot.spared
+def _position(live: Live, teardown: Teardown) -> tuple[int, int]:
+    """The highest wave goes first. Projects and Namespaces outlast the apps and objects that need them."""
+    rank = 3 if live.key == teardown.project else {APP_PROJECT: 1, NAMESPACE: 2}.get(live.key.group_kind, 0)
+    return rank, -live.traits.wave
+
+
+def _is_needed_by_hooks(key: ObjectKey | None, desired: Desired | None, teardown: Teardown) -> bool:
+    if key is None or key.group_kind != NAMESPACE:
+        return key == teardown.project
+    return desired is None or any(
+        hook.key.namespace == key.name for hook in desired.hooks if Phase.POST_DELETE in hook.traits.phases
+    )
 
 
 def _is_deletion_hook(live: Live) -> bool:

@@ -1,12 +1,13 @@
 """What `why` advises must be true of the app's state."""
 
+from reconciler.sync.guard import Case, Held
+
 from reconciler.insight.family import listed_members
 from reconciler.insight.summary import is_approvable, split_hold
 from reconciler.insight.why import Inquiry
 from reconciler.model.application import AppKey, Application
 from reconciler.model.objects import ObjectKey
 from reconciler.sync.admission import describe_hold
-from reconciler.sync.guard import Case, Held
 
 SPEC = {"source": {"repoURL": "https://example.com/apps"}, "syncPolicy": {"automated": {"selfHeal": True}}}
 NO_RETRY = "does not try a failed revision again"

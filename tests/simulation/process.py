@@ -39,6 +39,7 @@ async def live_once(world):
             pipeline.wake(key, priority, delay=delay)
 
         applications = Applications(client, CONTROL_NAMESPACE, tasks, pipeline.wake)
-        shared = Shared(_CONFIG, client, applications, world.git, HealthJudge(), tasks, wake, pipeline.retry)
-        workers = Workers(shared, Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake), _SETTINGS)
+        clusters = Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake)
+        parts = _CONFIG, client, applications, world.git, HealthJudge(), tasks, wake, pipeline.retry
+        workers = Workers(Shared(*parts, clusters, lambda: _SETTINGS), clusters, _SETTINGS)
         await pipeline.run(workers.refresh, workers.operate)

@@ -154,4 +154,5 @@ async def open_fleet(kube, repo, proxy):
             fleet = Fleet(world, workspace, proxies)
             yield fleet
             for replica in fleet.replicas:
-                assert "Traceback" not in replica.output.read_text()
+                output = replica.output.read_text()
+                assert "Traceback" not in output, output

@@ -3,13 +3,16 @@
 import ast
 import functools
 import inspect
+import os
 import textwrap
 import time
 
 import anyio
 
+TIMEOUT = float(os.environ.get("LOCKSTEP_TEST_TIMEOUT", 90))
 
-async def eventually(check, *, timeout=90):
+
+async def eventually(check, *, timeout=TIMEOUT):
     """Calls `check`, which is sync or async, until it holds, and returns its result.
 
     It holds when it returns something truthy. A function that asserts and returns no value holds when it comes to

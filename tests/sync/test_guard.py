@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
+from reconciler.sync.approval import approved
+from reconciler.sync.guard import Baseline, Disproved, Evidence, Held, judge
 
 from reconciler.model.application import DELETION_APPROVED, Sources
 from reconciler.model.objects import GroupKind, key_of
 from reconciler.model.times import format_time, parse_time
 from reconciler.sync import admission, record
-from reconciler.sync.approval import approved
-from reconciler.sync.guard import Baseline, Disproved, Evidence, Held, judge
 from reconciler.sync.plan import plan_sync
 from reconciler.sync.progress import Progress
 from tests.support.given import NOW, RUN, SOURCE, application, desired, live, obj, request, snapshot

@@ -1,6 +1,6 @@
 """One app's view of a cluster. It is never older than the app's own writes."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from sys import intern
 
@@ -224,14 +224,17 @@ class View:
         record = None if store is None or isinstance(store, Unknown) else store.last_seen(key)
         return self._cache.body_of(key, record) if record else None
 
-    async def reread(self, key: ObjectKey) -> Live | Unknown | None:
-        if failures := await self._cache.read([key]):
-            raise TransportError(failures[key])
-        record = self._lookup(key)
-        if not isinstance(record, Cached):
-            return record
-        # With no body it is neither ours nor wanted any more.
-        return (await self._judge_once(key, record)).live if record.packed else None
+    async def reread(self, keys: Sequence[ObjectKey]) -> dict[ObjectKey, Live]:
+        """By direct reads, those that are there and not terminating."""
+        if failures := await self._cache.read(keys):
+            raise TransportError(next(iter(failures.values())))
+        records = {key: self._lookup(key) for key in keys}
+        return {
+            key: (await self._judge_once(key, record)).live
+            for key, record in records.items()
+            # With no body it is neither ours nor wanted any more.
+            if isinstance(record, Cached) and record.packed and not record.terminating
+        }
 
     async def has_stragglers(self, hook: ObjectKey) -> bool:
         try:

@@ -10,12 +10,13 @@ import structlog
 from reconciler.control.applications import APPLICATIONS, Applications
 from reconciler.control.observe.facts import AppFacts, operation_began, operation_ended
 from reconciler.control.replicas.ownership import Ownership
+from reconciler.deletion.hold import Action, Answer, HeldSet
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.model.application import AppKey, Application, revisions_within
-from reconciler.model.conditions import clip
-from reconciler.model.objects import Obj, dig
+from reconciler.model.conditions import clip, some_of
+from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.times import format_time
 
 log = structlog.get_logger()
@@ -28,6 +29,12 @@ _LULL = 1
 _SETTLING = 5  # a status that is back within this time, as in a quick sync, makes no Event
 _LONGEST_MESSAGE = 1024
 _COMPLAIN_EVERY = 300
+_KEYS_PER_EVENT = 10
+_LOGGED_AS = {
+    "DeletionHeld": "deletions are held",
+    "DeletionApproved": "deletions were approved",
+    "ObjectsKept": "objects were kept",
+}
 
 
 class Notice(NamedTuple):
@@ -64,6 +71,25 @@ def operation_notices(before: AppFacts, after: AppFacts, state: Obj) -> list[Not
     return notices
 
 
+def hold_notices(before: HeldSet, after: HeldSet) -> list[Notice]:
+    notices = []
+    if after.waiting and after.since != before.since:
+        keys = some_of(each.key for each in after.waiting)
+        notices.append(Notice("DeletionHeld", f"{after.headline} It would delete: {keys}", "Warning"))
+    answers: dict[Answer, list[ObjectKey]] = {}
+    for each in after.objects:
+        if each.answer and each.answer.recorded and each.answer != before.answer_for(each.uid):
+            answers.setdefault(each.answer, []).append(each.key)
+    for answer, answered in answers.items():
+        reason, verb = (
+            ("DeletionApproved", "Deletion approved") if answer.action == Action.DELETE else ("ObjectsKept", "Kept")
+        )
+        for start in range(0, len(answered), _KEYS_PER_EVENT):
+            listed = some_of(answered[start : start + _KEYS_PER_EVENT], _KEYS_PER_EVENT)
+            notices.append(Notice(reason, f"{verb} by {answer.user}: {listed}"))
+    return notices
+
+
 def status_notices(before: AppFacts, after: AppFacts) -> list[Notice]:
     changes = (("sync", before.sync, after.sync), ("health", before.health, after.health))
     return [
@@ -86,6 +112,9 @@ class EventRecorder:
     def saved(self, before: AppFacts, after: AppFacts, app: Application) -> None:
         self._busy_until = anyio.current_time() + _LULL
         for notice in operation_notices(before, after, app.operation_state):
+            self._add(app.key, app.uid, notice)
+        for notice in hold_notices(before.held or HeldSet(), after.held or HeldSet()):
+            (log.warning if notice.type == "Warning" else log.info)(_LOGGED_AS[notice.reason], message=notice.message)
             self._add(app.key, app.uid, notice)
         if status_notices(before, after):
             self._unsettled.setdefault(app.key, (before, anyio.current_time() + _SETTLING))

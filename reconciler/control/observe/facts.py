@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import msgspec
 
+from reconciler.deletion.hold import HeldSet, held_set_of
 from reconciler.model.application import Application
-from reconciler.model.conditions import ConditionType, messages_of
+from reconciler.model.conditions import ConditionType, messages_of, shown_conditions
 from reconciler.model.objects import dig
 from reconciler.model.repo_urls import normalize, redacted
 from reconciler.sync import record
@@ -40,6 +41,7 @@ class AppFacts(msgspec.Struct, frozen=True, gc=False):
     orphans: int
     phase: str  # of the recorded operation
     attempt: str  # tells that operation from the next
+    held: HeldSet | None
 
     @property
     def operating(self) -> bool:
@@ -64,10 +66,11 @@ def facts_of(app: Application) -> AppFacts:
         sync=text("status", "sync", "status"),
         health=text("status", "health", "status"),
         operation="delete" if text("metadata", "deletionTimestamp") else "sync" if syncing else "",
-        conditions=tuple(sys.intern(str(dig(each, "type"))) for each in app.status.get("conditions") or ()),
+        conditions=tuple(sys.intern(str(dig(each, "type"))) for each in shown_conditions(app)),
         orphans=int(orphans[0]) if orphans else 0,
         phase=text("status", "operationState", "phase"),
         attempt=saved.attempt if saved else "",
+        held=held_set_of(app) or None,
     )
 
 

@@ -10,11 +10,11 @@ import structlog
 
 from queues.backoff import Backoff
 from queues.fanout import for_each
-from reconciler.control.applications import APPLICATIONS, STATUS_MANAGER, Applications
+from reconciler.control.applications import APPLICATIONS, Applications
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import REFRESH, REFRESH_TIMESTAMP, AppKey
-from reconciler.model.objects import Obj, annotations_of
+from reconciler.model.objects import STATUS_MANAGER, Obj, annotations_of
 
 log = structlog.get_logger()
 

@@ -1,6 +1,6 @@
 """Takes the place of a refresh: compares one app, and keeps a report in place of a status."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,23 +10,29 @@ from reconciler.compare.diff import changes, normalize
 from reconciler.compare.diff.merge import merged
 from reconciler.compare.diff.ownership import ownership_of
 from reconciler.control import status
-from reconciler.control.cascades import Cascades
 from reconciler.control.comparison import OUT_OF_SYNC, UNKNOWN
 from reconciler.control.context import AppContext
+from reconciler.control.evidence import Synced
 from reconciler.control.jobs import Job
 from reconciler.control.live.cluster import Cluster
+from reconciler.control.questions import Asker
 from reconciler.control.refresh import Refresh
 from reconciler.control.runtime import Prepared, Runtime
 from reconciler.control.shadow import contrast
 from reconciler.control.shadow.app_settings import remarks_on_app
 from reconciler.control.shadow.forecast import Forecast
 from reconciler.control.shadow.report import AppReport, Verdict
+from reconciler.control.turn import Draft
+from reconciler.deletion.authorize import UNCHECKED
+from reconciler.deletion.hold import HeldSet
 from reconciler.model.application import AppKey, Application, revisions_within
 from reconciler.model.conditions import Condition, ConditionType
 from reconciler.model.errors import LockstepError
+from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
 from reconciler.model.render import Render
 from reconciler.sync.autosync import Drift
+from reconciler.sync.snapshot import Snapshot
 
 # Argo CD's status trails the cluster, so anything but agreement is reported only once it has lasted this long.
 GRACE = 5
@@ -99,7 +105,7 @@ class _Pass:
     async def run(self) -> AppReport | None:
         """None while something is awaited that will wake the app."""
         runtime, theirs = self.runtime, self.theirs
-        draft, drift = await Refresh(runtime, theirs, self.context, self.cluster).compare_only()
+        draft, drift, snapshot = await Refresh(runtime, theirs, self.context, self.cluster).compare_only()
         ours, render = draft.app, runtime.target.render
         if runtime.view_patience.ends_at is not None:
             return None  # a slow list would make the status Unknown, which says nothing about the app
@@ -109,6 +115,9 @@ class _Pass:
         if reason is None:
             return None
         target = await runtime.prepared(render)
+        held = await self._held(draft, Synced(ours.sources, render, target.desired), drift, snapshot)
+        if held is None:
+            return None
         statuses = {key: entry["status"] for key, entry in contrast.entries_of(ours).items()}
         fields = await self._fields(target, [key for key, said in statuses.items() if said in (OUT_OF_SYNC, UNKNOWN)])
         doubted = {key for key in fields if statuses[key] == UNKNOWN}
@@ -122,7 +131,9 @@ class _Pass:
             contrast.health_of(ours.status),
             found,
             unproven,
-            tuple(await self._forecast(ours, target, drift, doubted)),
+            ()
+            if _is_busy(ours)
+            else tuple(Forecast(ours, self.context, target, drift, doubted, held, self.now).lines()),
             tuple(remarks_on_app(ours, self.context, target.desired, runtime.shared.judge.has_script)),
         )
 
@@ -159,11 +170,16 @@ class _Pass:
                 found[key] = [change.path for change in listed]
         return found
 
-    async def _forecast(
-        self, ours: Application, target: Prepared, drift: Drift, doubted: set[ObjectKey]
-    ) -> Iterator[str]:
-        if ours.operation_in_progress or ours.requested_operation or ours.deleted_at is not None:
-            return iter(())
-        finder = Cascades(self.runtime.shared.applications, ours.key, self.context, self.cluster)
-        cascades = await finder.of(drift.prunable, target.desired, set(drift.prunable))
-        return Forecast(ours, self.context, target, drift, doubted, cascades, self.now).lines()
+    async def _held(self, draft: Draft, synced: Synced, drift: Drift, snapshot: Snapshot) -> HeldSet | None:
+        """What a sync that prunes would hold. None while that is being checked."""
+        prunes = [live for key in drift.prunable if isinstance(live := snapshot.lookup(key), Live)]
+        if not prunes or _is_busy(draft.app):
+            self.runtime.checker.close()
+            return HeldSet()
+        question = Asker(self.runtime, self.theirs, HeldSet(), snapshot).for_forecast(prunes, synced, draft.kept)
+        verdicts, held = await self.runtime.checker.review(question, question.requests, self.now, None)
+        return None if UNCHECKED in verdicts.values() else held
+
+
+def _is_busy(app: Application) -> bool:
+    return app.operation_in_progress or app.requested_operation is not None or app.deleted_at is not None

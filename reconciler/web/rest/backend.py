@@ -14,11 +14,11 @@ from reconciler.insight.apps import NoSuchAppError
 from reconciler.insight.history import history
 from reconciler.insight.inspector import Inspector
 from reconciler.insight.results import AppSummary
-from reconciler.insight.summary import split_hold, summarize
+from reconciler.insight.summary import hold_of, summarize
 from reconciler.insight.timeline import timeline
 from reconciler.model.application import AppKey, Application
 from reconciler.web.rest.access import Access, Scope, User
-from reconciler.web.rest.messages import AppDetail, Hold, HttpError
+from reconciler.web.rest.messages import AppDetail, HttpError
 
 _SLICE = 0.005  # seconds of work between two turns of the event loop
 
@@ -69,11 +69,9 @@ class Backend:
         return await self.access.why_not_change(user, key)
 
     async def detail(self, user: User, app: Application) -> AppDetail:
-        summary, hold = summarize(app), None
-        if summary.awaiting_approval:
-            reason, objects = split_hold(summary.awaiting_approval)
-            hold = Hold(reason, tuple(objects))
-        return AppDetail(summary, timeline(app), history(app), hold, await self.why_read_only(user, app.key))
+        return AppDetail(
+            summarize(app), timeline(app), history(app), hold_of(app), await self.why_read_only(user, app.key)
+        )
 
     async def summaries(self, keys: Iterable[AppKey]) -> AsyncIterator[tuple[AppSummary, ...]]:
         """In small batches. However many ask, the controller has a turn after each. Apps that are gone are left out."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import Any, Literal, get_type_hints
 
+from reconciler.deletion.hold import Action, Answer
 from reconciler.insight import actions
 from reconciler.insight.results import Events, Explanation, Preview, Tree
 from reconciler.web.rest.backend import Call
@@ -93,8 +94,9 @@ async def rollback(call: Call, body: RollbackRequest) -> AppDetail:
 
 
 async def approve(call: Call, body: ApproveRequest) -> AppDetail:
-    """Lets held deletions go ahead."""
-    app = await actions.approve(call.backend.service.client, call.key, body.shown)
+    """Lets held deletions go ahead, or keeps their objects."""
+    answer = Answer(Action.KEEP if body.keep else Action.DELETE, call.user.name)
+    app = await actions.answer_hold(call.backend.service.client, call.key, body.shown, answer, body.resources)
     return await call.backend.detail(call.user, app)
 
 

@@ -3,7 +3,7 @@
 from http import HTTPStatus
 
 from reconciler.insight.actions import SyncChoice
-from reconciler.insight.results import AppSummary, HistoryEntry, Timeline
+from reconciler.insight.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
 from reconciler.model.application import Part
 from reconciler.model.errors import LockstepError
 
@@ -29,13 +29,6 @@ class Session(Part, frozen=True):
 
 class AppList(Part, frozen=True):
     applications: tuple[AppSummary, ...]
-
-
-class Hold(Part, frozen=True):
-    """`awaitingApproval`, taken apart."""
-
-    reason: str
-    objects: tuple[str, ...]
 
 
 class AppDetail(Part, frozen=True, tag="application"):
@@ -85,6 +78,11 @@ class RollbackRequest(Part, frozen=True, forbid_unknown_fields=True):
 
 
 class ApproveRequest(Part, frozen=True, forbid_unknown_fields=True):
-    """`shown` is the `awaitingApproval` that the user saw. If that has changed, nothing is approved."""
+    """`shown` is the `awaitingApproval` that the user saw. If that has changed, nothing is approved.
+
+    With `resources`, the answer is only for those. With `keep`, they stay and are released from the app.
+    """
 
     shown: str
+    resources: tuple[Ref, ...] = ()
+    keep: bool = False

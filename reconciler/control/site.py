@@ -1,16 +1,20 @@
 """Direct reads of an app's destination, for one question. What the app's project forbids is never returned."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 
+import anyio.to_thread
 import msgspec
 
 from cache.informer import FeedError
 from cache.store import Unknown
 from queues.fanout import for_each
+from reconciler.compare.desired import Desired, prepare
 from reconciler.control.context import AppContext
+from reconciler.control.live.cluster import Cluster
 from reconciler.control.live.interests import Scope
 from reconciler.control.live.records import Cached, Decoder
 from reconciler.kube.client import KubeClient
@@ -18,10 +22,14 @@ from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.watch import KubeFeed
+from reconciler.model.application import Sources
+from reconciler.model.errors import LockstepError
 from reconciler.model.objects import GroupKind, Obj, ObjectKey
+from reconciler.model.render import Render, RenderRequest
 
 _MOST_SINGLE_READS = 20  # beyond this many objects of a kind in a namespace, one list is cheaper
 _AT_ONCE = 8
+_PREPARE_IN_THREAD_FROM = 200_000  # bytes of manifests
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,23 @@ class Site:
     client: KubeClient
     discovery: Discovery
     blind: dict[Scope, str] = field(default_factory=dict)  # what could not be read, and why
+
+    @classmethod
+    def on(cls, context: AppContext, cluster: Cluster) -> "Site":
+        if isinstance(cluster.discovery, Unknown):
+            raise LockstepError(cluster.discovery.reason)
+        return cls(context, cluster.client, cluster.discovery)
+
+    @property
+    def writer(self) -> KubeClient:
+        """As whom a sync writes."""
+        return self.client.impersonating(self.context.acts_as) if self.context.acts_as else self.client
+
+    def request_for(self, sources: Sources) -> RenderRequest:
+        return self.context.request_for(sources, self.discovery.capabilities)
+
+    async def prepare(self, render: Render) -> Desired:
+        return await prepare_for(render, self.context, self.is_namespaced)
 
     @property
     def notes(self) -> list[str]:
@@ -103,3 +128,12 @@ class Site:
 
 def _describe(scope: Scope) -> str:
     return f"{scope.kind} in {scope.namespace}" if scope.namespace else str(scope.kind)
+
+
+async def prepare_for(
+    render: Render, context: AppContext, is_namespaced: Callable[[GroupKind], bool | None]
+) -> Desired:
+    is_excluded = partial(context.settings.kinds.excludes, server=context.cluster.server)
+    work = partial(prepare, render, context.placement, is_namespaced, is_excluded)
+    size = sum(len(manifest) for source in render.sources for manifest in source.manifests)
+    return await anyio.to_thread.run_sync(work) if size >= _PREPARE_IN_THREAD_FROM else work()

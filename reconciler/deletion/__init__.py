@@ -1,0 +1,1 @@
+"""Decides every deletion of a managed object. Pure. Start at `authorize`."""

@@ -1,0 +1,396 @@
+"""The one authority for deleting a managed object.
+
+The executor sends a DELETE only for a Permit, and only `authorize` makes one. It runs the checks that `CHECKS` lists
+for the request's cause. Missing evidence means Wait. A forecast, such as preflight or `lockstep diff`, asks the same
+function; since its evidence is not fresh, the best answer that it can get is Wait for a last check.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+from cache.store import Unknown
+from reconciler.compare.desired import Manifest, Placement
+from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app
+from reconciler.deletion.evidence import Evidence, Findings, Request
+from reconciler.deletion.hold import Action, Cause, HeldObject, HeldSet, Taken
+from reconciler.deletion.reasons import SIZE, Code, Reason, because
+from reconciler.model.health import HealthStatus
+from reconciler.model.live import Live
+from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, ObjectKey
+from reconciler.model.options import NO_OPTIONS, Options
+from reconciler.model.traits import Traits
+
+_MOST_TAKEN = 500  # listed for one held object
+_HELM_KEEP = "helm.sh/resource-policy: keep"
+
+
+@dataclass(frozen=True)
+class Permit:
+    """For this UID at this version alone."""
+
+    request: Request
+    approved_by: str
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Ask again."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Keep:
+    """The object stays. With `disown`, it passes to `heir`, or else to no app."""
+
+    reason: Reason
+    disown: bool = False
+    heir: Placement | None = None
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The object stays until a person answers."""
+
+    held: HeldObject
+
+
+class Objection(NamedTuple):
+    """A check's reason not to delete, which a person may be able to overrule."""
+
+    reason: Reason
+    about: Live  # the requested object, or one that would go with it
+
+
+Verdict: TypeAlias = Permit | Wait | Keep | Hold
+Outcomes: TypeAlias = Iterator[Wait | Keep | Objection]
+
+UNCHECKED, UNCONFIRMED = Wait(Reason(Code.UNCHECKED)), Wait(Reason(Code.UNCONFIRMED))
+
+
+def authorize(request: Request, evidence: Evidence) -> Verdict:
+    found = [outcome for check in CHECKS[request.cause] for outcome in check(request, evidence)]
+    waits = [each for each in found if isinstance(each, Wait)]
+    objections = [each for each in found if isinstance(each, Objection)]
+    if keep := next((each for each in found if isinstance(each, Keep)), None):
+        return keep
+    if request.needs_findings and evidence.findings is None:
+        return UNCHECKED
+    # A replacement comes later in the same sync, which is no reason to keep a hold from the user.
+    if missing := [wait for wait in waits if wait.reason.code != Code.REPLACEMENT]:
+        return missing[0]
+    if final := next((each for each in objections if not _is_approvable(request, each.reason)), None):
+        is_direct = final.about is request.live
+        return Keep(final.reason if is_direct else because(Code.TAKES, final.about.key, final.reason))
+    if objections and not evidence.held.approves(held := _held_object(request, objections, evidence)):
+        return Hold(held)
+    if waits or not evidence.fresh:
+        return waits[0] if waits else UNCONFIRMED
+    answer = evidence.held.answer_for(request.live.uid)
+    return Permit(request, answer.user if answer else "")
+
+
+def ours(request: Request, evidence: Evidence) -> Outcomes:
+    live = request.live
+    if request.cause in (Cause.PRUNE, Cause.APP_DELETION):
+        if not live.belongs_to(evidence.instance) or (request.cause == Cause.PRUNE and not live.traits.ordinary):
+            is_others = live.claimant not in ("", evidence.instance)
+            yield Keep(because(Code.OTHER_APP, live.claimant) if is_others else Reason(Code.UNTRACKED))
+        return
+    if live.claimant != evidence.instance:
+        exists = bool(live.claimant) and evidence.app_exists(live.claimant)
+        if isinstance(exists, Unknown):
+            yield Wait(because(Code.UNKNOWN, f"the other apps cannot be seen: {exists.reason}"))
+        elif exists:
+            yield Keep(because(Code.OTHER_APP, live.claimant))
+        elif not (request.is_for_hook and live.traits.hook):  # such as one that Helm or a deleted app left
+            yield Objection(Reason(Code.UNTRACKED), live)
+    is_running = live.health_failed or (live.health and live.health.status == HealthStatus.PROGRESSING)
+    if request.cause == Cause.HOOK_REPLACEMENT and live.traits.hook and is_running and not holds_data(live.key):
+        yield Wait(Reason(Code.HOOK_RUNNING))
+
+
+def not_marked(request: Request, evidence: Evidence) -> Outcomes:
+    live, cause = request.live, request.cause
+    if (answer := evidence.held.answer_for(live.uid)) and answer.action == Action.KEEP:
+        yield Keep(because(Code.RELEASED, answer.user), disown=True)
+    if cause == Cause.APP_DELETION and live.key.group_kind == CRD:
+        yield Keep(Reason(Code.CRD))
+    # An app's options speak of what leaves it, which a recreated object does not.
+    options = NO_OPTIONS if cause == Cause.RECREATE else evidence.options
+    marks = {Cause.PRUNE: ("Prune",), Cause.RECREATE: ("Delete",), Cause.APP_DELETION: ("Delete", "Prune")}[cause]
+    for traits in (live.traits, *evidence.traits_in_git(live.key)):
+        for reason in _marks(traits, options, stops=marks[:1], confirms=marks):
+            # A mark that only an earlier commit has would be forgotten, so a person has to settle it.
+            is_lasting = cause == Cause.APP_DELETION or (cause == Cause.PRUNE and traits is live.traits)
+            if reason.code == Code.MARKED and is_lasting:
+                yield Keep(reason)
+            elif reason.code == Code.MARKED or not evidence.confirmed:
+                yield Objection(reason, live)
+    if cause == Cause.APP_DELETION and evidence.findings:
+        yield from _marks_out_of_reach(live, evidence, evidence.findings)
+
+
+def _marks(traits: Traits, app_options: Options, stops: Sequence[str], confirms: Sequence[str]) -> Iterator[Reason]:
+    options = traits.options.over(app_options)
+    if traits.helm_keep:
+        yield because(Code.MARKED, _HELM_KEEP)
+    yield from (because(Code.MARKED, f"{name}=false") for name in stops if options.off(name))
+    yield from (because(Code.CONFIRM, name) for name in confirms if options.get(name) == "confirm")
+
+
+def mark_against_pruning(traits: Traits, app_options: Options) -> str:
+    """The mark for which no prune of this object is even asked for, or ""."""
+    return next((reason.args[0] for reason in _marks(traits, app_options, ("Prune",), ())), "")
+
+
+def _marks_out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcomes:
+    """With no render, the status says whether Git had anything that the live object lacks."""
+    entry = evidence.listed.get(live.key, {})
+    if findings.newest.renders or evidence.desired:
+        return
+    if entry.get("requiresDeletionConfirmation") and not evidence.confirmed:
+        yield Objection(because(Code.CONFIRM, "Delete"), live)
+    elif findings.newest.unavailable and entry.get("status") == "OutOfSync" and not entry.get("requiresPruning"):
+        yield Objection(because(Code.NO_RENDER, findings.newest.problem), live)
+
+
+def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
+    live, findings = request.live, evidence.findings
+    if evidence.scope and not evidence.scope.pruning:
+        yield Keep(Reason(Code.PRUNING_OFF))
+    if findings is None:
+        return
+    if request.cause == Cause.PRUNE:
+        if evidence.is_wanted(live.key):
+            yield Keep(Reason(Code.WANTED))
+        elif findings.newest.unavailable:
+            yield Wait(because(Code.UNKNOWN, f"the repository cannot be reached: {findings.newest.problem}"))
+        elif findings.newest.problem:
+            yield Keep(because(Code.NEWEST_FAILS, findings.newest.problem))
+    if isinstance(findings.others, Unknown):
+        yield Wait(because(Code.UNKNOWN, findings.others.reason))
+    elif heir := evidence.heirs.get(live.key):
+        yield Keep(because(Code.WANTED_BY, heir.placement.instance), disown=True, heir=heir.placement)
+    if live.key.group_kind == APP_PROJECT:
+        is_leaving_too = request.cause == Cause.APP_DELETION
+        for key, app in findings.apps.items():
+            if (
+                app.project == live.key
+                and key not in evidence.going
+                and not (is_leaving_too and key == evidence.itself)
+            ):
+                yield _used_by(request, evidence, key.name, "its project", leaving=app.leaving)
+
+
+def _used_by(request: Request, evidence: Evidence, app: str, use: object, *, leaving: bool) -> Wait | Objection:
+    """An app that is being deleted may have hooks to run, or objects to keep. Two may wait for each other."""
+    if leaving and request.cause == Cause.APP_DELETION and not evidence.overdue:
+        return Wait(because(Code.APP_LEAVING, app))
+    return Objection(because(Code.IN_USE, app, use), request.live)
+
+
+def explained_by_git(request: Request, evidence: Evidence) -> Outcomes:
+    live, scope = request.live, evidence.scope
+    verification = evidence.findings.verification if evidence.findings else None
+    if verification is None or scope is None:
+        yield UNCHECKED
+    elif isinstance(verification.second, str):
+        yield Wait(because(Code.UNKNOWN, f"a second render, which must agree, failed: {verification.second}"))
+    elif verification.second.mentions(live.key):
+        yield Keep(because(Code.DISPROVED, live.key))
+    else:
+        if not verification.renders_agree:
+            yield Objection(Reason(Code.RENDERS_DIFFER), live)
+        if not (live.uid in evidence.held.by_uid and evidence.held.by_uid[live.uid].is_explained):
+            yield from (
+                Objection(doubt, live) for doubt in verification.doubts(live.key, allow_empty=scope.allow_empty)
+            )
+
+
+def replacement_first(request: Request, evidence: Evidence) -> Outcomes:
+    own = request.live.key
+    for key, refusal in evidence.findings.refusals.items() if evidence.findings else ():
+        reason = because(Code.REPLACEMENT, key, refusal.message)
+        if refusal.conflict and key.group_kind == own.group_kind:
+            continue  # it can only be created once this one has gone
+        if request.cause == Cause.PRUNE:
+            yield Wait(reason)
+        elif key == own:
+            yield Wait(reason) if refusal.transient else Keep(reason)
+
+
+def nothing_taken_along(request: Request, evidence: Evidence) -> Outcomes:
+    live, findings = request.live, evidence.findings
+    if findings is None or not request.needs_findings:
+        return
+    if (cascade := findings.cascades.get(live.uid)) is None:
+        yield UNCHECKED
+        return
+    for problem, forbidden in cascade.failures:
+        if not forbidden and not evidence.overdue:
+            yield Wait(because(Code.UNLISTED, problem))
+        elif not (forbidden and request.cause == Cause.APP_DELETION):  # no app can have deployed such a kind
+            yield Objection(because(Code.UNLISTED, problem), live)
+    for each in cascade.descendants:
+        yield from _spare(each, request, evidence, findings)
+    if live.key.group_kind in (NAMESPACE, CRD):
+        yield from _needed_by_renders(request, evidence, findings)
+
+
+def _spare(descendant: Descendant, request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
+    """The checks above, for an object that would go along."""
+    live, is_app_deletion = descendant.live, request.cause == Cause.APP_DELETION
+    # A prune of data is for the data check to hold. Whoever deletes an app asks for all in its Namespaces to go.
+    may_be_untracked = descendant.has_owner or is_app_deletion or (holds_data(live.key) and not request.is_for_hook)
+    if descendant.child_options is not None:  # the child's own deletion spares what is marked or wanted
+        if not live.claimant and not may_be_untracked:
+            yield Objection(Reason(Code.UNTRACKED), live)
+        return
+    is_ours = live.claimant == evidence.instance
+    names = ("Delete",) if is_app_deletion else ("Prune", "Delete")
+    for traits in (live.traits, *evidence.traits_in_git(live.key)):
+        for reason in _marks(traits, evidence.options if is_ours else NO_OPTIONS, names, ("Prune", "Delete")):
+            if reason.code == Code.MARKED or not (is_ours and evidence.confirmed):
+                yield Objection(reason, live)
+    if (answer := evidence.held.answer_for(live.uid)) and answer.action == Action.KEEP:
+        yield Objection(because(Code.RELEASED, answer.user), live)
+    if not is_ours:
+        yield from _someone_elses(live, request, evidence, findings, may_be_untracked)
+    elif live.key == evidence.itself or (
+        live.traits.ordinary and not is_app_deletion and (request.is_for_hook or evidence.is_wanted(live.key))
+    ):
+        yield Objection(Reason(Code.WANTED), live)
+
+
+def _someone_elses(
+    live: Live, request: Request, evidence: Evidence, findings: Findings, may_be_untracked: bool
+) -> Outcomes:
+    others = () if isinstance(findings.others, Unknown) else findings.others
+    is_leaving = any(other.leaving and other.placement.instance == live.claimant for other in others)
+    if live.claimant and evidence.app_exists(live.claimant):
+        if is_leaving:
+            yield _used_by(request, evidence, live.claimant, live.key, leaving=True)
+        else:
+            yield Objection(because(Code.OTHER_APP, live.claimant), live)
+    elif live.key.group_kind == APPLICATION or not may_be_untracked:
+        if live.key.group_kind != APPLICATION or request.live.key.group_kind in (NAMESPACE, CRD):
+            yield Objection(Reason(Code.UNTRACKED), live)
+
+
+def _needed_by_renders(request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
+    """Objects that are not there yet would find no Namespace, or no kind."""
+    container = request.live.key
+
+    def inside(keys: Iterable[ObjectKey]) -> ObjectKey | None:
+        if container.group_kind == NAMESPACE:
+            return min((key for key in keys if key.namespace == container.name), default=None)
+        kinds = {each.live.key.group_kind for each in evidence.descendants(request.live) if not each.has_owner}
+        return min((key for key in keys if key.group_kind in kinds), default=None)
+
+    if request.cause != Cause.APP_DELETION:
+        renders = filter(None, (evidence.desired, *findings.newest.renders))
+        if wanted := inside(key for render in renders for key in render.resources):
+            yield Objection(because(Code.IN_USE, evidence.instance, wanted), request.live)
+    if isinstance(findings.others, Unknown):
+        yield Wait(because(Code.UNKNOWN, findings.others.reason))
+        return
+    for other in findings.others:
+        is_destination = not other.wants and container == ObjectKey(*NAMESPACE, "", other.placement.namespace)
+        if use := inside(other.wants) or "its destination" * is_destination:
+            yield _used_by(request, evidence, other.placement.instance, use, leaving=other.leaving)
+
+
+def no_data(request: Request, evidence: Evidence) -> Outcomes:
+    if evidence.is_guarded(request.live):
+        for live, _, child_options in (Descendant(request.live, False, None), *evidence.descendants(request.live)):
+            if holds_data(live.key) and evidence.is_guarded(live, child_options):
+                yield Objection(Reason(Code.DATA), live)
+
+
+def size(request: Request, evidence: Evidence) -> Outcomes:
+    live = request.live
+    if not evidence.is_guarded(live):
+        return
+    lost = (live, *(each.live for each in evidence.descendants(live)))
+    found = [evidence.shrink, evidence.many_apps if any(map(is_cascading_app, lost)) else None]
+    # Once held for size it stays so, or approving a few would let the rest through.
+    held = evidence.held
+    earlier = [held.by_uid[each.uid] for each in lost if each.uid in held.by_uid] or held.objects[-1:] * bool(
+        held.unlisted
+    )
+    reasons = {reason.code: reason for each in earlier for reason in each.reasons if reason.code in SIZE}
+    yield from (Objection(reason, live) for reason in (reasons | {r.code: r for r in found if r}).values())
+
+
+CHECKS: dict[Cause, tuple[Callable[[Request, Evidence], Outcomes], ...]] = {
+    Cause.PRUNE: (
+        ours,
+        not_marked,
+        still_unwanted,
+        explained_by_git,
+        replacement_first,
+        nothing_taken_along,
+        no_data,
+        size,
+    ),
+    Cause.RECREATE: (ours, not_marked, replacement_first, nothing_taken_along, no_data),
+    Cause.HOOK_REPLACEMENT: (ours, nothing_taken_along, no_data),
+    Cause.HOOK_CLEANUP: (ours, nothing_taken_along),
+    Cause.APP_DELETION: (ours, not_marked, still_unwanted, nothing_taken_along),
+}
+
+
+def _is_approvable(request: Request, reason: Reason) -> bool:
+    """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
+    if request.cause == Cause.APP_DELETION:
+        return reason.code in (Code.CONFIRM, Code.NO_RENDER)
+    return not request.is_for_hook
+
+
+def _held_object(request: Request, objections: Sequence[Objection], evidence: Evidence) -> HeldObject:
+    live = request.live
+    reasons: dict[str, dict[Reason, None]] = {}
+    for reason, about in objections:
+        reasons.setdefault(about.uid, {})[reason] = None
+    taken = (each.live for each in evidence.descendants(live))
+    takes = [Taken(each.key, each.uid, tuple(reasons.get(each.uid, ()))) for each in taken]
+    takes.sort(key=lambda each: (not holds_data(each.key), not each.reasons, each.key))
+    more = [because(Code.MORE, len(takes) - _MOST_TAKEN)] if len(takes) > _MOST_TAKEN else []
+    manifest = evidence.desired.manifests.get(live.key) if evidence.desired else None
+    digest = digest_of(manifest, evidence.options) if manifest and request.cause == Cause.RECREATE else ""
+    own = (*list(reasons.get(live.uid, ()))[:10], *more)
+    return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest)
+
+
+def digest_of(manifest: Manifest, options: Options) -> str:
+    """A recreate is held for one manifest under one PruneGuard option."""
+    return hashlib.sha256(manifest.body + options.get("PruneGuard").encode()).hexdigest()[:16]
+
+
+def is_unconfirmed(verdict: Verdict) -> bool:
+    """Whether a verdict from evidence that is not fresh calls for a write, and so for a last check."""
+    return verdict == UNCONFIRMED or (isinstance(verdict, Keep) and verdict.disown)
+
+
+class Review(NamedTuple):
+    verdicts: Mapping[tuple[Cause, str], Verdict]  # by the id of the request
+    held: HeldSet
+
+
+def review(requests: Sequence[Request], evidence: Evidence, now: float, approved_at: float | None) -> Review:
+    """Authorizes each request, and brings the held set up to date."""
+    verdicts = {request.id: authorize(request, evidence) for request in requests}
+    kept = {uid for (_, uid), verdict in verdicts.items() if isinstance(verdict, Keep) and not verdict.disown}
+    held = evidence.held.where(lambda each: each.uid not in kept)
+    if found := [verdict.held for verdict in verdicts.values() if isinstance(verdict, Hold)]:
+        held = held.including(found, now, approved_at)
+        if evidence.held.answered and not held.answered:  # the set has grown, so no answer counts
+            return review(requests, replace(evidence, held=held), now, approved_at)
+    return Review(verdicts, held)
+
+
+def hold_message(held: HeldObject) -> str:
+    return f"held, because {next(held.sentences())}"

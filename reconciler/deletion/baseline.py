@@ -1,0 +1,138 @@
+"""Tells a removal in Git from a fault of the renderer.
+
+The baseline is the last revision whose render accounted for every object of the app. If it still renders in full, the
+renderer works; and if the present revision then lacks an object again, past every cache, Git has removed that object.
+This prevents a prune after an empty or partial render.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from functools import cached_property
+
+from reconciler.compare.desired import Desired
+from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.model.application import Application, Sources, listed_key, revisions_within
+from reconciler.model.conditions import ConditionType, messages_of, some_of
+from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig
+
+
+@dataclass(frozen=True)
+class Baseline:
+    sources: Sources
+    revisions: tuple[str, ...]
+    counts: Mapping[GroupKind, int]
+
+    @classmethod
+    def in_status(cls, app: Application, explained: Set[ObjectKey] = frozenset()) -> "Baseline | None":
+        """If the status is whole, and lists nothing to prune but what is `explained` already."""
+        sync = app.status.get("sync")
+        compared = [entry for entry in app.listed_resources if entry.get("status") and not entry.get("hook")]
+        if messages_of(app.status, ConditionType.TRUNCATED):
+            return None
+        if any(entry.get("requiresPruning") and listed_key(entry) not in explained for entry in compared):
+            return None
+        wanted = (entry for entry in compared if not entry.get("requiresPruning"))
+        return cls._of(Sources.within(dig(sync, "comparedTo")), revisions_within(sync), wanted)
+
+    @classmethod
+    def in_sync_result(cls, app: Application) -> "Baseline | None":
+        """For an app that comes over from Argo CD with objects to prune."""
+        state = app.operation_state
+        result = state.get("syncResult") or {}
+        if state.get("phase") != "Succeeded" or dig(state, "operation", "sync", "dryRun"):
+            return None
+        entries = result.get("resources") or ()
+        applied = [entry for entry in entries if entry.get("status") == "Synced" and not entry.get("hookType")]
+        # CreateNamespace has a result, but is in no render.
+        rendered = [entry for entry in applied if entry.get("kind") != "Namespace"]
+        return cls._of(Sources.within(result), revisions_within(result), rendered) if applied else None
+
+    @classmethod
+    def _of(cls, sources: Sources, revisions: tuple[str, ...], entries: Iterable[Obj]) -> "Baseline | None":
+        if not revisions or len(revisions) != len(sources.items):
+            return None
+        return cls(sources, revisions, Counter(listed_key(entry).group_kind for entry in entries))
+
+    def __str__(self) -> str:
+        return ", ".join(revision[:12] for revision in self.revisions)
+
+    def doubt(self, again: Desired | str) -> Reason | None:
+        """`again` is its revision as it renders now, or why it does not."""
+        if isinstance(again, str):
+            return because(Code.BASELINE_FAILS, self, again)
+        now = Counter(again.counts) + Counter(key.group_kind for key in again.excluded)
+        fewer = [f"{now[kind]} of {had} {kind}" for kind, had in sorted(self.counts.items()) if now[kind] < had]
+        return because(Code.BASELINE_SHRANK, self, some_of(fewer)) if fewer else None
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A render, and what uncached renders say of it. A string in place of a render says why there is none."""
+
+    first: Desired
+    sources: Sources
+    second: Desired | str
+    baseline: Baseline | None
+    baseline_render: Desired | str | None
+    unchanged_plugins: Set[int]  # the baseline's sources that are plugins with the same folder and parameters now
+
+    @classmethod
+    def assumed(cls, desired: Desired, sources: Sources) -> "Verification":
+        """For a forecast about objects whose removal was verified before."""
+        return cls(desired, sources, desired, None, None, frozenset())
+
+    def disproof(self, keys: Iterable[ObjectKey]) -> Reason | None:
+        """Whether the second render shows the first to be wrong, for a sync that would prune these."""
+        second = self.second
+        if isinstance(second, str):
+            return None
+        found = [key for key in keys if second.mentions(key)]
+        # Only a larger render counts, so that random names cannot cause a loop.
+        if not found and len(second.resources) > len(self.first.resources):
+            found = sorted(second.resources.keys() - self.first.manifests.keys())
+        return because(Code.DISPROVED, some_of(found, 3)) if found else None
+
+    @cached_property
+    def renders_agree(self) -> bool:
+        return not isinstance(self.second, str) and self.second.counts == self.first.counts
+
+    @cached_property
+    def baseline_doubt(self) -> Reason | None:
+        if self.baseline_render is None:
+            return Reason(Code.NO_BASELINE)
+        if self.baseline is None:
+            return because(Code.BASELINE_FAILS, "unknown", self.baseline_render)
+        return self.baseline.doubt(self.baseline_render)
+
+    def doubts(self, key: ObjectKey, *, allow_empty: bool) -> Iterator[Reason]:
+        """Why the absence of this object may not come from Git."""
+        if not allow_empty:
+            yield from self._emptied
+        if self.baseline_doubt:
+            yield self.baseline_doubt
+        elif self.unchanged_plugins and isinstance(self.baseline_render, Desired):
+            before = self.baseline_render.manifests.get(key)
+            if before is None or before.source in self.unchanged_plugins:
+                yield because(Code.PLUGIN_UNCHANGED, self.baseline)
+
+    @cached_property
+    def _emptied(self) -> list[Reason]:
+        if not self.first.resources:
+            return [Reason(Code.EMPTY)]
+        empty = (index for index, size in enumerate(self.first.source_sizes) if size == 0)
+        return [because(Code.EMPTY_SOURCE, index + 1) for index in empty if not self._was_empty(index)]
+
+    def _was_empty(self, index: int) -> bool:
+        """Whether the source is proven to have had no objects at the baseline, or not to have been there."""
+        if self.baseline is None or not isinstance(self.baseline_render, Desired) or self.baseline_doubt:
+            return False
+        before = list(zip(map(_place, self.baseline.sources.items), self.baseline_render.source_sizes, strict=True))
+        place, present = _place(self.sources.items[index]), set(map(_place, self.sources.items))
+        same = [size for known, size in before if known == place]
+        # Otherwise it may be an old source under a new path.
+        return not any(same or [size for known, size in before if known not in present])
+
+
+def _place(source: Obj) -> tuple[object, ...]:
+    return tuple(source.get(name) or "" for name in ("repoURL", "path", "chart"))

@@ -1,0 +1,192 @@
+"""What a decision to delete rests on. No field has a default, so evidence that is left out cannot read as safe."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from cache.store import Unknown
+from reconciler.compare.desired import Desired, Placement
+from reconciler.deletion.baseline import Verification
+from reconciler.deletion.cascade import Cascade, Descendant, is_cascading_app
+from reconciler.deletion.hold import Cause, HeldSet
+from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.model.live import Live
+from reconciler.model.objects import POD, SECRET, GroupKind, ObjectKey
+from reconciler.model.options import Options
+from reconciler.model.traits import Traits
+
+SHRINK_FROM = 5
+MANY_APPS = 5
+
+# What hooks usually are. These own nothing that outlasts a run, so replacing one takes no search.
+_PLAIN_HOOKS = frozenset(
+    {
+        POD,
+        SECRET,
+        GroupKind("batch", "Job"),
+        GroupKind("argoproj.io", "Workflow"),
+        *(GroupKind("", kind) for kind in ("ConfigMap", "ServiceAccount")),
+        *(
+            GroupKind("rbac.authorization.k8s.io", f"{scope}{kind}")
+            for scope in ("", "Cluster")
+            for kind in ("Role", "RoleBinding")
+        ),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    live: Live
+    cause: Cause
+    propagation: str = "Background"
+
+    @property
+    def id(self) -> tuple[Cause, str]:
+        return self.cause, self.live.uid
+
+    @property
+    def is_for_hook(self) -> bool:
+        return self.cause in (Cause.HOOK_REPLACEMENT, Cause.HOOK_CLEANUP)
+
+    @property
+    def needs_findings(self) -> bool:
+        return not (self.is_for_hook and self.live.key.group_kind in _PLAIN_HOOKS)
+
+
+class OtherApp(NamedTuple):
+    """Another app in the same cluster, and the objects that it renders."""
+
+    placement: Placement
+    wants: Set[ObjectKey]
+    leaving: bool
+
+
+class AppInfo(NamedTuple):
+    project: ObjectKey  # its AppProject
+    size: int
+    leaving: bool
+
+
+class Refusal(NamedTuple):
+    """Of the dry run of a creation."""
+
+    message: str
+    transient: bool
+    conflict: bool  # an object that is about to go holds its port, host name or quota
+
+
+class Newest(NamedTuple):
+    """The app's target, as the repository has it now."""
+
+    renders: Sequence[Desired]  # none for a revision that the user chose on purpose, or if it does not render
+    problem: str
+    unavailable: bool  # the problem may pass
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The evidence that takes Git or many reads, and so is gathered in the background."""
+
+    verification: Verification | None  # for prunes
+    newest: Newest
+    others: Sequence[OtherApp] | Unknown
+    apps: Mapping[ObjectKey, AppInfo]  # every Application, if they are in the destination cluster
+    cascades: Mapping[str, Cascade]  # by the UID of the requested object
+    refusals: Mapping[ObjectKey, Refusal]
+
+
+@dataclass(frozen=True)
+class SyncScope:
+    """The size of a sync that prunes."""
+
+    prunes: Sequence[Live]  # those that are left to do
+    owned: Sequence[Live]  # the app's objects now
+    creations: int  # that are left to do
+    size_before: int  # the app's objects when the sync began, also those that cannot be seen
+    allow_empty: bool
+    pruning: bool  # it is still switched on
+
+
+@dataclass(frozen=True)
+class Evidence:
+    instance: str
+    itself: ObjectKey | None  # the Application, if it is in the destination cluster
+    options: Options
+    desired: Desired | None  # the render being synced, or the last good one of an app being deleted
+    listed: Mapping[ObjectKey, Mapping[str, object]]  # `status.resources` of an app being deleted
+    scope: SyncScope | None
+    app_exists: Callable[[str], bool | Unknown]
+    held: HeldSet
+    confirmed: bool  # Argo CD's annotation is no older than the operation, or than the app's deletion
+    overdue: bool  # passing trouble has lasted too long to wait for
+    findings: Findings | None
+    fresh: bool  # the findings are new, and the Application and the object have just been read directly
+
+    def descendants(self, live: Live) -> Sequence[Descendant]:
+        cascade = self.findings.cascades.get(live.uid) if self.findings else None
+        return cascade.descendants if cascade else ()
+
+    def traits_in_git(self, key: ObjectKey) -> list[Traits]:
+        """An object that is to be pruned was last in the baseline."""
+        found = self.findings
+        before = found.verification.baseline_render if found and found.verification else None
+        renders = (self.desired, before, *(found.newest.renders if found else ()))
+        return [each.manifests[key].traits for each in renders if isinstance(each, Desired) and key in each.manifests]
+
+    def is_guarded(self, live: Live, app_options: Options | None = None) -> bool:
+        """PruneGuard=false opts out of the data and size checks."""
+        options = self.options if app_options is None else app_options.over(self.options)
+        traits = (live.traits, *(self.traits_in_git(live.key) if app_options is None else ()))
+        return not any(each.options.over(options).off("PruneGuard") for each in traits)
+
+    @cached_property
+    def heirs(self) -> Mapping[ObjectKey, OtherApp]:
+        others = self.findings.others if self.findings else ()
+        staying = [] if isinstance(others, Unknown) else [other for other in others if not other.leaving]
+        return {key: other for other in reversed(staying) for key in other.wants}
+
+    def is_wanted(self, key: ObjectKey) -> bool:
+        """By this app, in the sync or in its newest render."""
+        renders = (self.desired, *(self.findings.newest.renders if self.findings else ()))
+        return any(each and each.mentions(key) for each in renders)
+
+    @cached_property
+    def going(self) -> Mapping[ObjectKey, Live]:
+        """The prunes of the sync, less those that turn out to be wanted."""
+        prunes = self.scope.prunes if self.scope else ()
+        return {live.key: live for live in prunes if not self.is_wanted(live.key) and live.key not in self.heirs}
+
+    @cached_property
+    def _lost(self) -> Mapping[str, Descendant]:
+        """By UID, all that the guarded prunes take, themselves included."""
+        roots = [live for key, live in self.going.items() if self.is_guarded(live) and key not in self.held.explained]
+        taken = (each for live in roots for each in self.descendants(live))
+        lost = {each.live.uid: each for each in taken if self.is_guarded(each.live, each.child_options)}
+        return lost | {live.uid: Descendant(live, False, None) for live in roots}
+
+    @cached_property
+    def shrink(self) -> Reason | None:
+        """By 5 or more objects to under half: counting the app's own, or also what hangs on them."""
+        scope, apps = self.scope, self.findings.apps if self.findings else {}
+        if scope is None or (scope.allow_empty and not (self.desired and self.desired.resources)):
+            return None
+        # What an earlier sync left held has been counted then, and is no reason to hold later prunes.
+        own = {live.uid for live in scope.owned if live.key not in self.held.explained}
+        before = scope.size_before - (len(scope.owned) - len(own))
+        after = len(own - self._lost.keys()) + scope.creations
+        children = [live for live in scope.owned if live.key in apps]
+        staying = sum(
+            apps[live.key].size for live in children if live.uid not in self._lost or not is_cascading_app(live)
+        )
+        taken = len(self._lost.keys() - own)
+        for was, left in ((before, after), (before + staying + taken, after + staying)):
+            if was - left >= SHRINK_FROM and left * 2 < was:
+                return because(Code.SHRINK, was, left)
+        return None
+
+    @cached_property
+    def many_apps(self) -> Reason | None:
+        count = sum(is_cascading_app(each.live) for each in self._lost.values())
+        return because(Code.MANY_APPS, count) if count >= MANY_APPS else None

@@ -1,0 +1,111 @@
+"""Why an object is not deleted. Decisions and stored state go by the code; the sentence is only for people."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Code(StrEnum):
+    # Evidence that is missing.
+    UNCHECKED = "Unchecked"
+    UNCONFIRMED = "Unconfirmed"
+    UNKNOWN = "Unknown"
+    # Ours.
+    OTHER_APP = "OtherApp"
+    UNTRACKED = "Untracked"
+    HOOK_RUNNING = "HookRunning"
+    # Not marked.
+    MARKED = "Marked"
+    CONFIRM = "Confirm"
+    RELEASED = "Released"
+    NO_RENDER = "NoRender"
+    CRD = "CustomResourceDefinition"
+    # Still unwanted.
+    WANTED = "Wanted"
+    WANTED_BY = "WantedBy"
+    PRUNING_OFF = "PruningOff"
+    NEWEST_FAILS = "NewestRenderFails"
+    IN_USE = "InUse"
+    APP_LEAVING = "AppLeaving"
+    # Explained by Git.
+    DISPROVED = "Disproved"
+    RENDERS_DIFFER = "RendersDiffer"
+    EMPTY = "Empty"
+    EMPTY_SOURCE = "EmptySource"
+    NO_BASELINE = "NoBaseline"
+    BASELINE_FAILS = "BaselineFails"
+    BASELINE_SHRANK = "BaselineShrank"
+    PLUGIN_UNCHANGED = "PluginUnchanged"
+    # Replacement first.
+    REPLACEMENT = "Replacement"
+    # Nothing taken along, data and size.
+    TAKES = "Takes"
+    UNLISTED = "Unlisted"
+    DATA = "Data"
+    SHRINK = "Shrink"
+    MANY_APPS = "ManyApps"
+    MORE = "More"
+
+
+# These doubt the render itself, so they stop the whole sync.
+RENDER_DOUBTS = frozenset(
+    {
+        Code.RENDERS_DIFFER,
+        Code.EMPTY,
+        Code.EMPTY_SOURCE,
+        Code.NO_BASELINE,
+        Code.BASELINE_FAILS,
+        Code.BASELINE_SHRANK,
+        Code.PLUGIN_UNCHANGED,
+    }
+)
+SIZE = frozenset({Code.SHRINK, Code.MANY_APPS})
+
+_SENTENCES = {
+    Code.UNCHECKED: "it is being checked",
+    Code.UNCONFIRMED: "it is being checked once more",
+    Code.UNKNOWN: "{0}",
+    Code.OTHER_APP: "it belongs to the app {0}",
+    Code.UNTRACKED: "it is not this app's",
+    Code.HOOK_RUNNING: "an earlier run of it has not finished",
+    Code.MARKED: "it is marked {0}",
+    Code.CONFIRM: "it has {0}=confirm",
+    Code.RELEASED: "{0} chose to keep it",
+    Code.NO_RENDER: "Git may mark it to stay, and cannot be read: {0}",
+    Code.CRD: "a CRD outlives its app",
+    Code.WANTED: "the app still wants it",
+    Code.WANTED_BY: "the app {0} wants it",
+    Code.PRUNING_OFF: "pruning is off",
+    Code.NEWEST_FAILS: "the newest revision may want it, and does not render: {0}",
+    Code.IN_USE: "the app {0} needs it for {1}",
+    Code.APP_LEAVING: "the app {0}, which is being deleted, still uses it",
+    Code.DISPROVED: "a second render has {0}, which the first lacked",
+    Code.RENDERS_DIFFER: "two renders of the same revision have other objects",
+    Code.EMPTY: "the render has no objects, and allowEmpty is not set",
+    Code.EMPTY_SOURCE: "source {0} now renders no objects, and allowEmpty is not set",
+    Code.NO_BASELINE: "no earlier revision is known that shows its removal from Git",
+    Code.BASELINE_FAILS: "the last accepted revision ({0}) cannot be rendered again: {1}",
+    Code.BASELINE_SHRANK: (
+        "the last accepted revision ({0}) now renders only {1}, so the renderer or the API list changed, not Git"
+    ),
+    Code.PLUGIN_UNCHANGED: "the plugin's folder and parameters are the same as at the last accepted revision ({0})",
+    Code.REPLACEMENT: "{0} may not be accepted: {1}",
+    Code.TAKES: "it would take along {0}, and {1}",
+    Code.UNLISTED: "what would go with it cannot be listed: {0}",
+    Code.DATA: "it holds data",
+    Code.SHRINK: "the app would shrink from {0} objects to {1}",
+    Code.MANY_APPS: "{0} apps would be deleted at once, with their objects",
+    Code.MORE: "it would take along {0} more objects than can be listed",
+}
+
+
+class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
+    code: Code
+    args: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return _SENTENCES[self.code].format(*self.args, "?", "?")  # stored state may have been edited
+
+
+def because(code: Code, *args: object) -> Reason:
+    return Reason(code, tuple(str(arg)[:300] for arg in args))

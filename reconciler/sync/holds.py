@@ -1,0 +1,94 @@
+"""The life of a hold after the sync that made it: when it ends by itself, and the sync that carries out an answer."""
+
+from collections.abc import Callable, Mapping, Set
+
+from msgspec.structs import replace
+
+from cache.store import Unknown
+from reconciler.compare.desired import Desired
+from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed
+from reconciler.deletion.hold import Cause, HeldObject, HeldSet
+from reconciler.model.application import Application, Sources, revisions_within
+from reconciler.model.objects import Obj, ObjectKey
+from reconciler.model.operation import Operation
+from reconciler.model.options import Options
+from reconciler.sync import record
+from reconciler.sync.decision import Ending
+from reconciler.sync.snapshot import Snapshot
+
+_ANSWERS = "lockstep/answers"
+_MOST_AT_ONCE = 300  # the selection is stored twice in the Application, whose size is limited
+
+
+def is_pinned(held: HeldSet) -> bool:
+    """Whether it is about a revision that the user chose, so that the target has no say in it."""
+    return bool(revisions_within(held.sync))
+
+
+def still_there(
+    held: HeldSet, snapshot: Snapshot, is_visible: Callable[[ObjectKey], bool], *, deleting: bool
+) -> HeldSet:
+    def stands(each: HeldObject) -> bool:
+        live = snapshot.lookup(each.key)
+        if deleting != (each.cause == Cause.APP_DELETION) or not is_visible(each.key) or live is None:
+            return False
+        if isinstance(live, Unknown):
+            return True
+        is_ours = each.cause == Cause.RECREATE or live.belongs_to(snapshot.instance)
+        return live.uid == each.uid and not live.terminating and is_ours
+
+    return held.where(stands)
+
+
+def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: Options) -> HeldSet:
+    """Less the objects that are wanted again as they are."""
+
+    def stands(each: HeldObject) -> bool:
+        if each.cause == Cause.RECREATE:
+            return each.key in changed and digest_of(target.resources[each.key], options) == each.manifest
+        return each.cause == Cause.APP_DELETION or not target.mentions(each.key)
+
+    return held if is_pinned(held) else held.where(stands)
+
+
+def after_recheck(held: HeldSet, verdicts: Mapping[tuple[Cause, str], Verdict], *, prunes_by_itself: bool) -> HeldSet:
+    """An object that nothing holds any more is pruned by auto-sync, or else by the next sync that someone asks for."""
+    free = {uid for (_, uid), verdict in verdicts.items() if is_unconfirmed(verdict)}
+    if not prunes_by_itself:
+        return held.where(lambda each: each.uid not in free)
+    return held.changing(lambda each: replace(each, reasons=(), takes=()) if each.uid in free else each)
+
+
+def made_by(held: HeldSet, app: Application, *, chosen: bool) -> HeldSet:
+    """Notes what the sync that carries out an answer has to take over from the app's present operation."""
+    asked = app.operation_state["operation"]["sync"]
+    carried = {name: asked[name] for name in ("syncOptions", "syncStrategy") if name in asked}
+    sources, revisions = record.pinned(app)
+    return replace(held, sync=carried | (sources.fields() | sources.named("revision", revisions) if chosen else {}))
+
+
+def follow_up(held: HeldSet, app: Application, revisions: tuple[str, ...]) -> tuple[Obj, Sources, tuple[str, ...]]:
+    """A selective sync of the objects that have an answer, with its sources and revisions."""
+    answered = held.answered[:_MOST_AT_ONCE]
+    users = ", ".join(dict.fromkeys(each.answer.user for each in answered if each.answer))
+    selection = [{name: value for name, value in each.key._asdict().items() if value} for each in answered]
+    sources = Sources.within(held.sync) if is_pinned(held) else app.sources
+    operation = {
+        "initiatedBy": {"username": users},
+        "info": [{"name": _ANSWERS, "value": str(len(answered))}],
+        "sync": {**held.sync, "prune": True, "resources": selection},
+    }
+    return operation, sources, revisions_within(held.sync) or revisions
+
+
+def is_follow_up(operation: Obj | None) -> bool:
+    return any(entry.get("name") == _ANSWERS for entry in (operation or {}).get("info") or ())
+
+
+def after_sync(held: HeldSet, app: Application, operation: Operation, ending: Ending) -> HeldSet:
+    """An answer gets one sync. If that fails or is terminated, nothing is deleted until a person answers again."""
+    failed = ending != Ending.SUCCEEDED
+    if operation.sync.dry_run or not (failed or is_follow_up(app.operation_state.get("operation"))):
+        return held
+    held = held.where(lambda each: not (failed and each.blocks_sync))
+    return held.with_answer(None, {each.uid for each in held.answered if operation.sync.selects(each.key)})

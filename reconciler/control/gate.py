@@ -18,7 +18,7 @@ from reconciler.model.live import Live
 from reconciler.model.operation import Operation
 from reconciler.model.render import Render
 from reconciler.model.times import parse_time
-from reconciler.sync import admission
+from reconciler.sync import admission, holds
 from reconciler.sync.decision import Decision
 from reconciler.sync.executor import NAMESPACES
 from reconciler.sync.moves import Wait, not_replaced, prune_request
@@ -70,6 +70,8 @@ class Gate:
         size = attempt.progress.size_before or admission.size_of(self.desired, snapshot)
         progress = replace(attempt.progress, size_before=size)
         requests = [prune_request(live, plan.options) for live in extras.doomed if not live.terminating]
+        if not self.operation.sync.dry_run:
+            self.draft.hold(holds.at_preflight(self.draft.held, self.desired, self.operation, requests), snapshot.now)
         if not requests and not self.operation.sync.dry_run:
             attempt.progress = admission.admit(progress, extras, snapshot.now)
             return None

@@ -1,12 +1,13 @@
 """The life of a hold after the sync that made it: when it ends by itself, and the sync that carries out an answer."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
 from cache.store import Unknown
 from reconciler.compare.desired import Desired
 from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed
+from reconciler.deletion.evidence import Request
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet
 from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.objects import Obj, ObjectKey
@@ -49,6 +50,17 @@ def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: 
         return each.cause == Cause.APP_DELETION or not target.mentions(each.key)
 
     return held if is_pinned(held) else held.where(stands)
+
+
+def at_preflight(held: HeldSet, desired: Desired, operation: Operation, prunes: Sequence[Request]) -> HeldSet:
+    """Less what this sync's render has, and what stopped an earlier sync that this one does not prune."""
+    pruned = {request.live.uid for request in prunes}
+
+    def stands(each: HeldObject) -> bool:
+        is_left_out = each.blocks_sync and each.uid not in pruned and operation.sync.selects(each.key)
+        return each.cause != Cause.PRUNE or not (is_left_out or desired.mentions(each.key))
+
+    return held.where(stands)
 
 
 def after_recheck(held: HeldSet, verdicts: Mapping[tuple[Cause, str], Verdict], *, prunes_by_itself: bool) -> HeldSet:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Protocol
 from urllib.parse import urlsplit
 
 import anyio
 import structlog
+from cachetools import LRUCache
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -15,7 +16,6 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError, ResponseError
 
 from cache.batches import Batches
-from cache.lru import Lru
 from cache.manifests.sealing import BadEntryError
 
 log = structlog.get_logger()
@@ -45,16 +45,19 @@ class Backend(Protocol):
 
 class MemoryBackend:
     def __init__(self, capacity: int) -> None:
-        self._entries: Lru[str, bytes] = Lru(capacity)
+        # The name and the bookkeeping weigh too.
+        self._entries: LRUCache[str, bytes] = LRUCache(capacity, getsizeof=lambda entry: len(entry) + 300)
 
     async def get(self, name: str) -> bytes | None:
         return self._entries.get(name)
 
     async def set(self, name: str, entry: bytes) -> None:
-        self._entries.put(name, entry, len(entry) + 300)  # the name and the bookkeeping weigh too
+        self._entries.pop(name, None)
+        with suppress(ValueError):  # larger than the whole cache
+            self._entries[name] = entry
 
     async def delete(self, name: str) -> None:
-        self._entries.drop(name)
+        self._entries.pop(name, None)
 
     async def aclose(self) -> None:
         pass

@@ -9,8 +9,8 @@ from typing import TypeVar
 import anyio
 import structlog
 from anyio import to_thread
+from cachetools import LRUCache
 
-from cache.lru import Lru
 from cache.manifests.backends import Backend, MemoryBackend, RedisBackend, UnavailableError
 from cache.manifests.sealing import BadEntryError, Sealer
 
@@ -39,7 +39,7 @@ class ManifestCache:
         self._backend = backend
         self._sealer = Sealer(secret)
         # Keys whose entry must go, but may have outlived an outage.
-        self._condemned: Lru[str, bool] = Lru(50_000)
+        self._tombstones: LRUCache[str, bool] = LRUCache(50_000)
 
     async def get(self, key: str) -> tuple[bytes, ...] | None:
         manifests = None
@@ -70,7 +70,7 @@ class ManifestCache:
             self.stats.unavailable += 1
         else:
             self.stats.stored += 1
-            self._condemned.drop(key)
+            self._tombstones.pop(key, None)
 
     async def distrust(self, key: str) -> None:
         self.stats.dropped["doubted"] += 1
@@ -78,13 +78,13 @@ class ManifestCache:
 
     async def delete(self, key: str) -> None:
         """This process never returns the entry again, even if Redis is down now and comes back with it."""
-        self._condemned.put(key, True)
+        self._tombstones[key] = True
         try:
             await self._counted("del", self._backend.delete(self._sealer.name(key)))
         except UnavailableError:
             self.stats.unavailable += 1
         else:
-            self._condemned.drop(key)
+            self._tombstones.pop(key, None)
 
     async def _counted(self, name: str, command: Awaitable[T]) -> T:
         try:
@@ -96,7 +96,7 @@ class ManifestCache:
         return reply
 
     async def _read(self, key: str) -> tuple[bytes, ...] | None:
-        if self._condemned.get(key):
+        if self._tombstones.get(key):
             await self.delete(key)
             return None
         entry = await self._counted("get", self._backend.get(self._sealer.name(key)))

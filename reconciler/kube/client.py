@@ -13,6 +13,7 @@ import aiohttp
 import anyio
 import msgspec
 import structlog
+from cachetools import FIFOCache
 
 from reconciler.kube.auth import Authenticator, Credential
 from reconciler.kube.connection import Connection
@@ -80,7 +81,7 @@ class KubeClient:
         self._slots = anyio.Semaphore(concurrency, fast_acquire=True)
         self._authenticator = Authenticator(connection.credentials)
         self._impersonation = connection.impersonation
-        self._warned: dict[str, None] = {}
+        self._warned: FIFOCache[str, None] = FIFOCache(_REMEMBERED_WARNINGS)
 
     async def __aenter__(self) -> Self:
         self._pool = Pool(self.connection)
@@ -253,8 +254,6 @@ class KubeClient:
     def _log_warnings(self, request: _Request, headers: Sequence[str]) -> None:
         for text in warning_texts(headers):
             if text not in self._warned:
-                if len(self._warned) >= _REMEMBERED_WARNINGS:
-                    del self._warned[next(iter(self._warned))]
                 self._warned[text] = None
                 log.warning("the API server warns", warning=text, server=self.connection.server, path=request.path)
 

@@ -4,7 +4,7 @@ import anyio
 
 from queues.fanout import for_each
 from reconciler.sources.git import reader
-from reconciler.sources.git.clone import Clone, DamagedCloneError, new_memo
+from reconciler.sources.git.clone import Clone, DamagedCloneError, Memo
 from reconciler.sources.workspace import claim_workspace
 from tests.support.engine import app, config_map, latest_of_all, names
 
@@ -45,7 +45,7 @@ async def test_blobs_share_exchanges_and_a_reader_of_a_discarded_clone_does_not_
 
         async def ask():
             try:
-                outcomes.append(await clone.blob(oid, new_memo()))
+                outcomes.append(await clone.blob(oid, Memo()))
             except DamagedCloneError:
                 outcomes.append("damaged")
 

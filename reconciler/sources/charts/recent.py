@@ -1,12 +1,12 @@
 """Answers from servers, reused for as long as each caller allows."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import anyio
+from cachetools import LRUCache
 
 from reconciler.model.errors import RenderError
 
@@ -23,15 +23,14 @@ class _Slot(Generic[T]):
 
 class Recent(Generic[T]):
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._slots: OrderedDict[Hashable, _Slot[T]] = OrderedDict()
+        self._slots: LRUCache[Hashable, _Slot[T]] = LRUCache(capacity)
 
     async def get(self, key: Hashable, not_before: float, load: Callable[[T | None], Awaitable[T]]) -> T:
         """A value whose loading began at or after `not_before`. `load` is given the previous one.
 
         One load runs for each key. Its failure goes to all who waited for it, and to no later caller.
         """
-        slot = self._slot(key)
+        slot = self._slots.setdefault(key, _Slot())
         if slot.value is not None and slot.started >= not_before:
             return slot.value
         earlier_error = slot.error
@@ -48,9 +47,3 @@ class Recent(Generic[T]):
                 raise
             slot.value, slot.started, slot.error = value, started, None
             return value
-
-    def _slot(self, key: Hashable) -> _Slot[T]:
-        slot = self._slots[key] = self._slots.pop(key, _Slot())
-        if len(self._slots) > self._capacity:
-            self._slots.popitem(last=False)
-        return slot

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import anyio
 from anyio import to_thread
+from cachetools import LRUCache
 
 from cache.batches import Batches
-from cache.lru import Lru
 from reconciler.model.errors import RenderError
 from reconciler.sources.git.command import complaint, environment, git
 from reconciler.sources.git.reader import ObjectReader, UnreadableError
@@ -20,8 +20,6 @@ from reconciler.sources.workspace import Workspace
 
 FOLDER, EXECUTABLE, SYMLINK, SUBMODULE = "40000", "100755", "120000", "160000"
 
-# What was read from objects, by object id. An id names one content for ever, so nothing in here goes stale.
-Memo: TypeAlias = Lru[Hashable, Any]
 
 _TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
@@ -30,8 +28,18 @@ _OBJECTS_IN_A_BATCH = 16
 _LARGEST_MEMOISED = 256 * 1024
 
 
-def new_memo() -> Memo:
-    return Lru(4 << 20)
+class Memo:
+    """What was read from objects, by object id. An id names one content for ever, so nothing in here goes stale."""
+
+    def __init__(self) -> None:
+        self._entries: LRUCache[Hashable, tuple[Any, int]] = LRUCache(4 << 20, getsizeof=lambda entry: entry[1])
+
+    def get(self, key: Hashable) -> Any:
+        return self._entries.get(key, (None, 0))[0]
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        if size <= self._entries.maxsize:
+            self._entries[key] = value, size
 
 
 class DamagedCloneError(Exception):

@@ -1,8 +1,8 @@
 """Installation tokens of GitHub Apps."""
 
-import base64
 import ssl
 import time
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -10,11 +10,9 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 from anyio import to_thread
+from cachetools import TLRUCache
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from cache.lru import Lru
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
 from reconciler.sources.concurrency import Flights
@@ -32,21 +30,21 @@ class _Token(NamedTuple):
 class AppTokens:
     def __init__(self, flights: Flights) -> None:
         self._flights = flights
-        self._tokens: Lru[str, _Token] = Lru(1024)
+        self._tokens: TLRUCache[str, _Token] = TLRUCache(
+            1024, ttu=lambda _key, token, _now: token.expires - _RENEW_EARLY, timer=time.time
+        )
 
     async def get(self, remote: Remote) -> str:
         """Empty unless the credentials are a GitHub App's."""
         if not (remote.access.github_app_private_key and remote.is_http):
             return ""
         key = _installation_key(remote)
-        token = self._tokens.get(key)
-        if token is None or token.expires - _RENEW_EARLY < time.time():
-            token = await self._flights.share((self, key), lambda: _request_token(remote))
-            self._tokens.put(key, token)
+        if (token := self._tokens.get(key)) is None:
+            token = self._tokens[key] = await self._flights.share((self, key), lambda: _request_token(remote))
         return token.value
 
     def forget(self, remote: Remote) -> None:
-        self._tokens.drop(_installation_key(remote))
+        self._tokens.pop(_installation_key(remote), None)
 
 
 def _installation_key(remote: Remote) -> str:
@@ -56,7 +54,7 @@ def _installation_key(remote: Remote) -> str:
 async def _request_token(remote: Remote) -> _Token:
     access = remote.access
     api = (access.github_app_enterprise_base_url or "https://api.github.com").rstrip("/")
-    headers = {"Authorization": f"Bearer {await to_thread.run_sync(_signed_claim, access)}"}
+    headers = {"Authorization": f"Bearer {await to_thread.run_sync(_app_jwt, access)}"}
     failure = f"cannot get a token for GitHub App {access.github_app_id}"
     try:
         tls = await to_thread.run_sync(_tls_context, access)
@@ -95,19 +93,14 @@ def _tls_context(access: RepoAccess) -> ssl.SSLContext | bool:
     return context
 
 
-def _signed_claim(access: RepoAccess) -> str:
+def _app_jwt(access: RepoAccess) -> str:
     """The JSON Web Token by which the app proves who it is."""
-    try:
-        key = serialization.load_pem_private_key(access.github_app_private_key.encode(), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, rsa.RSAPrivateKey) or not access.github_app_id:
-        raise RenderError("a GitHub App needs githubAppID, and an RSA key in PEM form as githubAppPrivateKey")
+    import jwt  # it takes over 1 MiB, and most installations have no GitHub App
+
     now = int(time.time())
-    parts = ({"alg": "RS256", "typ": "JWT"}, {"iss": access.github_app_id, "iat": now - 60, "exp": now + 540})
-    claim = ".".join(_base64url(msgspec.json.encode(part)) for part in parts)
-    return f"{claim}.{_base64url(key.sign(claim.encode(), padding.PKCS1v15(), hashes.SHA256()))}"
-
-
-def _base64url(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+    claims = {"iss": access.github_app_id, "iat": now - 60, "exp": now + 540}
+    if access.github_app_id:
+        # PyJWT lets a TypeError through for an encrypted key, and an AttributeError for a public one.
+        with suppress(jwt.PyJWTError, UnsupportedAlgorithm, ValueError, TypeError, AttributeError):
+            return jwt.encode(claims, access.github_app_private_key, algorithm="RS256")
+    raise RenderError("a GitHub App needs githubAppID, and an RSA key in PEM form as githubAppPrivateKey")

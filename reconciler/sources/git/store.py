@@ -10,7 +10,7 @@ from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import repo_permitted
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.address import submodule_address
-from reconciler.sources.git.clone import Memo, new_memo
+from reconciler.sources.git.clone import Memo
 from reconciler.sources.git.clones import Clones
 from reconciler.sources.git.remote import Remote, remote_for
 from reconciler.sources.git.revisions import check_revision, is_commit
@@ -24,7 +24,7 @@ class GitStore:
         self._clones = clones
         self._credentials = credentials
         self._export_bytes = export_bytes
-        self._memo = new_memo()
+        self._memo = Memo()
         self._with_submodules = os.environ.get("ARGOCD_GIT_MODULES_ENABLED", "").lower() != "false"
 
     async def resolve(self, source: Obj, project: str, not_before: float) -> str:
@@ -39,7 +39,7 @@ class GitStore:
         """Every repository involved is first reached with this project's credentials, whatever is cached."""
         if not is_commit(commit):
             raise RenderError(f"{commit!r} is not a full commit id")
-        memo = new_memo() if fresh else self._memo
+        memo = Memo() if fresh else self._memo
         with ExitStack() as in_use:
             mounts = {"": await self._mount(self._remote(source, request.project), commit, memo, in_use)}
             waiting = [""] if self._with_submodules else []

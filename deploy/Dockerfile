@@ -27,6 +27,8 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp lockstep \
 COPY --from=build /opt/tools /opt/tools
 COPY --from=build /opt/lockstep /opt/lockstep
 ENV PATH=/opt/lockstep/bin:/opt/tools/bin:$PATH
+# So that glibc returns freed memory: one heap for all threads, and large buffers always in mappings of their own.
+ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072
 USER 10001:10001
 WORKDIR /tmp
 

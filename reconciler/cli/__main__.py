@@ -1,3 +1,3 @@
-from reconciler.cli.entry import main
+from reconciler.cli.main import main
 
 main()

@@ -4,11 +4,7 @@ import logging
 import os
 import sys
 
-from reconciler.cli.optional_imports import hidden
-
-# structlog loads these if they are installed, for tracebacks of a kind that is never used here. They cost 5 MiB.
-with hidden("rich", "greenlet"):
-    import structlog
+import structlog
 
 from reconciler.control.observe.log_context import settle_app_context
 

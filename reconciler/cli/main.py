@@ -3,16 +3,13 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
-from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from reconciler.cli.exits import INTERRUPTED, exit_code_of, fail
-from reconciler.cli.launch import RunFlags, launch
+from reconciler.model.errors import LockstepError
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (
@@ -37,6 +34,7 @@ COMMANDS = (
     "loadtest",
     "soak",
 )
+_INTERRUPTED = 128 + signal.SIGINT
 _LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
@@ -73,15 +71,27 @@ def build() -> TyperGroup:
     return group
 
 
-def execute(arguments: list[str], launcher: Callable[[RunFlags], None] = launch) -> int:
-    """Gives the exit code. `launcher` starts the service for `run`."""
-    parse_and_run = partial(build().main, _command_first(arguments) or ["--help"], "lockstep")
+def main() -> NoReturn:
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: list[str]) -> int:
+    """Runs a command, and returns its exit code."""
     try:
-        return exit_code_of(partial(parse_and_run, standalone_mode=False, obj=launcher))
+        return build().main(_command_first(arguments) or ["--help"], "lockstep", standalone_mode=False) or 0
+    except LockstepError as error:
+        return _fail(str(error), code=1)
     except typer.TyperException as error:
-        return fail(error.format_message(), code=2)
-    except typer.Abort:
-        return INTERRUPTED
+        return _fail(error.format_message(), code=2)
+    except (typer.Abort, KeyboardInterrupt):
+        return _INTERRUPTED
+
+
+def _fail(message: str, *, code: int) -> int:
+    from reconciler.cli.terminal import print_error
+
+    print_error(message)
+    return code
 
 
 def _command_first(arguments: list[str]) -> list[str]:

@@ -4,13 +4,11 @@ from typing import Annotated, Literal
 import typer
 
 from reconciler.cli.flags import Namespace, address, duration
-from reconciler.cli.launch import RunFlags
 
 Folder = Path | None
 
 
 def run(
-    ctx: typer.Context,
     kubeconfig: Annotated[Path | None, typer.Option(help="Without it, the cluster that Lockstep runs in.")] = None,
     namespace: Namespace = "argocd",
     redis_url: Annotated[str | None, typer.Option(help="A shared render cache. Without it, one in memory.")] = None,
@@ -47,23 +45,30 @@ def run(
         raise typer.BadParameter("shards need leader election", param_hint="--shards")
     if lease_duration % 1 or not 2 <= lease_duration <= 3600:
         raise typer.BadParameter("give whole seconds, from 2s to 1h", param_hint="--lease-duration")
-    flags = RunFlags(
-        kubeconfig=str(kubeconfig or ""),
-        namespace=namespace,
-        redis_url=redis_url,
-        listen=address(listen) if listen else None,
-        plugins=str(plugins or ""),
-        health_scripts=str(health_scripts or ""),
-        work_dir=str(work_dir or ""),
-        sync_timeout=sync_timeout,
-        renderer=str(renderer or ""),
-        shards=shards,
-        lease_duration=int(lease_duration),
+    listen_at = address(listen) if listen else None
+
+    from reconciler.cli.logs import configure_logs
+    from reconciler.cli.serve import serve
+    from reconciler.control.config import Config
+    from reconciler.kube.config import load_connection
+
+    configure_logs(log_level, log_format)
+    config = Config(
+        load_connection(kubeconfig),
+        namespace,
+        redis_url,
+        plugins,
+        health_scripts,
+        work_dir,
+        sync_timeout,
+        renderer_socket=renderer,
         leader_election=leader_election,
-        shadow=shadow,
-        once=once,
-        output=output,
-        log_level=log_level,
-        log_format=log_format,
+        shards=1 if shadow else shards,
+        lease_duration=int(lease_duration),
     )
-    ctx.obj(flags)
+    if shadow:
+        from reconciler.cli.shadow import run_shadow
+
+        run_shadow(config, listen_at, once=once, output=output)
+    else:
+        serve(config, listen_at)

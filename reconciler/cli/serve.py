@@ -9,7 +9,6 @@ import anyio
 import structlog
 
 from queues.fanout import background_tasks
-from reconciler.cli.allocator import keep_heap_compact
 from reconciler.cli.collector import collect_only_new_objects
 from reconciler.control.config import Config
 from reconciler.control.service import Service
@@ -25,7 +24,6 @@ Until: TypeAlias = Callable[[Service], Awaitable[None]]
 
 def serve(config: Config, address: tuple[str, int] | None, until: Until | None = None) -> None:
     """The run also ends when `until(service)` returns."""
-    keep_heap_compact()
     collect_only_new_objects()
     with listen(*address) if address else _default_listener() as listener:
         anyio.run(_serve, config, listener, until, backend_options={"use_uvloop": True})

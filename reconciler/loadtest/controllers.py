@@ -18,6 +18,7 @@ from reconciler.sandbox.processes import LOOPBACK, Component, Probe, Workspace, 
 _SAMPLING = 0.1
 _SHUTDOWN_PATIENCE = 15
 _SETTINGS = ("LOCKSTEP_", "ARGOCD_", "ARGO_CD_", "REDIS", "WORKQUEUE_", "OTEL_")
+_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}  # as in the image
 
 
 @dataclass(frozen=True)
@@ -108,5 +109,5 @@ def lockstep(around: Surroundings) -> Controller:
         f"--redis-url={around.redis_url}",
         f"--listen={LOOPBACK}:{port}",
     )
-    process = Component(around.workspace, "lockstep", command, serves(port, "/readyz"), around.environment({}))
+    process = Component(around.workspace, "lockstep", command, serves(port, "/readyz"), around.environment(_MALLOC))
     return Controller([process], port)

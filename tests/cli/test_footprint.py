@@ -48,20 +48,13 @@ def test_old_cycles_are_swept_only_once_the_heap_has_grown_since_an_hourly_check
     assert gc.get_freeze_count()
 
 
-def test_the_service_keeps_its_name_and_carries_no_flag_parser_or_terminal_library(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text("""
+def test_the_service_loads_neither_pydantic_nor_the_generated_kubernetes_models(tmp_path):
+    script = """
 import sys
-from reconciler.cli import entry
+from reconciler.cli.main import execute
 
-def launch(flags):
-    import reconciler.cli.logs, reconciler.cli.serve
-    print(flags.namespace, flags.listen[1], *sorted({"typer", "pydantic", "rich", "pygments"} & sys.modules.keys()))
-    print(open("/proc/self/comm").read(), end="")
-    import rich.console
-
-entry.launch = launch
-entry.main()
-""")
-    command = [sys.executable, script, "run", f"--kubeconfig={tmp_path / 'none'}", "-n", "ops", "--listen=:1"]
-    assert subprocess.run(command, capture_output=True, check=True).stdout == b"ops 1\nlockstep\n"
+execute(sys.argv[1:])
+print(*sorted({"reconciler.cli.serve", "pydantic", "kubernetes_asyncio.client.models.v1_pod"} & sys.modules.keys()))
+"""
+    command = [sys.executable, "-c", script, "run", f"--kubeconfig={tmp_path / 'none'}"]
+    assert subprocess.run(command, capture_output=True, check=True).stdout == b"reconciler.cli.serve\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.cli.entry import main
+from reconciler.cli.main import main
 from tests.support.controller import config_map
 from tests.support.syncing import hook
 from tests.support.waiting import eventually

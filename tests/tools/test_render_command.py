@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from reconciler.cli.entry import main
+from reconciler.cli.main import main
 
 CHART = {
     "chart/Chart.yaml": {"apiVersion": "v2", "name": "chart", "version": "1.0.0"},

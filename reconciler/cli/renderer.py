@@ -24,7 +24,7 @@ def renderer(
 
 
 async def _check(socket: Path) -> None:
-    from reconciler.sources.limits import Limits
+    from reconciler.sources.options import Limits
     from reconciler.sources.remote.client import RemoteToolbox
 
     await RemoteToolbox(socket, Limits().renderer_timeout).plugins(None)

@@ -15,7 +15,7 @@ from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.lease import LEASES
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import dig
-from reconciler.sources.limits import Limits
+from reconciler.sources.options import Limits
 from reconciler.sources.remote.client import RemoteToolbox
 
 log = structlog.get_logger()

@@ -18,8 +18,7 @@ from cachetools import FIFOCache
 from reconciler.kube.auth import Authenticator, Credential
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, SilenceError, TransportError
-from reconciler.kube.pool import Pool, keep_alive
-from reconciler.kube.wire import LineSplitter, Params, encode_body, encode_target, warning_texts
+from reconciler.kube.transport import LineSplitter, Params, Pool, encode_body, encode_target, keep_alive, warning_texts
 from reconciler.model.objects import Obj
 
 log = structlog.get_logger()

@@ -6,10 +6,10 @@ from dataclasses import replace
 import msgspec
 
 from reconciler.kube.auth import CredentialSource, Stored, authorization_for
+from reconciler.kube.config import from_base64, typed
 from reconciler.kube.connection import Connection, Tls
 from reconciler.kube.errors import ConfigError, KubeError
 from reconciler.kube.execplugin import ExecPlugin, cluster_info
-from reconciler.kube.kubeconfig import from_base64, typed
 from reconciler.model.objects import Obj
 
 _IN_CLUSTER = "https://kubernetes.default.svc"

@@ -19,14 +19,13 @@ from reconciler.model.repo_urls import normalize, redacted
 from reconciler.sources import process
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
-from reconciler.sources.folder import FolderTree
-from reconciler.sources.local_export import export
+from reconciler.sources.folder import FolderTree, export
 from reconciler.sources.options import MIB, RenderOptions
 from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
 from reconciler.sources.tool import Recipe
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.detect import prepare
-from reconciler.sources.tools.execute import ToolError
+from reconciler.sources.tools.toolbox import ToolError
 from reconciler.sources.yamlread import read_documents
 
 _SERVICE_NAMESPACE = "argocd"

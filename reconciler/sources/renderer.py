@@ -21,13 +21,11 @@ from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.concurrency import Flights, Slots
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import DamagedCloneError
-from reconciler.sources.git.clones import Clones
 from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.network import Network, Observer
-from reconciler.sources.git.store import GitStore
+from reconciler.sources.git.store import Clones, GitStore
 from reconciler.sources.job import Content, Job, Package
-from reconciler.sources.limits import Limits
-from reconciler.sources.options import RenderOptions
+from reconciler.sources.options import Limits, RenderOptions
 from reconciler.sources.process import ProcessError
 from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.specs import check_one_commit_per_repository, check_sources, is_only_ref, is_packaged

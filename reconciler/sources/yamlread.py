@@ -1,10 +1,14 @@
 """Reads YAML and JSON as kubectl does. Errors name the file and line, and never quote its content."""
 
+import base64
 import codecs
 import json
+import math
 import re
+import struct
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import yaml
@@ -20,7 +24,6 @@ from yaml.events import (
 
 from reconciler.model.errors import RenderError
 from reconciler.sources.options import MIB
-from reconciler.sources.yamlscalars import NUMBER_START, WORDS, Scalar, as_key, as_value, resolve_plain, resolve_tagged
 
 MAX_SIZE = 10 * MIB
 MAX_DEPTH = 200
@@ -43,10 +46,28 @@ _HINTS = {
     "^```": "remove the Markdown fence",
     "^(<{7}|={7}|>{7})": "resolve the merge conflict",
 }
-_SPECIAL = frozenset((*WORDS, "<<"))
 _JSON = json.JSONDecoder()
 _NO_KEY: Any = object()
 _MERGE: Any = object()
+
+Scalar: TypeAlias = str | int | float | bool | None
+
+# What a scalar means to kubectl, which follows neither YAML 1.1 nor 1.2 to the letter.
+_NUMBER_START = frozenset("0123456789+-.")
+_TAG = "tag:yaml.org,2002:"
+_WORDS: dict[str, Scalar] = {
+    **dict.fromkeys(("y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"), True),
+    **dict.fromkeys(("n", "N", "no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"), False),
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+    **{sign + word: float(sign + "inf") for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
+}
+_INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_FRACTION = re.compile(r"\.[0-9]+(?:_[0-9]+)*(?:[eE][-+]?[0-9]+)?")
+_TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
+_INT64 = 2**63
+_SPECIAL = frozenset((*_WORDS, "<<"))
 
 
 class YamlError(RenderError):
@@ -184,7 +205,7 @@ class Reader:
                     if (
                         event.tag
                         or event.anchor
-                        or (not event.style and (value in _SPECIAL or value[0] in NUMBER_START))
+                        or (not event.style and (value in _SPECIAL or value[0] in _NUMBER_START))
                     ):
                         value = self._scalar(event, is_key=key is _NO_KEY)
                 elif kind is MappingEndEvent or kind is SequenceEndEvent:
@@ -227,10 +248,10 @@ class Reader:
         text, tag = event.value, event.tag
         if text == "<<" and is_key and (tag == "tag:yaml.org,2002:merge" or not (tag or event.style)):
             return _MERGE
-        scalar: Scalar = resolve_tagged(text, tag) if tag else text if event.style else resolve_plain(text)
+        scalar: Scalar = _resolve_tagged(text, tag) if tag else text if event.style else resolve_plain(text)
         if event.anchor:
             self._anchors[event.anchor] = scalar
-        return as_key(scalar) if is_key else as_value(scalar)
+        return _as_key(scalar) if is_key else _as_value(scalar)
 
     def _alias(self, anchor: str, depth: int, *, is_key: bool) -> Any:
         """A copy, so that a later change to one place never shows in another."""
@@ -239,7 +260,7 @@ class Reader:
         value = self._anchors[anchor]
         if not isinstance(value, dict | list):
             self._spend(len(str(value)))
-            return as_key(value) if is_key else as_value(value)
+            return _as_key(value) if is_key else _as_value(value)
         if is_key:
             raise ValueError("a mapping or list stands where a key belongs")
         if id(value) not in self._copies:
@@ -261,7 +282,7 @@ def _normalised(value: Any, depth_left: int) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if not isinstance(value, dict | list):
-        return as_value(value)
+        return _as_value(value)
     if depth_left == 0:
         raise _LimitError(_TOO_DEEP)
     if isinstance(value, list):
@@ -314,3 +335,70 @@ def _syntax_error(error: yaml.MarkedYAMLError, file: str, content: str) -> YamlE
     nearby = "\n".join(content.split("\n", line)[max(line - 2, 0) : line])
     hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, nearby, re.MULTILINE)), "")
     return YamlError(file, line, problem + hint)
+
+
+def resolve_plain(text: str) -> Scalar:
+    """The meaning of a scalar that has no quotes and no tag."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in _NUMBER_START or (text[0] == "." and not _FRACTION.fullmatch(text)):
+        return text
+    digits = text.replace("_", "")
+    if match := _INTEGER.fullmatch(digits):
+        number = int(digits, 8 if match["octal"] else 0)
+        if -_INT64 <= number < (_INT64 if digits[0] == "+" else 2 * _INT64):
+            return number
+    if _FLOAT.fullmatch(digits) and math.isfinite(fraction := float(digits)):
+        return fraction
+    return text
+
+
+def _resolve_tagged(text: str, tag: str) -> Scalar:
+    """Raises ValueError, without the text, where it does not fit the tag. Unknown tags give strings."""
+    name = tag.removeprefix(_TAG) if tag.startswith(_TAG) else ""
+    if name == "binary":
+        try:
+            return base64.b64decode(text.replace("\n", ""), validate=True).decode(errors="replace")
+        except ValueError:
+            raise ValueError("a !!binary value is not base64") from None
+    if name not in _TAGGED_TYPES:
+        return text
+    value = resolve_plain(text)
+    if type(value) not in _TAGGED_TYPES[name]:
+        raise ValueError(f"a value does not fit its tag !!{name}")
+    return value
+
+
+def _as_value(scalar: Scalar) -> Scalar:
+    """The scalar after a trip through JSON, where a whole number is an integer if 64 bits hold it."""
+    if isinstance(scalar, float):
+        if not math.isfinite(scalar):
+            raise ValueError("infinity and NaN have no JSON form; quote the value")
+        return int(Decimal(repr(scalar))) if scalar.is_integer() and abs(scalar) < _INT64 else scalar
+    if isinstance(scalar, int) and not -_INT64 <= scalar < _INT64:
+        return _as_value(float(str(scalar)))
+    return scalar
+
+
+def _as_key(scalar: Scalar) -> str:
+    if scalar is None:
+        raise ValueError("a key is empty or null; quote it")
+    if isinstance(scalar, bool):
+        return "true" if scalar else "false"
+    return _float_key(scalar) if isinstance(scalar, float) else str(scalar)
+
+
+def _float_key(number: float) -> str:
+    """Such a key is printed with the fewest digits that identify it as a 32-bit float."""
+    single = _single(number)
+    if not math.isfinite(single):
+        return str(single).replace("inf", ".inf").replace("nan", ".nan")
+    short = next(text for digits in range(9) if _single(float(text := f"{single:.{digits}e}")) == single)
+    return f"{Decimal(short):f}" if -4 <= int(short.partition("e")[2]) < 6 else short
+
+
+def _single(number: float) -> float:
+    try:
+        return float(struct.unpack("f", struct.pack("f", number))[0])
+    except OverflowError:
+        return math.copysign(math.inf, number)

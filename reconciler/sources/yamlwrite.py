@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from reconciler.sources.yamlscalars import resolve_plain
+from reconciler.sources.yamlread import resolve_plain
 
 _OTHER_LINE_BREAKS = re.compile("[\r\x85\u2028\u2029]")
 

@@ -6,7 +6,7 @@ import pytest
 from reconciler.model.errors import LockstepError, RenderError
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import GitRepository
-from reconciler.sources.limits import Limits
+from reconciler.sources.options import Limits
 from tests.support.engine import app, config_map, latest, names, open_renderer
 
 

@@ -14,8 +14,7 @@ from structlog.testing import capture_logs
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sandbox.git import Executable, Symlink
-from reconciler.sources.limits import Limits
-from reconciler.sources.options import RenderOptions
+from reconciler.sources.options import Limits, RenderOptions
 from reconciler.sources.process import DeadlineError, OutputLimitError
 from tests.support.chartservers import chart_files
 from tests.support.controller import open_world

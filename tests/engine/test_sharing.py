@@ -11,7 +11,7 @@ import pytest
 from queues.fanout import background_tasks
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sources.concurrency import Flights, Slots
-from reconciler.sources.limits import Limits
+from reconciler.sources.options import Limits
 from tests.support.engine import app, config_map, credentials, latest, latest_of_all, names, open_renderer, resolve
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.model.errors import RenderError
 from reconciler.sandbox.git import Executable, Symlink
-from reconciler.sources.limits import Limits
+from reconciler.sources.options import Limits
 from tests.support.engine import add_submodule, app, app_of, config_map, latest, names, open_renderer
 
 CHART = {

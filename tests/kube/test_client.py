@@ -14,10 +14,10 @@ from structlog.testing import capture_logs
 
 from reconciler.kube.auth import Stored
 from reconciler.kube.client import MAX_THROTTLED_RETRIES, KubeClient, write_fence
-from reconciler.kube.config import Connection
+from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, TransportError
 from reconciler.kube.resource import ApiResource
-from reconciler.kube.wire import LineSplitter
+from reconciler.kube.transport import LineSplitter
 from tests.support.transport import client_for, concurrently, http_server, whoami
 
 CONFIGMAPS = ApiResource("", "v1", "ConfigMap", "configmaps", True)

@@ -8,8 +8,8 @@ from yarl import URL
 
 from reconciler.kube.clustersecret import connection_from_cluster_secret
 from reconciler.kube.config import load_connection, load_user_connection
+from reconciler.kube.connection import proxy_from_environment
 from reconciler.kube.errors import ConfigError
-from reconciler.kube.proxy import proxy_from_environment
 from tests.support.transport import write_kubeconfig
 
 SERVER = {"server": "https://127.0.0.1:1/"}

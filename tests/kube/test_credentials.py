@@ -15,7 +15,8 @@ from yarl import URL
 from reconciler.kube import auth
 from reconciler.kube.client import KubeClient
 from reconciler.kube.clustersecret import connection_from_cluster_secret
-from reconciler.kube.config import Connection, in_cluster_connection, load_connection
+from reconciler.kube.config import in_cluster_connection, load_connection
+from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, ConfigError, CredentialError, TransportError
 from reconciler.kube.execplugin import V1BETA1, ExecPlugin
 from reconciler.sandbox.certificates import Authority

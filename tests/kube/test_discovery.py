@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from reconciler.kube.client import KubeClient
-from reconciler.kube.config import Connection
+from reconciler.kube.connection import Connection
 from reconciler.kube.discovery import discover
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.objects import APPLICATION, CRD, NAMESPACE, GroupKind

@@ -6,9 +6,8 @@ import pytest
 
 from reconciler.kube.discovery import discover
 from reconciler.kube.errors import ApiError
-from reconciler.kube.metadata import NAME_RULES
 from reconciler.kube.schema import parse_schemas
-from reconciler.kube.validation import Validator
+from reconciler.kube.validation import NAME_RULES, Validator
 from tests.support.transport import client_for, concurrently, custom_resource_definition
 
 KEEP = {"x-kubernetes-preserve-unknown-fields": True}

@@ -5,7 +5,7 @@ import pytest
 from reconciler.model.errors import RenderError
 from reconciler.sources.credentials import Credentials, RepoAccess
 from reconciler.sources.options import RenderOptions
-from reconciler.sources.tools.git_access import git_access
+from reconciler.sources.tools.context import git_access
 from tests.support.gitservers import HttpsGit, basic
 
 

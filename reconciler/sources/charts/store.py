@@ -16,9 +16,8 @@ from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import redacted, repo_permitted
 from reconciler.sources import semver
 from reconciler.sources.charts import dependencies
-from reconciler.sources.charts.dependencies import Dependency
+from reconciler.sources.charts.dependencies import Dependency, pack_local
 from reconciler.sources.charts.index import ChartRepositories, IndexedChart
-from reconciler.sources.charts.packaging import pack_local
 from reconciler.sources.charts.registry import DIGEST, TAG, Artifact, Registries
 from reconciler.sources.charts.shelf import Package, Shelf
 from reconciler.sources.charts.transport import (

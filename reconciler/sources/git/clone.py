@@ -2,7 +2,9 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Hashable, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,12 +12,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import anyio
 from anyio import to_thread
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
 from cachetools import LRUCache
 
 from cache.batches import Batches
 from reconciler.model.errors import RenderError
-from reconciler.sources.git.command import complaint, environment, git
-from reconciler.sources.git.reader import ObjectReader, UnreadableError
+from reconciler.sources.git.command import MAX_OUTPUT, complaint, environment, git
 from reconciler.sources.workspace import Workspace
 
 FOLDER, EXECUTABLE, SYMLINK, SUBMODULE = "40000", "100755", "120000", "160000"
@@ -26,6 +29,10 @@ _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
 _OBJECTS_IN_A_BATCH = 16
 _LARGEST_MEMOISED = 256 * 1024
+_BATCH_NAMES = 256  # they fit in a pipe, so that sending never waits for the answers to be read
+_BATCH_BYTES = 16 << 20
+_READER_LIFETIME = 300  # seconds; git grows with every pack and object that it has read
+_BROKEN = (OSError, anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Memo:
@@ -221,3 +228,82 @@ def _parse_tree(content: bytes) -> dict[str, Entry]:
 def _canonical_mode(mode: int) -> str:
     by_type = {0o040000: FOLDER, 0o120000: SYMLINK, 0o100000: EXECUTABLE if mode & 0o100 else "100644"}
     return by_type.get(mode & 0o170000, SUBMODULE)
+
+
+class UnreadableError(Exception):
+    """git stopped in the middle of an answer, or would not start in this folder."""
+
+
+class ObjectReader:
+    def __init__(self, git_dir: Path) -> None:
+        self._git_dir = git_dir
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._running: tuple[Process, BufferedByteReceiveStream] | None = None
+        self._retires_at = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._running is not None
+
+    async def read(self, names: Sequence[str]) -> list[tuple[str, bytes] | None]:
+        """The id and content of the first names, at least one of them. None for an object that is not there."""
+        async with self._lock:
+            if self._running and (self._running[0].returncode is not None or anyio.current_time() >= self._retires_at):
+                await self._stop()
+            try:
+                with anyio.fail_after(90, shield=True):  # half an answer would be read as the next caller's
+                    return await self._exchange(names[:_BATCH_NAMES])
+            except BaseException as error:
+                await self._stop()
+                if isinstance(error, _BROKEN):
+                    raise UnreadableError from None
+                raise
+
+    async def close(self) -> None:
+        """The next read starts a new process."""
+        with anyio.CancelScope(shield=True):
+            async with self._lock:
+                await self._stop()
+
+    async def _exchange(self, names: Sequence[str]) -> list[tuple[str, bytes] | None]:
+        process, answers = self._running = self._running or await self._start()
+        assert process.stdin
+        await process.stdin.send("".join(f"{name}\n" for name in names).encode())
+        found: list[tuple[str, bytes] | None] = []
+        total = 0
+        for name in names:
+            if total > _BATCH_BYTES:
+                await self._stop()
+                break
+            header = (await answers.receive_until(b"\n", 1024)).decode().split()
+            if len(header) != 3:
+                found.append(None)
+                continue
+            if (size := int(header[2])) > MAX_OUTPUT:
+                raise RenderError(f"Git object {name} is larger than the limit of {MAX_OUTPUT >> 20} MiB for one file")
+            found.append((header[0], (await answers.receive_exactly(size + 1))[:-1]))
+            total += size
+        return found
+
+    async def _start(self) -> tuple[Process, BufferedByteReceiveStream]:
+        try:
+            process = await anyio.open_process(
+                ["git", "cat-file", "--batch"],
+                cwd="/",
+                env=environment(self._git_dir),
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise RenderError(f"cannot start git: {error.strerror}") from None
+        assert process.stdout
+        self._retires_at = anyio.current_time() + _READER_LIFETIME
+        return process, BufferedByteReceiveStream(process.stdout)
+
+    async def _stop(self) -> None:
+        if self._running:
+            (process, _), self._running = self._running, None
+            with anyio.CancelScope(shield=True), suppress(*_BROKEN):
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.aclose()

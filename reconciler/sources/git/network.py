@@ -14,7 +14,7 @@ from reconciler.sources.git.command import complaint, git
 from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.remote import Remote, remote_environment
 from reconciler.sources.git.revisions import Refs
-from reconciler.sources.limits import Limits
+from reconciler.sources.options import Limits
 from reconciler.sources.process import DeadlineError
 from reconciler.sources.workspace import Workspace
 

@@ -1,19 +1,23 @@
 """One commit with its submodules, as a tree of files."""
 
+import os
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from anyio import to_thread
 from anyio.lowlevel import checkpoint
 
-from reconciler.sources.git.clone import FOLDER, SUBMODULE, SYMLINK, Commit, Memo
-from reconciler.sources.git.export import Export
+from reconciler.model.errors import RenderError
+from reconciler.sources.git.clone import EXECUTABLE, FOLDER, SUBMODULE, SYMLINK, Commit, Memo
 from reconciler.sources.git.remote import Remote
 from reconciler.sources.git.repository import Repository
-from reconciler.sources.git.symlinks import Symlinks
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
+_MOST_HOPS = 40  # as in Linux
+_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +139,7 @@ class GitTree:
             return _Node(FOLDER, mount.commit.tree, mount)
         return _Node(mode, oid, parent)
 
-    def _check_symlinks(self, key: tuple[object, ...]) -> Symlinks:
+    def _check_symlinks(self, key: tuple[object, ...]) -> "Symlinks":
         targets = {
             _join(top, path): target
             for top, mount in self._mounts.items()
@@ -152,3 +156,95 @@ def _join(folder: str, name: str) -> str:
 
 def _within(path: str, folder: str) -> bool:
     return not folder or path == folder or path.startswith(folder + "/")
+
+
+class Route(NamedTuple):
+    end: str | None  # a path with no symlink in it; None for a loop
+    links: Sequence[str]  # those followed on the way
+    left: Sequence[str]  # folders left by "..", which must exist for the way to work
+
+
+class Symlinks:
+    def __init__(self, targets: Mapping[str, str]) -> None:
+        """Raises RenderError if any of them is absolute or leads outside."""
+        self._targets = targets
+        self._sorted = sorted(targets)
+        for path in self._sorted:
+            self.follow(path)
+
+    def follow(self, path: str) -> Route:
+        here: list[str] = []
+        ahead = path.split("/")[::-1]
+        links: list[str] = []
+        left = []
+        while ahead and len(links) <= _MOST_HOPS:
+            step = ahead.pop()
+            if step == "..":
+                if not here:
+                    raise self._escape(links[0] if links else path)
+                left.append("/".join(here))
+                here.pop()
+            elif step not in ("", "."):
+                here.append(step)
+                if (target := self._targets.get(link := "/".join(here))) is not None:
+                    if target.startswith("/"):
+                        raise self._escape(link)
+                    links.append(link)
+                    here.pop()
+                    ahead += target.split("/")[::-1]
+        return Route("/".join(here) if len(links) <= _MOST_HOPS else None, links, left)
+
+    def below(self, folder: str) -> Sequence[str]:
+        if not folder:
+            return self._sorted
+        # "0" is the character after "/".
+        return self._sorted[bisect_left(self._sorted, folder + "/") : bisect_left(self._sorted, folder + "0")]
+
+    def _escape(self, path: str) -> RenderError:
+        if path not in self._targets:
+            return RenderError(f"{path} leads outside the repository")
+        return RenderError(
+            f"the symlink {path} -> {self._targets[path]} is absolute or leads outside the repository, "
+            "so nothing in this commit is rendered"
+        )
+
+
+class Export:
+    def __init__(self, root: Path, budget: int) -> None:
+        self._root = root
+        self._budget = budget
+        self._total = self._written = 0
+        self._files: list[tuple[str, str, bytes]] = []
+        self._symlinks: list[tuple[str, str, bytes]] = []
+
+    async def add(self, path: str, mode: str, content: bytes) -> None:
+        self._total += len(content)
+        if self._total > self._budget:
+            raise RenderError(f"the files that this source reads are over the limit of {self._budget:,} bytes")
+        (self._symlinks if mode == SYMLINK else self._files).append((path, mode, content))
+        if self._total - self._written > _BATCH_BYTES:
+            await to_thread.run_sync(self._write, (), self._files)
+            self._files, self._written = [], self._total
+
+    async def finish(self, folders: Iterable[str]) -> None:
+        """Symlinks come last, so that nothing is ever written through one."""
+        await to_thread.run_sync(self._write, {"", *folders}, self._files + self._symlinks)
+
+    def _write(self, folders: Iterable[str], files: list[tuple[str, str, bytes]]) -> None:
+        path = ""
+        try:
+            for path in {*folders, *(file[0].rpartition("/")[0] for file in files)}:
+                (self._root / path).mkdir(parents=True, exist_ok=True)
+            for path, mode, content in files:
+                _write_file(self._root / path, mode, content)
+        except (OSError, ValueError) as error:
+            raise RenderError(f"cannot export {path or '.'}: {getattr(error, 'strerror', error)}") from None
+
+
+def _write_file(path: Path, mode: str, content: bytes) -> None:
+    if mode == SYMLINK:
+        path.symlink_to(os.fsdecode(content))
+        return
+    permissions = 0o755 if mode == EXECUTABLE else 0o644
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, permissions)) as file:
+        file.write(content)

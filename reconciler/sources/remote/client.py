@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from reconciler.model.errors import RepositoryUnavailableError
 from reconciler.sources.options import MIB
 from reconciler.sources.process import Completed
-from reconciler.sources.remote import files
 from reconciler.sources.remote.protocol import (
     AddFiles,
     Channel,
@@ -26,6 +25,7 @@ from reconciler.sources.remote.protocol import (
     Question,
     Reply,
     Request,
+    file_batches,
 )
 from reconciler.sources.tools.plugin_config import Installed
 from reconciler.sources.tools.toolbox import Invocation, Invoke, Program
@@ -60,7 +60,7 @@ class RemoteToolbox:
     async def working_on(self, folders: Sequence[Path]) -> AsyncIterator[Invoke]:
         """Closing the connection, for whatever reason, stops the tool and removes the renderer's copy."""
         async with self._connect() as channel:
-            batches, top = files.batches(folders), ""
+            batches, top = file_batches(folders), ""
             while batch := await to_thread.run_sync(next, batches, None):
                 top = await self._exchange(channel, AddFiles(batch), str)
             there = {str(folder): f"{top}/{index}" for index, folder in enumerate(folders)}

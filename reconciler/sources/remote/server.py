@@ -14,7 +14,6 @@ from anyio.abc import SocketListener, SocketStream
 from queues.fanout import background_tasks
 from reconciler.model.errors import LockstepError, RenderError
 from reconciler.sources.options import MIB
-from reconciler.sources.remote import files
 from reconciler.sources.remote.protocol import (
     AddFiles,
     Channel,
@@ -25,6 +24,7 @@ from reconciler.sources.remote.protocol import (
     ProtocolError,
     Reply,
     Request,
+    write_files,
 )
 from reconciler.sources.tools.toolbox import Invocation, LocalToolbox, invoke
 from reconciler.sources.workspace import Workspace, claim_workspace
@@ -99,7 +99,7 @@ class _Session:
                 return await self._toolbox.plugin_variables()
             case AddFiles(entries):
                 self._folder = self._folder or await self._kept.enter_async_context(self._workspace.scratch())
-                await to_thread.run_sync(files.add, entries, self._folder)
+                await to_thread.run_sync(write_files, entries, self._folder)
                 return str(self._folder)
             case Invocation():
                 return await invoke(request)

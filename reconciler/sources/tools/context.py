@@ -11,15 +11,16 @@ from reconciler.model.render import Capabilities, RenderRequest
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.github_app import AppTokens
+from reconciler.sources.git.remote import remote_environment, remote_for
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tool import Tree
-from reconciler.sources.tools.execute import Workspace
 from reconciler.sources.tools.spec import Source
-from reconciler.sources.tools.toolbox import Toolbox
+from reconciler.sources.tools.toolbox import Toolbox, Workspace
 
 # Go's os.Expand: ${name}, a one-character shell name, a word, or a brace that never closes.
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([*#$@!?0-9-])|(\w+)|\{)", re.ASCII)
 _KUBE_VERSION = re.compile(r"\s*v?(\d+(?:\.\d+)+)")
+_OWN_TO_THE_TOOL = ("PATH", "HOME", "LC_ALL", "GIT_DIR", "GIT_ALLOW_PROTOCOL", "GIT_CONFIG_GLOBAL")
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,19 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
         return "$" if name == "$" else variables.get(name, "")
 
     return _VARIABLE.sub(value, text)
+
+
+async def git_access(context: Context, scratch: Path) -> dict[str, str]:
+    """Variables for git. A password is sent only to the server of the source's repository."""
+    source = context.source
+    if context.credentials is None or source.chart or source.repo_url.startswith("oci://"):
+        return {}
+    remote = remote_for(source.repo_url, context.credentials, context.request.project)
+    token = await context.app_tokens.get(remote) if context.app_tokens else ""
+    (keys := scratch / "git-access").mkdir(mode=0o700, exist_ok=True)
+    return {
+        # The tool has an origin of its own.
+        name: "remote.source.url" if value == "remote.origin.url" else value
+        for name, value in remote_environment(remote, None, token, keys).items()
+        if name not in _OWN_TO_THE_TOOL
+    }

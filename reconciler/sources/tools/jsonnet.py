@@ -17,9 +17,9 @@ from reconciler.model.objects import Obj
 from reconciler.sources.tool import OutsideRepositoryError, Tree
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
-from reconciler.sources.tools.execute import Workspace
 from reconciler.sources.tools.manifests import objects_in
 from reconciler.sources.tools.spec import JsonnetSpec, JsonnetVariable
+from reconciler.sources.tools.toolbox import Workspace
 from reconciler.sources.yamlread import Document, Reader, Text, YamlError
 
 # Jsonnet allows only literals after `import`. `odd` is a spelling that this pattern cannot follow.

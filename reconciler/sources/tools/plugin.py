@@ -14,12 +14,11 @@ from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.tool import Inputs, Recipe
 from reconciler.sources.tools import paths
-from reconciler.sources.tools.context import Context, expand
-from reconciler.sources.tools.execute import Session, ToolError, Workspace
-from reconciler.sources.tools.git_access import git_access
+from reconciler.sources.tools.context import Context, expand, git_access
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.plugin_config import Command, Plugin
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
+from reconciler.sources.tools.toolbox import Session, ToolError, Workspace
 
 
 @dataclass

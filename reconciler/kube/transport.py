@@ -1,26 +1,35 @@
 """The HTTP connections to one cluster. Sends a request exactly once, and leaves retries to the client."""
 
 import os
+import re
 import socket
 import ssl
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
+from typing import TypeAlias
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import anyio
+import msgspec
 from yarl import URL
 
 from reconciler.kube.auth import Credential
-from reconciler.kube.connection import Connection
+from reconciler.kube.connection import Connection, is_loopback
 from reconciler.kube.errors import KubeError, TransportError
 from reconciler.kube.library import Configuration, RESTClientObject
-from reconciler.kube.proxy import is_loopback
 
 CONNECT_TIMEOUT = 10
 _READ_BUFFER = 1 << 16
 # A peer that is gone without a word is noticed after about a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+Params: TypeAlias = Mapping[str, str | int | None]
+
+# The server reads an apply as YAML, which refuses or alters these when they are bare: U+007F-009F, U+2028, U+2029,
+# U+FEFF, U+FFFE and U+FFFF. All else must stay bare, since it also refuses escaped surrogate pairs.
+_UNSAFE_IN_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]")
+_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 
 class Pool:
@@ -154,3 +163,47 @@ def _system_cause(error: OSError) -> str:
     if error.errno and error.errno > 0 and not isinstance(error.__cause__, ssl.SSLError):
         return os.strerror(error.errno)
     return error.strerror or "the connection was closed"
+
+
+def encode_body(body: object) -> bytes:
+    """JSON that means the same when it is read as YAML. Bytes are taken to be JSON already."""
+    try:
+        encoded = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    except UnicodeEncodeError:
+        raise KubeError("the object holds text that is not valid Unicode") from None
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _UNSAFE_IN_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+
+
+def encode_target(path: str, params: Params | None) -> str:
+    pairs = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in (params or {}).items() if v is not None]
+    target = quote(path, safe="/%:@?=&,+")
+    return f"{target}{'&' if '?' in target else '?'}{urlencode(pairs)}" if pairs else target
+
+
+def warning_texts(headers: Iterable[str]) -> Iterator[str]:
+    for header in headers:
+        for text in _WARNING.findall(header):
+            yield re.sub(r"\\(.)", r"\1", text)
+
+
+class LineSplitter:
+    """Cuts chunks into lines of any length, looking at each byte once."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    @property
+    def mid_line(self) -> bool:
+        return bool(self._pieces)
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that this chunk completes, without their line ends and without empty ones."""
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._pieces:
+            lines[0] = b"".join([*self._pieces, lines[0]])
+            self._pieces.clear()
+        if rest:
+            self._pieces.append(rest)
+        return [line for line in lines if line]

@@ -2,6 +2,7 @@
 
 import re
 from http import HTTPStatus
+from http.client import responses
 
 import msgspec
 
@@ -84,7 +85,7 @@ class ApiError(KubeError):
         if isinstance(status, dict) and status.get("kind") == "Status":
             return cls.from_status(status | {"code": code})
         # Any other body may come from a gateway that echoes the request, so it is not shown.
-        phrase = next((known.phrase for known in HTTPStatus if known == code), "")
+        phrase = responses.get(code, "")
         error = cls(code, phrase.replace(" ", ""), f"the server answered HTTP {code} {phrase}".rstrip())
         error.body = body
         return error

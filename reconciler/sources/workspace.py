@@ -64,9 +64,10 @@ def _lock_free_folder(work_dir: Path, held: ExitStack) -> Path:
             return folder
 
 
-async def remove(folder: Path) -> None:
+async def remove(*folders: Path) -> None:
     with anyio.CancelScope(shield=True):
-        await to_thread.run_sync(_remove, folder)
+        for folder in folders:
+            await to_thread.run_sync(_remove, folder)
 
 
 def _remove(folder: Path) -> None:

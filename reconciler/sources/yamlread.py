@@ -1,7 +1,6 @@
 """Reads YAML and JSON as kubectl does. Errors name the file and line, and never quote its content."""
 
 import base64
-import codecs
 import json
 import math
 import re
@@ -29,12 +28,6 @@ MAX_SIZE = 10 * MIB
 MAX_DEPTH = 200
 MAX_ALIAS_BYTES = 8 * MIB
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # ahead of UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _MARK_AFTER_SEPARATOR = re.compile("^(---.*\n)\ufeff|^\ufeff(?=---)", re.MULTILINE)
 _JSON_START = re.compile(r"\s*\{")
 _JSON_SPACE = re.compile(r"[ \t\n]*")
@@ -95,7 +88,7 @@ class Text(NamedTuple):
 
 
 def decode(data: bytes) -> Text:
-    encoding = _encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         content, damaged = data.decode(encoding), False
     except UnicodeDecodeError:
@@ -103,18 +96,6 @@ def decode(data: bytes) -> Text:
     if "\r" in content:
         content = content.replace("\r\n", "\n").replace("\r", "\n")
     return Text(content if content.endswith("\n") else content + "\n", damaged)
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    match [byte == 0 for byte in data[:4]]:
-        case [True, False, True, False]:
-            return "utf-16-be"
-        case [False, True, False, True]:
-            return "utf-16-le"
-    return "utf-8-sig"
 
 
 def read_documents(data: bytes, file: str) -> list[Document]:

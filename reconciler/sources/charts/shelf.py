@@ -1,7 +1,6 @@
 """Downloaded archives and their unpacked content, on disk within a bound."""
 
 import math
-import shutil
 import tempfile
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
@@ -16,6 +15,7 @@ from anyio import to_thread
 from reconciler.model.errors import RenderError
 from reconciler.sources.charts.archives import unpack
 from reconciler.sources.charts.recent import Recent
+from reconciler.sources.workspace import remove
 
 _PREFIX = "download-"
 
@@ -60,7 +60,7 @@ class Shelf:
         """Also removes what an earlier process left behind."""
         self._current.clear()
         self._replaced.clear()
-        await _remove(list(self._folder.glob(_PREFIX + "*")))
+        await remove(*self._folder.glob(_PREFIX + "*"))
 
     @asynccontextmanager
     async def scratch_file(self) -> AsyncIterator[Path]:
@@ -68,7 +68,7 @@ class Shelf:
         try:
             yield folder / "file"
         finally:
-            await _remove([folder])
+            await remove(folder)
 
     @asynccontextmanager
     async def borrow(self, key: Hashable, fetch: Fetch, fresh: bool) -> AsyncIterator[Package]:
@@ -84,7 +84,7 @@ class Shelf:
             yield package
         finally:
             package.readers -= 1
-            await _remove([each.folder for each in self._take_surplus()])
+            await remove(*(each.folder for each in self._take_surplus()))
 
     async def _add(self, key: Hashable, fetch: Fetch) -> Package:
         package = Package(self._new_folder())
@@ -94,7 +94,7 @@ class Shelf:
                 lambda: unpack(package.archive, package.content, self._package_limit, is_chart=is_chart)
             )
         except BaseException as error:
-            await _remove([package.folder])
+            await remove(package.folder)
             if isinstance(error, OSError):
                 raise RenderError(f"cannot store the download: {error.strerror}") from None
             raise
@@ -122,9 +122,3 @@ class Shelf:
             return Path(tempfile.mkdtemp(prefix=_PREFIX, dir=self._folder))
         except OSError as error:
             raise RenderError(f"cannot store the download: {error.strerror}") from None
-
-
-async def _remove(folders: list[Path]) -> None:
-    with anyio.CancelScope(shield=True):
-        for folder in folders:
-            await to_thread.run_sync(shutil.rmtree, folder, True)

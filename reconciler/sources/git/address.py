@@ -1,5 +1,6 @@
 """Which repository URLs are accepted, and what git is told of them."""
 
+import posixpath
 import re
 from functools import lru_cache
 from typing import NamedTuple
@@ -64,12 +65,7 @@ def submodule_address(parent: Address, written: str) -> Address:
 def _relative(parent: Address, written: str) -> Address:
     found = re.match(r"[a-z]+://[^/]*/?|/|[^/]*:", parent.url)
     assert found
-    steps = parent.url[found.end() :].split("/")
-    for step in written.split("/"):
-        if step == ".." and not steps:
-            raise RenderError(f"{written} climbs above the root of {parent.url}")
-        if step == "..":
-            steps.pop()
-        elif step not in ("", "."):
-            steps.append(step)
-    return parent._replace(url=parse_address(found[0] + "/".join(steps)).url)
+    path = posixpath.normpath(posixpath.join(parent.url[found.end() :], written))
+    if path.partition("/")[0] == "..":
+        raise RenderError(f"{written} climbs above the root of {parent.url}")
+    return parent._replace(url=parse_address(found[0] + ("" if path == "." else path)).url)

@@ -1,4 +1,4 @@
-"""Turns many small questions into few large ones."""
+"""Combines reads of single keys that happen at the same time into one request, to save round trips."""
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,45 +13,45 @@ V = TypeVar("V")
 @dataclass
 class _Batch(Generic[K, V]):
     keys: list[K]
-    answers: Mapping[K, V] = field(default_factory=dict)
-    over: anyio.Event = field(default_factory=anyio.Event)
+    values: Mapping[K, V] = field(default_factory=dict)
+    done: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Batches(Generic[K, V]):
-    """Up to `size` callers share a question: those of one turn of the event loop, and more while `at_once` are open.
+    """Up to `size` callers share a request: those of one pass of the event loop, and more while `at_once` are open.
 
-    `ask` answers at least the first of its keys, or raises. Whoever a shared question leaves without an answer asks
+    `load` returns at least the first of its keys, or raises. A caller whose key the batch did not return loads it
     alone, so no caller is handed another's error or cancellation.
     """
 
-    def __init__(self, ask: Callable[[Sequence[K]], Awaitable[Mapping[K, V]]], *, size: int, at_once: int) -> None:
-        self._ask = ask
+    def __init__(self, load: Callable[[Sequence[K]], Awaitable[Mapping[K, V]]], *, size: int, at_once: int) -> None:
+        self._load = load
         self._size = size
-        self._turn = anyio.Semaphore(at_once)  # taking it yields, which lets others board
-        self._boarding: _Batch[K, V] | None = None
+        self._slots = anyio.Semaphore(at_once)  # taking it yields, which lets others join
+        self._filling: _Batch[K, V] | None = None
 
     async def get(self, key: K) -> V:
-        if (batch := self._boarding) and len(batch.keys) < self._size:
+        if (batch := self._filling) and len(batch.keys) < self._size:
             batch.keys.append(key)
-            await batch.over.wait()
+            await batch.done.wait()
         else:
-            batch = self._boarding = _Batch([key])
+            batch = self._filling = _Batch([key])
             try:
-                await self._lead(batch)
+                await self._send(batch)
             except Exception:
                 if set(batch.keys) == {key}:
                     raise
-        return (batch.answers if key in batch.answers else await self._ask([key]))[key]
+        return (batch.values if key in batch.values else await self._load([key]))[key]
 
-    async def _lead(self, batch: _Batch[K, V]) -> None:
+    async def _send(self, batch: _Batch[K, V]) -> None:
         try:
-            async with self._turn:
+            async with self._slots:
                 self._close(batch)
-                batch.answers = await self._ask(list(dict.fromkeys(batch.keys)))
+                batch.values = await self._load(list(dict.fromkeys(batch.keys)))
         finally:
             self._close(batch)
-            batch.over.set()
+            batch.done.set()
 
     def _close(self, batch: _Batch[K, V]) -> None:
-        if self._boarding is batch:
-            self._boarding = None
+        if self._filling is batch:
+            self._filling = None

@@ -1,4 +1,8 @@
-"""Credentials: where they come from, and keeping them fresh."""
+"""Keeps the credential for a cluster fresh.
+
+Token files and certificates are read again as they rotate, and a credential is replaced after a 401. If a renewal
+fails, the current credential stays in use until it expires.
+"""
 
 import base64
 import math

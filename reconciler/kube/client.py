@@ -1,4 +1,9 @@
-"""Requests to one cluster, as raw bytes."""
+"""The client for one cluster. It sends and returns raw JSON, not generated models.
+
+Every request has a timeout. One is repeated only after a 401 or a 429, with which the server says that it did nothing,
+so no retry can write twice. `write_fence` is checked just before a write is sent, which stops a replica that has
+lost its Lease.
+"""
 
 import copy
 import random

@@ -1,4 +1,8 @@
-"""Connections from the Pod's service account and from kubeconfig files."""
+"""Makes a `Connection` from kubeconfig files, read as kubectl reads them, or from the Pod's service account.
+
+kubernetes-asyncio merges the files, but its errors quote whole entries, credentials included, and it drops several
+settings. So entries are checked against types of our own, whose errors name a field and never its value.
+"""
 
 import base64
 import os

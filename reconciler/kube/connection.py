@@ -1,4 +1,7 @@
-"""Everything that it takes to reach one cluster, wherever the settings came from."""
+"""The address, TLS settings, proxy and credentials of one cluster, wherever they came from.
+
+Without a proxy of its own, a connection follows HTTPS_PROXY and NO_PROXY as kubectl does.
+"""
 
 import os
 import re

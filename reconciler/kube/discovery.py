@@ -1,4 +1,8 @@
-"""Which kinds a cluster serves."""
+"""Finds out which kinds a cluster serves.
+
+A group that fails to answer keeps its last known kinds and is marked as failed, and a server that is still starting is
+not believed. Otherwise an outage would look as if those kinds had been removed.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -76,11 +76,11 @@ class ExecPlugin:
         timeout = _LOGIN_TIMEOUT if on_terminal else self.timeout
         with anyio.CancelScope(shield=True):  # a cancellation in mid-start would leave the plugin's children running
             process = await self._start(on_terminal)
-        output, complaints = bytearray(), bytearray()
+        output, stderr = bytearray(), bytearray()
         try:
             with anyio.move_on_after(timeout) as deadline:
                 async with anyio.create_task_group() as readers:
-                    readers.start_soon(_collect, process.stderr, complaints)
+                    readers.start_soon(_collect, process.stderr, stderr)
                     await _collect(process.stdout, output)
                     await process.wait()
                     # A helper that the plugin left running may hold its stderr open.
@@ -93,7 +93,7 @@ class ExecPlugin:
             raise self._error(f"gave no answer within {timeout:g} s")
         await process.aclose()
         if process.returncode:
-            raise self._error(f"exited with status {process.returncode}: {self._last_words(complaints)}".rstrip(": "))
+            raise self._error(f"exited with status {process.returncode}: {self._last_line(stderr)}".rstrip(": "))
         return bytes(output)
 
     async def _start(self, on_terminal: bool) -> Process:
@@ -126,9 +126,9 @@ class ExecPlugin:
             raise self._error("gave neither a token nor a client certificate")
         return status
 
-    def _last_words(self, complaints: bytearray) -> str:
+    def _last_line(self, stderr: bytearray) -> str:
         """The last line of stderr, without what the plugin was given and what looks like a credential."""
-        text = complaints.decode(errors="replace")
+        text = stderr.decode(errors="replace")
         given = [*self.args, *(arg.partition("=")[2] for arg in self.args), *(value for _, value in self.env)]
         for value in sorted(filter(None, given), key=len, reverse=True):
             text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", text)

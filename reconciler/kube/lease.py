@@ -1,4 +1,7 @@
-"""The Leases of one namespace. Each write that could cost another holder its Lease is conditional."""
+"""Reads and writes the Leases of one namespace, for leader election and shards.
+
+Each write that could cost another holder its Lease has a precondition, so of two replicas that race only one wins.
+"""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -37,7 +40,7 @@ def _timestamp() -> str:
 
 @dataclass(frozen=True)
 class Claim:
-    """One spell of holding a Lease. `since` keeps a late request of an earlier spell from touching it."""
+    """One term of holding a Lease. `since` keeps a late request of an earlier term from touching it."""
 
     name: str
     holder: str

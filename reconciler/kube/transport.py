@@ -1,4 +1,8 @@
-"""The HTTP connections to one cluster. Sends a request exactly once, and leaves retries to the client."""
+"""The HTTP connections to one cluster, and the encoding of requests and replies.
+
+A write is sent at most once; retries are the client's decision. Network errors become `TransportError`, in words that
+never quote a header or a password.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Finds, before the first write of a sync, the objects that the server would refuse."""
+"""Finds, before the first write of a sync, the objects that the server would refuse.
+
+Fields and types are checked against the cluster's cached OpenAPI (`schema.py`), which is read again before an object is
+refused. Names, labels and annotations are checked by the server's rules, which OpenAPI does not state.
+"""
 
 import math
 import re
@@ -24,7 +28,7 @@ _MAX_ANNOTATION_BYTES = 256 * 1024
 
 
 @dataclass
-class _Published:
+class _CachedSchemas:
     """What the cluster publishes for one group version."""
 
     path: str
@@ -41,26 +45,26 @@ class Validator:
 
     def __init__(self, client: KubeClient) -> None:
         self._client = client
-        self._groups: dict[str, dict[str, _Published]] = {}
+        self._groups: dict[str, dict[str, _CachedSchemas]] = {}
 
     async def problems(self, obj: Obj, *, strict: bool = True) -> list[str]:
         """Each names a field, and never a value. Unknown fields count only if `strict`."""
         group, version = split_api_version(obj["apiVersion"])
         versions = self._groups.setdefault(group, {})
         if version not in versions:
-            versions[version] = _Published("/openapi/v3" + api_root(group, version))
-        published = versions[version]
-        begun = published.reads_begun
-        if not (published.schemas and published.schemas.describes(obj)) and anyio.current_time() >= published.retry_at:
-            await self._read(published, after=published.last_finished_read)
-        used = published.schemas
+            versions[version] = _CachedSchemas("/openapi/v3" + api_root(group, version))
+        cached = versions[version]
+        begun = cached.reads_begun
+        if not (cached.schemas and cached.schemas.describes(obj)) and anyio.current_time() >= cached.retry_at:
+            await self._read(cached, after=cached.last_finished_read)
+        used = cached.schemas
         found = await _check(used, obj, strict)
         if found and used:
             # The schema may be out of date, unless it was read since this call began.
-            await self._read(published, after=begun)
-            if published.schemas is not used:
-                found = await _check(published.schemas, obj, strict)
-        custom = bool(published.schemas and published.schemas.custom and published.schemas.describes(obj))
+            await self._read(cached, after=begun)
+            if cached.schemas is not used:
+                found = await _check(cached.schemas, obj, strict)
+        custom = bool(cached.schemas and cached.schemas.custom and cached.schemas.describes(obj))
         return metadata_problems(obj, custom=custom) + found
 
     def forget(self, group: str) -> None:
@@ -70,24 +74,24 @@ class Validator:
     def forget_all(self) -> None:
         self._groups.clear()
 
-    async def _read(self, published: _Published, *, after: int) -> None:
+    async def _read(self, cached: _CachedSchemas, *, after: int) -> None:
         """Returns once a later read than number `after` has finished, whoever made it."""
-        async with published.lock:
-            if published.last_finished_read <= after:
-                published.reads_begun += 1
-                published.schemas, published.etag = await self._fetch(published)
-                published.last_finished_read = published.reads_begun
-                published.retry_at = anyio.current_time() + _RETRY_SECONDS
+        async with cached.lock:
+            if cached.last_finished_read <= after:
+                cached.reads_begun += 1
+                cached.schemas, cached.etag = await self._fetch(cached)
+                cached.last_finished_read = cached.reads_begun
+                cached.retry_at = anyio.current_time() + _RETRY_SECONDS
 
-    async def _fetch(self, published: _Published) -> tuple[Schemas | None, str]:
+    async def _fetch(self, cached: _CachedSchemas) -> tuple[Schemas | None, str]:
         try:
-            reply = await self._client.get_if_changed(published.path, published.etag, timeout=_FETCH_TIMEOUT)
+            reply = await self._client.get_if_changed(cached.path, cached.etag, timeout=_FETCH_TIMEOUT)
         except KubeError as error:
             if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
-                log.warning("validating without a schema", path=published.path, cause=str(error))
+                log.warning("validating without a schema", path=cached.path, cause=str(error))
             return None, ""
         if reply.status == HTTPStatus.NOT_MODIFIED:
-            return published.schemas, published.etag
+            return cached.schemas, cached.etag
         return await anyio.to_thread.run_sync(parse_schemas, reply.body), reply.headers.get("ETag", "")
 
 

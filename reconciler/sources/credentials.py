@@ -1,4 +1,8 @@
-"""How to get into each repository, from Argo CD's repository and repo-creds Secrets."""
+"""Finds the credentials for a repository in Argo CD's repository and repo-creds Secrets.
+
+A project gets only its own Secrets and the unscoped ones. `Credentials.redact` takes every known secret out of a
+message before a user sees it.
+"""
 
 import base64
 import dataclasses

@@ -1,4 +1,8 @@
-"""A folder on disk, read as a tree of sources."""
+"""A folder on disk as a `Tree` of sources.
+
+No path or symlink may lead out of it. `export` copies the parts that a render needs, so that no tool ever works in a
+user's own folder.
+"""
 
 import os
 import posixpath

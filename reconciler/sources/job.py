@@ -1,4 +1,8 @@
-"""One source of one app, ready to render: its cache keys, and the run of its tool."""
+"""One source of one app, ready to render: computes its cache key and runs its tool.
+
+The tool is given only those files of the repository that the key covers. So a commit to another folder is a cache hit,
+and a cached render cannot be out of date because of a file that the key missed.
+"""
 
 import hashlib
 import shutil

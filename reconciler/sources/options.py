@@ -1,4 +1,4 @@
-"""The settings that apply to every render."""
+"""The settings that apply to every render, and the limits on what the renderer uses."""
 
 import os
 import shlex
@@ -75,7 +75,7 @@ def _words(key: str, value: str) -> tuple[str, ...]:
 class Limits:
     renders: int = min(8, max(2, os.cpu_count() or 1))  # at once
     git_commands: int = 16  # at once
-    patience: float = 3  # seconds after which a render or command no longer counts against those two
+    slot_grace_period: float = 3  # seconds after which a render or command no longer counts against those two
     list_timeout: float = 30
     fetch_timeout: float = 600
     renderer_timeout: float = 20  # for an answer of `lockstep renderer`, besides the time that its tool may take

@@ -18,7 +18,6 @@ from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError
 from reconciler.model.objects import Obj
 from reconciler.model.render import Render, RenderRequest, SourceRender
 from reconciler.sources.charts.store import ChartStore
-from reconciler.sources.concurrency import Flights, Slots
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import DamagedCloneError
 from reconciler.sources.git.github_app import AppTokens
@@ -28,6 +27,8 @@ from reconciler.sources.job import Content, Job, Package
 from reconciler.sources.options import Limits, RenderOptions
 from reconciler.sources.process import ProcessError
 from reconciler.sources.remote.client import RemoteToolbox
+from reconciler.sources.singleflight import SingleFlight
+from reconciler.sources.slots import Slots
 from reconciler.sources.specs import check_one_commit_per_repository, check_sources, is_only_ref, is_packaged
 from reconciler.sources.tools.detect import prepare
 from reconciler.sources.tools.directory import DirectoryRecipe
@@ -69,7 +70,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
         self._credentials = Credentials()
         self._observer = observer
         self._limits = limits or Limits()
-        self._slots = Slots(self._limits.renders, self._limits.patience)
+        self._slots = Slots(self._limits.renders, self._limits.slot_grace_period)
         self._toolbox = RemoteToolbox(remote, self._limits.renderer_timeout) if remote else LocalToolbox()
 
     @asynccontextmanager
@@ -81,12 +82,12 @@ class Renderer(anyio.AsyncContextManagerMixin):
             )
             after_tasks = await stack.enter_async_context(AsyncExitStack())
             tasks = await stack.enter_async_context(background_tasks())
-            self._flights = Flights(tasks)
-            self._app_tokens = AppTokens(self._flights)
+            self._singleflight = SingleFlight(tasks)
+            self._app_tokens = AppTokens(self._singleflight)
             network = Network(self._workspace, self._app_tokens, self._limits, self._observe)
-            clones = Clones(self._workspace, network, self._flights, self._limits.clone_bytes)
+            clones = Clones(self._workspace, network, self._singleflight, self._limits.clone_bytes)
             after_tasks.push_async_callback(clones.close)
-            tasks.start_soon(clones.keep_tidy)
+            tasks.start_soon(clones.evict_forever)
             self._git = GitStore(clones, lambda: self._credentials, self._limits.export_bytes)
             yield self
 
@@ -232,7 +233,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
         if fresh:
             return await produce()
         # The outcome may come from the whole commit, so only apps that agree on all of it can share one.
-        return replace(await self._flights.share((keys, store), produce), revision=job.revision)
+        return replace(await self._singleflight.share((keys, store), produce), revision=job.revision)
 
     async def _run(self, job: Job, narrow: str, whole: str) -> tuple[str, tuple[bytes, ...]]:
         """An input that the recipe missed makes the tool fail. The second run has everything, and a key to match."""

@@ -1,4 +1,8 @@
-"""What the render engine and the tools (directory, Helm, Kustomize, plugins) expect of each other."""
+"""The interface between the renderer and the tools (directory, Helm, Kustomize, plugins).
+
+A tool first reads a `Tree` and returns a `Recipe`, whose `Inputs` say what the render depends on. Only on a cache miss
+are those inputs written to disk and the recipe run.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""The renderer's folders on disk."""
+"""The renderer's folders on disk: clones, charts, and a scratch folder for each run of a tool.
+
+A process locks its workspace, so two that share a volume never change each other's clones.
+"""
 
 import fcntl
 import itertools

@@ -1,4 +1,9 @@
-"""Reads YAML and JSON as kubectl does. Errors name the file and line, and never quote its content."""
+"""Reads YAML and JSON as kubectl does.
+
+PyYAML's own loader gives other values for scalars such as `y`, `0o644` and `22:22`, which would deploy something else
+than `kubectl apply`. So libyaml only parses, and the values are built here, within limits on size, depth and aliases.
+Errors name the file and line, and never quote the content, which may be a Secret.
+"""
 
 import base64
 import json

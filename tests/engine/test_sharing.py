@@ -10,8 +10,9 @@ import pytest
 
 from queues.fanout import background_tasks
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
-from reconciler.sources.concurrency import Flights, Slots
 from reconciler.sources.options import Limits
+from reconciler.sources.singleflight import SingleFlight
+from reconciler.sources.slots import Slots
 from tests.support.engine import app, config_map, credentials, latest, latest_of_all, names, open_renderer, resolve
 
 
@@ -79,11 +80,11 @@ async def test_cancelling_the_first_caller_does_not_break_the_others():
         return "result"
 
     async with anyio.create_task_group() as tasks:
-        flights, scopes = Flights(tasks), [anyio.CancelScope() for _ in range(3)]
+        singleflight, scopes = SingleFlight(tasks), [anyio.CancelScope() for _ in range(3)]
 
         async def call(scope):
             with scope:
-                results.append(await flights.share("key", work))
+                results.append(await singleflight.share("key", work))
 
         for scope in scopes:
             tasks.start_soon(call, scope)
@@ -95,7 +96,7 @@ async def test_cancelling_the_first_caller_does_not_break_the_others():
 
 
 async def test_slots_bound_the_work_and_groups_take_turns():
-    slots, order, go = Slots(1, patience=3600), [], anyio.Semaphore(0)
+    slots, order, go = Slots(1, grace_period=3600), [], anyio.Semaphore(0)
 
     async def work(group):
         async with slots.take(group):
@@ -113,7 +114,7 @@ async def test_slots_bound_the_work_and_groups_take_turns():
 
 
 async def test_hung_renderers_delay_only_their_own_apps(tmp_path, gated, repo, eventually):
-    limits = Limits(renders=1, patience=0.05)
+    limits = Limits(renders=1, slot_grace_period=0.05)
     async with (
         open_renderer(tmp_path / "work", plugins=tmp_path / "plugins", limits=limits) as renderer,
         background_tasks() as tasks,
@@ -125,7 +126,7 @@ async def test_hung_renderers_delay_only_their_own_apps(tmp_path, gated, repo, e
 
 
 async def test_a_hung_repository_delays_only_its_own_apps(tmp_path, https, repo, eventually):
-    https.open, limits = anyio.Event(), Limits(git_commands=1, patience=0.05, list_timeout=3600)
+    https.open, limits = anyio.Event(), Limits(git_commands=1, slot_grace_period=0.05, list_timeout=3600)
     async with open_renderer(tmp_path / "work", limits=limits) as renderer, background_tasks() as tasks:
         renderer.configure(credentials=credentials(ca=https.ca))
         tasks.start_soon(latest, renderer, app(https.url_of(repo)))
@@ -183,10 +184,10 @@ async def test_a_crowd_that_shares_a_flight_goes_on_over_several_turns_of_the_lo
         return "commit"
 
     async def caller():
-        results.append(await flights.share("fetch", work))
+        results.append(await singleflight.share("fetch", work))
 
     async with anyio.create_task_group() as tasks:
-        flights = Flights(tasks)
+        singleflight = SingleFlight(tasks)
         for _ in range(1000):
             tasks.start_soon(caller)
         await anyio.wait_all_tasks_blocked()

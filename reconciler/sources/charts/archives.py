@@ -1,4 +1,7 @@
-"""Unpacks archives that nobody vouches for."""
+"""Unpacks untrusted tar archives.
+
+No entry or link may lead outside the target folder, and the unpacked size and the number of entries are limited.
+"""
 
 import gzip
 import io

@@ -1,4 +1,7 @@
-"""Which dependencies a chart needs, by the rules of `helm dependency build`."""
+"""Finds which dependencies a chart needs, by the rules of `helm dependency build`.
+
+A `file://` dependency is packed, as Helm does it: a plain copy would fall under its parent's .helmignore, not its own.
+"""
 
 import re
 import tarfile

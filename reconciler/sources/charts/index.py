@@ -10,8 +10,8 @@ from yarl import URL
 
 from reconciler.model.errors import RenderError
 from reconciler.sources import semver
+from reconciler.sources.charts.cache import ChartCache, Download
 from reconciler.sources.charts.recent import Recent
-from reconciler.sources.charts.shelf import Download, Shelf
 from reconciler.sources.charts.slim_yaml import Shape, read_fields
 from reconciler.sources.charts.transport import (
     NotFoundError,
@@ -54,9 +54,9 @@ class IndexedChart(NamedTuple):
 
 
 class ChartRepositories:
-    def __init__(self, transport: Transport, shelf: Shelf, limit: int) -> None:
+    def __init__(self, transport: Transport, cache: ChartCache, limit: int) -> None:
         self._transport = transport
-        self._shelf = shelf
+        self._cache = cache
         self._limit = limit
         self._indexes: Recent[Index] = Recent(256)
         self._parsing = anyio.CapacityLimiter(2)  # each thread takes turns from the event loop
@@ -89,7 +89,7 @@ class ChartRepositories:
 
     async def _load(self, chart: IndexedChart, previous: Index | None) -> Index:
         url = _locate(chart.repository, "index.yaml")
-        async with self._shelf.scratch_file() as file:
+        async with self._cache.scratch_file() as file:
             request = Request(url, chart.access, self._limit, _login(chart), into=file, compress=True)
             digest = (await self._transport.send(request)).checked().digest
             if previous and previous.digest == digest:

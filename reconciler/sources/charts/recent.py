@@ -1,4 +1,4 @@
-"""Answers from servers, reused for as long as each caller allows."""
+"""A cache of replies from servers, in which each caller says how old a reply may be."""
 
 import math
 from collections.abc import Awaitable, Callable, Hashable

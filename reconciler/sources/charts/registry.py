@@ -9,8 +9,8 @@ import msgspec
 from yarl import URL
 
 from reconciler.model.errors import RenderError
+from reconciler.sources.charts.cache import Download
 from reconciler.sources.charts.recent import Recent
-from reconciler.sources.charts.shelf import Download
 from reconciler.sources.charts.transport import (
     Reply,
     Request,

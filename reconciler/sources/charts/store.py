@@ -1,4 +1,8 @@
-"""The one way in to chart repositories and OCI registries."""
+"""The entry point to Helm chart repositories and OCI registries.
+
+It resolves version ranges, downloads charts into the chart cache, and fetches a chart's dependencies. A dependency gets
+credentials only if the app's project permits its repository.
+"""
 
 import shutil
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
@@ -16,10 +20,10 @@ from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import redacted, repo_permitted
 from reconciler.sources import semver
 from reconciler.sources.charts import dependencies
+from reconciler.sources.charts.cache import ChartCache, Package
 from reconciler.sources.charts.dependencies import Dependency, pack_local
 from reconciler.sources.charts.index import ChartRepositories, IndexedChart
 from reconciler.sources.charts.registry import DIGEST, TAG, Artifact, Registries
-from reconciler.sources.charts.shelf import Package, Shelf
 from reconciler.sources.charts.transport import (
     AccessDeniedError,
     NotFoundError,
@@ -47,18 +51,18 @@ class ChartStore:
         self._credentials = credentials
         self._max_size = max_size
         self._transport = Transport(credentials)
-        self._shelf = Shelf(folder, capacity, max_size)
-        self._repositories = ChartRepositories(self._transport, self._shelf, max_size)
+        self._cache = ChartCache(folder, capacity, max_size)
+        self._repositories = ChartRepositories(self._transport, self._cache, max_size)
         self._registries = Registries(self._transport, max_size)
 
     async def __aenter__(self) -> Self:
-        await self._shelf.clear()
+        await self._cache.clear()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         with anyio.CancelScope(shield=True):
             await self._transport.aclose()
-            await self._shelf.clear()
+            await self._cache.clear()
 
     async def resolve(self, source: Obj, project: str, not_before: float) -> str:
         """A chart's version, or an `oci://` source's digest, from listings that began at or after `not_before`."""
@@ -91,7 +95,7 @@ class ChartStore:
         installed = set()
         for dependency in plan.fetch:
             with self._about(f"dependency {dependency.name}"):
-                async with self._shelf.scratch_file() as archive:
+                async with self._cache.scratch_file() as archive:
                     if dependency.is_local:
                         pack = partial(pack_local, dependency, chart_dir, root, archive, self._max_size)
                         version = await to_thread.run_sync(pack)
@@ -139,7 +143,7 @@ class ChartStore:
             fetch = partial(self._registries.fetch, origin, revision)
         else:
             fetch = partial(self._repositories.fetch, origin, revision, fresh)
-        return self._shelf.borrow((origin[:2], origin.access.identity, revision), fetch, fresh)
+        return self._cache.borrow((origin[:2], origin.access.identity, revision), fetch, fresh)
 
     async def _copy_remote(
         self, dependency: Dependency, request: RenderRequest, not_before: float, fresh: bool, archive: Path

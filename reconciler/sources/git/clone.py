@@ -1,4 +1,8 @@
-"""A bare clone on disk, and the objects in it."""
+"""A bare clone on disk, and reading objects from it through one long-lived `git cat-file`.
+
+An object that a commit needs and that cannot be read marks the clone as damaged, and it is fetched anew. It never reads
+as a missing file, which would prune that file's objects.
+"""
 
 import os
 import re

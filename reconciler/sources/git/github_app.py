@@ -15,9 +15,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
-from reconciler.sources.concurrency import Flights
 from reconciler.sources.credentials import RepoAccess
 from reconciler.sources.git.remote import Remote
+from reconciler.sources.singleflight import SingleFlight
 
 _RENEW_EARLY = 600  # seconds: a token must outlast the fetch that uses it
 
@@ -28,8 +28,8 @@ class _Token(NamedTuple):
 
 
 class AppTokens:
-    def __init__(self, flights: Flights) -> None:
-        self._flights = flights
+    def __init__(self, singleflight: SingleFlight) -> None:
+        self._singleflight = singleflight
         self._tokens: TLRUCache[str, _Token] = TLRUCache(
             1024, ttu=lambda _key, token, _now: token.expires - _RENEW_EARLY, timer=time.time
         )
@@ -40,7 +40,7 @@ class AppTokens:
             return ""
         key = _installation_key(remote)
         if (token := self._tokens.get(key)) is None:
-            token = self._tokens[key] = await self._flights.share((self, key), lambda: _request_token(remote))
+            token = self._tokens[key] = await self._singleflight.share((self, key), lambda: _request_token(remote))
         return token.value
 
     def forget(self, remote: Remote) -> None:

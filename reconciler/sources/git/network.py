@@ -1,4 +1,4 @@
-"""The git commands that talk to a remote."""
+"""Runs the git commands that talk to a remote, with its credentials, a timeout and a limit on concurrency."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -9,13 +9,13 @@ import anyio
 from anyio import to_thread
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
-from reconciler.sources.concurrency import Slots
 from reconciler.sources.git.command import complaint, git
 from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.remote import Remote, remote_environment
 from reconciler.sources.git.revisions import Refs
 from reconciler.sources.options import Limits
 from reconciler.sources.process import DeadlineError
+from reconciler.sources.slots import Slots
 from reconciler.sources.workspace import Workspace
 
 Observer: TypeAlias = Callable[[str, str, float], None]  # repository, request type, seconds
@@ -35,7 +35,7 @@ class Network:
         self._limits = limits
         self._observer = observer
         self._tokens = tokens
-        self._slots = Slots(limits.git_commands, limits.patience)
+        self._slots = Slots(limits.git_commands, limits.slot_grace_period)
 
     async def list_refs(self, remote: Remote) -> Refs:
         listing = await self._run(remote, None, ["ls-remote", "origin"], self._limits.list_timeout)

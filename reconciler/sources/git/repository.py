@@ -1,4 +1,8 @@
-"""One repository under one set of credentials: when to list it, when to fetch it, and who shares the outcome."""
+"""Decides when one repository is listed and fetched.
+
+Apps that ask at the same time share one `ls-remote` or fetch. A listing is reused only if it began after the caller's
+`not_before`, so a refresh that follows a push never sees the refs from before it.
+"""
 
 import math
 import re
@@ -8,11 +12,11 @@ import anyio
 import structlog
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
-from reconciler.sources.concurrency import Flights
 from reconciler.sources.git.clone import Clone, Commit, DamagedCloneError, Memo
 from reconciler.sources.git.network import Network
 from reconciler.sources.git.remote import Remote
 from reconciler.sources.git.revisions import Refs, is_commit, is_short_commit, not_found
+from reconciler.sources.singleflight import SingleFlight
 
 log = structlog.get_logger()
 
@@ -39,17 +43,17 @@ class _Failure(NamedTuple):
 
 
 class Repository:
-    def __init__(self, clone: Clone, network: Network, flights: Flights) -> None:
+    def __init__(self, clone: Clone, network: Network, singleflight: SingleFlight) -> None:
         self.clone = clone
         self.users = 0
         self.last_used = -math.inf
         self.size: int | None = None  # bytes on disk; None when it has to be measured again
         self._network = network
-        self._flights = flights
+        self._singleflight = singleflight
         self._fetching = anyio.Lock()
         self._listing: _Listing | None = None
         self._failure: _Failure | None = None
-        self._news_since = -math.inf  # the latest `not_before`: no failure from before it is passed on
+        self._latest_not_before = -math.inf  # no failure from before it is passed on
 
     @property
     def is_idle(self) -> bool:
@@ -57,7 +61,7 @@ class Repository:
 
     async def resolve(self, remote: Remote, revision: str, tag_prefix: str, not_before: float) -> str:
         not_before = min(not_before, anyio.current_time())
-        self._news_since = max(self._news_since, not_before)
+        self._latest_not_before = max(self._latest_not_before, not_before)
         if is_commit(revision):
             return revision.lower()
         commit = (await self._refs(remote, not_before)).find(revision, tag_prefix)
@@ -75,7 +79,7 @@ class Repository:
             await self._obtain(remote, oid)
             commit = await self.clone.commit(oid, memo)
         if commit is None:
-            raise self._absence(remote, oid)
+            raise self._missing_commit(remote, oid)
         return commit
 
     async def large_file(self, remote: Remote, pointer: bytes) -> bytes:
@@ -87,7 +91,7 @@ class Repository:
     async def _refs(self, remote: Remote, not_before: float) -> Refs:
         # A listing in flight may have begun too early. Then all who waited for it share the next.
         while self._listing is None or self._listing.started < not_before:
-            await self._flights.share((self, "list"), lambda: self._list(remote), always_finish=True)
+            await self._singleflight.share((self, "list"), lambda: self._list(remote), always_finish=True)
         if isinstance(outcome := self._listing.outcome, RenderError):
             raise outcome.with_traceback(None)
         return outcome
@@ -100,7 +104,7 @@ class Repository:
             self._listing = _Listing(started, error)
 
     async def _obtain(self, remote: Remote, commit: str) -> None:
-        await self._flights.share((self, commit), lambda: self._fetch_once(remote, commit), always_finish=True)
+        await self._singleflight.share((self, commit), lambda: self._fetch_once(remote, commit), always_finish=True)
 
     async def _fetch_once(self, remote: Remote, commit: str) -> None:
         async with self._fetching:
@@ -122,7 +126,7 @@ class Repository:
         failure = self._failure
         if (
             failure
-            and failure.started >= self._news_since
+            and failure.started >= self._latest_not_before
             and anyio.current_time() < failure.ended + _FAILURE_LASTS
             and (failure.commit == commit or isinstance(failure.error, RepositoryUnavailableError))
         ):
@@ -147,9 +151,9 @@ class Repository:
             await step(remote, commit)
             if await self.clone.find_commit(commit):
                 return
-        raise self._absence(remote, commit)
+        raise self._missing_commit(remote, commit)
 
-    def _absence(self, remote: Remote, commit: str) -> Exception:
+    def _missing_commit(self, remote: Remote, commit: str) -> Exception:
         return DamagedCloneError() if self.clone.damaged else not_found(remote.url, commit, "")
 
     async def _fetch_everything(self, remote: Remote, _commit: str) -> None:

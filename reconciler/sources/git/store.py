@@ -1,4 +1,8 @@
-"""The one way in to Git: resolves revisions and opens commits."""
+"""The entry point to Git: resolves revisions, and opens a commit with its submodules as a `GitTree`.
+
+There is one clone for each repository and set of credentials, so no project reads what only another could fetch.
+`Clones` removes the least recently used ones when they outgrow their disk budget.
+"""
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -12,7 +16,6 @@ from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
 from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import repo_permitted
-from reconciler.sources.concurrency import Flights
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.address import submodule_address
 from reconciler.sources.git.clone import Clone, Memo
@@ -21,6 +24,7 @@ from reconciler.sources.git.remote import Remote, remote_for
 from reconciler.sources.git.repository import Repository
 from reconciler.sources.git.revisions import check_revision, is_commit
 from reconciler.sources.git.tree import GitTree, Mount
+from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.workspace import Workspace, disk_usage
 
 _MOST_SUBMODULES = 500
@@ -96,10 +100,10 @@ class GitStore:
 
 
 class Clones:
-    def __init__(self, workspace: Workspace, network: Network, flights: Flights, budget: int) -> None:
+    def __init__(self, workspace: Workspace, network: Network, singleflight: SingleFlight, budget: int) -> None:
         self._workspace = workspace
         self._network = network
-        self._flights = flights
+        self._singleflight = singleflight
         self._budget = budget
         self._used = anyio.Event()
         self._repositories: dict[str, Repository] = {}
@@ -119,7 +123,7 @@ class Clones:
             repository.last_used = anyio.current_time()
             self._used.set()
 
-    async def keep_tidy(self) -> None:
+    async def evict_forever(self) -> None:
         while True:
             self._used = anyio.Event()
             await self._close_idle_readers()
@@ -138,7 +142,7 @@ class Clones:
     def _repository(self, name: str) -> Repository:
         if name not in self._repositories:
             clone = Clone(self._workspace.clones / name, self._workspace)
-            self._repositories[name] = Repository(clone, self._network, self._flights)
+            self._repositories[name] = Repository(clone, self._network, self._singleflight)
         return self._repositories[name]
 
     def _newest_first(self) -> list[Repository]:

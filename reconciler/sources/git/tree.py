@@ -1,4 +1,8 @@
-"""One commit with its submodules, as a tree of files."""
+"""One commit with its submodules as a `Tree` of files, read without a checkout.
+
+Symlinks are followed in memory as the operating system would follow them. A commit with one that leads outside the
+repository is refused, so no tool can be made to read a file of the machine.
+"""
 
 import os
 from bisect import bisect_left

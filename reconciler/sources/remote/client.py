@@ -22,7 +22,7 @@ from reconciler.sources.remote.protocol import (
     ListPlugins,
     ListVariables,
     ProtocolError,
-    Question,
+    Query,
     Reply,
     Request,
     file_batches,
@@ -40,12 +40,12 @@ class RendererUnavailableError(RepositoryUnavailableError):
 
 
 class RemoteToolbox:
-    """`patience` is how many seconds the renderer has to answer, besides the time that a tool may take."""
+    """`timeout` is how many seconds the renderer has to answer, besides the time that a tool may take."""
 
-    def __init__(self, socket: Path, patience: float) -> None:
+    def __init__(self, socket: Path, timeout: float) -> None:
         self._socket = socket
-        self._patience = patience
-        self._answers: dict[Question, Any] = {}
+        self._timeout = timeout
+        self._answers: dict[Query, Any] = {}
 
     async def program(self, name: str) -> Program:
         return await self._ask(FindProgram(name), Program)
@@ -72,20 +72,20 @@ class RemoteToolbox:
 
             yield invoke
 
-    async def _ask(self, question: Question, shape: type[T]) -> T:
+    async def _ask(self, query: Query, shape: type[T]) -> T:
         """While the renderer is away its last answer stands, so that cached renders and plain manifests go on."""
         try:
             async with self._connect() as channel:
-                self._answers[question] = await self._exchange(channel, question, shape)
+                self._answers[query] = await self._exchange(channel, query, shape)
         except RendererUnavailableError:
-            if question not in self._answers:
+            if query not in self._answers:
                 raise
-        return cast(T, self._answers[question])
+        return cast(T, self._answers[query])
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Channel]:
         try:
-            with anyio.fail_after(self._patience):
+            with anyio.fail_after(self._timeout):
                 stream = await anyio.connect_unix(self._socket)
         except OSError as error:
             raise self._unavailable(f"cannot be reached: {error.strerror or str(error) or 'timed out'}") from None
@@ -96,7 +96,7 @@ class RemoteToolbox:
         self, channel: Channel, request: Request, shape: type[T], timeout: float = 0, max_output: int = 0
     ) -> T:
         try:
-            with anyio.fail_after(timeout + self._patience):
+            with anyio.fail_after(timeout + self._timeout):
                 await channel.send(request)
                 reply: Reply[T] = await channel.receive(Reply[shape], max_output + _ANSWER_SIZE)  # type: ignore[valid-type]
             return reply.unwrap()

@@ -1,4 +1,7 @@
-"""The messages between the controller and the renderer: MessagePack, each behind its length. Every one is answered."""
+"""The messages between the controller and the renderer: MessagePack, each behind its length.
+
+Every request gets a reply. Folders travel as batches of entries that fit a message, and no symlink is followed.
+"""
 
 import os
 import stat
@@ -95,8 +98,8 @@ class AddFiles(msgspec.Struct, frozen=True, tag=True):
     entries: list[Entry]
 
 
-Question = FindProgram | ListPlugins | ListVariables
-Request = Question | AddFiles | Invocation
+Query = FindProgram | ListPlugins | ListVariables
+Request = Query | AddFiles | Invocation
 
 
 class Reply(msgspec.Struct, Generic[T]):

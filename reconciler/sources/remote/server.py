@@ -38,7 +38,7 @@ _REQUEST_SIZE = 64 * MIB
 async def serving(socket: Path, work_dir: Path, plugins: Path | None) -> AsyncIterator[None]:
     """The end of the block stops every tool that is running."""
     async with _listening(socket) as listener, claim_workspace(work_dir) as workspace, background_tasks() as tasks:
-        tasks.start_soon(listener.serve, partial(_converse, workspace, plugins))
+        tasks.start_soon(listener.serve, partial(_serve_connection, workspace, plugins))
         yield
 
 
@@ -58,7 +58,7 @@ async def _listening(socket: Path) -> AsyncIterator[SocketListener]:
         yield listener
 
 
-async def _converse(workspace: Workspace, plugins: Path | None, stream: SocketStream) -> None:
+async def _serve_connection(workspace: Workspace, plugins: Path | None, stream: SocketStream) -> None:
     try:
         async with stream, AsyncExitStack() as kept, background_tasks() as tasks:
             session = _Session(Channel(stream), workspace, plugins, kept)

@@ -1,4 +1,4 @@
-"""What every tool is told about the source that it renders."""
+"""What every tool is told about the source that it renders, and the Git credentials that it may borrow."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""A chart, rendered by `helm template`."""
+"""Renders a chart with `helm template`.
+
+Value files may be in the source's own repository, behind a `$ref`, or at a URL. Helm is given copies of them, so no
+path that a user wrote reaches its command line.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""A kustomization, rendered by `kustomize build`."""
+"""Renders a kustomization with `kustomize build`.
+
+The source's overrides are first applied to a copy of it, with the result that `kustomize edit` would give.
+"""
 
 import posixpath
 import re
@@ -16,7 +19,7 @@ from reconciler.sources.folder import FolderTree
 from reconciler.sources.tool import Inputs, OutsideRepositoryError
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, git_access
-from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, Survey
+from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, InputScanner
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import KustomizeSpec, Replicas
 from reconciler.sources.tools.toolbox import GO_TUNING, Program
@@ -54,14 +57,14 @@ class KustomizeRecipe:
         if self.overridden is not None:
             (root / folder.resolve(self.file)).write_text(write_yaml([self.overridden]), encoding="utf-8")
         # Only here, on disk, do paths and symlinks mean exactly what they will mean to Kustomize.
-        survey = Survey(folder, folder.resolve)
-        await survey.walk(path)
-        if survey.unknown and (_has(self.flags, "--enable-helm") or "LoadRestrictionsNone" in " ".join(self.flags)):
+        scanner = InputScanner(folder, folder.resolve)
+        await scanner.walk(path)
+        if scanner.unknown and (_has(self.flags, "--enable-helm") or "LoadRestrictionsNone" in " ".join(self.flags)):
             raise RenderError(
-                f"{survey.unknown}: plugin settings that are patched, merged or downloaded could name files "
+                f"{scanner.unknown}: plugin settings that are patched, merged or downloaded could name files "
                 "outside the repository under these kustomize.buildOptions; list them as plain resources"
             )
-        env = GO_TUNING | self.env | (await git_access(self.context, scratch) if survey.remote else {}) | _NETWORK_ONLY
+        env = GO_TUNING | self.env | (await git_access(self.context, scratch) if scanner.remote else {}) | _NETWORK_ONLY
         async with self.context.workspace(root, scratch).session() as tools:
             argv = [self.kustomize.path, "build", str(root / path), *self.flags]
             output = await tools.run(f"kustomize build {path or '.'}", argv, env=env)
@@ -81,11 +84,11 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
     if _has(flags, "--enable-alpha-plugins"):  # these are programs, which may read any file and variable
         fingerprint["env"] = env = await context.toolbox.plugin_variables() | context.build_env
     else:
-        survey = Survey(context.tree)
+        scanner = InputScanner(context.tree)
         with suppress(OutsideRepositoryError):  # a symlink may bring it back inside; `generate` decides
-            await survey.walk(context.path, fields)
-            read = None if survey.unknown else frozenset(survey.paths)
-        if survey.remote or read is None:
+            await scanner.walk(context.path, fields)
+            read = None if scanner.unknown else frozenset(scanner.paths)
+        if scanner.remote or read is None:
             fingerprint["revision"] = context.revision
     return KustomizeRecipe(Inputs(read, fingerprint=fingerprint), context, kustomize, flags, env, file, overridden)
 

@@ -34,7 +34,7 @@ _PLUGIN_FILES = (("path",), ("paths",), ("replacements", "path"), ("targetFilePa
 _INERT_FIELDS = {"apiversion", "kind", "metadata", "resources", "bases", "namespace", "nameprefix", "namesuffix"}
 
 
-class Survey:
+class InputScanner:
     """What one build reads. `resolve` follows the symlinks in a path, where the tree can tell."""
 
     def __init__(self, tree: Tree, resolve: Callable[[str], str] = posixpath.normpath) -> None:

@@ -1,4 +1,8 @@
-"""The programs and plugins that render sources, and the one way to run them."""
+"""Finds and runs the programs that render sources, on this machine or through a remote renderer.
+
+A repository is untrusted, so a tool gets a timeout, a cap on its output and almost none of our environment. When it
+fails, what it quotes of its input is masked, since that may be a Secret.
+"""
 
 import os
 import re

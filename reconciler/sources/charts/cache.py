@@ -1,4 +1,4 @@
-"""Downloaded archives and their unpacked content, on disk within a bound."""
+"""The chart cache: downloaded archives and their unpacked content, on disk up to a size limit."""
 
 import math
 import tempfile
@@ -45,7 +45,7 @@ class Package:
         return self.folder / "content"
 
 
-class Shelf:
+class ChartCache:
     """A package in use is never removed; of the others, the least recently used go first."""
 
     def __init__(self, folder: Path, capacity: int, package_limit: int) -> None:
@@ -84,7 +84,7 @@ class Shelf:
             yield package
         finally:
             package.readers -= 1
-            await remove(*(each.folder for each in self._take_surplus()))
+            await remove(*(each.folder for each in self._evict()))
 
     async def _add(self, key: Hashable, fetch: Fetch) -> Package:
         package = Package(self._new_folder())
@@ -104,17 +104,17 @@ class Shelf:
         self._current[key] = package
         return package
 
-    def _take_surplus(self) -> list[Package]:
-        surplus = [package for package in self._replaced if not package.readers]
+    def _evict(self) -> list[Package]:
+        evicted = [package for package in self._replaced if not package.readers]
         self._replaced = [package for package in self._replaced if package.readers]
         used = sum(package.size for package in self._current.values())
         for key, package in list(self._current.items()):
             if used <= self._capacity:
                 break
             if not package.readers:
-                surplus.append(self._current.pop(key))
+                evicted.append(self._current.pop(key))
                 used -= package.size
-        return surplus
+        return evicted
 
     def _new_folder(self) -> Path:
         try:

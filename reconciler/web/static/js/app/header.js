@@ -2,11 +2,11 @@
 
 import { h } from "../lib/dom.js";
 import { capitalized, shortCluster } from "../lib/format.js";
-import { isBusy } from "../lib/summary.js";
-import { badge, revision } from "../parts/labels.js";
+import { heldDeletions, isBusy } from "../lib/summary.js";
+import { badge, revision, status } from "../parts/labels.js";
 import { actionButton, askToSync, askToTerminate, refresh } from "./actions.js";
 
-export function appHeader({ summary: app, readOnly }) {
+export function appHeader({ summary: app, hold, readOnly }) {
   const noSync = (app.deleting && "the app is being deleted") || (isBusy(app) && "an operation is in progress");
   return h(
     "header",
@@ -17,6 +17,7 @@ export function appHeader({ summary: app, readOnly }) {
       h("h1", null, app.name),
       badge(app.sync, "Sync"),
       badge(app.health, "Health"),
+      hold && status("Held", "badge", hold.stopsSync ? "Sync held" : `${heldDeletions(hold)} held`),
       app.deleting && badge("Deleting"),
       app.refreshing && badge("Refreshing"),
       h(

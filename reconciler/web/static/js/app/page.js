@@ -110,5 +110,5 @@ function tabContent({ detail, tree, treeView, events, diff }, tab) {
   if (tab === "diff") return diff.view(detail);
   if (tab === "events") return h("div", { class: "card" }, whenLoaded(events, "the events", eventTable));
   if (tab === "history") return h("div", { class: "card" }, historyTable(detail));
-  return [operationCard(detail.timeline), treeView.view(tree)];
+  return [operationCard(detail), treeView.view(tree)];
 }

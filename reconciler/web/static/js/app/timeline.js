@@ -2,23 +2,24 @@
 
 import { h } from "../lib/dom.js";
 import { capitalized, count, duration, refId, userName } from "../lib/format.js";
+import { heldDeletions } from "../lib/summary.js";
 import { ago, badge, objectName, prose, revision, statusIcon, tag } from "../parts/labels.js";
 import { empty } from "../parts/states.js";
 
 const MOST_STEPS = 12; // of a wave, beside those that run or have failed
 
-export function operationCard(timeline) {
+export function operationCard({ timeline, hold }) {
   const head = h(
     "header",
     null,
     h("h2", null, timeline?.dryRun ? "Dry run" : "Operation"),
     timeline && badge(timeline.held ? "Held" : timeline.phase),
   );
-  const body = timeline ? operation(timeline) : empty("No sync yet", "Its phases, waves and hooks will show here.");
+  const body = timeline ? operation(timeline, hold) : empty("No sync yet", "Its phases, waves and hooks will show here.");
   return h("section", { key: "operation", class: "card", "aria-label": "Operation" }, head, body);
 }
 
-function operation(timeline) {
+function operation(timeline, hold) {
   const current = timeline.wait ? timeline.waves.findLast(({ state }) => state === "Running") : undefined;
   const isPlain = timeline.phase === "Succeeded" && timeline.waves.length > 0;
   return h(
@@ -26,6 +27,8 @@ function operation(timeline) {
     { class: "operation" },
     h("p", { class: "muted" }, facts(timeline)),
     !current && !isPlain && callout(timeline),
+    // A hold outlives the operation that made it, and later ones may not mention its objects.
+    hold && !timeline.held && h("p", { class: "callout warn" }, `Still held for approval: ${heldDeletions(hold)}.`),
     timeline.waves.length > 0 &&
       h(
         "ol",

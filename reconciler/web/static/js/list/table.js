@@ -55,6 +55,7 @@ function row(app, homeNamespace) {
       null,
       status(app.sync),
       error ? h("small", { class: "bad", title: error.message }, error.type) : drift(app),
+      app.awaitingApproval && h("small", { class: "warn", title: app.awaitingApproval }, "Deletions held"),
     ),
     h("td", null, status(app.deleting ? "Deleting" : app.health)),
     h("td", { class: "from-medium" }, operation(app)),
@@ -71,8 +72,6 @@ function row(app, homeNamespace) {
 const drift = (app) => app.outOfSync > 0 && h("small", null, `${app.outOfSync} of ${app.resources} differ`);
 
 function operation(app) {
-  if (app.awaitingApproval)
-    return [status("Held"), h("small", { title: app.awaitingApproval }, "deletions await approval")];
   if (!app.operation) return h("span", { class: "muted" }, "None yet");
   const message = app.operation === "Succeeded" ? "" : app.operationMessage;
   return [

@@ -8,7 +8,8 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.controller import ARGO, annotated, config_map
 from tests.support.site import CHANGE, READ, open_site
-from tests.support.syncing import gone, hook, present, steer_pods
+from tests.support.syncing import gone, hook, namespace, placed, steer_pods
+from tests.support.waiting import eventually
 from tests.support.workloads import workload
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -60,6 +61,17 @@ async def open_app(page, site, user, app):
 async def confirm(page, name):
     await button(page.get_by_role("dialog"), name).click()
     await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def claim(name, size="1Gi", **annotations):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+    obj = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+    return annotated(obj, ignore_healthcheck="true", **annotations)
+
+
+async def review(page):
+    await button(page, "Review the deletions").click()
+    return page.get_by_role("dialog")
 
 
 async def test_signing_in_and_out_and_switching_the_theme(site, operator, page):
@@ -174,25 +186,95 @@ async def test_a_change_is_compared_synced_in_part_and_rolled_back(world, site, 
 
 
 async def test_an_approval_covers_only_what_was_shown(world, site, operator, page):
-    app = await world.app({"all.yaml": [config_map(name) for name in "abcdefgh"]})
+    app = await world.app({"all.yaml": [config_map("a"), claim("b"), claim("c")]})
     await app.synced()
-    await app.push({"all.yaml": [config_map("a"), config_map("b")]})
+    await app.push({"all.yaml": [config_map("a"), claim("b")]})
     await open_app(page, site, operator, app)
-    await button(page, "Review the deletions").click()
-    dialog = page.get_by_role("dialog")
-    await expect(dialog.get_by_role("listitem")).to_have_text([f"ConfigMap {world.namespace}/{n}" for n in "cdefgh"])
+    dialog = await review(page)
+    await expect(dialog.get_by_role("listitem")).to_contain_text([f"PersistentVolumeClaim {world.namespace}/c"])
+    await dialog.get_by_role("checkbox").check()
 
     await app.push({"all.yaml": [config_map("a")]})
-    await expect(page.locator(".why")).to_contain_text(f"It would delete ConfigMap {world.namespace}/b")
+    await expect(page.locator(".why")).to_contain_text(f"It would delete PersistentVolumeClaim {world.namespace}/b")
     await button(dialog, "Approve and delete").click()
     await expect(dialog.get_by_role("alert")).to_contain_text("has just changed")
-    await present(world, "ConfigMap", "h")
+    assert await world.names("PersistentVolumeClaim") == {"b", "c"}
 
     await page.keyboard.press("Escape")
-    await button(page, "Review the deletions").click()
-    await expect(dialog.get_by_role("listitem")).to_have_count(7)
+    await review(page)
+    await dialog.get_by_label("All 2 objects").check()
     await confirm(page, "Approve and delete")
-    await gone(world, "ConfigMap", "b")
+    for name in "bc":
+        await gone(world, "PersistentVolumeClaim", name)
+
+
+async def test_a_hold_outlives_its_sync_and_is_answered_in_parts(world, site, operator, page):
+    inner = f"{world.namespace}-inner"
+    staying = [config_map(name) for name in "abcdef"]
+    app = await world.app({"all.yaml": [*staying, namespace(inner), claim("kept"), claim("spent")]})
+    await app.synced()
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "<img id=injected>"}}
+    await world.kube.create(placed(role, inner), inner)
+    await app.finished(await app.push({"all.yaml": staying}))
+
+    await page.goto(f"{site.url}/#token={operator.token}")
+    await expect(page.get_by_role("row", name=app.name)).to_contain_text(re.compile("Deletions held.*Succeeded"))
+    await open_app(page, site, operator, app)
+    await expect(page.locator(".app-header")).to_contain_text("3 deletions held")
+    await expect(region(page, "Operation")).to_contain_text(re.compile("Succeeded.*Still held for approval: 3"))
+
+    dialog = await review(page)
+    rows = dialog.get_by_role("list", name="Held deletions").locator("> li")
+    await expect(rows).to_contain_text(["kept data", "spent data", "Takes along 1 object"])
+    await expect(rows.last).to_contain_text(f"Role {inner}/<img id=injected>")
+    await expect(page.locator("#injected")).to_have_count(0)
+    for answer in ("Keep and release from the app", "Approve and delete"):
+        await button(dialog, answer).click()
+        await expect(dialog.get_by_role("alert")).to_contain_text("Tick the objects")
+    await dialog.get_by_label("All 3 objects").check()
+    await dialog.get_by_label("/kept").uncheck()
+    await dialog.get_by_label(f"Namespace {inner}").uncheck()
+    await page.keyboard.press("Enter")  # picks neither answer
+    await expect(dialog.get_by_role("status")).to_contain_text("1 of 3 ticked. The data of 1 volume would be lost.")
+    await confirm(page, "Approve and delete")
+    await gone(world, "PersistentVolumeClaim", "spent")
+
+    await expect(page.locator(".app-header")).to_contain_text("2 deletions held")
+    await review(page)
+    await dialog.get_by_label("All 2 objects").check()
+    await confirm(page, "Keep and release from the app")
+    await app.synced()
+    await expect(page.locator(".app-header")).not_to_contain_text("held")
+    for obj in (await world.get("PersistentVolumeClaim", "kept"), await world.kube.get("Namespace", inner)):
+        assert "deletionTimestamp" not in obj["metadata"]
+        assert ARGO + "tracking-id" not in obj["metadata"].get("annotations", {})
+
+
+async def test_a_recreate_is_approved_on_a_phone_and_cannot_be_kept(world, site, operator, page):
+    forced = {"sync_options": "Replace=true,Force=true"}
+    app = await world.app({"all.yaml": [claim("db", **forced), claim("old")]})
+    await app.synced()
+    uid = (await world.get("PersistentVolumeClaim", "db"))["metadata"]["uid"]
+    await app.push({"all.yaml": [claim("db", "2Gi", **forced)]})
+
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await page.goto(f"{site.url}/#token={operator.token}")
+    await expect(page.get_by_text("Deletions held")).to_be_in_viewport()
+    await open_app(page, site, operator, app)
+    await expect(page.locator(".app-header")).to_contain_text("2 deletions held")
+    dialog = await review(page)
+    await dialog.get_by_label("created again").check()
+    await button(dialog, "Keep and release from the app").click()
+    await expect(dialog.get_by_role("alert")).to_contain_text("db cannot be released")
+    await expect(button(dialog, "Approve and delete")).to_be_in_viewport(ratio=1)
+    await confirm(page, "Approve and delete")
+
+    async def is_recreated():
+        found = await world.get("PersistentVolumeClaim", "db")
+        return found and found["metadata"]["uid"] != uid
+
+    await eventually(is_recreated)
+    assert "deletionTimestamp" not in (await world.get("PersistentVolumeClaim", "old"))["metadata"]
 
 
 @pytest.mark.usefixtures("quick_rechecks")

@@ -4,7 +4,7 @@ import { appPath, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { capitalized, shortRevision } from "../lib/format.js";
 import { ask, checkbox, toast } from "../parts/dialog.js";
-import { ago, objectName, prose, status, tag } from "../parts/labels.js";
+import { ago, objectName, status, tag } from "../parts/labels.js";
 import { notice } from "../parts/states.js";
 
 /** A button that cannot be used stays within reach of the keyboard, and says why when it is pressed. */
@@ -14,7 +14,7 @@ export function actionButton(label, whyNot, act, look = "") {
   return h("button", { key: label, class: look, "aria-disabled": Boolean(whyNot), title, onclick }, label);
 }
 
-async function post(app, action, body, done) {
+export async function post(app, action, body, done) {
   await request(appPath(app, action), { body });
   toast(done);
 }
@@ -98,25 +98,5 @@ export function askToRollBack(app, entry) {
       checkbox("prune", "Prune", "Deletes the objects that this revision did not have."),
     ],
     submit: (form) => post(app, "rollback", { id: entry.id, prune: form.has("prune") }, "Rollback requested"),
-  });
-}
-
-export function askToApprove(app, { reason, objects }) {
-  ask({
-    title: `Approve the deletions of ${app.name}?`,
-    confirm: "Approve and delete",
-    danger: true,
-    content: [
-      h("p", { class: "message" }, prose(capitalized(reason))),
-      objects.length > 0 && [
-        h("h3", null, "This would delete"),
-        h(
-          "ul",
-          { class: "objects", tabindex: 0 },
-          objects.map((name) => h("li", null, name)),
-        ),
-      ],
-    ],
-    submit: () => post(app, "approve", { shown: app.awaitingApproval }, "Deletions approved"),
   });
 }

@@ -6,7 +6,8 @@ import { isBusy } from "../lib/summary.js";
 import { icon } from "../parts/icons.js";
 import { lookOf, prose, statusIcon } from "../parts/labels.js";
 import { whenLoaded } from "../parts/states.js";
-import { actionButton, askToApprove } from "./actions.js";
+import { actionButton } from "./actions.js";
+import { askToApprove } from "./approval.js";
 
 const FINDINGS_AT_FIRST = 2;
 const DETAILS_AT_FIRST = 3;
@@ -45,8 +46,8 @@ function shortened(each) {
 
 function overallState(app, explanation) {
   const severities = explanation?.findings.map(({ severity }) => severity) ?? [];
-  if (app.awaitingApproval) return "Held";
   if (severities.includes("error")) return "error";
+  if (app.awaitingApproval) return "Held";
   if (isBusy(app) || app.deleting) return "Running";
   if (severities.includes("warning")) return "warning";
   return app.sync === "Synced" ? app.health : app.sync;

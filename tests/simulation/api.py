@@ -1,43 +1,73 @@
-"""The model server's REST interface, as far as the controller uses it."""
+"""The model server's REST interface, as far as the controller uses it. test_contract.py holds it to the real one."""
 
+import functools
 from typing import NamedTuple
 
 from reconciler.kube.errors import ApiError
-from tests.simulation.server import LOCKSTEP, Key, finalizers_of, with_metadata
+from tests.simulation import patches
+from tests.simulation.kinds import API_VERSIONS, CLUSTER_SCOPED, WIDGET_CRD, Key, plural_of
+from tests.simulation.server import LOCKSTEP, with_metadata
 
-API_VERSIONS = {
-    "ConfigMap": "v1",
-    "Pod": "v1",
-    "ReplicaSet": "apps/v1",
-    "Job": "batch/v1",
-    "Application": "argoproj.io/v1alpha1",
-}
-_KINDS = {f"{kind.lower()}s": kind for kind in API_VERSIONS}
-_APPLY = "application/apply-patch+yaml"
+_KINDS = {plural_of(kind): kind for kind in API_VERSIONS}
+_VERBS = ["create", "delete", "get", "list", "patch", "update", "watch"]
 
 
-class Place(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
+class Request(NamedTuple):
+    method: str
+    key: Key  # its name is empty for a collection, and its namespace too for the whole cluster
+    params: dict
+    body: object = None
+    content_type: str = ""
 
-    @classmethod
-    def of(cls, path):
-        namespace, plural, *name = path.partition("/namespaces/")[2].split("/")
-        return cls(_KINDS[plural], namespace, "".join(name))
+    @property
+    def dry_run(self):
+        return bool(self.params.get("dryRun") or (self.method == "DELETE" and self.body.get("dryRun")))
 
-    def holds(self, obj):
-        return (obj["kind"], obj["metadata"]["namespace"]) == (self.kind, self.namespace)
+    def selects(self, key, obj):
+        if key.kind != self.key.kind or self.key.namespace not in ("", key.namespace):
+            return False
+        fields = {"metadata.name": key.name, "metadata.namespace": key.namespace}
+        labels = obj["metadata"].get("labels", {})
+        return _matches(self.params.get("fieldSelector"), fields) and _matches(self.params.get("labelSelector"), labels)
+
+    def __str__(self):
+        return " ".join(
+            filter(None, (self.method, str(self.key), self.params.get("fieldSelector"), "dry run" * self.dry_run))
+        )
 
 
-def discovery(path):
+def _matches(selector, values):
+    terms = (term.partition("=") for term in selector.split(",")) if selector else ()
+    return all((values.get(name.removesuffix("!")) == value) != name.endswith("!") for name, _, value in terms)
+
+
+@functools.cache
+def key_at(path):
+    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    namespace, (plural, *name) = (parts[1], parts[2:]) if len(parts) > 2 else ("", parts)
+    if plural not in _KINDS:
+        raise ApiError(404, "NotFound", "the server could not find the requested resource")
+    return Key(_KINDS[plural], namespace, "".join(name))
+
+
+def served_kinds(server):
+    return tuple(kind for kind in API_VERSIONS if kind != "Widget" or WIDGET_CRD in server.objects)
+
+
+def check_served(server, kind):
+    if kind == "Widget" and WIDGET_CRD not in server.objects:
+        raise ApiError(404, "NotFound", "the server could not find the requested resource")
+
+
+def discovery(path, kinds):
     """The aggregated form of /api or /apis."""
     groups = {}
-    for plural, kind in _KINDS.items():
+    for kind in kinds:
         group, _, version = API_VERSIONS[kind].rpartition("/")
         if bool(group) == (path == "/apis"):
-            resource = {"resource": plural, "scope": "Namespaced", "responseKind": {"kind": kind}}
-            groups.setdefault((group, version), []).append(resource | {"verbs": ["list", "watch"]})
+            scope = "Cluster" if kind in CLUSTER_SCOPED else "Namespaced"
+            resource = {"resource": plural_of(kind), "scope": scope, "responseKind": {"kind": kind}, "verbs": _VERBS}
+            groups.setdefault((group, version), []).append(resource)
     items = [
         {"metadata": {"name": group}, "versions": [{"version": version, "resources": resources}]}
         for (group, version), resources in groups.items()
@@ -45,70 +75,37 @@ def discovery(path):
     return {"kind": "APIGroupDiscoveryList", "items": items}
 
 
-def answer(server, method, place, params, body, content_type):
-    key = Key(place.kind, place.name)
+def answer(server, request):
+    method, key, params, body, _ = request
+    check_served(server, key.kind)
     match method:
         case "GET":
-            return server.get(key) if place.name else _list(server, place, params)
+            return server.get(key) if key.name else _list(server, request)
         case "POST":
-            return server.create(LOCKSTEP, _managed(body, "Update"))
+            sent = patches.managed(with_metadata(body, namespace=key.namespace), params.get("fieldManager"), "Update")
+            return server.create(LOCKSTEP, sent, dry_run=request.dry_run)
         case "PUT":
-            return server.update(LOCKSTEP, body)
-        case "PATCH" if content_type == _APPLY:
-            applied = _applied(server.objects.get(key), with_metadata(body, namespace=place.namespace))
-            if params.get("dryRun"):
-                return applied
-            return (server.update if key in server.objects else server.create)(LOCKSTEP, applied)
+            return server.update(LOCKSTEP, body, dry_run=request.dry_run)
         case "PATCH":
-            patched = (_overwritten if isinstance(body, list) else _merged)(server.get(key), body)
-            return patched if params.get("dryRun") else server.update(LOCKSTEP, patched)
+            return _patch(server, request)
         case "DELETE":
-            foreground = body["propagationPolicy"] == "Foreground"
-            server.delete(LOCKSTEP, key, foreground=foreground, preconditions=body.get("preconditions"))
+            options = {"propagation": body.get("propagationPolicy", "Background"), "dry_run": request.dry_run}
+            server.delete(LOCKSTEP, key, preconditions=body.get("preconditions"), **options)
             return {"kind": "Status"}
     raise ApiError(405, "MethodNotAllowed")
 
 
-def _list(server, place, params):
-    items = [obj for obj in server.objects.values() if place.holds(obj)]
-    if name := params.get("fieldSelector", "").removeprefix("metadata.name="):
-        items = [obj for obj in items if obj["metadata"]["name"] == name]
-    if selector := params.get("labelSelector"):
-        label, _, value = selector.partition("=")
-        items = [obj for obj in items if obj["metadata"].get("labels", {}).get(label) == value]
+def _list(server, request):
+    """One page holds everything, which a server may do whatever the `limit`."""
+    items = [obj for key, obj in server.objects.items() if request.selects(key, obj)]
     return {"metadata": {"resourceVersion": str(server.version)}, "items": items}
 
 
-def _applied(old, sent):
-    """An apply replaces all but the status, the server's own fields and others' finalizers."""
-    new = _managed(sent, "Apply")
-    if old is None:
-        return new
-    kept = {name: value for name, value in old["metadata"].items() if name not in ("annotations", "managedFields")}
-    finalizers = list(dict.fromkeys([*finalizers_of(old), *finalizers_of(sent)]))
-    return with_metadata(old | new, **kept | {"finalizers": finalizers})
-
-
-def _managed(obj, operation):
-    marks = {name: obj["metadata"][name] for name in ("annotations", "labels") if name in obj["metadata"]}
-    owned = {name: obj[name] for name in ("spec", "data") if name in obj} | ({"metadata": marks} if marks else {})
-    entry = {"manager": "argocd-controller", "operation": operation, "fieldsV1": _fields(owned)}
-    return with_metadata(obj, managedFields=[entry])
-
-
-def _fields(value):
-    return {f"f:{name}": _fields(item) for name, item in value.items()} if isinstance(value, dict) else {}
-
-
-def _merged(old, patch):
-    if not isinstance(patch, dict):
-        return patch
-    old = old if isinstance(old, dict) else {}
-    merged = old | {name: _merged(old.get(name), value) for name, value in patch.items()}
-    return {name: value for name, value in merged.items() if value is not None}
-
-
-def _overwritten(old, json_patch):
-    values = {tuple(step["path"].split("/")[1:]): step["value"] for step in json_patch}
-    whole = {path[0]: value for path, value in values.items() if len(path) == 1}
-    return with_metadata(old | whole, **{path[1]: value for path, value in values.items() if len(path) == 2})
+def _patch(server, request):
+    _, key, params, body, content_type = request
+    if content_type == patches.APPLY:
+        sent = with_metadata(body, namespace=key.namespace)
+        new = patches.applied(server.objects.get(key), sent, params.get("fieldManager"))
+    else:
+        new = (patches.merged if content_type == patches.MERGE else patches.json_patched)(server.get(key), body)
+    return (server.update if key in server.objects else server.create)(LOCKSTEP, new, dry_run=request.dry_run)

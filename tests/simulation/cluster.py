@@ -1,8 +1,10 @@
-"""The cluster's own controllers: Jobs with their Pods and TTL, ReplicaSets, and the garbage collector."""
+"""The cluster's own controllers for workloads and volumes: Jobs with their Pods and TTL, ReplicaSets and PVCs."""
 
-from tests.simulation.server import FOREGROUND, Key, finalizers_of, is_terminating, uid_of
+from tests.simulation.kinds import PVC, Key
+from tests.simulation.server import PVC_PROTECTION, is_terminating, owners_of, reference_to, uid_of
 
 _GRACE = "kubelet/grace-period"  # a finalizer plays the part of a running Pod's grace period
+TTL = "ttl"
 
 
 def outcome_of(job):
@@ -14,22 +16,13 @@ def is_running(pod):
     return pod["status"]["phase"] == "Running"
 
 
-class Cluster:
+class Controller:
+    """Reacts to each change on the server, after a random time."""
+
     def __init__(self, world):
         self._world = world
         self._server = world.server
         self._server.observers.append(self._react)
-
-    def _react(self, change):
-        old, new = change.old, change.new
-        if new and not old and change.key.kind == "Job":
-            self._after(0.2, self._start_job, new)
-        if new and change.key.kind == "ReplicaSet" and new["spec"] != (old or {}).get("spec"):
-            self._after(0.5, self._observe_generation, new)
-        if FOREGROUND in finalizers_of(new) and FOREGROUND not in finalizers_of(old):
-            self._after(1, self._collect_in_foreground, new)
-        if not new and change.key.kind == "Job":
-            self._world.later(1, self._delete_pods, old)
 
     def _after(self, longest, act, obj):
         """Acts on the object as it is by then, if it is still there."""
@@ -40,49 +33,45 @@ class Cluster:
 
         self._world.later(longest, run)
 
-    def _start_job(self, job):
-        if is_terminating(job):
+
+class Workloads(Controller):
+    def _react(self, change):
+        old, new, kind = change.old, change.new, change.key.kind
+        if not new:
             return
-        name = job["metadata"]["name"]
-        metadata = {
-            "name": f"{name}-{uid_of(job)}",
-            "namespace": job["metadata"]["namespace"],
-            "labels": {"job-name": name},
-            "ownerReferences": [{"kind": "Job", "name": name, "uid": uid_of(job), "controller": True}],
-            "finalizers": [_GRACE],
-        }
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": {"phase": "Running"}}
-        self._server.create("jobs", pod)
+        if kind == "Job" and not old:
+            self._after(0.2, self._start_job, new)
+        elif kind == "ReplicaSet" and new["spec"] != (old or {}).get("spec"):
+            self._after(0.5, self._observe_generation, new)
+        elif kind == PVC and not old:
+            self._after(0.5, self._bind, new)
+        elif kind == PVC and change.is_deletion:
+            self._world.later(1, self._server.drop_finalizer, "volumes", change.key, PVC_PROTECTION)
+        elif kind == "Pod" and change.is_deletion:
+            self._world.later(6, self._server.drop_finalizer, "kubelet", change.key, _GRACE)
+
+    def _start_job(self, job):
+        _, namespace, name = Key.of(job)
+        key = Key("Pod", namespace, f"{name}-{uid_of(job)}")
+        if is_terminating(job) or not self._server.has_room_for(key):
+            return
+        owner = reference_to(job) | {"controller": True}
+        pod = key.new(labels={"job-name": name}, ownerReferences=[owner], finalizers=[_GRACE])
+        self._server.create("jobs", pod | {"status": {"phase": "Running"}})
         self._after(self._world.random.choice((0.05, 1, 4)), self._finish_job, job)
 
     def _finish_job(self, job):
         if is_terminating(job):
             return
         failed = self._world.strikes("failing hook")
-        for pod in self._pods_of(job):
-            status = {"phase": "Failed" if failed else "Succeeded"}
-            self._server.update("kubelet", pod | {"status": status})
-            self._server.drop_finalizer("kubelet", Key.of(pod), _GRACE)
+        for pod in self._server.of_kind("Pod"):
+            if any(owner["uid"] == uid_of(job) for owner in owners_of(pod)):
+                self._server.update("kubelet", pod | {"status": {"phase": "Failed" if failed else "Succeeded"}})
+                self._server.drop_finalizer("kubelet", Key.of(pod), _GRACE)
         condition = {"type": "Failed" if failed else "Complete", "status": "True"}
         self._server.update("jobs", job | {"status": {"conditions": [condition]}})
         if "ttlSecondsAfterFinished" in job["spec"]:
-            self._after(0.01, lambda done: self._server.delete("ttl", Key.of(done), foreground=True), job)
-
-    def _pods_of(self, owner):
-        pods = self._server.of_kind("Pod")
-        return [pod for pod in pods if pod["metadata"]["ownerReferences"][0]["uid"] == uid_of(owner)]
-
-    def _delete_pods(self, owner):
-        for pod in self._pods_of(owner):
-            self._server.delete("collector", Key.of(pod))
-            self._world.later(6, self._server.drop_finalizer, "kubelet", Key.of(pod), _GRACE)
-
-    def _collect_in_foreground(self, obj):
-        self._delete_pods(obj)
-        if self._pods_of(obj):
-            self._after(3, self._collect_in_foreground, obj)
-        else:
-            self._server.drop_finalizer("collector", Key.of(obj), FOREGROUND)
+            self._after(0.01, lambda done: self._server.delete(TTL, Key.of(done), propagation="Foreground"), job)
 
     def _observe_generation(self, workload):
         status = {"observedGeneration": workload["metadata"]["generation"]}
@@ -95,3 +84,6 @@ class Cluster:
         if (observed := workload["status"]["observedGeneration"]) == workload["metadata"]["generation"]:
             status = {"observedGeneration": observed, "availableReplicas": 1}
             self._server.update("replicas", workload | {"status": status})
+
+    def _bind(self, claim):
+        self._server.update("volumes", claim | {"status": {"phase": "Bound"}})

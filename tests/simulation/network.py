@@ -1,34 +1,42 @@
 """What lies between one controller process and the model server, with all that can go wrong there."""
 
 import asyncio
+import functools
 import math
 from collections import deque
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from reconciler.kube.client import JSON, Reply
+from reconciler.kube.client import JSON, Reply, write_fence
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, TransportError
 from tests.simulation import api
-from tests.simulation.server import with_metadata
+from tests.simulation.kinds import APPLICATION
+from tests.simulation.server import now, with_metadata
 
 CONNECTION = Connection("https://simulated.invalid")
 _FIXED = {"/version": b'{"gitVersion": "v1.34.0"}', "/readyz": b"ok"}
-_DISCOVERY = {path: msgspec.json.encode(api.discovery(path)) for path in ("/api", "/apis")}
 _EXPIRED = b'{"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}'
 
 
+@functools.cache
+def _discovery(path, kinds):
+    return msgspec.json.encode(api.discovery(path, kinds))
+
+
 class Client:
-    """Stands in for KubeClient. It calls `crash` to end its process, and sends nothing after that."""
+    """Stands in for KubeClient. It calls `on_end` to end its process, and sends nothing after that."""
 
     connection = CONNECTION
 
-    def __init__(self, world, crash):
+    def __init__(self, world, name, on_end):
+        self.name = name
         self.watches = []
+        self.ended_at = None
+        self.cut_off_until = 0
         self._world = world
-        self._crash = crash
-        self._dead, self.crashed_at = False, 0.0
+        self._on_end = on_end
 
     async def __aenter__(self):
         return self
@@ -36,15 +44,18 @@ class Client:
     async def __aexit__(self, *_):
         pass
 
-    def crash(self):
-        self._world.note("CRASH")
-        self._dead, self.crashed_at = True, asyncio.get_running_loop().time()
-        self._crash()
+    def end(self, how="CRASHES"):
+        if self.ended_at is None:
+            self._world.note(f"{self.name} {how}")
+            self.ended_at = now()
+            self._on_end()
 
     async def get_if_changed(self, path, etag, **_):
-        if path not in _DISCOVERY:
+        if path not in ("/api", "/apis"):
             raise ApiError(404, "NotFound")
-        return Reply(200, {}, _DISCOVERY[path])
+        kinds = api.served_kinds(self._world.server)
+        tag = str(len(kinds))
+        return Reply(304, {}, b"") if etag == tag else Reply(200, {"ETag": tag}, _discovery(path, kinds))
 
     async def json(self, method, path, **options):
         return msgspec.json.decode(await self.request(method, path, **options))
@@ -52,38 +63,40 @@ class Client:
     async def request(self, method, path, *, params=None, body=None, content_type=JSON, **_):
         if path in _FIXED:
             return _FIXED[path]
-        world, place, params = self._world, api.Place.of(path), params or {}
-        writes = method != "GET" and not params.get("dryRun")
-        what = f"{method} {place.kind}/{place.name or params.get('fieldSelector', '').partition('=')[2]}"
-        await self._travel(place, what, "lost request", writes)
-        world.before_request(method, place, body)
+        world, body = self._world, msgspec.json.decode(msgspec.json.encode(body))
+        request = api.Request(method, api.key_at(path), params or {}, body, content_type)
+        writes = method != "GET" and not request.dry_run
+        if writes and (fence := write_fence.get()):
+            fence()
+        await self._travel(request, "lost request", writes)
+        world.before_request(request)
         try:
-            body = msgspec.json.decode(msgspec.json.encode(body))
-            reply = msgspec.json.encode(api.answer(world.server, method, place, params, body, content_type))
+            reply = msgspec.json.encode(api.answer(world.server, request))
         except ApiError as error:
-            world.note(f"{what} is refused: {error}")
+            world.note(f"{request} is refused: {error}")
             raise
-        await self._travel(place, what, "lost reply", writes)
+        await self._travel(request, "lost reply", writes)
         return reply
 
-    async def _travel(self, place, what, loss, writes):
+    async def _travel(self, request, loss, writes):
         world = self._world
-        if writes and world.strikes("crash"):
-            self.crash()
-        await asyncio.sleep(world.random.uniform(0, 2) if world.strikes("slow request") else 0.003)
-        if self._dead:
+        if writes and request.key.kind != "Lease" and world.strikes("crash"):
+            self.end()
+        await (world.stall(world.random.uniform(0, 2)) if world.strikes("slow request") else asyncio.sleep(0.003))
+        if self.ended_at is not None:
             await asyncio.sleep(math.inf)
-        if place.kind in world.unavailable:
+        if request.key.kind in world.unavailable or now() < self.cut_off_until:
             raise ApiError(503, "ServiceUnavailable")
         if world.strikes(loss):
-            world.note(f"{loss}: {what}")
+            world.note(f"{loss}: {request}")
             raise TransportError(loss)
 
     @asynccontextmanager
     async def stream(self, path, params, *, idle_timeout, **_):
-        place, server = api.Place.of(path), self._world.server
-        await self._travel(place, f"WATCH {place.kind}", "lost request", writes=False)
-        watch = Watch(self._world, place, int(params["timeoutSeconds"]), idle_timeout)
+        request, server = api.Request("WATCH", api.key_at(path), params), self._world.server
+        await self._travel(request, "lost request", writes=False)
+        api.check_served(server, request.key.kind)
+        watch = Watch(self, self._world, request, idle_timeout)
         for change in server.history[int(params["resourceVersion"]) :]:
             watch.send(change)
         server.observers.append(watch.send)
@@ -96,12 +109,13 @@ class Client:
 
 
 class Watch:
-    def __init__(self, world, place, seconds, idle_timeout):
-        self.kind = place.kind
+    def __init__(self, client, world, request, idle_timeout):
+        self.kind = request.key.kind
+        self._client = client
         self._world = world
-        self._place = place
+        self._request = request
         self._loop = asyncio.get_running_loop()
-        self._ends_at = self._loop.time() + seconds
+        self._ends_at = self._loop.time() + int(request.params["timeoutSeconds"])
         self._idle_timeout = idle_timeout
         self._backlog = deque()  # each line with the time of its arrival
         self._fault = ""
@@ -109,10 +123,14 @@ class Watch:
 
     def send(self, change):
         world, obj = self._world, change.new or change.old
-        if not self._place.holds(obj):
+        if (
+            change.key.kind != self.kind
+            or self._client.ended_at is not None
+            or not self._request.selects(change.key, obj)
+        ):
             return
-        # Nothing reads an idle Application directly, so only a broken watch may lose its events.
-        if self.kind != "Application" and world.strikes("missed event"):
+        # Nothing reads an idle Application or a Lease directly, so only a broken watch may lose their events.
+        if self.kind not in (APPLICATION, "Lease") and world.strikes("missed event"):
             world.note(f"missed event: {change.key} @{change.version}")
             return
         event = {"type": "MODIFIED" if change.new else "DELETED"}
@@ -130,8 +148,8 @@ class Watch:
             self._news.set_result(None)
 
     async def lines(self):
-        while not self._fault and (now := self._loop.time()) < self._ends_at:
-            if self._backlog and self._backlog[0][0] <= now:
+        while not self._fault and (time := self._loop.time()) < self._ends_at:
+            if self._backlog and self._backlog[0][0] <= time:
                 yield self._backlog.popleft()[1]
                 continue
             await self._wait_for_news(self._backlog[0][0] if self._backlog else self._ends_at)

@@ -1,48 +1,47 @@
-"""Checks every write as the server sees it. It shares no code with the controller, and goes by Git's true content."""
+"""Checks each sync's order and record, as the server sees its writes. It shares no code with the controller."""
 
-import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tests.simulation.cluster import is_running, outcome_of
-from tests.simulation.git import ARGO, content_of
-from tests.simulation.people import (
-    APP,
+from tests.simulation.cluster import TTL, is_running, outcome_of
+from tests.simulation.deletion_oracle import APP_DELETION, HOOK, PRUNE, cause_of
+from tests.simulation.kinds import APPLICATION, CRD, PVC, Key
+from tests.simulation.manifests import content_of
+from tests.simulation.objects import (
     HOOK_FINALIZER,
-    NAMESPACE,
-    STRANGER,
+    STOPS_APP_DELETION,
+    STOPS_PRUNE,
+    app_key,
+    attempt_of,
+    cascades,
     is_hook,
     is_operating,
-    is_ours,
+    is_selected,
+    is_selective,
+    name_of,
     operation_state,
+    options_of,
     results_of,
+    stamp_of,
+    tracked_by,
+    wave_of,
 )
-from tests.simulation.server import LOCKSTEP, Key, annotations_of, finalizers_of, is_terminating, uid_of
+from tests.simulation.patches import APPLY
+from tests.simulation.server import LOCKSTEP, finalizers_of, is_terminating, uid_of
 
 _PHASES = ("PreSync", "Sync", "PostSync")
+_PRUNE_LAST = (1, math.inf)
 _THE_END = (len(_PHASES), 0)
-
-
-def stamp_of(obj):
-    return annotations_of(obj).get("lockstep/hook-run", "") if obj else ""
-
-
-def attempt_of(app):
-    info = operation_state(app).get("operation", {}).get("info", ())
-    return next((json.loads(entry["value"])["attempt"] for entry in info if entry["name"] == "lockstep/attempt"), "")
-
-
-def is_kept(obj):
-    return not is_ours(obj) or "Prune=false" in annotations_of(obj).get(ARGO + "sync-options", "")
-
-
-def _wave_of(obj):
-    return int(annotations_of(obj)[ARGO + "sync-wave"])
+_PRUNED_LAST = ("Namespace", CRD, PVC)
+_POSTPONED = "to be pruned after its replacement"
 
 
 def _is_healthy(obj):
-    ready = {"observedGeneration": obj["metadata"]["generation"], "availableReplicas": 1}
-    return not is_terminating(obj) and (obj["kind"] == "ConfigMap" or obj.get("status") == ready)
+    ready = {
+        "ReplicaSet": {"observedGeneration": obj["metadata"]["generation"], "availableReplicas": 1},
+        PVC: {"phase": "Bound"},
+    }
+    return not is_terminating(obj) and (obj["kind"] not in ready or obj.get("status") == ready[obj["kind"]])
 
 
 def _is_stopping(app):
@@ -56,80 +55,89 @@ class _Run:
     tampered: bool = False
 
 
-@dataclass
-class _Past:
-    """What an object has been since the controller last wrote it. A cache may rightly show any of that."""
-
-    last: dict
-    contents: set = field(default_factory=set)
-    healthy_contents: set = field(default_factory=set)
-    needed_no_prune: bool = False
-
-
-class Oracles:
+class SyncOracles:
     def __init__(self, world):
         self._world = world
         self._server = world.server
+        self._git = world.git
         self._fail = world.fail
         self._runs = {}  # by stamp and the hook's name in Git
-        self._past = {}
+        self._written = {}  # by app and key: the version of its last write
         self._prunes = {}  # by attempt: the position of each
+        self._postponed = set()  # attempts and keys
         self._deleted = set()
         self._server.observers.append(self._observe)
 
-    @property
-    def _app(self):
-        return self._server.objects.get(APP)
+    def _app_of(self, obj):
+        return self._server.objects.get(app_key(tracked_by(obj)))
 
     def check_delete_request(self, key, options):
         guards, obj = options.get("preconditions", {}), self._server.objects.get(key)
-        if "uid" not in guards or (obj and not is_hook(obj) and "resourceVersion" not in guards):
+        is_same = obj and uid_of(obj) == guards.get("uid")
+        if "uid" not in guards or (is_same and not is_hook(obj) and "resourceVersion" not in guards):
             self._fail("precondition", f"the DELETE of {key} has only {guards}")
         if guards.get("uid") in self._deleted:
             self._fail("one delete", f"{key} was deleted already")
-        if obj and is_hook(obj) and is_operating(self._app) and options["propagationPolicy"] != "Background":
-            self._fail("one delete", f"the hook {key} is not deleted in the background")
+        if is_same and is_hook(obj) and is_operating(self._app_of(obj)):
+            if options["propagationPolicy"] != "Background":
+                self._fail("one delete", f"the hook {key} is not deleted in the background")
 
     def _observe(self, change):
-        obj = change.new or change.old
-        if change.key == APP:
-            if change.actor == LOCKSTEP and change.new:
+        key, obj = change.key, change.new or change.old
+        if change.actor == LOCKSTEP and key.kind == APPLICATION and self._world.request.method == "PUT":
+            if change.new:
                 self._check_record(change.old, change.new)
-        elif obj["metadata"]["namespace"] == NAMESPACE and obj["kind"] != "Pod":
-            if change.actor == LOCKSTEP:
-                self._check_write(change.key, change.old, change.new)
-            (self._follow_hook if is_hook(obj) else self._follow_object)(change, obj)
+        elif change.actor == LOCKSTEP and (tracked_by(obj) or key.kind == CRD):
+            self._check_write(change)
+        if run := self._run_of(stamp_of(obj), key.name):
+            run.outcome = run.outcome or outcome_of(obj)
+            run.tampered |= change.actor not in (LOCKSTEP, TTL) and change.is_deletion
 
     def _run_of(self, stamp, name):
         return self._runs.get((stamp, name.partition("-")[0]))
 
-    def _follow_hook(self, change, obj):
-        run = self._run_of(stamp_of(obj), change.key.name)
-        run.outcome = run.outcome or outcome_of(obj)
-        run.tampered = run.tampered or (change.actor == STRANGER and (not change.new or is_terminating(obj)))
+    def _past(self, app, key):
+        """What an object has been since the app last wrote it. A cache may rightly show any of that."""
+        since = self._written.get((name_of(app), key), 0)
+        return [change.new for change in self._server.changes.get(key, ()) if change.version >= since]
 
-    def _follow_object(self, change, obj):
-        if change.actor == LOCKSTEP:
-            self._past[change.key] = _Past(obj)
-        past = self._past[change.key]
-        past.needed_no_prune = past.needed_no_prune or not change.new or is_kept(obj)
-        if change.new:
-            past.contents.add(content_of(obj))
-            past.healthy_contents |= past.contents if _is_healthy(obj) else set()
+    def _needed_no_deletion(self, app, key, marks):
+        return any(tracked_by(obj) != name_of(app) or options_of(obj) & marks for obj in self._past(app, key))
 
-    def _check_write(self, key, old, new):
-        if old and not is_terminating(old) and (new is None or is_terminating(new)):
+    def _check_write(self, change):
+        key, old, new, request = change.key, change.old, change.new, self._world.request
+        if change.is_deletion:
             self._deleted.add(uid_of(old))
-            (self._check_hook_deletion if is_hook(old) else self._check_prune)(key, old)
-        elif new and stamp_of(new) != stamp_of(old):
+            self._check_deletion(key, old)
+        elif new and stamp_of(new) and stamp_of(new) != stamp_of(old):
             self._check_hook_start(key, new)
         elif HOOK_FINALIZER in finalizers_of(old) and HOOK_FINALIZER not in finalizers_of(new):
             self._check_release(key, old)
-        elif not is_hook(new or old):
-            self._check_turn(f"{key} is applied", (1, _wave_of(new)))
+        elif new and not is_hook(new):
+            # A merge patch that leaves the content alone hands the object over, which is no part of a wave.
+            if old and request.content_type != APPLY and content_of(old) == content_of(new):
+                self._written[tracked_by(new), key] = change.version
+            else:
+                self._check_apply(key, new)
+        if change.is_deletion:
+            self._written[tracked_by(old), key] = change.version
+
+    def _check_apply(self, key, obj):
+        apps = self._server.of_kind(APPLICATION)
+        if key.kind == CRD:  # which is applied without a tracking annotation
+            app = next((app for app in apps if is_operating(app) and key in self._synced_keys(app)), None)
+        else:
+            app = self._app_of(obj)
+        users = [item.wave for item in self._git.synced_by(app) or () if key in item.key.containers]
+        self._check_turn(app, f"{key} is applied", (1, min([wave_of(obj), *users])))
+        if app:
+            self._written[name_of(app), key] = self._server.version
+
+    def _synced_keys(self, app):
+        return {item.key for item in self._git.synced_by(app) or ()}
 
     def _check_hook_start(self, key, obj):
-        stamp = stamp_of(obj)
+        stamp, app = stamp_of(obj), self._app_of(obj)
         attempt, _, phase = stamp.partition("/")
         earlier = self._run_of(stamp, key.name)
         may_repeat = earlier and phase.endswith("Delete") and (earlier.outcome == "Failed" or earlier.tampered)
@@ -139,75 +147,115 @@ class Oracles:
         pods = [pod for pod in self._server.of_kind("Pod") if pod["metadata"]["labels"]["job-name"] == key.name]
         if any(map(is_running, pods)):
             self._fail("once", f"{key} starts while a Pod of its last run is still running")
-        if not phase.endswith("Delete") and attempt != attempt_of(self._app):
+        if phase.endswith("Delete"):
+            if not any(cascades(change.old) for change in self._server.changes[app_key(tracked_by(obj))]):
+                self._fail("order", f"{key} runs as {phase} for an app that has no resources finalizer")
+        elif attempt != attempt_of(app):
             self._fail("saved first", f"{key} starts for an attempt that the Application does not record")
         if phase in _PHASES:
-            self._check_turn(f"{key} starts as {phase}", (_PHASES.index(phase), _wave_of(obj)))
+            self._check_turn(app, f"{key} starts as {phase}", (_PHASES.index(phase), wave_of(obj)))
 
     def _check_release(self, key, old):
-        attempt, _, phase = stamp_of(old).partition("/")
-        if is_operating(self._app) and attempt == attempt_of(self._app):
-            saved = [each for each in results_of(self._app) if (each["name"], each["syncPhase"]) == (key.name, phase)]
+        app, (attempt, _, phase) = self._app_of(old), stamp_of(old).partition("/")
+        if is_operating(app) and attempt == attempt_of(app):
+            saved = [each for each in results_of(app) if (each["name"], each["syncPhase"]) == (key.name, phase)]
             if not saved or saved[0]["hookPhase"] == "Running":
                 self._fail("saved first", f"{key} loses its finalizer before its result is saved")
 
-    def _check_hook_deletion(self, key, old):
-        run, app = self._run_of(stamp_of(old), key.name), self._app
-        if stamp_of(old).startswith(f"{attempt_of(app)}/") and not run.outcome and not run.tampered:
-            if not _is_stopping(app):
-                self._fail("desired", f"the hook {key} is deleted while it runs")
-
-    def _check_prune(self, key, old):
-        app = self._app
-        if not is_ours(old):
-            self._fail("desired", f"{key} is deleted, but belongs to another app")
-        elif is_terminating(app) and not is_operating(app):
-            later = [each for each, past in self._past.items() if _wave_of(past.last) > _wave_of(old)]
-            if left := [str(each) for each in later if not self._past[each].needed_no_prune]:
-                self._fail("order", f"{key} is deleted with the app, ahead of {left}")
-        elif any(item.key == key for item in self._items(app)):
-            self._fail("desired", f"{key} is deleted, but is in Git")
-        elif is_kept(old) or not operation_state(app)["operation"]["sync"].get("prune"):
-            self._fail("desired", f"{key} is deleted, but is not to be pruned")
-        elif (position := self._prunes.get(attempt_of(app), {}).get(key)) is None:
+    def _check_deletion(self, key, old):
+        cause, app = cause_of(self._world, key, old)
+        if cause == HOOK:
+            self._check_hook_deletion(app, key, old)
+        elif cause == APP_DELETION:
+            self._check_teardown_order(app, key, old)
+        elif cause != PRUNE:
+            self._check_turn(app, f"{key} is recreated", (1, self._wave_in_git(app, key)))
+        elif key not in self._prunes.get(attempt_of(app), {}):
             self._fail("saved first", f"{key} is pruned, but the Application does not list that")
         else:
-            self._check_turn(f"{key} is pruned", position)
+            self._check_turn(app, f"{key} is pruned", self._position_of_prune(app, key))
 
-    def _items(self, app):
-        return self._world.git.commits.get(operation_state(app).get("syncResult", {}).get("revision"), ())
+    def _wave_in_git(self, app, key):
+        return next(item.wave for item in self._git.synced_by(app) if item.key == key)
 
-    def _check_turn(self, what, position):
-        if not is_operating(self._app) or not self._items(self._app):
+    def _check_hook_deletion(self, app, key, old):
+        run = self._run_of(stamp_of(old), key.name)
+        if run and not run.outcome and not run.tampered and not _is_stopping(app):
+            self._fail("once", f"the hook {key} is deleted while it runs")
+
+    def _check_teardown_order(self, app, key, old):
+        """From the highest wave down, with Namespaces last."""
+        left = []
+        for each, obj in self._server.objects.items():
+            if tracked_by(obj) != name_of(app) or is_hook(obj) or each.kind in ("Namespace", CRD):
+                continue
+            if (key.kind == "Namespace" or wave_of(obj) > wave_of(old)) and not self._may_outlive(app, each):
+                left.append(str(each))
+        if left:
+            self._fail("order", f"{key} is deleted with the app, ahead of {left}")
+
+    def _may_outlive(self, app, key):
+        """Whether a mark, an answer or another app may have saved it."""
+        own = app["spec"]["source"]["path"]
+        for tree in self._git.commits.values():
+            for folder, items in tree.items():
+                if any(item.key == key and (folder != own or STOPS_APP_DELETION & {*item.options}) for item in items):
+                    return True
+        return self._needed_no_deletion(app, key, STOPS_APP_DELETION)
+
+    def _check_turn(self, app, what, position):
+        if not is_operating(app) or self._git.synced_by(app) is None:
             self._fail("saved first", f"{what}, but the Application records no running attempt")
-        elif unfinished := list(self._unfinished(self._app, position)):
+        elif unfinished := list(self._unfinished(app, position)):
             self._fail("order", f"{what} before the end of: {', '.join(unfinished)}")
 
     def _unfinished(self, app, position):
-        """The tasks before this position that are not done. Nothing waits for the health of the very last wave."""
-        state, attempt = operation_state(app), attempt_of(app)
-        selected = {entry["name"] for entry in state["operation"]["sync"].get("resources") or ()}
-        for item in self._items(app):
+        """The tasks before this position that are not done."""
+        attempt, synced = attempt_of(app), operation_state(app)["syncResult"]
+        lacks = self._world.renderer.lacks[synced["source"]["path"], synced["revision"]]
+        skipped = {Key.listed(each) for each in results_of(app) if each.get("status") == "PruneSkipped"}
+        items = [item for item in self._git.synced_by(app) if not any(item.key in lost for lost in lacks)]
+        for item in items:
             for rank, phase in enumerate(_PHASES):
-                if phase in item.phases.split(",") and not selected and (rank, item.wave) < position:
+                if phase in item.phases.split(",") and not is_selective(app) and (rank, item.wave) < position:
                     run = self._run_of(f"{attempt}/{phase}", item.key.name)
                     if not run or run.outcome != "Complete":
                         yield f"the {phase} hook {item.key}"
-            rendered = (state["syncResult"]["revision"], item.key) not in self._world.git.lost
-            if not item.phases and rendered and (1, item.wave) < position and item.key.name in (selected or item.key):
-                past = self._past.get(item.key, _Past({}))
-                if item.content not in (past.contents if position == _THE_END else past.healthy_contents):
+            if not item.phases and (1, item.wave) < position and is_selected(app, item.key):
+                if item.key not in skipped and not self._is_rolled_out(app, item, self._awaits(app, position)):
                     yield f"the rollout of {item.key}"
-        for key, due in self._prunes.get(attempt, {}).items():
-            begun = position == _THE_END and (key not in self._server.objects or is_terminating(self._server.get(key)))
-            if due < position and not self._past[key].needed_no_prune and not begun:
-                yield f"the prune of {key}"
+        for key in self._prunes.get(attempt, {}).keys() - skipped:
+            begun = not self._awaits(app, position) and not self._server.is_active(key)
+            if self._position_of_prune(app, key) < position and not begun:
+                if not self._needed_no_deletion(app, key, STOPS_PRUNE):
+                    yield f"the prune of {key}"
+
+    def _awaits(self, app, position):
+        """Nothing waits for the health of the very last wave. Prunes that were moved behind it do not change that."""
+        if position == _PRUNE_LAST:
+            keys = self._prunes[attempt_of(app)].keys() - {
+                Key.listed(each) for each in results_of(app) if each.get("status") == "PruneSkipped"
+            }
+            return any("PruneLast=true" in options_of(self._last_state(key)) for key in keys)
+        return position != _THE_END
+
+    def _is_rolled_out(self, app, item, awaits_health):
+        has_been_applied = False
+        for obj in filter(None, self._past(app, item.key)):
+            has_been_applied = has_been_applied or content_of(obj) == item.content
+            if has_been_applied and (not awaits_health or _is_healthy(obj)):
+                return True
+        return False
 
     def _check_record(self, old, new):
         attempt = attempt_of(new)
+        if not attempt or operation_state(old) == operation_state(new):
+            return
         for entry in results_of(new):
             if entry.get("hookType"):
                 self._check_result(new, entry, self._run_of(f"{attempt}/{entry['syncPhase']}", entry["name"]))
+            elif entry.get("message", "").startswith(_POSTPONED):
+                self._postponed.add((attempt, Key.listed(entry)))
         if results_of(new) and attempt not in self._prunes:
             self._prunes[attempt] = self._planned_prunes(new)
         phases = operation_state(old).get("phase"), operation_state(new).get("phase")
@@ -225,12 +273,24 @@ class Oracles:
             if not run.tampered and not _is_stopping(app):
                 self._fail("result", f"{hook} has not failed, but is recorded as: {entry['message']}")
 
+    def _last_state(self, key):
+        change = self._server.changes[key][-1]
+        return change.new or change.old
+
     def _planned_prunes(self, app):
         """The lowest wave swaps with the highest, and so on inwards."""
-        in_git = {item.key for item in self._items(app)}
+        synced = operation_state(app)["syncResult"]
+        lacks = self._world.renderer.lacks[synced["source"]["path"], synced["revision"]]
+        in_git = self._synced_keys(app)
         listed = [each for each in results_of(app) if not each.get("hookType") and each.get("status") != "PruneSkipped"]
-        doomed = [self._past[key].last for each in listed if (key := Key(each["kind"], each["name"])) not in in_git]
-        waves = sorted({_wave_of(obj) for obj in doomed})
-        mirrored = {wave: waves[-1 - index] for index, wave in enumerate(waves)}
-        last = {Key.of(obj) for obj in doomed if annotations_of(obj).get(ARGO + "sync-options") == "PruneLast=true"}
-        return {Key.of(obj): (1, math.inf if Key.of(obj) in last else mirrored[_wave_of(obj)]) for obj in doomed}
+        keys = [Key.listed(each) for each in listed if each.get("status") in (None, "Pruned")]
+        keys = [key for key in keys if key not in in_git or any(key in lost for lost in lacks)]
+        doomed = {key: self._last_state(key) for key in keys}
+        waves = sorted(set(map(wave_of, doomed.values())))
+        mirrored = dict(zip(waves, reversed(waves), strict=True))
+        last = {key for key, obj in doomed.items() if key.kind in _PRUNED_LAST or "PruneLast=true" in options_of(obj)}
+        return {key: _PRUNE_LAST if key in last else (1, mirrored[wave_of(obj)]) for key, obj in doomed.items()}
+
+    def _position_of_prune(self, app, key):
+        attempt = attempt_of(app)
+        return _PRUNE_LAST if (attempt, key) in self._postponed else self._prunes[attempt][key]

@@ -1,6 +1,9 @@
-"""One life of the real controller, from its informers and queues to its executor, until it crashes."""
+"""The real controller, from its informers and queues to its executor. Only this file knows how it is put together."""
 
+import random
+from contextlib import contextmanager
 from dataclasses import replace
+from unittest import mock
 
 import anyio
 
@@ -10,36 +13,96 @@ from reconciler.control.config import Config
 from reconciler.control.health_judge import HealthJudge
 from reconciler.control.live.clusters import Clusters
 from reconciler.control.live.objects import Reach
+from reconciler.control.replicas.elector import Elector
+from reconciler.control.replicas.shards import shard_of
 from reconciler.control.runtime import Shared
 from reconciler.control.settings import Polling, read_settings
 from reconciler.control.workers import Workers
+from reconciler.sync.progress import UNSEEN_PRUNE
 from tests.simulation.network import CONNECTION, Client
-from tests.simulation.people import CONTROL_NAMESPACE, NAMESPACE
-from tests.simulation.server import wall_clock
+from tests.simulation.objects import CONTROL_NAMESPACE, NAMESPACE
+from tests.simulation.server import now, wall_clock
 
+__all__ = ["CHECK_NAMES", "UNSEEN_PRUNE", "Process", "deterministic", "take_out"]
 
-def _settings():
-    """No polling, so that no timer covers for a lost wake-up."""
-    stock = read_settings({}, [], [], None)
-    reach = Reach(frozenset({NAMESPACE}), cluster_resources=False)
-    clusters = {server: replace(spec, reach=reach) for server, spec in stock.clusters.items()}
-    return replace(stock, polling=Polling(0, 0), clusters=clusters)
-
-
-_SETTINGS = _settings()
+CHECK_NAMES = (
+    "ours",
+    "not_marked",
+    "still_unwanted",
+    "explained_by_git",
+    "replacement_first",
+    "nothing_taken_along",
+    "no_data",
+    "size",
+)
+_STOCK = read_settings({}, [], [], None)
 _CONFIG = Config(CONNECTION, CONTROL_NAMESPACE, clock=wall_clock)
 
 
-async def live_once(world):
-    async with anyio.create_task_group() as tasks:
-        client = world.client = Client(world, tasks.cancel_scope.cancel)
-        pipeline = Pipeline(refresh_workers=1, operation_workers=1)
+def take_out(name):
+    """Takes a check out of the table of deletions, for the rest of this process."""
+    from reconciler.deletion.authorize import CHECKS
 
-        def wake(key, priority, delay):
-            pipeline.wake(key, priority, delay=delay)
+    for cause, checks in CHECKS.items():
+        CHECKS[cause] = tuple(check for check in checks if check.__name__ != name)
 
-        applications = Applications(client, CONTROL_NAMESPACE, tasks, pipeline.wake)
-        clusters = Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake)
-        parts = _CONFIG, client, applications, world.git, HealthJudge(), tasks, wake, pipeline.retry
-        workers = Workers(Shared(*parts, clusters, lambda: _SETTINGS), clusters, _SETTINGS)
-        await pipeline.run(workers.refresh, workers.operate)
+
+@contextmanager
+def deterministic(seed):
+    """Seeds the controller's jitter and identities, and puts its Leases on the virtual clock."""
+    random.seed(seed)
+    with (
+        mock.patch("time.clock_gettime", lambda _: now()),
+        mock.patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),
+    ):
+        yield
+
+
+def _settings(setup):
+    """Mostly with no polling, so that no timer covers for a lost wake-up."""
+    reach = Reach(frozenset({NAMESPACE}), cluster_resources=False) if setup.one_namespace else Reach()
+    clusters = {server: replace(spec, reach=reach) for server, spec in _STOCK.clusters.items()}
+    return replace(_STOCK, polling=Polling(setup.poll_interval, 0), clusters=clusters)
+
+
+class Process:
+    """One life of one replica."""
+
+    def __init__(self, world, name):
+        self._world = world
+        self._scope = anyio.CancelScope()
+        self._stopping = anyio.Event()
+        self.client = Client(world, name, self._scope.cancel)
+
+    def stop(self):
+        """As on SIGTERM: it hands its Leases over first."""
+        self._stopping.set()
+
+    async def run(self):
+        world, client, setup = self._world, self.client, self._world.setup
+        with self._scope:
+            async with anyio.create_task_group() as tasks:
+                pipeline = Pipeline(refresh_workers=setup.workers, operation_workers=setup.workers)
+
+                def wake(key, priority, delay):
+                    pipeline.wake(key, priority, delay=delay)
+
+                def on_shard(shard):
+                    for key in sorted({*applications.keys(), *workers.runtimes}):
+                        if shard_of(key, setup.shards) == shard:
+                            pipeline.wake(key)
+
+                elector = None
+                if setup.shards:
+                    elector = Elector(client, CONTROL_NAMESPACE, setup.shards, _CONFIG.lease_duration, on_shard)
+                    tasks.start_soon(elector.run)
+                applications = Applications(client, CONTROL_NAMESPACE, tasks, pipeline.wake)
+                judge = HealthJudge()
+                shared = Shared(_CONFIG, client, applications, world.renderer, judge, tasks, wake, pipeline.retry)
+                clusters = Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake)
+                workers = Workers(shared, clusters, _settings(setup), elector)
+                tasks.start_soon(pipeline.run, workers.refresh, workers.operate)
+                await self._stopping.wait()
+                pipeline.close()
+                await elector.leave()
+                client.end("has stopped")

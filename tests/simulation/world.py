@@ -1,8 +1,9 @@
-"""One seed: a stormy time with faults and meddling, and then a calm one in which everything has to come to rest."""
+"""One seed: a scenario plays in a storm of faults and meddling, and a calm follows."""
 
 import asyncio
 import logging
 import random
+import time
 import traceback
 from collections import Counter
 from typing import NamedTuple
@@ -10,18 +11,24 @@ from typing import NamedTuple
 import anyio
 import structlog
 
-from reconciler.sync.progress import UNSEEN_PRUNE
-from tests.simulation.api import API_VERSIONS
-from tests.simulation.cluster import Cluster
-from tests.simulation.git import Git, content_of
-from tests.simulation.oracles import Oracles, is_kept
-from tests.simulation.people import APP, HOOK_FINALIZER, Stranger, User, is_hook, is_ours, operation_state
-from tests.simulation.process import live_once
-from tests.simulation.server import Key, Server, finalizers_of, is_terminating
+from tests.simulation.cascades import Containers, GarbageCollector
+from tests.simulation.cluster import Workloads
+from tests.simulation.convergence import Calm
+from tests.simulation.deletion_oracle import DeletionOracle
+from tests.simulation.git import Git
+from tests.simulation.kinds import APPLICATION, CRD, PVC, namespace_key
+from tests.simulation.objects import CONTROL_NAMESPACE, NAMESPACE, is_hook, operation_state, tracked_by
+from tests.simulation.oracles import SyncOracles
+from tests.simulation.people import Approver, Stranger, User
+from tests.simulation.process import Process, deterministic
+from tests.simulation.renderer import Renderer
+from tests.simulation.scenarios import SCENARIOS
+from tests.simulation.server import Server, now
+from tests.simulation.stage import Stage
 from tests.simulation.trace import Narrator
 from tests.support.virtualtime import run_in_virtual_time
 
-# How often each fault strikes when it has the chance. A seed has about half of them.
+# How often each fault strikes when it has the chance. A seed has only some of them.
 _RATES = {
     "crash": 0.04,
     "lost request": 0.05,
@@ -35,63 +42,97 @@ _RATES = {
     "ambush": 0.1,
     "impatient user": 0.15,
 }
-_STORM = 25
-# Longer than a silent watch lasts, and shorter than the deadline that would end a stuck hook deletion.
-_LONGEST_RECOVERY = 240
-_MOST_REQUESTS = 2000
+_WATCHED = ("ConfigMap", "Pod", "ReplicaSet", "Job", APPLICATION, PVC, "Namespace", CRD, "Widget")
+_LONGEST_OUTAGE = 25
+_MOST_REQUESTS = 2000  # for each app
 
 
 class Outcome(NamedTuple):
     seed: int
+    scenario: str
     violation: str  # empty if every oracle held
     seen: Counter  # how often each fault struck, and each thing of note happened
     trace: list[str]
+    cpu: float
 
 
-def simulate(seed, *, tracing=False):
+class Setup(NamedTuple):
+    """How the controller is run."""
+
+    shards: int  # 0 for one replica with no election; else there are two replicas
+    workers: int
+    one_namespace: bool
+    poll_interval: float
+
+
+def simulate(seed, *, scenario=None, tracing=False):
     """The same seed gives the same run, as long as PYTHONHASHSEED is the same too."""
-    random.seed(seed)  # for the controller's jitter
-    world = World(seed, tracing)
+    began, world = time.process_time(), World(seed, scenario, tracing)
     structlog.configure(
         processors=[world.take_log],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO if tracing else logging.ERROR),
     )
-    run_in_virtual_time(world.run)
-    return Outcome(seed, world.violation, world.seen, world.trace)
+    with deterministic(seed):
+        run_in_virtual_time(world.run)
+    return Outcome(seed, world.scenario.name, world.violation, world.seen, world.trace, time.process_time() - began)
 
 
 class World:
-    def __init__(self, seed, tracing):
-        self.random = random.Random(seed)
-        self.server = Server()
-        self.client = None  # of the controller's present life
+    def __init__(self, seed, scenario, tracing):
+        self.random = chance = random.Random(seed)
+        (picked,) = chance.choices(list(SCENARIOS), [each.weight for each in SCENARIOS.values()])
+        self.scenario = scenario = SCENARIOS[scenario or picked]
+        self.setup = Setup(
+            shards=chance.choice((1, 2)) if chance.random() < 0.1 else 0,
+            workers=chance.choice((1, 4)),
+            one_namespace=scenario.fits_one_namespace and chance.random() < 0.7,
+            poll_interval=chance.choice(scenario.poll_intervals),
+        )
+        self.server, self.git = Server(), Git(self)
+        self.renderer = Renderer(self)
+        self.user, self.approver, self.stranger = User(self), Approver(self), Stranger(self)
+        self.rates = {fault: rate for fault, rate in _RATES.items() if chance.random() < scenario.storminess}
+        self.rates["early answer"] = chance.choice((0, 0.7, 1))
+        self.request = None  # the controller's latest
         self.unavailable = set()  # kinds for which every request fails
+        self.stalls = []  # from when to when the controller has waited for Git or for a slow request
         self.violation = ""
-        self.seen = Counter()
+        self.seen = Counter({f"scenario {scenario.name}": 1})
         self.trace = []
         self._tracing = tracing
-        self._rates = {fault: rate for fault, rate in _RATES.items() if self.random.random() < 0.5}
-        self._lags = {kind: self.random.choice((0, 0, 0.3, 3, 15)) for kind in API_VERSIONS}
-        self._stranger = Stranger(self)
-        self._user = User(self)
+        lagging = [kind for kind in _WATCHED if chance.random() < 1.2 * scenario.storminess]
+        self._lags = {kind: chance.choice((0.3, 3, 15)) for kind in lagging}
+        self.longest_lag = max(self._lags.values(), default=0)
+        self._processes = {}  # the present life of each replica
+        self._is_calm = False
+
+    @property
+    def watches(self):
+        clients = [process.client for process in self._processes.values()]
+        return [watch for client in clients if client.ended_at is None for watch in client.watches]
 
     async def run(self):
         self._loop = asyncio.get_running_loop()
         self._loop.set_exception_handler(lambda _, context: self._crashed(context["exception"]))
+        for name in (CONTROL_NAMESPACE, NAMESPACE):
+            self.server.create("admin", namespace_key(name).new())
         if self._tracing:
             narrator = Narrator()
             self.server.observers.append(lambda change: self.note(narrator.describe(change)))
-        self.note(f"faults: {', '.join(self._rates)}; watch lag: {self._lags}")
-        self._oracles = Oracles(self)
-        self.server.observers.append(self._count)
-        Cluster(self)
-        deletes_app = self.random.random() < 0.15
-        self.git = Git(self, deletion_hooks=deletes_app)
+        self.note(f"{self.scenario.name}; {self.setup}; faults: {', '.join(self.rates)}; watch lag: {self._lags}")
+        DeletionOracle(self)
+        self._sync_oracles = SyncOracles(self)
+        self.server.observers += [self._count, self.approver.watch]
+        for controller in (Workloads, GarbageCollector, Containers):
+            controller(self)
         async with anyio.create_task_group() as tasks:
             self._end = tasks.cancel_scope.cancel
-            tasks.start_soon(self._keep_controller_running)
-            await self._storm(deletes_app)
-            await self._calm()
+            for name in ("replica A", "replica B") if self.setup.shards else ("the controller",):
+                tasks.start_soon(self._keep_running, name)
+            self._plan_mishaps()
+            await self.scenario.play(Stage(self))
+            self._end_faults()
+            await Calm(self).run()
             self._end()
 
     def note(self, text):
@@ -104,9 +145,10 @@ class World:
         self._end()
 
     def strikes(self, fault):
-        struck = fault in self._rates and self.random.random() < self._rates[fault]
-        self.seen[fault] += struck
-        return struck
+        if fault in self.rates and self.random.random() < self.rates[fault]:
+            self.seen[fault] += 1
+            return True
+        return False
 
     def lag_of(self, kind):
         return 0.002 + self.random.uniform(0, self._lags.get(kind, 0))
@@ -114,22 +156,30 @@ class World:
     def later(self, longest, act, *arguments):
         self._loop.call_later(self.random.uniform(0, longest), act, *arguments)
 
-    def before_request(self, method, place, body):
+    async def stall(self, seconds):
+        self.stalls.append((now(), now() + seconds))
+        await asyncio.sleep(seconds)
+
+    def before_request(self, request):
+        self.request, key = request, request.key
+        if key.kind == "Lease":
+            return
         self.seen["request"] += 1
-        if self.seen["request"] > _MOST_REQUESTS:
-            self.fail("ends", f"the controller has sent {_MOST_REQUESTS} requests")
-        key = Key(place.kind, place.name)
-        if key != APP and self.strikes("ambush"):  # the narrowest races would hardly ever come up by chance
-            self._stranger.meddle(key if place.name else None)
-        if method == "POST" and self.strikes("impatient user"):
-            self.later(0.5, self._user.terminate)
-        if method == "DELETE":
-            self._oracles.check_delete_request(key, body)
+        if self.seen["request"] > _MOST_REQUESTS * len(self.git.commits[self.git.head]):
+            self.fail("ends", f"the controller has sent {self.seen['request']} requests")
+        if key.kind != APPLICATION and self.strikes(
+            "ambush"
+        ):  # the narrowest races would hardly ever come up by chance
+            self.stranger.meddle(key if key.name else None)
+        if request.method == "POST" and not request.dry_run and self.strikes("impatient user"):
+            self.later(0.5, self.user.terminate, tracked_by(request.body))
+        if request.method == "DELETE":
+            self._sync_oracles.check_delete_request(key, request.body)
 
     def take_log(self, _, level, event):
         if event.get("exc_info"):
             self.fail("exception", f"{event['event']}: {traceback.format_exc()}")
-        details = {name: value for name, value in event.items() if name != "event"}
+        details = {name: value for name, value in event.items() if name not in ("event", "identity")}
         self.note(f"log: {event['event']} {details}")
         raise structlog.DropEvent
 
@@ -137,104 +187,80 @@ class World:
         self.fail("exception", "".join(traceback.format_exception(error)))
 
     def _count(self, change):
-        before, after = (operation_state(obj).get("phase") for obj in (change.old, change.new))
-        if after and after != before:
-            self.seen[f"operation {after}"] += 1
+        if change.key.kind == APPLICATION:
+            before, after = (operation_state(obj).get("phase") for obj in (change.old, change.new))
+            if after and after != before and change.actor != "argocd-controller":
+                self.seen[f"operation {after}"] += 1
         if change.new is None and change.key.kind != "Pod":
-            self.seen["app deleted" if change.key == APP else "hook deleted" if is_hook(change.old) else "deleted"] += 1
+            kind = "app" if change.key.kind == APPLICATION else "hook" if is_hook(change.old) else change.key.kind
+            self.seen[f"{kind} deleted"] += 1
 
-    async def _keep_controller_running(self):
+    async def _keep_running(self, name):
         while True:
+            process = self._processes[name] = Process(self, name)
             try:
-                await live_once(self)
+                await process.run()
             except Exception as error:
                 self._crashed(error)
-            # Counted from the crash: anyio cancels tasks in the order of their addresses, so unwinding takes any time.
-            await anyio.sleep_until(self.client.crashed_at + self.random.choice((0.01, 1, 5)))
+            # Counted from the end: anyio cancels tasks in the order of their addresses, so unwinding takes any time.
+            await anyio.sleep_until((process.client.ended_at or now()) + self.random.choice((0.01, 1, 5)))
 
-    async def _storm(self, deletes_app):
-        user, random = self._user, self.random
-        user.create_app()
-        mishaps = [
-            user.sync,
-            user.terminate,
-            self._stranger.meddle,
-            self._crash,
-            self._outage,
-            *[self._break_watch] * 2,
-        ]
-        events = [user.push] * random.randint(1, 2) + random.choices(mishaps, k=random.randint(0, 5))
-        for event in events + [user.delete_app] * deletes_app:
-            self.later(_STORM * 0.8, event)
-        await anyio.sleep(_STORM)
+    def _plan_mishaps(self):
+        random = self.random
+        mishaps = [self._sync, self._terminate, self.stranger.meddle, self._crash, self._outage]
+        chosen = random.choices(
+            mishaps + [self._break_watch] * 2, k=sum(random.random() < self.scenario.storminess for _ in range(5))
+        )
+        if self.setup.shards:
+            chosen += random.choices((self._hand_over, self._hand_over, self._crash, self._cut_off), k=2)
+        for mishap in chosen:
+            self.later(self.scenario.duration, lambda mishap=mishap: self._is_calm or mishap())
+
+    def _sync(self):
+        self.user.sync(self.random.choice(self.user.apps or [""]))
+
+    def _terminate(self):
+        self.user.terminate(self.random.choice(self.user.apps or [""]))
+
+    def _some_process(self):
+        return self.random.choice(list(self._processes.values()))
 
     def _crash(self):
         self.seen["crash"] += 1
-        self.client.crash()
+        self._some_process().client.end()
+
+    def _hand_over(self):
+        self.seen["hand-over"] += 1
+        self._some_process().stop()
+
+    def _cut_off(self):
+        """Perhaps for long enough to lose its Leases, while it lives on."""
+        client = self._some_process().client
+        client.cut_off_until = now() + self.random.uniform(5, 25)
+        self.note(f"{client.name} cannot reach the API server until {client.cut_off_until:.0f}")
+        self.seen["cut off"] += 1
+        for watch in client.watches:
+            watch.break_down("cut")
 
     def _outage(self):
-        kind = self.random.choice(list(API_VERSIONS))
+        kind = self.random.choice(sorted({watch.kind for watch in self.watches} or _WATCHED))
         self.note(f"every request for a {kind} fails")
         self.seen["outage"] += 1
         self.unavailable.add(kind)
-        for watch in self.client.watches:
+        for watch in self.watches:
             if watch.kind == kind:
                 watch.break_down("cut")
-        self.later(_STORM, self.unavailable.discard, kind)
+        self.later(_LONGEST_OUTAGE, self.unavailable.discard, kind)
 
     def _break_watch(self):
-        if self.client.watches:
-            watch, fault = self.random.choice(self.client.watches), self.random.choice(("410", "410", "cut", "silence"))
+        if self.watches:
+            watch, fault = self.random.choice(self.watches), self.random.choice(("410", "410", "cut", "silence"))
             self.note(f"the watch on {watch.kind} breaks: {fault}")
             self.seen[f"watch {fault}"] += 1
             watch.break_down(fault)
 
-    async def _calm(self):
+    def _end_faults(self):
         self.note("the faults end")
-        self._rates, self._lags = {}, {}
+        self._is_calm, self.rates, self._lags = True, {}, {}
         self.unavailable.clear()
-        self.git.flush_cache()
-        await self._until_none_of(self._unrest)
-        if not self._user.app:
-            return
-        self.note("every watch is listed again, and one last sync has to put everything right")
-        for watch in self.client.watches:
-            watch.break_down("410")
-        await anyio.sleep(1)
-        await self._until_none_of(self._unrest)
-        self._user.request({"sync": {"prune": True}})
-        await self._until_none_of(self._unrest)
-        await self._until_none_of(self._differences)
-
-    async def _until_none_of(self, problems):
-        deadline = self._loop.time() + _LONGEST_RECOVERY
-        while problem := next(problems(), None):
-            if self._loop.time() > deadline:
-                self.fail("ends", f"{_LONGEST_RECOVERY} s after the faults, {problem}")
-            await anyio.sleep(1)
-
-    def _unrest(self):
-        app = self._user.app
-        if app and not self._user.may_sync:
-            yield f"the app is still busy: {operation_state(app).get('message')}; finalizers {finalizers_of(app)}"
-        for key, obj in self.server.objects.items():
-            if HOOK_FINALIZER in finalizers_of(obj):
-                yield f"{key} still has the hook finalizer"
-            elif is_terminating(obj):
-                yield f"{key} is still terminating"
-
-    def _differences(self):
-        wanted = {item.key: item.content for item in self.git.commits[self.git.head] if not item.phases}
-        live = {key: obj for key, obj in self.server.objects.items() if is_ours(obj) and not is_hook(obj)}
-        if operation_state(self._user.app).get("message", "").startswith("Operation terminated at its deadline"):
-            return
-        for key, content in wanted.items():
-            if key not in live or content_of(live[key]) != content:
-                yield f"{key} is not as in Git"
-        # A sync that was asked for by hand may say that it left out what it could not see.
-        results = operation_state(self._user.app).get("syncResult", {}).get("resources", ())
-        is_manual = "automated" not in self._user.app["spec"].get("syncPolicy", {})
-        left_out = {result["name"] for result in results if is_manual and result.get("message") == UNSEEN_PRUNE}
-        for key in live.keys() - wanted.keys():
-            if not is_kept(live[key]) and live[key]["metadata"]["name"] not in left_out:
-                yield f"{key} has not been pruned"
+        self.renderer.flush_cache()

@@ -11,6 +11,7 @@ from tests.simulation.objects import (
     automation_of,
     cascades,
     held_objects,
+    is_held,
     is_hook,
     is_idle,
     name_of,
@@ -84,7 +85,7 @@ class Calm:
             if not is_idle(app):
                 doing = status_of(app).get("health") if is_terminating(app) else operation_state(app).get("message")
                 yield f"{name_of(app)} is still busy: {doing}; finalizers {finalizers_of(app)}"
-            elif held := [entry["key"] for entry in held_objects(app) if entry.get("reasons")]:
+            elif held := [entry["key"] for entry in held_objects(app) if is_held(entry)]:
                 yield f"{name_of(app)} has not acted on the answers for {held}"
         for key, obj in self._server.objects.items():
             if HOOK_FINALIZER in finalizers_of(obj) and self._is_followed(obj):

@@ -113,5 +113,10 @@ def hold_of(app):
     return next((json.loads(each["message"]) for each in conditions if each["type"] == HOLD), {})
 
 
+def is_held(entry):
+    """False for an entry of the hold whose reasons have gone, and which is only due to be pruned."""
+    return any(each.get("reasons") for each in (entry, *entry.get("takes", ())))
+
+
 def held_objects(app):
     return hold_of(app).get("objects", [])

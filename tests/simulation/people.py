@@ -20,6 +20,7 @@ from tests.simulation.objects import (
     automation_of,
     held_objects,
     hold_of,
+    is_held,
     is_hook,
     is_idle,
     is_operating,
@@ -168,7 +169,7 @@ class Approver(Person):
         app = self.app(name)
         hold = hold_of(app)
         for entry in hold.get("objects", ()):
-            if entry.get("reasons") and "answer" not in entry and (action := self._random.choice(actions)):
+            if is_held(entry) and "answer" not in entry and (action := self._random.choice(actions)):
                 entry["answer"] = {"action": action, "user": APPROVER}
                 self._world.seen[f"answer {action}"] += 1
         if hold.get("objects", []) != held_objects(app):

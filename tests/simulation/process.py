@@ -1,11 +1,13 @@
 """The real controller, from its informers and queues to its executor. Only this file knows how it is put together."""
 
+import functools
 import random
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
 import anyio
+import msgspec
 
 from queues.pipeline import Pipeline
 from reconciler.control.applications import Applications
@@ -47,10 +49,19 @@ def take_out(name):
         CHECKS[cause] = tuple(check for check in checks if check.__name__ != name)
 
 
+@functools.cache
+def _hash_structs_by_value():
+    """msgspec mixes the address of a Struct's class into its hash, so sets of them would differ from run to run."""
+    for struct in msgspec.Struct.__subclasses__():
+        if struct.__module__.startswith("reconciler.") and struct.__struct_config__.frozen:
+            struct.__hash__ = lambda self: hash(msgspec.structs.astuple(self))
+
+
 @contextmanager
 def deterministic(seed):
     """Seeds the controller's jitter and identities, and puts its Leases on the virtual clock."""
     random.seed(seed)
+    _hash_structs_by_value()
     with (
         mock.patch("time.clock_gettime", lambda _: now()),
         mock.patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),

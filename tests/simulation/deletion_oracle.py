@@ -131,13 +131,19 @@ class DeletionOracle:
         if any(item.key == key for item in self._git.synced_by(app)):
             if not self._is_hidden(deletion, synced["source"]["path"], [synced["revision"]]):
                 yield "explained", "is in the revision that is being synced"
-        is_rollback = operation.get("initiatedBy") == {"username": USER} and "revision" in operation["sync"]
         for other in self._wanting(deletion, key):
-            if other != name or not is_rollback:
+            if other != name or not self._is_rollback(app):
                 yield "wanted", f"the newest render of {other} has it"
         if operation.get("initiatedBy", {}).get("automated") and not self._is_approved(deletion):
             if not any((automation_of(each) or {}).get("prune") for each in window.states(app_key(name)) if each):
                 yield "wanted", "automated pruning has been switched off"
+
+    def _is_rollback(self, app):
+        """Whether the user chose the revision on purpose, for this sync or for the held one that it completes."""
+        revision = operation_of(app)["sync"].get("revision")
+        requests = (each.new.get("operation", {}) for each in self._server.changes[Key.of(app)] if each.new)
+        chosen = [each["sync"].get("revision") for each in requests if each.get("initiatedBy") == {"username": USER}]
+        return bool(revision) and revision in chosen and not operation_of(app)["initiatedBy"].get("automated")
 
     def _wanting(self, deletion, key):
         window = deletion.window

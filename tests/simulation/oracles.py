@@ -44,6 +44,10 @@ def _is_healthy(obj):
     return not is_terminating(obj) and (obj["kind"] not in ready or obj.get("status") == ready[obj["kind"]])
 
 
+def _skipped(app):
+    return {Key.listed(each) for each in results_of(app) if each.get("status") == "PruneSkipped"}
+
+
 def _is_stopping(app):
     state = operation_state(app)
     return state.get("phase") == "Terminating" or state.get("message", "").startswith("Operation terminated")
@@ -65,6 +69,7 @@ class SyncOracles:
         self._written = {}  # by app and key: the version of its last write
         self._prunes = {}  # by attempt: the position of each
         self._postponed = set()  # attempts and keys
+        self._unsaved = {}  # by attempt: what its next record has to excuse
         self._deleted = set()
         self._server.observers.append(self._observe)
 
@@ -74,11 +79,13 @@ class SyncOracles:
     def check_delete_request(self, key, options):
         guards, obj = options.get("preconditions", {}), self._server.objects.get(key)
         is_same = obj and uid_of(obj) == guards.get("uid")
-        if "uid" not in guards or (is_same and not is_hook(obj) and "resourceVersion" not in guards):
+        app = self._app_of(obj)
+        is_clean_up = is_same and is_hook(obj) and (not is_operating(app) or stamp_of(obj).startswith(attempt_of(app)))
+        if "uid" not in guards or (is_same and not is_clean_up and "resourceVersion" not in guards):
             self._fail("precondition", f"the DELETE of {key} has only {guards}")
         if guards.get("uid") in self._deleted:
             self._fail("one delete", f"{key} was deleted already")
-        if is_same and is_hook(obj) and is_operating(self._app_of(obj)):
+        if is_same and is_hook(obj) and is_operating(app):
             if options["propagationPolicy"] != "Background":
                 self._fail("one delete", f"the hook {key} is not deleted in the background")
 
@@ -206,36 +213,47 @@ class SyncOracles:
     def _check_turn(self, app, what, position):
         if not is_operating(app) or self._git.synced_by(app) is None:
             self._fail("saved first", f"{what}, but the Application records no running attempt")
-        elif unfinished := list(self._unfinished(app, position)):
-            self._fail("order", f"{what} before the end of: {', '.join(unfinished)}")
+            return
+        unfinished = dict(self._unfinished(app, position))
+        problem = f"{what} before the end of: {', '.join(unfinished)}"
+        if not all(unfinished.values()):
+            self._fail("order", problem)
+        elif unfinished:
+            self._unsaved.setdefault(attempt_of(app), []).append((self._world.takeovers, unfinished.values(), problem))
+
+    def _check_skips(self, app):
+        """A deletion may be skipped in the step that goes on to the next wave, so only the next record tells."""
+        attempt = attempt_of(app)
+        for takeovers, keys, problem in self._unsaved.pop(attempt, ()):
+            is_excused = all(key in _skipped(app) or (attempt, key) in self._postponed for key in keys)
+            if not is_excused and takeovers == self._world.takeovers:
+                self._fail("order", problem)
 
     def _unfinished(self, app, position):
-        """The tasks before this position that are not done."""
+        """The tasks before this position that are not done. Those that delete come with their key."""
         attempt, synced = attempt_of(app), operation_state(app)["syncResult"]
         lacks = self._world.renderer.lacks[synced["source"]["path"], synced["revision"]]
-        skipped = {Key.listed(each) for each in results_of(app) if each.get("status") == "PruneSkipped"}
+        skipped = _skipped(app)
         items = [item for item in self._git.synced_by(app) if not any(item.key in lost for lost in lacks)]
         for item in items:
             for rank, phase in enumerate(_PHASES):
                 if phase in item.phases.split(",") and not is_selective(app) and (rank, item.wave) < position:
                     run = self._run_of(f"{attempt}/{phase}", item.key.name)
                     if not run or run.outcome != "Complete":
-                        yield f"the {phase} hook {item.key}"
+                        yield f"the {phase} hook {item.key}", None
             if not item.phases and (1, item.wave) < position and is_selected(app, item.key):
                 if item.key not in skipped and not self._is_rolled_out(app, item, self._awaits(app, position)):
-                    yield f"the rollout of {item.key}"
+                    yield f"the rollout of {item.key}", item.key if "Force=true" in item.options else None
         for key in self._prunes.get(attempt, {}).keys() - skipped:
             begun = not self._awaits(app, position) and not self._server.is_active(key)
             if self._position_of_prune(app, key) < position and not begun:
                 if not self._needed_no_deletion(app, key, STOPS_PRUNE):
-                    yield f"the prune of {key}"
+                    yield f"the prune of {key}", key
 
     def _awaits(self, app, position):
         """Nothing waits for the health of the very last wave. Prunes that were moved behind it do not change that."""
         if position == _PRUNE_LAST:
-            keys = self._prunes[attempt_of(app)].keys() - {
-                Key.listed(each) for each in results_of(app) if each.get("status") == "PruneSkipped"
-            }
+            keys = self._prunes[attempt_of(app)].keys() - _skipped(app)
             return any("PruneLast=true" in options_of(self._last_state(key)) for key in keys)
         return position != _THE_END
 
@@ -258,11 +276,12 @@ class SyncOracles:
                 self._postponed.add((attempt, Key.listed(entry)))
         if results_of(new) and attempt not in self._prunes:
             self._prunes[attempt] = self._planned_prunes(new)
+        self._check_skips(new)
         phases = operation_state(old).get("phase"), operation_state(new).get("phase")
         if phases[0] == "Terminating" and phases[1] not in ("Terminating", "Failed"):
             self._fail("result", f"a terminated operation becomes {phases[1]}")
         if phases[1] == "Succeeded" and attempt != (not is_operating(old) and attempt_of(old)):
-            if unfinished := list(self._unfinished(new, _THE_END)):
+            if unfinished := dict(self._unfinished(new, _THE_END)):
                 self._fail("result", f"the sync succeeds before the end of: {', '.join(unfinished)}")
 
     def _check_result(self, app, entry, run):

@@ -8,6 +8,7 @@ from unittest import mock
 
 import anyio
 import msgspec
+from reconciler.deletion.authorize import CHECKS
 
 from queues.pipeline import Pipeline
 from reconciler.control.applications import Applications
@@ -43,8 +44,6 @@ _CONFIG = Config(CONNECTION, CONTROL_NAMESPACE, clock=wall_clock)
 
 def take_out(name):
     """Takes a check out of the table of deletions, for the rest of this process."""
-    from reconciler.deletion.authorize import CHECKS
-
     for cause, checks in CHECKS.items():
         CHECKS[cause] = tuple(check for check in checks if check.__name__ != name)
 
@@ -108,10 +107,10 @@ class Process:
                     elector = Elector(client, CONTROL_NAMESPACE, setup.shards, _CONFIG.lease_duration, on_shard)
                     tasks.start_soon(elector.run)
                 applications = Applications(client, CONTROL_NAMESPACE, tasks, pipeline.wake)
-                judge = HealthJudge()
-                shared = Shared(_CONFIG, client, applications, world.renderer, judge, tasks, wake, pipeline.retry)
-                clusters = Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake)
-                workers = Workers(shared, clusters, _settings(setup), elector)
+                clusters, settings = Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake), _settings(setup)
+                parts = client, applications, world.renderer, HealthJudge(), tasks
+                shared = Shared(_CONFIG, *parts, wake, pipeline.retry, clusters, lambda: settings)
+                workers = Workers(shared, clusters, settings, elector)
                 tasks.start_soon(pipeline.run, workers.refresh, workers.operate)
                 await self._stopping.wait()
                 pipeline.close()

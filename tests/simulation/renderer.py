@@ -27,7 +27,7 @@ class Renderer:
             listing = now(), self._git.head
             await self._fetch()
             self._listing = max(self._listing, listing)
-        return tuple(revisions) or (self._git.revision_of(request.sources[0], listing[1]),)
+        return ("".join(revisions) or self._git.revision_of(request.sources[0], listing[1]),)
 
     async def render(self, request, revisions, *, fresh=False, store=True):
         await self._fetch()
@@ -35,7 +35,7 @@ class Renderer:
         cached = None if fresh else self._cache.get(f"{folder}@{revision}")
         render = cached or self._run_tool(folder, revision, fresh)
         if store:
-            await self.remember(render)
+            self._cache[f"{folder}@{revision}"] = render
         return render
 
     async def folder_id(self, request, source, revision):
@@ -44,9 +44,6 @@ class Renderer:
 
     async def locate(self, *_):
         return ""
-
-    async def remember(self, render):
-        self._cache[render.sources[0].cache_key] = render
 
     async def distrust(self, render):
         self._cache.pop(render.sources[0].cache_key, None)

@@ -36,7 +36,7 @@ def scenario(weight, **traits):
     return register
 
 
-@scenario(14, storminess=0.5, duration=20, fits_one_namespace=True)
+@scenario(11, storminess=0.5, duration=20, fits_one_namespace=True)
 async def waves(stage):
     """One app with random waves and hooks, in the worst of the storm."""
     random, user, is_deleted = stage.random, stage.user, stage.chance(0.15)
@@ -100,6 +100,8 @@ async def trade(stage):
     """An object moves from one app to another, in one commit or after a time in both."""
     traded, is_new = stage.item(stage.one_of("ConfigMap", "ConfigMap", PVC)), stage.chance(0.25)
     await stage.begin(["shop"] if is_new else None, shop=[stage.item(), traded], blog=[stage.item()])
+    if stage.chance(0.15):
+        stage.world.rates["partial render"] = 0.5
     blog = stage.edited("blog", add=[traded, *stage.delay(0.3)])
     if is_shared := stage.chance(0.4):
         stage.git.push(blog=blog)
@@ -119,20 +121,23 @@ async def trade(stage):
 
 
 def _make_something(stage, kind="", namespace="shop", owner=None):
-    options = (stage.random.choice(_MARKS),) if stage.chance(0.4) else ()
+    options = (stage.random.choice(_MARKS),) if stage.chance(0.5) else ()
     item = stage.item(kind or stage.one_of("ConfigMap", "ConfigMap", PVC), namespace, options=options)
     stage.stranger.make(item, owner)
 
 
 async def _remove_while_others_add(stage, doomed, make):
-    """Someone else's objects arrive before the commit, during its sync, or not at all."""
-    if stage.chance(0.5):
+    """Someone else's objects arrive before the commit, during its sync, while it is held, or never."""
+    when = stage.one_of("before", "before", "during", "during", "after", "never")
+    if when == "before":
         make()
         await stage.pause(2)
-    stage.commit("shop", remove=doomed, add=stage.delay(0.3))
+    stage.commit("shop", remove=doomed, add=stage.delay(0.8 if when == "during" else 0.1))
     stage.deploy("shop")
     await stage.mid_sync("shop")
-    if stage.chance(0.4):
+    if when == "after":
+        await stage.settle()
+    if when in ("during", "after"):
         make()
     await stage.settle()
 
@@ -248,7 +253,7 @@ async def mass_removal(stage):
 async def flaky_renderer(stage):
     """Renders lack objects that Git has."""
     items = stage.items(2, 4)
-    if stage.chance(0.6):
+    if stage.chance(0.5):
         stage.world.renderer.plugins.add("shop")
     await stage.begin(shop=items)
     stage.world.rates |= {"partial render": 0.8, "flaky plugin": stage.one_of(0.3, 0.5, 0.9)}

@@ -96,6 +96,7 @@ class World:
         self.request = None  # the controller's latest
         self.unavailable = set()  # kinds for which every request fails
         self.stalls = []  # from when to when the controller has waited for Git or for a slow request
+        self.takeovers = 0  # how often a replica has ended or a Lease changed hands, and unsaved progress was lost
         self.violation = ""
         self.seen = Counter({f"scenario {scenario.name}": 1})
         self.trace = []
@@ -191,7 +192,9 @@ class World:
             before, after = (operation_state(obj).get("phase") for obj in (change.old, change.new))
             if after and after != before and change.actor != "argocd-controller":
                 self.seen[f"operation {after}"] += 1
-        if change.new is None and change.key.kind != "Pod":
+        elif change.key.kind == "Lease" and change.old and change.new:
+            self.takeovers += change.old["spec"]["holderIdentity"] != change.new["spec"]["holderIdentity"]
+        if change.new is None and change.key.kind not in ("Pod", "Lease"):
             kind = "app" if change.key.kind == APPLICATION else "hook" if is_hook(change.old) else change.key.kind
             self.seen[f"{kind} deleted"] += 1
 
@@ -202,6 +205,7 @@ class World:
                 await process.run()
             except Exception as error:
                 self._crashed(error)
+            self.takeovers += 1
             # Counted from the end: anyio cancels tasks in the order of their addresses, so unwinding takes any time.
             await anyio.sleep_until((process.client.ended_at or now()) + self.random.choice((0.01, 1, 5)))
 

@@ -92,7 +92,7 @@ class DeletionOracle:
             if cause == APP_DELETION:  # which a parent's prune may have begun
                 earlier = [each for each in self._blame.get(uid_of(app), ()) if each.cause != APP_DELETION]
         for deletion in earlier:
-            self._judge_taken_along(deletion, key, obj)
+            self._judge_taken_along(deletion, key, obj, is_direct=bool(own))
         self._blame[uid_of(obj)] = earlier + own
 
     def _judge(self, deletion):
@@ -227,16 +227,18 @@ class DeletionOracle:
             in_git = set()
         yield from self._faults_of_marks(deletion, STOPS_APP_DELETION, CONFIRMS, in_git)
 
-    def _judge_taken_along(self, deletion, key, obj):
+    def _judge_taken_along(self, deletion, key, obj, *, is_direct):
+        """`is_direct` for an object of a child app, whose own DELETE has had to be confirmed."""
         if key.name == ROOT_CA or key.kind == "Pod":
             return
         self._world.seen["taken along"] += 1
-        if self._approvals.showed(deletion.obj, obj):
+        if self._approvals.showed(deletion.obj, obj) or (is_direct and self._approvals.showed(obj, obj)):
             return
-        for oracle, problem in self._faults_of_cascade(deletion, key, obj):
+        marks = STOPS_APP_DELETION if deletion.cause == APP_DELETION else MARKS - CONFIRMS if is_direct else MARKS
+        for oracle, problem in self._faults_of_cascade(deletion, key, obj, marks):
             self._fail(oracle, f"{key} goes with the {deletion.cause} of {deletion.key}, but {problem}")
 
-    def _faults_of_cascade(self, deletion, key, obj):
+    def _faults_of_cascade(self, deletion, key, obj, marks):
         window, by_app_deletion = deletion.window, deletion.cause == APP_DELETION
 
         def always(is_so):
@@ -254,8 +256,8 @@ class DeletionOracle:
             return
         if key.kind == PVC and not by_app_deletion and not self._is_unguarded(deletion, obj):
             yield "data", "holds data, and no approval showed it"
-        if always(lambda state: options_of(state) & (STOPS_APP_DELETION if by_app_deletion else MARKS)):
-            yield "taken along", f"is marked {min(options_of(obj) & MARKS)}"
+        if always(lambda state: options_of(state) & marks):
+            yield "taken along", f"is marked {min(options_of(obj) & marks)}"
         for name in self._wanting(deletion, key):
             if name == name_of(deletion.app or obj) or not self._goes_with(deletion, name):
                 yield "taken along", f"the newest render of {name} has it"

@@ -94,9 +94,13 @@ def results_of(app):
     return operation_state(app).get("syncResult", {}).get("resources", [])
 
 
-def attempt_of(app):
+def saved_attempt(app):
     info = operation_of(app).get("info", ())
-    return next((json.loads(entry["value"])["attempt"] for entry in info if entry["name"] == "lockstep/attempt"), "")
+    return next((json.loads(entry["value"]) for entry in info if entry["name"] == "lockstep/attempt"), {})
+
+
+def attempt_of(app):
+    return saved_attempt(app).get("attempt", "")
 
 
 def is_selective(app):

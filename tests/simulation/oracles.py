@@ -22,6 +22,7 @@ from tests.simulation.objects import (
     operation_state,
     options_of,
     results_of,
+    saved_attempt,
     stamp_of,
     tracked_by,
     wave_of,
@@ -305,7 +306,11 @@ class SyncOracles:
         keys = [Key.listed(each) for each in listed if each.get("status") in (None, "Pruned")]
         keys = [key for key in keys if key not in in_git or any(key in lost for lost in lacks)]
         doomed = {key: self._last_state(key) for key in keys}
-        waves = sorted(set(map(wave_of, doomed.values())))
+        # The wave of a prune that preflight has held may count too.
+        skipped = {wave_of(self._last_state(key)) for key in _skipped(app) if self._server.changes.get(key)}
+        waves = sorted(
+            {*map(wave_of, doomed.values()), *skipped.intersection(saved_attempt(app).get("prune_waves", ()))}
+        )
         mirrored = dict(zip(waves, reversed(waves), strict=True))
         last = {key for key, obj in doomed.items() if key.kind in _PRUNED_LAST or "PruneLast=true" in options_of(obj)}
         return {key: _PRUNE_LAST if key in last else (1, mirrored[wave_of(obj)]) for key, obj in doomed.items()}

@@ -19,7 +19,7 @@ class Scenario(NamedTuple):
     name: str
     play: Callable
     weight: int  # its share of the seeds
-    storminess: float = 0.15  # the chance that a seed has any one fault
+    storminess: float = 0.1  # the least chance that a seed has any one fault
     duration: float = 6  # roughly, in seconds: mishaps fall within it
     fits_one_namespace: bool = False
     poll_intervals: tuple = (0,)

@@ -91,7 +91,8 @@ class World:
         self.server, self.git = Server(), Git(self)
         self.renderer = Renderer(self)
         self.user, self.approver, self.stranger = User(self), Approver(self), Stranger(self)
-        self.rates = {fault: rate for fault, rate in _RATES.items() if chance.random() < scenario.storminess}
+        self._storminess = max(scenario.storminess, chance.choice((0, 0, 0, 0, 0, 0.5)))
+        self.rates = {fault: rate for fault, rate in _RATES.items() if chance.random() < self._storminess}
         self.rates["early answer"] = chance.choice((0, 0.7, 1))
         self.request = None  # the controller's latest
         self.unavailable = set()  # kinds for which every request fails
@@ -101,7 +102,7 @@ class World:
         self.seen = Counter({f"scenario {scenario.name}": 1})
         self.trace = []
         self._tracing = tracing
-        lagging = [kind for kind in _WATCHED if chance.random() < 1.2 * scenario.storminess]
+        lagging = [kind for kind in _WATCHED if chance.random() < 1.2 * self._storminess]
         self._lags = {kind: chance.choice((0.3, 3, 15)) for kind in lagging}
         self.longest_lag = max(self._lags.values(), default=0)
         self._processes = {}  # the present life of each replica
@@ -213,7 +214,7 @@ class World:
         random = self.random
         mishaps = [self._sync, self._terminate, self.stranger.meddle, self._crash, self._outage]
         chosen = random.choices(
-            mishaps + [self._break_watch] * 2, k=sum(random.random() < self.scenario.storminess for _ in range(5))
+            mishaps + [self._break_watch] * 2, k=sum(random.random() < self._storminess for _ in range(5))
         )
         if self.setup.shards:
             chosen += random.choices((self._hand_over, self._hand_over, self._crash, self._cut_off), k=2)

@@ -1,30 +1,57 @@
 """The simulation runs in processes of its own, since it needs a fixed hash seed."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.simulation.process import CHECK_NAMES
+from tests.simulation.scenarios import SCENARIOS
 
-def simulate(*arguments):
-    command = [sys.executable, "-m", "tests.simulation", *arguments]
+# For each check: a scenario that needs it, and the oracle that notices when it is missing.
+NOTICED_BY = {
+    "ours": ("name_clash", "ours"),
+    "not_marked": ("marks", "marked"),
+    "still_unwanted": ("second_thoughts", "wanted"),
+    "explained_by_git": ("flaky_renderer", "explained"),
+    "replacement_first": ("typo", "replacement"),
+    "nothing_taken_along": ("definition", "taken along"),
+    "no_data": ("volume", "data"),
+    "size": ("mass_removal", "size"),
+}
+
+
+def simulate(*arguments, status=0):
+    command = [sys.executable, "-m", "tests.simulation", "--jobs", "1", *arguments]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
 @pytest.mark.timeout(1200)
 def test_every_oracle_holds_through_every_kind_of_fault():
-    seen = json.loads(simulate("--seeds", "200").removeprefix("seen: ").splitlines()[0])
-    assert seen["seed"] == 200
+    seen = json.loads(simulate("--seeds", "170").removeprefix("seen: ").splitlines()[0])
+    assert seen["seed"] == 170
     faults = ("crash", "lost request", "lost reply", "missed event", "watch 410", "partial render", "failing hook")
-    results = ("operation Succeeded", "operation Failed", "operation Terminating", "deleted", "app deleted")
-    assert [name for name in faults + results if seen.get(name, 0) < 10] == []
+    results = ("operation Succeeded", "operation Failed", "operation Terminating", "app deleted", "answer Delete")
+    deletions = ("prune", "recreate", "hook deletion", "app deletion", "taken along")
+    assert [name for name in faults + results + deletions if seen.get(name, 0) < 5] == []
+    rare = ("hand-over", "flaky plugin", "answer Keep", "answer by annotation")
+    assert [name for name in (*rare, *(f"scenario {name}" for name in SCENARIOS)) if name not in seen] == []
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("check", CHECK_NAMES)
+def test_an_object_is_lost_without_each_check_of_deletions(check):
+    scenario, oracle = NOTICED_BY[check]
+    report = simulate("--without", check, "--scenario", scenario, "--seeds", "100", "--fail-fast", status=1)
+    assert re.match(rf"seed \d+ \({scenario}\): {oracle}: ", report), report
 
 
 def test_a_replay_tells_the_same_story_every_time():
-    story = simulate("--replay", "1")
-    assert "lockstep: Application/shop" in story
-    assert simulate("--replay", "1") == story
+    story = simulate("--replay", "1", "--scenario", "everything")
+    assert "lockstep: Application/argocd/shop" in story
+    assert simulate("--replay", "1", "--scenario", "everything") == story

@@ -22,7 +22,7 @@ from tests.simulation.objects import (
     tracked_by,
 )
 from tests.simulation.process import UNSEEN_PRUNE
-from tests.simulation.server import finalizers_of, is_terminating, now
+from tests.simulation.server import LOCKSTEP, finalizers_of, is_terminating, now
 
 # Longer than a silent watch lasts, and shorter than the deadline that would end a stuck hook deletion.
 _LONGEST_RECOVERY = 240
@@ -75,10 +75,20 @@ class Calm:
     def _help(self):
         """Answers the holds, and creates by hand each Namespace and CRD that an app needs and none provides."""
         wanted = {key for app in self._apps if not is_terminating(app) for key in self._git.wanted_by(app)}
-        for missing in sorted({container for key in wanted for container in key.containers} - wanted):
+        needed = {container for key in wanted for container in key.containers}
+        for missing in sorted((needed | set(self._namespaces_of_delete_hooks())) - wanted):
             self._world.stranger.make(Item(missing))
         for app in self._apps:
             self._world.approver.answer(name_of(app))
+
+    def _namespaces_of_delete_hooks(self):
+        """But for those that the controller has deleted, which it must not do before the hooks have run."""
+        for app in filter(is_terminating, self._apps):
+            for item in self._git.folder(app["spec"]["source"]["path"]):
+                if item.phases.endswith("Delete"):
+                    changes = self._server.changes.get(namespace := item.key.containers[0], ())
+                    if not any(change.actor == LOCKSTEP and change.is_deletion for change in changes):
+                        yield namespace
 
     def _unrest(self):
         for app in self._apps:

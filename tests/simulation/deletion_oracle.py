@@ -117,7 +117,9 @@ class DeletionOracle:
             yield "ours", f"belongs to {name_of(app)}, which is not pruning it"
             return
         yield from self._faults_of_wanting(deletion)
-        yield from self._faults_of_marks(deletion, STOPS_PRUNE, {"Prune=confirm"}, self._last_seen_options(app, key))
+        yield from self._faults_of_marks(
+            deletion, STOPS_PRUNE, {"Prune=confirm"}, self._last_seen_options(app, key, obj)
+        )
         yield from self._faults_of_data(deletion)
         if not self._is_approved(deletion):
             if self._mass_removals.includes(app, key, obj) and not self._is_unguarded(deletion, obj):
@@ -168,11 +170,12 @@ class DeletionOracle:
                 return True
         return False
 
-    def _last_seen_options(self, app, key):
-        """The object's options in the last commit that had it, if the app was ever compared with that commit."""
+    def _last_seen_options(self, app, key, obj):
+        """The object's options in the last commit that had it, if the object has been compared with that commit."""
         had = [(revision, self._git.wanted_by(app, revision).get(key)) for revision in self._git.commits]
         revision, item = next(((revision, item) for revision, item in reversed(had) if item), ("", None))
-        states = (change.new for change in self._server.changes[Key.of(app)])
+        created = next(change.version for change in self._server.changes[key] if uid_of(change.new) == uid_of(obj))
+        states = (change.new for change in self._server.changes[Key.of(app)] if change.version > created)
         was_compared = any(status_of(each).get("sync", {}).get("revision") == revision for each in states)
         was_whole = not any(key in lost for lost in self._world.renderer.lacks[app["spec"]["source"]["path"], revision])
         return set(item.options) if item and was_compared and was_whole else set()

@@ -69,7 +69,7 @@ class SyncOracles:
         self._runs = {}  # by stamp and the hook's name in Git
         self._written = {}  # by app and key: the version of its last write
         self._prunes = {}  # by attempt: the position of each
-        self._postponed = set()  # attempts and keys
+        self._postponed = {}  # by attempt and key: the number of takeovers until then
         self._unsaved = {}  # by attempt: what its next record has to excuse
         self._deleted = set()
         self._server.observers.append(self._observe)
@@ -178,8 +178,15 @@ class SyncOracles:
             self._check_teardown_order(app, key, old)
         elif cause != PRUNE:
             self._check_turn(app, f"{key} is recreated", (1, self._wave_in_git(app, key)))
-        elif key not in self._prunes.get(attempt_of(app), {}):
+        else:
+            self._check_prune_order(app, key)
+
+    def _check_prune_order(self, app, key):
+        attempt, takeovers = attempt_of(app), self._world.takeovers
+        if key not in self._prunes.get(attempt, {}):
             self._fail("saved first", f"{key} is pruned, but the Application does not list that")
+        elif self._postponed.get((attempt, key), takeovers) != takeovers:  # a new process tries the creations again
+            self._check_turn(app, f"{key} is pruned", self._prunes[attempt][key])
         else:
             self._check_turn(app, f"{key} is pruned", self._position_of_prune(app, key))
 
@@ -274,7 +281,7 @@ class SyncOracles:
             if entry.get("hookType"):
                 self._check_result(new, entry, self._run_of(f"{attempt}/{entry['syncPhase']}", entry["name"]))
             elif entry.get("message", "").startswith(_POSTPONED):
-                self._postponed.add((attempt, Key.listed(entry)))
+                self._postponed.setdefault((attempt, Key.listed(entry)), self._world.takeovers)
         if results_of(new) and attempt not in self._prunes:
             self._prunes[attempt] = self._planned_prunes(new)
         self._check_skips(new)

@@ -8,7 +8,6 @@ from unittest import mock
 
 import anyio
 import msgspec
-from reconciler.deletion.authorize import CHECKS
 
 from queues.pipeline import Pipeline
 from reconciler.control.applications import Applications
@@ -21,6 +20,7 @@ from reconciler.control.replicas.shards import shard_of
 from reconciler.control.runtime import Shared
 from reconciler.control.settings import Polling, read_settings
 from reconciler.control.workers import Workers
+from reconciler.deletion.authorize import CHECKS
 from reconciler.sync.progress import UNSEEN_PRUNE
 from tests.simulation.network import CONNECTION, Client
 from tests.simulation.objects import CONTROL_NAMESPACE, NAMESPACE

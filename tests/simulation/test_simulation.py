@@ -1,6 +1,7 @@
 """The simulation runs in processes of its own, since it needs a fixed hash seed."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -26,7 +27,8 @@ NOTICED_BY = {
 
 def simulate(*arguments, status=0):
     command = [sys.executable, "-m", "tests.simulation", "--jobs", "1", *arguments]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    env = os.environ | {"PYTHONHASHSEED": "0"}  # or it would start twice
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True, check=False)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 

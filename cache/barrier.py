@@ -44,8 +44,8 @@ def is_met(receipt: Receipt, key: K, store: Store[K, R]) -> bool:
 class Barrier(Generic[K]):
     """The open receipts of one writer."""
 
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
+    def __init__(self, grace_period: float) -> None:
+        self._grace_period = grace_period
         self._receipts: dict[K, tuple[frozenset[Receipt], float]] = {}  # with the time from which to read directly
 
     def __iter__(self) -> Iterator[K]:
@@ -53,7 +53,7 @@ class Barrier(Generic[K]):
 
     def expect(self, key: K, receipt: Receipt, now: float) -> None:
         """Earlier receipts stay open: a store that never saw an object would meet the receipt for its deletion."""
-        earlier, deadline = self._receipts.get(key, (frozenset(), now + self._patience))
+        earlier, deadline = self._receipts.get(key, (frozenset(), now + self._grace_period))
         self._receipts[key] = earlier | {receipt}, min(deadline, now) if isinstance(receipt, Unsure) else deadline
 
     def lookup(self, key: K, store: Store[K, R]) -> R | Unknown | None:

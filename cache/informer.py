@@ -43,22 +43,22 @@ class Bookmark:
     version: int
 
 
-class FeedError(Exception):
-    def __init__(self, message: str, *, transient: bool, forbidden: bool = False) -> None:
+class ListWatchError(Exception):
+    def __init__(self, message: str, *, transient: bool, status: int = 0) -> None:
         super().__init__(message)
         self.transient = transient
-        self.forbidden = forbidden
+        self.status = status  # of the server's answer, if there was one
 
 
-class ExpiredError(FeedError):
+class ExpiredError(ListWatchError):
     """The server no longer has the version to go on from."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, transient=True)
 
 
-class Feed(Protocol[K, R]):
-    """One resource type on a server. It raises FeedError, also when a connection goes silent."""
+class ListerWatcher(Protocol[K, R]):
+    """One resource type on a server. It raises ListWatchError, also when a connection goes silent."""
 
     async def page(self, token: str) -> Page[K, R]:
         """A page of a consistent list. An empty token starts one."""
@@ -71,23 +71,23 @@ class Feed(Protocol[K, R]):
 class Informer(Generic[K, R]):
     """`on_state(error)` is called whenever the store's doubt has changed.
 
-    A passing fault puts the store in doubt at once, but is reported as lasting only after `patience` seconds.
+    A passing fault puts the store in doubt at once, but is reported as lasting only after `grace_period` seconds.
     """
 
     def __init__(
         self,
         name: str,
-        feed: Feed[K, R],
+        feed: ListerWatcher[K, R],
         store: Store[K, R],
-        on_state: Callable[[FeedError | None], None] = lambda _: None,
+        on_state: Callable[[ListWatchError | None], None] = lambda _: None,
         *,
-        patience: float = 30,
+        grace_period: float = 30,
     ) -> None:
         self._name = name
         self._feed = feed
         self._store = store
         self._on_state = on_state
-        self._patience = patience
+        self._grace_period = grace_period
         self._must_list = True
         self._failing_since: float | None = None
         self._warned = False
@@ -102,8 +102,10 @@ class Informer(Generic[K, R]):
                 await self._watch()
             except ExpiredError:
                 self._must_list = True
-                self._set_doubt(Unknown("its watch expired, and it is being listed again", self._is_out_of_patience()))
-            except FeedError as error:
+                self._set_doubt(
+                    Unknown("its watch expired, and it is being listed again", self._is_past_grace_period())
+                )
+            except ListWatchError as error:
                 self._fail(error)
                 longest = _LONGEST_DELAY if error.transient else _LONGEST_DELAY_IF_REFUSED
             await anyio.sleep(self._delay * random.uniform(0.5, 1))
@@ -152,23 +154,23 @@ class Informer(Generic[K, R]):
         self._warned = False
         self._delay = 0
 
-    def _is_out_of_patience(self) -> bool:
+    def _is_past_grace_period(self) -> bool:
         """Called for each failure. The first one starts the count."""
         now = anyio.current_time()
         if self._failing_since is None:
             self._failing_since = now
-        return now - self._failing_since >= self._patience
+        return now - self._failing_since >= self._grace_period
 
-    def _fail(self, error: FeedError) -> None:
+    def _fail(self, error: ListWatchError) -> None:
         if not self._warned:
             self._warned = True
             log.warning("watch failed", watch=self._name, error=str(error))
-        lasting = self._is_out_of_patience() or not error.transient
+        lasting = self._is_past_grace_period() or not error.transient
         # While a kind is refused or gone, what it held may change beyond what a watch can replay.
         self._must_list = self._must_list or not error.transient
         self._set_doubt(Unknown(str(error), lasting), error)
 
-    def _set_doubt(self, doubt: Unknown | None, error: FeedError | None = None) -> None:
+    def _set_doubt(self, doubt: Unknown | None, error: ListWatchError | None = None) -> None:
         if doubt != self._store.doubt:
             self._store.doubt = doubt
             self._on_state(error)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from queues.backoff import Backoff
+from queues.rate_limit import Backoff
 
 K = TypeVar("K", bound=Hashable)
 
@@ -38,7 +38,7 @@ _RETRY = Backoff(first=0.05, limit=30)
 class WorkQueue(Generic[K]):
     """Merges duplicates, and gives a key to one worker at a time. A key added while it is out runs again.
 
-    Each key belongs to a lane that has `workers` slots of its own, so a slow lane delays no other.
+    Each key belongs to a partition that has `workers` slots of its own, so a slow partition delays no other.
     """
 
     def __init__(
@@ -46,12 +46,12 @@ class WorkQueue(Generic[K]):
         clock: Callable[[], float],
         *,
         workers: int,
-        lane_of: Callable[[K], Hashable] = lambda _: None,
+        partition_of: Callable[[K], Hashable] = lambda _: None,
         backoff: Backoff = _RETRY,
     ) -> None:
         self._clock = clock
         self._workers = workers
-        self._lane_of = lane_of
+        self._partition_of = partition_of
         self._backoff = backoff
         self._serials = itertools.count()
         # The dicts hold the truth. A heap entry that no longer matches its dict is skipped.
@@ -74,9 +74,9 @@ class WorkQueue(Generic[K]):
         return key in self._tickets
 
     def has_line(self, key: K) -> bool:
-        """Whether any key waits in the lane of this one."""
-        lane = self._lane_of(key)
-        return lane in self._lines and self._head(lane) is not None
+        """Whether any key waits in the partition of this one."""
+        partition = self._partition_of(key)
+        return partition in self._lines and self._head(partition) is not None
 
     @property
     def longest_wait(self) -> float:
@@ -110,18 +110,18 @@ class WorkQueue(Generic[K]):
             return None
         self._fire_timers()
         heads = [
-            (head, lane)
-            for lane in list(self._lines)
-            if self._busy[lane] < self._workers and (head := self._head(lane)) is not None
+            (head, partition)
+            for partition in list(self._lines)
+            if self._busy[partition] < self._workers and (head := self._head(partition)) is not None
         ]
         if not heads:
             return None
-        _, lane = min(heads)
-        _, key = heapq.heappop(self._lines[lane])
+        _, partition = min(heads)
+        _, key = heapq.heappop(self._lines[partition])
         del self._tickets[key], self._waiting_since[key]
         self._out.add(key)
-        self._slots[key] = lane
-        self._busy[lane] += 1
+        self._slots[key] = partition
+        self._busy[partition] += 1
         return key
 
     def free_slot(self, key: K) -> None:
@@ -156,14 +156,14 @@ class WorkQueue(Generic[K]):
         heapq.heappush(self._timeline, (timer, key))
 
     def _line_up(self, key: K) -> None:
-        heapq.heappush(self._lines.setdefault(self._lane_of(key), []), (self._tickets[key], key))
+        heapq.heappush(self._lines.setdefault(self._partition_of(key), []), (self._tickets[key], key))
 
-    def _head(self, lane: Hashable) -> _Ticket | None:
-        line = self._lines[lane]
+    def _head(self, partition: Hashable) -> _Ticket | None:
+        line = self._lines[partition]
         while line and self._tickets.get(line[0][1]) != line[0][0]:
             heapq.heappop(line)
         if not line:
-            del self._lines[lane]
+            del self._lines[partition]
             return None
         return line[0][0]
 

@@ -29,9 +29,9 @@ def approve(
     from reconciler.cli.terminal import Terminal
     from reconciler.cli.views import show_hold
     from reconciler.deletion.hold import Action, Answer
-    from reconciler.insight import actions
-    from reconciler.insight.apps import read_app
-    from reconciler.insight.summary import hold_of, summarize
+    from reconciler.explain import actions
+    from reconciler.explain.apps import read_app
+    from reconciler.explain.summary import hold_of, summarize
 
     key, out = app_key(app, namespace), Terminal()
     found = run(kubeconfig, context, lambda client: read_app(client, key))

@@ -8,7 +8,7 @@ from reconciler.cli import flags
 from reconciler.model.errors import LockstepError
 
 if TYPE_CHECKING:
-    from reconciler.insight.results import Preview
+    from reconciler.explain.results import Preview
     from reconciler.kube.client import KubeClient
 
 _SAME, _DIFFERENT, _TROUBLE = 0, 1, 2
@@ -38,7 +38,7 @@ def diff(
 
     from reconciler.cli.session import app_key, inspecting, run
     from reconciler.cli.terminal import print_error
-    from reconciler.insight.apps import read_app
+    from reconciler.explain.apps import read_app
 
     if revision and local:
         raise typer.BadParameter("it cannot go with --local", param_hint="--revision")

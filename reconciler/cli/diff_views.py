@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from reconciler.cli.terminal import Styled, Terminal, escaped, one_line, short
-from reconciler.insight.results import ObjectDiff, PlannedHook, Preview
+from reconciler.explain.results import ObjectDiff, PlannedHook, Preview
 from reconciler.model.conditions import clip
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import anyio
 
 from reconciler.cli.terminal import Span, Styled, Terminal, short, span_of_time, status
-from reconciler.insight.apps import AppWatch, version_of
-from reconciler.insight.summary import summarize
+from reconciler.explain.apps import AppWatch, version_of
+from reconciler.explain.summary import summarize
 from reconciler.model.application import AppKey, Application, command_for
 from reconciler.model.errors import LockstepError
 

@@ -7,17 +7,17 @@ from http import HTTPStatus
 
 import anyio
 
-from queues.fanout import for_each
+from queues.tasks import for_each
 from reconciler.cli.follower import Follower, TimedOutError
 from reconciler.cli.progress import ProgressView
 from reconciler.cli.session import Choice, who_am_i
 from reconciler.cli.terminal import Terminal, print_error, print_notes
 from reconciler.deletion.hold import held_set_of
-from reconciler.insight import actions
-from reconciler.insight.actions import request_id
-from reconciler.insight.apps import read_app, watch_apps
-from reconciler.insight.readiness import Goal, failure, is_operating, obstacle
-from reconciler.insight.timeline import timeline
+from reconciler.explain import actions
+from reconciler.explain.actions import request_id
+from reconciler.explain.apps import read_app, watch_apps
+from reconciler.explain.readiness import Goal, failure, is_operating, obstacle
+from reconciler.explain.timeline import timeline
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey, Application

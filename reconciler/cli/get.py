@@ -22,7 +22,7 @@ def get(
     """Show an app and its objects, down to Pods."""
     from reconciler.cli.report import Reporter
     from reconciler.cli.session import app_key, inspecting, run
-    from reconciler.insight.apps import read_app
+    from reconciler.explain.apps import read_app
 
     async def work(client: "KubeClient") -> None:
         found = await read_app(client, app_key(app, namespace))

@@ -55,7 +55,7 @@ def _objects_in(file: str) -> list[Obj]:
 
 def _unpacked(value: Any, place: str, implied: Obj) -> Iterator[Obj]:
     """The API leaves the kind out of the items of a typed list such as PodList, so there it is `implied`."""
-    from reconciler.compare.health.fields import text
+    from reconciler.model.objects import text
 
     if isinstance(value, list):
         for item in value:
@@ -73,9 +73,9 @@ def _unpacked(value: Any, place: str, implied: Obj) -> Iterator[Obj]:
 
 
 async def _judge(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[_Row]:
-    from reconciler.compare.health import prints_ready
-    from reconciler.compare.health.fields import kind_of, text
-    from reconciler.control.health_judge import HealthJudge
+    from reconciler.cluster.health import HealthChecker
+    from reconciler.health import prints_ready
+    from reconciler.model.objects import kind_of, text
 
     promise_ready = {
         GroupKind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))
@@ -83,7 +83,7 @@ async def _judge(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[_
         if kind_of(crd) == CRD and prints_ready(crd)
     }
     rows = []
-    async with HealthJudge(scripts) as judge:
+    async with HealthChecker(scripts) as judge:
         for file, obj in objects:
             verdict, _ = await judge.assess(obj, crd_prints_ready=kind_of(obj) in promise_ready)
             status, message = verdict or ("", "No health check applies")

@@ -18,8 +18,8 @@ def history(
     from reconciler.cli.session import app_key, print_data, run
     from reconciler.cli.terminal import Terminal, print_notes
     from reconciler.cli.views import show_history
-    from reconciler.insight.apps import read_app
-    from reconciler.insight.history import history as history_of
+    from reconciler.explain.apps import read_app
+    from reconciler.explain.summary import history as history_of
 
     key = app_key(app, namespace)
     entries = history_of(run(kubeconfig, context, lambda client: read_app(client, key)))

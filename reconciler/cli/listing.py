@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from reconciler.cli.session import print_data
 from reconciler.cli.terminal import Span, Terminal, status
 from reconciler.cli.views import list_heading, list_row
-from reconciler.insight.apps import list_apps, watch_apps
-from reconciler.insight.results import AppSummary
-from reconciler.insight.summary import summarize
+from reconciler.explain.apps import list_apps, watch_apps
+from reconciler.explain.results import AppSummary
+from reconciler.explain.summary import summarize
 from reconciler.kube.client import KubeClient
 from reconciler.model.application import AppKey
 

@@ -6,7 +6,7 @@ import sys
 
 import structlog
 
-from reconciler.control.observe.log_context import settle_app_context
+from reconciler.controllers.logs import settle_app_context
 
 
 def configure_logs(level: str = "info", log_format: str = "auto") -> None:

@@ -7,7 +7,7 @@ import anyio
 
 from reconciler.cli.follower import Follower
 from reconciler.cli.terminal import Styled, short, span_of_time, status
-from reconciler.insight.results import Ref, Step, Timeline, TimelineWave
+from reconciler.explain.results import Ref, Step, Timeline, TimelineWave
 from reconciler.model.application import Application
 
 _MARKS = {"Running": "…", "Succeeded": "✓", "Failed": "✗", "Skipped": "-"}

@@ -22,7 +22,7 @@ def refresh(
     from reconciler.cli.follower import Follower
     from reconciler.cli.following import follow_each
     from reconciler.cli.session import Choice, run
-    from reconciler.insight import actions
+    from reconciler.explain import actions
 
     choice = Choice(apps or (), selector, namespace)
 

@@ -7,11 +7,11 @@ import anyio
 from reconciler.cli.session import print_data
 from reconciler.cli.terminal import Terminal, print_notes
 from reconciler.cli.views import show_app, show_events, show_tree
-from reconciler.insight.apps import watch_apps
-from reconciler.insight.inspector import Inspector
-from reconciler.insight.results import AppSummary, Event, Events, Node, Timeline
-from reconciler.insight.summary import summarize
-from reconciler.insight.timeline import timeline
+from reconciler.explain.apps import watch_apps
+from reconciler.explain.inspector import Inspector
+from reconciler.explain.results import AppSummary, Event, Events, Node, Timeline
+from reconciler.explain.summary import summarize
+from reconciler.explain.timeline import timeline
 from reconciler.kube.client import KubeClient
 from reconciler.model.application import Application, Part
 from reconciler.model.errors import LockstepError

@@ -27,9 +27,9 @@ def rollback(
     """
     from reconciler.cli.following import run_operations
     from reconciler.cli.session import Choice, run
-    from reconciler.insight import actions
-    from reconciler.insight.apps import read_app
-    from reconciler.insight.history import last_other_entry
+    from reconciler.explain import actions
+    from reconciler.explain.apps import read_app
+    from reconciler.explain.summary import last_other_entry
     from reconciler.model.application import AppKey, Application
 
     async def request(client: "KubeClient", key: AppKey, user: str) -> Application:

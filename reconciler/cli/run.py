@@ -49,8 +49,8 @@ def run(
 
     from reconciler.cli.logs import configure_logs
     from reconciler.cli.serve import serve
-    from reconciler.control.config import Config
     from reconciler.kube.config import load_connection
+    from reconciler.manager.config import Config
 
     configure_logs(log_level, log_format)
     config = Config(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
-from reconciler.insight.results import Ref
+from reconciler.explain.results import Ref
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import ObjectKey
 

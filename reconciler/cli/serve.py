@@ -8,10 +8,10 @@ from typing import TypeAlias
 import anyio
 import structlog
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.cli.collector import collect_only_new_objects
-from reconciler.control.config import Config
-from reconciler.control.service import Service
+from reconciler.manager.config import Config
+from reconciler.manager.manager import Manager
 from reconciler.model.errors import LockstepError
 from reconciler.web.server import listen, serving
 
@@ -19,11 +19,11 @@ log = structlog.get_logger()
 
 _DEFAULT_ADDRESS = "127.0.0.1", 8082
 
-Until: TypeAlias = Callable[[Service], Awaitable[None]]
+Until: TypeAlias = Callable[[Manager], Awaitable[None]]
 
 
 def serve(config: Config, address: tuple[str, int] | None, until: Until | None = None) -> None:
-    """The run also ends when `until(service)` returns."""
+    """The run also ends when `until(manager)` returns."""
     collect_only_new_objects()
     with listen(*address) if address else _default_listener() as listener:
         anyio.run(_serve, config, listener, until, backend_options={"use_uvloop": True})
@@ -48,9 +48,9 @@ async def _serve(config: Config, listener: socket.socket, until: Until | None = 
 
         async with background_tasks() as tasks:
             tasks.start_soon(await_signal)
-            async with Service(config) as service, serving(service, listener):
+            async with Manager(config) as manager, serving(manager, listener):
                 started = True
                 log.info("listening", address="{}:{}".format(*listener.getsockname()))
                 with running:
-                    await (until(service) if until else anyio.sleep_forever())
+                    await (until(manager) if until else anyio.sleep_forever())
     log.info("stopped")

@@ -15,7 +15,7 @@ import typer
 
 from reconciler.cli.logs import configure_logs
 from reconciler.cli.terminal import Terminal
-from reconciler.insight.apps import list_apps
+from reconciler.explain.apps import list_apps
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_user_connection
 from reconciler.kube.errors import ApiError
@@ -24,7 +24,7 @@ from reconciler.model.errors import LockstepError
 from reconciler.model.objects import dig
 
 if TYPE_CHECKING:
-    from reconciler.insight.inspector import Inspector
+    from reconciler.explain.inspector import Inspector
 
 T = TypeVar("T")
 
@@ -73,8 +73,8 @@ async def inspecting(
     client: KubeClient, app: Application, control_namespace: str, *, allow_exec: bool, plugins: Path | None = None
 ) -> AsyncIterator["Inspector"]:
     # Only some commands need these, and they take as long to import as all the rest.
-    from reconciler.insight.inspector import Inspector
-    from reconciler.insight.user_settings import Machine
+    from reconciler.explain.inspector import Inspector
+    from reconciler.explain.user_settings import Machine
 
     namespace = control_namespace or app.status.get("controllerNamespace") or app.key.namespace
     async with Inspector(client, namespace, machine=Machine(plugins, allow_exec)) as inspector:

@@ -6,11 +6,11 @@ import msgspec
 import typer
 
 from reconciler.cli.serve import serve
-from reconciler.control.config import Config
-from reconciler.control.service import Service
-from reconciler.control.shadow.examiner import Shadow
-from reconciler.control.shadow.report import AppReport, Report
-from reconciler.control.shadow.rounds import full_report, keep_auditing, log_report
+from reconciler.explain.shadow.reconciler import Shadow
+from reconciler.explain.shadow.report import AppReport, Report
+from reconciler.explain.shadow.rounds import full_report, keep_auditing, log_report
+from reconciler.manager.config import Config
+from reconciler.manager.manager import Manager
 
 
 def run_shadow(config: Config, address: tuple[str, int] | None, *, once: bool, output: str) -> None:
@@ -30,8 +30,8 @@ def run_shadow(config: Config, address: tuple[str, int] | None, *, once: bool, o
 def _report(config: Config, address: tuple[str, int] | None) -> Report:
     shadow, reports = Shadow(), []
 
-    async def until(service: Service) -> None:
-        reports.append(await full_report(service, shadow))
+    async def until(manager: Manager) -> None:
+        reports.append(await full_report(manager, shadow))
 
     serve(replace(config, shadow=shadow), address or ("127.0.0.1", 0), until)
     if not reports:

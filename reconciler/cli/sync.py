@@ -31,9 +31,9 @@ def sync(
     from reconciler.cli.following import run_operations
     from reconciler.cli.selection import selected
     from reconciler.cli.session import Choice, run
-    from reconciler.insight import actions
-    from reconciler.insight.apps import read_app
-    from reconciler.insight.revisions import spread_revision
+    from reconciler.explain import actions
+    from reconciler.explain.apps import read_app
+    from reconciler.explain.rendering import spread_revision
     from reconciler.model.application import AppKey, Application, listed_key
 
     choice = Choice(apps or (), selector, namespace)

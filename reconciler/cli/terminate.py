@@ -23,7 +23,7 @@ def terminate(
     from reconciler.cli.follower import Follower
     from reconciler.cli.following import follow_each
     from reconciler.cli.session import Choice, run
-    from reconciler.insight import actions
+    from reconciler.explain import actions
 
     async def work(client: "KubeClient", follower: Follower) -> None:
         asked, name = await actions.terminate(client, follower.key), follower.key.name

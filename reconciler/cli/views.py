@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short, status
-from reconciler.insight.results import (
+from reconciler.explain.results import (
     AppSummary,
     Event,
     Explanation,

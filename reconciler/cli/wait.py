@@ -33,7 +33,7 @@ def wait(
     from reconciler.cli.follower import Follower
     from reconciler.cli.following import await_goal, follow_each
     from reconciler.cli.session import Choice, run
-    from reconciler.insight.readiness import Goal
+    from reconciler.explain.readiness import Goal
 
     everything = not (sync or health or operation)
     goal = Goal(sync or everything, health or everything, operation or everything, revision)

@@ -5,7 +5,7 @@ import typer
 from reconciler.cli import flags
 
 if TYPE_CHECKING:
-    from reconciler.insight.results import Explanation
+    from reconciler.explain.results import Explanation
     from reconciler.kube.client import KubeClient
 
 
@@ -23,7 +23,7 @@ def why(
     from reconciler.cli.session import app_key, inspecting, print_data, run
     from reconciler.cli.terminal import Terminal, print_notes
     from reconciler.cli.views import show_explanation
-    from reconciler.insight.apps import read_app
+    from reconciler.explain.apps import read_app
 
     async def work(client: "KubeClient") -> "Explanation":
         found = await read_app(client, app_key(app, namespace))

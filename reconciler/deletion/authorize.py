@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from cache.store import Unknown
-from reconciler.compare.desired import Manifest, Placement
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app
 from reconciler.deletion.evidence import Evidence, Findings, Request
 from reconciler.deletion.hold import Action, Cause, HeldObject, HeldSet, Taken
 from reconciler.deletion.reasons import SIZE, Code, Reason, because
+from reconciler.diff.desired import Manifest, Placement
+from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.health import HealthStatus
 from reconciler.model.live import Live
 from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, ObjectKey
 from reconciler.model.options import NO_OPTIONS, Options
-from reconciler.model.traits import Traits
 
 _MOST_TAKEN = 500  # listed for one held object
 _HELM_KEEP = "helm.sh/resource-policy: keep"
@@ -95,20 +95,20 @@ def authorize(request: Request, evidence: Evidence) -> Verdict:
 def ours(request: Request, evidence: Evidence) -> Outcomes:
     live = request.live
     if request.cause in (Cause.PRUNE, Cause.APP_DELETION):
-        if not live.belongs_to(evidence.instance) or (request.cause == Cause.PRUNE and not live.traits.ordinary):
-            is_others = live.claimant not in ("", evidence.instance)
-            yield Keep(because(Code.OTHER_APP, live.claimant) if is_others else Reason(Code.UNTRACKED))
+        if not live.belongs_to(evidence.instance) or (request.cause == Cause.PRUNE and not live.annotations.ordinary):
+            is_others = live.tracked_by not in ("", evidence.instance)
+            yield Keep(because(Code.OTHER_APP, live.tracked_by) if is_others else Reason(Code.UNTRACKED))
         return
-    if live.claimant != evidence.instance:
-        exists = bool(live.claimant) and evidence.app_exists(live.claimant)
+    if live.tracked_by != evidence.instance:
+        exists = bool(live.tracked_by) and evidence.app_exists(live.tracked_by)
         if isinstance(exists, Unknown):
             yield Wait(because(Code.UNKNOWN, f"the other apps cannot be seen: {exists.reason}"))
         elif exists:
-            yield Keep(because(Code.OTHER_APP, live.claimant))
-        elif not (request.is_for_hook and live.traits.hook):  # such as one that Helm or a deleted app left
+            yield Keep(because(Code.OTHER_APP, live.tracked_by))
+        elif not (request.is_for_hook and live.annotations.hook):  # such as one that Helm or a deleted app left
             yield Objection(Reason(Code.UNTRACKED), live)
     is_running = live.health_failed or (live.health and live.health.status == HealthStatus.PROGRESSING)
-    if request.cause == Cause.HOOK_REPLACEMENT and live.traits.hook and is_running and not holds_data(live.key):
+    if request.cause == Cause.HOOK_REPLACEMENT and live.annotations.hook and is_running and not holds_data(live.key):
         yield Wait(Reason(Code.HOOK_RUNNING))
 
 
@@ -121,10 +121,10 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
     # An app's options speak of what leaves it, which a recreated object does not.
     options = NO_OPTIONS if cause == Cause.RECREATE else evidence.options
     marks = {Cause.PRUNE: ("Prune",), Cause.RECREATE: ("Delete",), Cause.APP_DELETION: ("Delete", "Prune")}[cause]
-    for traits in (live.traits, *evidence.traits_in_git(live.key)):
-        for reason in _marks(traits, options, stops=marks[:1], confirms=marks):
+    for annotations in (live.annotations, *evidence.annotations_in_git(live.key)):
+        for reason in _marks(annotations, options, stops=marks[:1], confirms=marks):
             # A mark that only an earlier commit has would be forgotten, so a person has to settle it.
-            is_lasting = cause == Cause.APP_DELETION or (cause == Cause.PRUNE and traits is live.traits)
+            is_lasting = cause == Cause.APP_DELETION or (cause == Cause.PRUNE and annotations is live.annotations)
             if reason.code == Code.MARKED and is_lasting:
                 yield Keep(reason)
             elif reason.code == Code.MARKED or not evidence.confirmed:
@@ -133,17 +133,19 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
         yield from _marks_out_of_reach(live, evidence, evidence.findings)
 
 
-def _marks(traits: Traits, app_options: Options, stops: Sequence[str], confirms: Sequence[str]) -> Iterator[Reason]:
-    options = traits.options.over(app_options)
-    if traits.helm_keep:
+def _marks(
+    annotations: SyncAnnotations, app_options: Options, stops: Sequence[str], confirms: Sequence[str]
+) -> Iterator[Reason]:
+    options = annotations.options.over(app_options)
+    if annotations.helm_keep:
         yield because(Code.MARKED, _HELM_KEEP)
     yield from (because(Code.MARKED, f"{name}=false") for name in stops if options.off(name))
     yield from (because(Code.CONFIRM, name) for name in confirms if options.get(name) == "confirm")
 
 
-def mark_against_pruning(traits: Traits, app_options: Options) -> str:
+def mark_against_pruning(annotations: SyncAnnotations, app_options: Options) -> str:
     """The mark for which no prune of this object is even asked for, or ""."""
-    return next((reason.args[0] for reason in _marks(traits, app_options, ("Prune",), ())), "")
+    return next((reason.args[0] for reason in _marks(annotations, app_options, ("Prune",), ())), "")
 
 
 def _marks_out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcomes:
@@ -243,16 +245,18 @@ def nothing_taken_along(request: Request, evidence: Evidence) -> Outcomes:
 def _spare(descendant: Descendant, request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
     """The checks above, for an object that would go along."""
     live, is_app_deletion = descendant.live, request.cause == Cause.APP_DELETION
-    # A prune of data is for the data check to hold. Whoever deletes an app asks for all in its Namespaces to go.
-    may_be_untracked = descendant.has_owner or is_app_deletion or (holds_data(live.key) and not request.is_for_hook)
-    if descendant.child_options is not None:  # the child's own deletion spares what is marked or wanted
-        if not live.claimant and not may_be_untracked:
+    # Whoever deletes an app asks for all in its Namespaces to go.
+    may_be_untracked = descendant.has_owner or is_app_deletion
+    if descendant.child_options is not None:  # the child's own deletion honours the other marks, and other apps
+        if live.annotations.options.over(descendant.child_options).off("Prune"):
+            yield Objection(because(Code.MARKED, "Prune=false"), live)
+        if not live.tracked_by and not may_be_untracked:
             yield Objection(Reason(Code.UNTRACKED), live)
         return
-    is_ours = live.claimant == evidence.instance
+    is_ours = live.tracked_by == evidence.instance
     names = ("Delete",) if is_app_deletion else ("Prune", "Delete")
-    for traits in (live.traits, *evidence.traits_in_git(live.key)):
-        for reason in _marks(traits, evidence.options if is_ours else NO_OPTIONS, names, ("Prune", "Delete")):
+    for annotations in (live.annotations, *evidence.annotations_in_git(live.key)):
+        for reason in _marks(annotations, evidence.options if is_ours else NO_OPTIONS, names, ("Prune", "Delete")):
             if reason.code == Code.MARKED or not (is_ours and evidence.confirmed):
                 yield Objection(reason, live)
     if (answer := evidence.held.answer_for(live.uid)) and answer.action == Action.KEEP:
@@ -260,7 +264,7 @@ def _spare(descendant: Descendant, request: Request, evidence: Evidence, finding
     if not is_ours:
         yield from _someone_elses(live, request, evidence, findings, may_be_untracked)
     elif live.key == evidence.itself or (
-        live.traits.ordinary and not is_app_deletion and (request.is_for_hook or evidence.is_wanted(live.key))
+        live.annotations.ordinary and not is_app_deletion and (request.is_for_hook or evidence.is_wanted(live.key))
     ):
         yield Objection(Reason(Code.WANTED), live)
 
@@ -269,12 +273,12 @@ def _someone_elses(
     live: Live, request: Request, evidence: Evidence, findings: Findings, may_be_untracked: bool
 ) -> Outcomes:
     others = () if isinstance(findings.others, Unknown) else findings.others
-    is_leaving = any(other.leaving and other.placement.instance == live.claimant for other in others)
-    if live.claimant and evidence.app_exists(live.claimant):
+    is_leaving = any(other.leaving and other.placement.instance == live.tracked_by for other in others)
+    if live.tracked_by and evidence.app_exists(live.tracked_by):
         if is_leaving:
-            yield _used_by(request, evidence, live.claimant, live.key, leaving=True)
+            yield _used_by(request, evidence, live.tracked_by, live.key, leaving=True)
         else:
-            yield Objection(because(Code.OTHER_APP, live.claimant), live)
+            yield Objection(because(Code.OTHER_APP, live.tracked_by), live)
     elif live.key.group_kind == APPLICATION or not may_be_untracked:
         if live.key.group_kind != APPLICATION or request.live.key.group_kind in (NAMESPACE, CRD):
             yield Objection(Reason(Code.UNTRACKED), live)

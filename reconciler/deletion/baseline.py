@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from reconciler.compare.desired import Desired
 from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.diff.desired import Desired
 from reconciler.model.application import Application, Sources, listed_key, revisions_within
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig

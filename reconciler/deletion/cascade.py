@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reconciler.model.application import cascades
 from reconciler.model.live import Live
-from reconciler.model.objects import APPLICATION, CRD, PV, PVC, SECRET, GroupKind, Obj, ObjectKey, annotations_of
+from reconciler.model.objects import APPLICATION, CRD, PV, PVC, SECRET, GroupKind, Obj, ObjectKey, annotations_of, dig
 from reconciler.model.options import Options
 
 # Kubernetes and its controllers keep these for themselves, and none is ever deployed for its own sake.
@@ -54,5 +54,18 @@ def is_automatic(key: ObjectKey, obj: Obj) -> bool:
     return is_token or (not key.group and (key.kind, key.name) in _IN_EVERY_NAMESPACE)
 
 
+def is_made_by_stateful_set(key: ObjectKey, obj: Obj) -> bool:
+    """Such a claim has no owner reference. Only its creator sets its access modes."""
+    entries = obj["metadata"].get("managedFields") or () if key.group_kind == PVC else ()
+    creators = (
+        entry.get("manager") for entry in entries if dig(entry, "fieldsV1", "f:spec", "f:accessModes") is not None
+    )
+    return "kube-controller-manager" in creators
+
+
 def survives_its_app(live: Live, app_options: Options) -> bool:
-    return live.key.group_kind == CRD or live.traits.helm_keep or live.traits.options.over(app_options).off("Delete")
+    return (
+        live.key.group_kind == CRD
+        or live.annotations.helm_keep
+        or live.annotations.options.over(app_options).off("Delete")
+    )

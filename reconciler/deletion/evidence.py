@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.store import Unknown
-from reconciler.compare.desired import Desired, Placement
 from reconciler.deletion.baseline import Verification
 from reconciler.deletion.cascade import Cascade, Descendant, is_cascading_app
 from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.diff.desired import Desired, Placement
+from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.live import Live
 from reconciler.model.objects import POD, SECRET, GroupKind, ObjectKey
 from reconciler.model.options import Options
-from reconciler.model.traits import Traits
 
 SHRINK_FROM = 5
 MANY_APPS = 5
@@ -104,7 +104,7 @@ class SyncScope:
     prunes: Sequence[Live]  # those that are left to do
     owned: Sequence[Live]  # the app's objects now
     creations: int  # that are left to do
-    size_before: int  # the app's objects when the sync began, also those that cannot be seen
+    size_before: int  # the app's objects when the sync began, also those that cannot be seen, less those left held
     allow_empty: bool
     pruning: bool  # it is still switched on
 
@@ -128,18 +128,20 @@ class Evidence:
         cascade = self.findings.cascades.get(live.uid) if self.findings else None
         return cascade.descendants if cascade else ()
 
-    def traits_in_git(self, key: ObjectKey) -> list[Traits]:
+    def annotations_in_git(self, key: ObjectKey) -> list[SyncAnnotations]:
         """An object that is to be pruned was last in the baseline."""
         found = self.findings
         before = found.verification.baseline_render if found and found.verification else None
         renders = (self.desired, before, *(found.newest.renders if found else ()))
-        return [each.manifests[key].traits for each in renders if isinstance(each, Desired) and key in each.manifests]
+        return [
+            each.manifests[key].annotations for each in renders if isinstance(each, Desired) and key in each.manifests
+        ]
 
     def is_guarded(self, live: Live, app_options: Options | None = None) -> bool:
         """PruneGuard=false opts out of the data and size checks."""
         options = self.options if app_options is None else app_options.over(self.options)
-        traits = (live.traits, *(self.traits_in_git(live.key) if app_options is None else ()))
-        return not any(each.options.over(options).off("PruneGuard") for each in traits)
+        annotations = (live.annotations, *(self.annotations_in_git(live.key) if app_options is None else ()))
+        return not any(each.options.over(options).off("PruneGuard") for each in annotations)
 
     @cached_property
     def heirs(self) -> Mapping[ObjectKey, OtherApp]:
@@ -172,10 +174,8 @@ class Evidence:
         scope, apps = self.scope, self.findings.apps if self.findings else {}
         if scope is None or (scope.allow_empty and not (self.desired and self.desired.resources)):
             return None
-        # What an earlier sync left held has been counted then, and is no reason to hold later prunes.
         own = {live.uid for live in scope.owned if live.key not in self.held.explained}
-        before = scope.size_before - (len(scope.owned) - len(own))
-        after = len(own - self._lost.keys()) + scope.creations
+        before, after = scope.size_before, len(own - self._lost.keys()) + scope.creations
         children = [live for live in scope.owned if live.key in apps]
         staying = sum(
             apps[live.key].size for live in children if live.uid not in self._lost or not is_cascading_app(live)

@@ -204,6 +204,14 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
             f"{some_of((each.key for each in self.waiting), _MOST_NAMED)} (set {digest})"
         )
 
+    def conditions(self, app: AppKey) -> list[Condition]:
+        said = (
+            {ConditionType.HELD_SET: msgspec.json.encode(self).decode(), ConditionType.PRUNE_HELD: self.describe(app)}
+            if self
+            else {}
+        )
+        return [Condition(kind, message) for kind, message in said.items() if message]
+
 
 def held_set_of(app: Application) -> HeldSet:
     """One that cannot be read approves nothing, and is found again by the next sync."""
@@ -214,7 +222,4 @@ def held_set_of(app: Application) -> HeldSet:
 
 
 def with_held_set(app: Application, held: HeldSet, now: float) -> Application:
-    conditions = [Condition(ConditionType.HELD_SET, msgspec.json.encode(held).decode())] if held else []
-    if description := held.describe(app.key):
-        conditions.append(Condition(ConditionType.PRUNE_HELD, description))
-    return with_conditions(app, {ConditionType.HELD_SET, ConditionType.PRUNE_HELD}, conditions, now)
+    return with_conditions(app, {ConditionType.HELD_SET, ConditionType.PRUNE_HELD}, held.conditions(app.key), now)

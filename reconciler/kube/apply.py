@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Literal, NamedTuple, TypeAlias
 
-from reconciler.compare.diff import IgnoreRules, differs, mask_secret_values, normalize
-from reconciler.compare.diff.manifest import is_secret, recorded_text, with_record
-from reconciler.compare.diff.merge import empties_a_field, merged
-from reconciler.compare.diff.ownership import Ownership, ownership_of
-from reconciler.compare.diff.values import Place
+from reconciler.diff import IgnoreRules, differs, mask_secret_values, normalize
+from reconciler.diff.manifest import is_secret, recorded_text, with_record
+from reconciler.diff.merge import empties_a_field, merged
+from reconciler.diff.ownership import Ownership, ownership_of
+from reconciler.diff.values import Place
 from reconciler.kube.apply_requests import Requests
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.model.objects import Obj, dig
+from reconciler.model.options import Options
 
 _ATTEMPTS = 5
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -36,6 +37,17 @@ class ApplyOptions:
     migrate: bool = True  # as in Argo CD, False has an effect only with `server_side`
     migration_manager: str = ""
     dry_run: bool = False
+
+
+def apply_options(options: Options, migration_manager: str = "") -> ApplyOptions:
+    return ApplyOptions(
+        replace=options.on("Replace"),
+        force=options.on("Force"),
+        validate=not options.off("Validate"),
+        server_side=options.on("ServerSideApply"),
+        migrate=not options.off("ClientSideApplyMigration"),
+        migration_manager=migration_manager,
+    )
 
 
 class Applied(NamedTuple):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from reconciler.compare.diff.merge import merge_patch, merged
-from reconciler.compare.diff.ownership import Ownership
+from reconciler.diff.merge import merge_patch, merged
+from reconciler.diff.ownership import Ownership
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource

@@ -61,6 +61,14 @@ class Discovery:
     def resource(self, api_version: str, kind: str) -> ApiResource | None:
         return self._exact.get((api_version, kind))
 
+    def lacks(self, api_version: str, kind: str) -> bool:
+        """True only if the cluster is known not to serve it."""
+        return self.resource(api_version, kind) is None and api_version.rpartition("/")[0] not in self.failed_groups
+
+    def is_namespaced(self, kind: GroupKind) -> bool | None:
+        resource = self.preferred(kind)
+        return resource.namespaced if resource else None
+
     def resources(self) -> Sequence[ApiResource]:
         """The preferred version of each kind."""
         return tuple(self._preferred.values())

@@ -69,6 +69,11 @@ class ApiError(KubeError):
             return self.reason in ("ServerTimeout", "Timeout") or bool(_PASSING_FAULT.search(self.message))
         return self.status in _TRANSIENT_STATUSES
 
+    @property
+    def lacks_rights(self) -> bool:
+        """RBAC and admission policies both answer 403, and only RBAC's text says that a user "cannot" do something."""
+        return self.status == HTTPStatus.FORBIDDEN and " cannot " in self.message
+
     @classmethod
     def from_status(cls, status: Obj, code: int = 500) -> "ApiError":
         """From a `Status` object, such as that of a watch's ERROR event."""

@@ -12,7 +12,7 @@ import msgspec
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resource import ApiResource
-from reconciler.kube.watch import KubeFeed
+from reconciler.kube.watch import ListWatch
 from reconciler.model.objects import Obj
 
 LEASES = ApiResource("coordination.k8s.io", "v1", "Lease", "leases", namespaced=True)
@@ -73,7 +73,7 @@ class Leases:
     """A method gives False if the Lease was no longer as expected, and raises KubeError for any other failure."""
 
     def __init__(self, client: KubeClient, namespace: str, timeout: float) -> None:
-        self.feed = KubeFeed(client, LEASES, _decode, namespace)
+        self.feed = ListWatch(client, LEASES, _decode, namespace)
         self._client = client
         self._namespace = namespace
         self._timeout = timeout

@@ -59,3 +59,10 @@ def _segment(name: str) -> str:
     if not is_path_segment(name):
         raise KubeError(f"{name!r} is not a valid name: it may not be '.' or '..', nor contain '/' or '%'")
     return quote(name, safe=":@")
+
+
+NAMESPACES = ApiResource("", "v1", "Namespace", "namespaces", namespaced=False)
+CONFIG_MAPS = ApiResource("", "v1", "ConfigMap", "configmaps", namespaced=True)
+SECRETS = ApiResource("", "v1", "Secret", "secrets", namespaced=True)
+APP_PROJECTS = ApiResource("argoproj.io", "v1alpha1", "AppProject", "appprojects", namespaced=True)
+APPLICATIONS = ApiResource("argoproj.io", "v1alpha1", "Application", "applications", namespaced=True)

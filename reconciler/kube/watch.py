@@ -10,7 +10,7 @@ from typing import Generic, Self
 import msgspec
 import structlog
 
-from cache.informer import Bookmark, Changed, ExpiredError, FeedError, Page, Removed
+from cache.informer import Bookmark, Changed, ExpiredError, ListWatchError, Page, Removed
 from cache.store import K, R, Store
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, CredentialError, KubeError, SilenceError
@@ -54,7 +54,7 @@ class _LastWatch:
 
 
 @dataclass(frozen=True)
-class KubeFeed(Generic[K, R]):
+class ListWatch(Generic[K, R]):
     """`decode` makes a key and a record of one object. The items of a list may lack `apiVersion` and `kind`.
 
     The server is asked to end a watch after `watch_seconds` or so. A quiet kind may send no heartbeat, so only
@@ -104,7 +104,7 @@ class KubeFeed(Generic[K, R]):
     async def watch(self, version: int) -> AsyncIterator[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]:
         is_long, self._last_watch.bookmarks_advanced = self._last_watch.bookmarks_advanced, False
         seconds = max(1, round(self.watch_seconds * (_LONG_WATCH if is_long else 1) * random.uniform(0.7, 1)))
-        patience = self.watch_seconds * _LONGEST_SILENCE if is_long else seconds * 1.1 + 2
+        idle_timeout = self.watch_seconds * _LONGEST_SILENCE if is_long else seconds * 1.1 + 2
         params = {
             **self.selectors,
             "watch": "true",
@@ -116,7 +116,7 @@ class KubeFeed(Generic[K, R]):
         with self._failures():
             path = self.resource.path(self.namespace)
             async with (
-                self.client.stream(path, params, accept=accept, idle_timeout=patience) as lines,
+                self.client.stream(path, params, accept=accept, idle_timeout=idle_timeout) as lines,
                 aclosing(self._events(lines, version, is_long=is_long)) as events,
             ):
                 try:
@@ -155,12 +155,12 @@ class KubeFeed(Generic[K, R]):
             if error.status == HTTPStatus.GONE or "Too large resource version" in error.message:
                 raise ExpiredError(error.message) from None
             transient = error.transient or error.status in _PASSING_STATUSES
-            raise FeedError(str(error), transient=transient, forbidden=error.status == HTTPStatus.FORBIDDEN) from None
+            raise ListWatchError(str(error), transient=transient, status=error.status) from None
         except KubeError as error:
-            raise FeedError(str(error), transient=error.transient or isinstance(error, CredentialError)) from None
+            raise ListWatchError(str(error), transient=error.transient or isinstance(error, CredentialError)) from None
         except (ValueError, msgspec.MsgspecError):
             problem = f"the server's {self.resource.group_kind} objects are malformed, or their versions are no numbers"
-            raise FeedError(problem, transient=False) from None
+            raise ListWatchError(problem, transient=False) from None
 
 
 class _Raw(msgspec.Struct):
@@ -171,7 +171,7 @@ class _Raw(msgspec.Struct):
 
 
 async def list_metadata(client: KubeClient, resource: ApiResource, namespace: str) -> AsyncIterator[Obj]:
-    """A consistent list of objects that have only their metadata. Raises FeedError."""
-    async for page in KubeFeed(client, resource, lambda raw: (None, _Raw(raw)), namespace, metadata_only=True).pages():
+    """A consistent list of objects that have only their metadata. Raises ListWatchError."""
+    async for page in ListWatch(client, resource, lambda raw: (None, _Raw(raw)), namespace, metadata_only=True).pages():
         for _, item in page.items:
             yield msgspec.json.decode(item.json)

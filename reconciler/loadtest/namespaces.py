@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import yaml
 
-from queues.fanout import for_each
+from queues.tasks import for_each
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.loadtest.api import KINDS, Api
 from reconciler.loadtest.errors import TimedOutError

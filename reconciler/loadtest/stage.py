@@ -7,8 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from queues.fanout import background_tasks
-from reconciler.control.startup import check_access
+from queues.tasks import background_tasks
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.loadtest import peer
@@ -24,6 +23,7 @@ from reconciler.loadtest.tools import Tools
 from reconciler.loadtest.trial import PROJECT, Trial
 from reconciler.loadtest.watches import Watch
 from reconciler.loadtest.workloads import LABEL, manifest
+from reconciler.manager.startup import check_access
 from reconciler.model.application import IN_CLUSTER_SERVER
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.git import GitServer

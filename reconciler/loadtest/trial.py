@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio import to_thread
 
-from queues.fanout import for_each
+from queues.tasks import for_each
 from reconciler.loadtest import usage
 from reconciler.loadtest.api import KINDS, Api
 from reconciler.loadtest.catalogue import Side, Sizes

@@ -13,7 +13,7 @@ from cache.informer import Informer
 from cache.store import Store
 from reconciler.kube.client import KubeClient
 from reconciler.kube.resource import ApiResource
-from reconciler.kube.watch import KubeFeed
+from reconciler.kube.watch import ListWatch
 from reconciler.model.application import REFRESH
 
 
@@ -143,7 +143,9 @@ class Watch:
     def __init__(self, client: KubeClient, resource: ApiResource, namespace: str = "", **selectors: str) -> None:
         self._store = Store[str, Seen](self._on_change)
         self._waits: list[Wait] = []
-        self.run = Informer(resource.plural, KubeFeed(client, resource, _decode, namespace, selectors), self._store).run
+        self.run = Informer(
+            resource.plural, ListWatch(client, resource, _decode, namespace, selectors), self._store
+        ).run
 
     @property
     def listed(self) -> bool:

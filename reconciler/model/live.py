@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from sys import intern
 
+from reconciler.model.annotations import HOOK_STAMP, SyncAnnotations, parse_annotations
 from reconciler.model.health import Health
 from reconciler.model.objects import HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of
 from reconciler.model.tracking import Tracking
-from reconciler.model.traits import HOOK_STAMP, Traits, traits_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,11 +15,11 @@ class Live:
     api_version: str
     uid: str
     version: int
-    claimant: str = ""  # the app that its tracking marks name
+    tracked_by: str = ""  # the app that its tracking marks name
     dependent: bool = False  # it has owner references, so its owner decides when it goes
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
-    traits: Traits = Traits()
+    annotations: SyncAnnotations = SyncAnnotations()
     stamp: str = ""
     health: Health | None = None  # None: the kind has no check
     reacts_unseen: bool = False  # it has a health rule, but nothing shows which spec its status speaks of
@@ -35,11 +35,11 @@ class Live:
             intern(api_version),
             metadata.get("uid", ""),
             int(metadata.get("resourceVersion", 0)),
-            claimant=intern(tracking.claimant(key, labels_of(obj), annotations, managers)),
+            tracked_by=intern(tracking.tracked_by(key, labels_of(obj), annotations, managers)),
             dependent=bool(metadata.get("ownerReferences")),
             terminating="deletionTimestamp" in metadata,
             finalizers=tuple(metadata.get("finalizers") or ()),
-            traits=traits_of(annotations),
+            annotations=parse_annotations(annotations),
             stamp=annotations.get(HOOK_STAMP, ""),
         )
 
@@ -48,4 +48,4 @@ class Live:
         return HOOK_FINALIZER in self.finalizers
 
     def belongs_to(self, instance: str) -> bool:
-        return self.claimant == instance and not self.dependent
+        return self.tracked_by == instance and not self.dependent

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
+
 Obj: TypeAlias = dict[str, Any]
 
 ARGO = "argocd.argoproj.io/"
@@ -95,3 +97,45 @@ def without_nulls(value: Any) -> Any:
 
 def comma_list(value: str | None) -> list[str]:
     return [item for part in (value or "").split(",") if (item := part.strip())]
+
+
+class Scope(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    """A kind in a namespace, which has to be watched."""
+
+    kind: GroupKind
+    namespace: str
+
+    @staticmethod
+    def of(key: ObjectKey) -> "Scope":
+        return _shared_scope(key.group, key.kind, key.namespace)
+
+
+@lru_cache(maxsize=8192)
+def _shared_scope(group: str, kind: str, namespace: str) -> Scope:
+    return Scope(GroupKind(group, kind), namespace)
+
+
+# Forgiving readers: a field of the wrong type reads as absent, so nothing raises on an odd object.
+
+
+def text(value: Any, *path: str) -> str:
+    found = dig(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+def number(value: Any, *path: str, default: int = 0) -> int:
+    found = dig(value, *path)
+    return found if type(found) is int else default
+
+
+def mappings(value: Any, *path: str) -> list[Obj]:
+    found = dig(value, *path)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def kind_of(obj: Obj) -> GroupKind:
+    return group_kind(text(obj, "apiVersion"), text(obj, "kind"))
+
+
+def annotation(obj: Obj, name: str) -> str:
+    return text(obj, "metadata", "annotations", name)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from queues.backoff import Backoff
-from reconciler.model.application import Part, Sources, convert, revisions_within
+from queues.rate_limit import Backoff
+from reconciler.model.application import SYNC_TIMEOUT, Application, Part, Sources, convert, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import Obj, ObjectKey, dig
@@ -137,3 +137,11 @@ class Operation:
     def refreshes_on_retry(self) -> bool:
         """Never for a self-heal, which would ship a newer commit without its hooks."""
         return self.retry.refresh and not self.is_self_heal
+
+
+def sync_timeout(app: Application, default: float) -> tuple[float, str]:
+    """The app's deadline in seconds (0 for none), and a warning if its annotation is malformed."""
+    try:
+        return (parse_duration(app.annotations[SYNC_TIMEOUT]) if SYNC_TIMEOUT in app.annotations else default), ""
+    except ValueError as error:
+        return default, f"the annotation {SYNC_TIMEOUT} is ignored: {error}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import dig, without_nulls
+from reconciler.model.objects import POD, GroupKind, ObjectKey, dig, without_nulls
 
 TEMPLATE_HASH = "pod-template-hash"
 REVISION_HASH = "controller-revision-hash"
@@ -210,3 +210,16 @@ class Selector(NamedTuple):
         yield from map("=".join, self.required)
         for term in self.expressions:
             yield _QUERY_FORMS[term.operator].format(term.key, ",".join(term.values or ()))
+
+
+# Hooks that run once when created, with the label by which their Pods name them.
+ONE_SHOT_KINDS = {
+    GroupKind("batch", "Job"): "job-name",
+    GroupKind("argoproj.io", "Workflow"): "workflows.argoproj.io/workflow",
+    POD: "",
+}
+
+
+def hook_pod_selector(key: ObjectKey) -> Selector | None:
+    label = ONE_SHOT_KINDS.get(key.group_kind)
+    return Selector(((label, key.name),)) if label else None

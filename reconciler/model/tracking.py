@@ -47,7 +47,7 @@ class Tracking:
         labels = {} if self.method == "annotation" else {"labels": {self.label: None}}
         return {"annotations": dict.fromkeys((TRACKING_ID, INSTALLATION_ID)), **labels}
 
-    def claimant(
+    def tracked_by(
         self, key: ObjectKey, labels: Mapping[str, str], annotations: Mapping[str, str], managers: Iterable[str]
     ) -> str:
         """The app that the object belongs to, or "". Marks copied from another object do not count."""

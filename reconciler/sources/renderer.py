@@ -13,7 +13,7 @@ import anyio
 import structlog
 
 from cache.manifests import ManifestCache
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
 from reconciler.model.render import Render, RenderRequest, SourceRender

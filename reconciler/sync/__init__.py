@@ -1,1 +1,1 @@
-"""Plans a sync, decides its next step, and carries the step out."""
+"""Plans a sync, decides each of its steps, and builds the status. Pure."""

@@ -1,16 +1,18 @@
-"""The writes that a step can ask for, what can come of them, and how that changes the attempt."""
+"""What a step decides: writes and waits. And what comes of the writes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import TypeAlias
 
-from queues.backoff import Backoff
+from queues.rate_limit import Backoff
 from reconciler.deletion.authorize import Keep, Permit
+from reconciler.deletion.evidence import Request
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
 from reconciler.model.options import Options
 from reconciler.sync.plan import Task, TaskId, kind_rank
-from reconciler.sync.progress import Progress, Result, ResultCode, State, Trouble
+from reconciler.sync.progress import Failure, Progress, ResultCode, TaskResult, TaskState
 
 _RESEND = Backoff(first=0.1, limit=30)
 
@@ -75,7 +77,7 @@ def batch_of(action: Action) -> tuple[int, int, str]:
 
 
 @dataclass(frozen=True)
-class Done:
+class Accepted:
     verb: str = ""
 
 
@@ -87,14 +89,14 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class Troubled:
+class Retryable:
     """It may or may not have happened. The next snapshot will show."""
 
     message: str
 
 
 @dataclass(frozen=True)
-class Overtaken:
+class Conflict:
     """Nothing was written, because the object was not as the snapshot had it."""
 
 
@@ -103,36 +105,106 @@ class NeedsRecreating:
     """Only a delete and a create can make this change."""
 
 
-Outcome: TypeAlias = Done | Refused | Troubled | Overtaken | NeedsRecreating
+Outcome: TypeAlias = Accepted | Refused | Retryable | Conflict | NeedsRecreating
 
 
 def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: float) -> Progress:
-    results: dict[TaskId, Result] = {}
-    troubles, recreating = dict(progress.troubles), dict(progress.recreating)
+    results: dict[TaskId, TaskResult] = {}
+    failures, recreating = dict(progress.failures), dict(progress.recreating)
     applied_at = progress.applied_at
     for action, outcome in outcomes:
         key = action.key
         applied_at = now if isinstance(action, Apply) else applied_at
-        earlier = troubles.pop(key, None)
+        earlier = failures.pop(key, None)
         count = earlier.tries + 1 if earlier else 1
         match action, outcome:
-            case Apply(task=task, options=options), Done(verb=verb):
-                result = Result.of(task, State.RUNNING, ResultCode.SYNCED, f"{key} {verb}")
+            case Apply(task=task, options=options), Accepted(verb=verb):
+                result = TaskResult.of(task, TaskState.RUNNING, ResultCode.SYNCED, f"{key} {verb}")
                 once = recreating.pop(key, None) is not None or options.on("Force")
                 results[task.id] = replace(result, changed_at=None if verb == "unchanged" else now, once=once)
             case Apply(task=task), Refused(message=message):
-                results[task.id] = Result.of(task, State.FAILED, ResultCode.SYNC_FAILED, message)
+                results[task.id] = TaskResult.of(task, TaskState.FAILED, ResultCode.SYNC_FAILED, message)
             case Apply(live=Live(uid=uid)), NeedsRecreating():
                 recreating[key] = uid
-            case Delete(task=Task() as task), Done():
-                results[task.id] = Result.of(task, State.RUNNING, ResultCode.PRUNED, "pruned")
-            case Disown(task=Task() as task, keep=keep), Done():
-                results[task.id] = Result.skipped(task, f"ignored ({keep.reason})")
-            case Release(), Done() if earlier:
-                troubles[key] = earlier  # that of the delete beside it
-            case _, Refused(message=message) | Troubled(message=message):
-                troubles[key] = Trouble(message, count, now + _RESEND.delay(count))
-            case _, Overtaken():
+            case Delete(task=Task() as task), Accepted():
+                results[task.id] = TaskResult.of(task, TaskState.RUNNING, ResultCode.PRUNED, "pruned")
+            case Disown(task=Task() as task, keep=keep), Accepted():
+                results[task.id] = TaskResult.skipped(task, f"ignored ({keep.reason})")
+            case Release(), Accepted() if earlier:
+                failures[key] = earlier  # that of the delete beside it
+            case _, Refused(message=message) | Retryable(message=message):
+                failures[key] = Failure(message, count, now + _RESEND.delay(count))
+            case _, Conflict():
                 # At once the first time, but not in a tight loop against an object that never rests.
-                troubles[key] = Trouble("it changed meanwhile", count, now + _RESEND.delay(count - 1))
-    return replace(progress.with_results(results), troubles=troubles, recreating=recreating, applied_at=applied_at)
+                failures[key] = Failure("it changed meanwhile", count, now + _RESEND.delay(count - 1))
+    return replace(progress.with_results(results), failures=failures, recreating=recreating, applied_at=applied_at)
+
+
+@dataclass(frozen=True)
+class Wait:
+    key: ObjectKey | None
+    reason: str  # completes "waiting for ..."
+    until: float | None = None  # when the answer may change with no event
+    holds_back_applies: bool = False
+    holds_back_prunes: bool = False
+    request: Request | None = None  # a deletion that has no final verdict
+
+
+def describe_waits(waits: Sequence[Wait]) -> str:
+    more = f" (and for {len(waits) - 1} more)" if len(waits) > 1 else ""
+    return f"{waits[0].reason}{more}" if waits else ""
+
+
+class Ending(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    ERROR = "Error"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """If the essentials of `progress` are new, they are saved before any action runs."""
+
+    progress: Progress
+    actions: tuple[Action, ...] = ()
+    waits: tuple[Wait, ...] = ()
+    ending: Ending | None = None
+    summary: str = ""
+
+    @property
+    def message(self) -> str:
+        return self.summary or (
+            f"waiting for {describe_waits(self.waits)}" if self.waits else f"running {self.progress.stage}"
+        )
+
+    @property
+    def requests(self) -> list[Request]:
+        """The deletions that it needs a verdict on."""
+        return [wait.request for wait in self.waits if wait.request]
+
+
+def proceed(progress: Progress, moves: Iterable[Action | Wait], now: float) -> Decision:
+    """Orders the writes, and keeps back those whose turn has not come."""
+    wanted: list[Action] = []
+    waits: list[Wait] = []
+    for move in moves:
+        if isinstance(move, Wait):
+            waits.append(move)
+        else:
+            wanted.append(move)
+    if any(wait.holds_back_prunes for wait in waits):
+        wanted = [action for action in wanted if not isinstance(action, Delete)]
+    # A wave's objects are created in kind order, so only once every old hook has made room.
+    makes_room = any(isinstance(action, Delete) and action.task is None for action in wanted)
+    held = makes_room or any(wait.holds_back_applies for wait in waits)
+    actions: list[Action] = []
+    retrying: list[Wait] = []
+    for action in sorted(wanted, key=batch_of):
+        failure = progress.failures.get(action.key)
+        if failure and now < failure.retry_at:
+            reason = f"another try to {type(action).__name__.lower()} {action.key}: {failure.message}"
+            retrying.append(Wait(action.key, reason, failure.retry_at))
+            held = held or isinstance(action, Apply)  # later kinds may depend on it
+        elif not (held and isinstance(action, Apply)):
+            actions.append(action)
+    return Decision(progress, tuple(actions), (*retrying, *waits))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from queues.backoff import Backoff
+from queues.rate_limit import Backoff
 from reconciler.model.application import GENERATE_PATHS, Application, Sources, listed_key, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation
 from reconciler.model.times import parse_time
 from reconciler.sync import record
-from reconciler.sync.progress import UNSEEN_PRUNE, Progress
+from reconciler.sync.progress import Progress, ResultCode
 
 SELF_HEAL_BACKOFF = Backoff(first=2, limit=300, factor=3)
 REPLACE_AFTER = 60
@@ -51,22 +51,23 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     if last is None or not _was_attempted(app, last, saved, drift):
         return Advice(full_sync(app, drift.revisions))
     state = app.operation_state
-    if state.get("phase") != "Succeeded" and not _is_side_trip(last):
+    if state.get("phase") != "Succeeded" and not _is_dry_or_selective(last):
         return Advice(error=f"Failed last sync attempt to {', '.join(drift.revisions)}: {state.get('message', '')}")
     if drift.namespace_metadata or (drift.corrected and saved and saved.digest != drift.digest):
         return Advice(full_sync(app, drift.revisions))
     if not automated.self_heal:
         # Prunes that the last sync had to leave out are the rest of that sync, not drift.
-        results = dig(state, "syncResult", "resources") or ()
-        left_out = {listed_key(result) for result in results if result.get("message") == UNSEEN_PRUNE}
-        if not (wrong := [key for key in wrong if key in left_out or key in drift.no_longer_held]):
+        results = dig(state, "syncResult", "resources") or () if last.sync.prune else ()
+        left_out = {listed_key(each) for each in results if each.get("status") == ResultCode.PRUNE_SKIPPED}
+        left_out = left_out.intersection(drift.prunable) | drift.no_longer_held
+        if not (wrong := [key for key in wrong if key in left_out]):
             return Advice()
     heals = last.sync.auto_heal_attempts_count
     due = (parse_time(state.get("finishedAt")) or 0) + SELF_HEAL_BACKOFF.delay(heals)
     if heals and now < due:
         return Advice(not_before=due)
     # Content that no full sync has shipped yet needs its hooks, even under the same revision.
-    is_new_content = saved is not None and saved.digest != drift.digest and not _is_side_trip(last)
+    is_new_content = saved is not None and saved.digest != drift.digest and not _is_dry_or_selective(last)
     return Advice(full_sync(app, drift.revisions) if is_new_content else _heal(app, drift.revisions, wrong, heals + 1))
 
 
@@ -85,13 +86,13 @@ def _last_operation(app: Application) -> Operation | None:
         return None
 
 
-def _is_side_trip(operation: Operation) -> bool:
+def _is_dry_or_selective(operation: Operation) -> bool:
     """It says nothing of whether its revision has been synced, hooks and all."""
     return operation.sync.dry_run or (bool(operation.sync.resources) and not operation.automated)
 
 
 def _was_attempted(app: Application, last: Operation, saved: record.Saved | None, drift: Drift) -> bool:
-    if _is_side_trip(last):
+    if _is_dry_or_selective(last):
         deployed = (app.status.get("history") or [None])[-1]
         return revisions_within(deployed) == drift.revisions and Sources.within(deployed).same_as(app.sources)
     sources, revisions = record.pinned(app)

@@ -1,20 +1,22 @@
 """The life of a hold after the sync that made it: when it ends by itself, and the sync that carries out an answer."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
 from cache.store import Unknown
-from reconciler.compare.desired import Desired
 from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed
 from reconciler.deletion.evidence import Request
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet
+from reconciler.diff.desired import Desired
 from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.objects import Obj, ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
 from reconciler.sync import record
-from reconciler.sync.decision import Ending
+from reconciler.sync.actions import Ending
+from reconciler.sync.autosync import Drift
 from reconciler.sync.snapshot import Snapshot
 
 _ANSWERS = "lockstep/answers"
@@ -104,3 +106,16 @@ def after_sync(held: HeldSet, app: Application, operation: Operation, ending: En
         return held
     held = held.where(lambda each: not (failed and each.blocks_sync))
     return held.with_answer(None, {each.uid for each in held.answered if operation.sync.selects(each.key)})
+
+
+def without_held(drift: Drift, held: HeldSet) -> Drift:
+    """Auto-sync leaves alone what is held, until the reason has gone."""
+    if not held or is_pinned(held):
+        return drift
+    left_alone = {each.key for each in held.objects if each.codes and not each.blocks_sync}
+    return dataclasses.replace(
+        drift,
+        changed=[key for key in drift.changed if key not in left_alone],
+        prunable=[] if held.unlisted else [key for key in drift.prunable if key not in left_alone],
+        no_longer_held={each.key for each in held.objects if not each.codes},
+    )

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from reconciler.compare.desired import Desired, Manifest
+from reconciler.diff.desired import Desired, Manifest
+from reconciler.model.annotations import HOOK_STAMP, Phase, SyncAnnotations, stamp
 from reconciler.model.live import Live
 from reconciler.model.objects import (
     APP_PROJECT,
@@ -23,7 +24,6 @@ from reconciler.model.objects import (
 )
 from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
-from reconciler.model.traits import HOOK_STAMP, Phase, Traits, stamp
 
 _KIND_ORDER = """
     Namespace NetworkPolicy ResourceQuota LimitRange PodSecurityPolicy PodDisruptionBudget ServiceAccount Secret
@@ -34,7 +34,7 @@ _KIND_ORDER = """
 _KIND_RANKS = {kind: rank for rank, kind in enumerate(_KIND_ORDER.split())}
 _PHASE_RANKS = {phase: rank for rank, phase in enumerate(Phase)}
 # These cannot go, or must not, until the sync has updated or pruned the objects that use them.
-_USED_BY_OTHERS = frozenset({NAMESPACE, CRD, PVC, PV, APP_PROJECT})
+PRUNED_LAST = frozenset({NAMESPACE, CRD, PVC, PV, APP_PROJECT})
 SYNC_PHASES = frozenset({Phase.PRE_SYNC, Phase.SYNC, Phase.POST_SYNC, Phase.SYNC_FAIL})
 
 
@@ -62,7 +62,7 @@ class Task:
 
     @property
     def is_hook(self) -> bool:
-        return self.manifest is not None and self.manifest.traits.hook
+        return self.manifest is not None and self.manifest.annotations.hook
 
     @property
     def position(self) -> tuple[int, int]:
@@ -95,6 +95,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Plan:
+    desired: Desired
     run: Run
     waves: tuple[Wave, ...]
     on_failure: Wave
@@ -106,7 +107,7 @@ class Plan:
             yield from wave.tasks
 
     def options_of(self, task: Task) -> Options:
-        return task.manifest.traits.options.over(self.options) if task.manifest else self.options
+        return task.manifest.annotations.options.over(self.options) if task.manifest else self.options
 
 
 def plan_sync(
@@ -114,7 +115,7 @@ def plan_sync(
 ) -> Plan:
     options = Options.parse(request.sync_options, of_app=True)
     tasks = [
-        Task(key, manifest.api_version, Phase.SYNC, manifest.traits.wave, manifest)
+        Task(key, manifest.api_version, Phase.SYNC, manifest.annotations.wave, manifest)
         for key, manifest in desired.resources.items()
         if request.selects(key)
     ]
@@ -133,18 +134,18 @@ def plan_sync(
         if not all(task.key in late for task in waves[index].tasks):
             break
     on_failure = Wave(Phase.SYNC_FAIL, _in_order(task for task in tasks if task.phase == Phase.SYNC_FAIL))
-    return Plan(run, tuple(waves), on_failure, options, request.force)
+    return Plan(desired, run, tuple(waves), on_failure, options, request.force)
 
 
 def plan_hooks(desired: Desired, phase: Phase, run: Run, options: Options) -> Plan:
     """The hooks of one phase alone, for the deletion of an app."""
-    return Plan(run, tuple(_waves(_hook_tasks(desired, {phase}, run))), Wave("", ()), options)
+    return Plan(desired, run, tuple(_waves(_hook_tasks(desired, {phase}, run))), Wave("", ()), options)
 
 
 def _hook_tasks(desired: Desired, phases: Iterable[Phase], run: Run) -> list[Task]:
     tasks = []
     for hook in desired.hooks:
-        for phase in hook.traits.phases.intersection(phases):
+        for phase in hook.annotations.phases.intersection(phases):
             key = run.hook_key(hook, phase)
             obj = hook.decode()
             metadata = obj["metadata"]
@@ -154,7 +155,7 @@ def _hook_tasks(desired: Desired, phases: Iterable[Phase], run: Run) -> list[Tas
             others = metadata.get("finalizers")
             metadata["finalizers"] = [*(others if isinstance(others, list) else ()), HOOK_FINALIZER]
             stamped = replace(hook, key=key, body=msgspec.json.encode(desired.placement.mark(obj)), generated=False)
-            tasks.append(Task(key, hook.api_version, phase, hook.traits.wave, stamped))
+            tasks.append(Task(key, hook.api_version, phase, hook.annotations.wave, stamped))
     return tasks
 
 
@@ -178,7 +179,7 @@ def _pull_forward(tasks: list[Task], desired: Desired) -> list[Task]:
 
 def _prune_tasks(prunes: Sequence[Live], others: Sequence[Task], options: Options, run: Run) -> list[Task]:
     """What was created first goes last."""
-    numbers = sorted({*run.prune_waves, *(live.traits.wave for live in prunes)})
+    numbers = sorted({*run.prune_waves, *(live.annotations.wave for live in prunes)})
     mirrored = dict(zip(numbers, reversed(numbers), strict=True))
     last = max([*numbers, *(task.wave for task in others if task.phase == Phase.SYNC)], default=0) + 1
     return [
@@ -186,7 +187,7 @@ def _prune_tasks(prunes: Sequence[Live], others: Sequence[Task], options: Option
             live.key,
             live.api_version,
             Phase.SYNC,
-            last if _is_late(live, run) or _is_marked_last(live, options) else mirrored[live.traits.wave],
+            last if _is_late(live, run) or _is_marked_last(live, options) else mirrored[live.annotations.wave],
             manifest=None,
         )
         for live in prunes
@@ -194,11 +195,11 @@ def _prune_tasks(prunes: Sequence[Live], others: Sequence[Task], options: Option
 
 
 def _is_late(live: Live, run: Run) -> bool:
-    return live.key.group_kind in _USED_BY_OTHERS or live.key in run.deferred
+    return live.key.group_kind in PRUNED_LAST or live.key in run.deferred
 
 
 def _is_marked_last(live: Live, options: Options) -> bool:
-    return live.traits.options.over(options).on("PruneLast")
+    return live.annotations.options.over(options).on("PruneLast")
 
 
 def _namespace_task(desired: Desired, metadata: Obj | None, others: Sequence[Task]) -> list[Task]:
@@ -208,7 +209,7 @@ def _namespace_task(desired: Desired, metadata: Obj | None, others: Sequence[Tas
     managed = {name: values for name in ("labels", "annotations") if (values := (metadata or {}).get(name))}
     body = msgspec.json.encode({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.name, **managed}})
     wave = min((task.wave for task in others if task.phase == Phase.PRE_SYNC), default=0)
-    return [Task(key, "v1", Phase.PRE_SYNC, wave, Manifest(key, "v1", body, Traits()), untracked=True)]
+    return [Task(key, "v1", Phase.PRE_SYNC, wave, Manifest(key, "v1", body, SyncAnnotations()), untracked=True)]
 
 
 def _waves(tasks: Iterable[Task]) -> list[Wave]:

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+from reconciler.model.annotations import Phase
 from reconciler.model.objects import ObjectKey, split_api_version
-from reconciler.model.traits import Phase
 from reconciler.sync.plan import Task, TaskId
 
-UNSEEN_PRUNE = "ignored (it could not be seen when the sync began)"
 
-
-class State(StrEnum):
+class TaskState(StrEnum):
     PENDING = ""
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"
@@ -28,10 +26,10 @@ class ResultCode(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class TaskResult:
     id: TaskId
     version: str
-    state: State
+    state: TaskState
     code: ResultCode
     message: str
     hook: bool = False
@@ -41,24 +39,24 @@ class Result:
     once: bool = field(default=False, compare=False)  # doing it again would not be harmless
 
     @classmethod
-    def of(cls, task: Task, state: State, code: ResultCode, message: str) -> "Result":
+    def of(cls, task: Task, state: TaskState, code: ResultCode, message: str) -> "TaskResult":
         images = task.manifest.images if task.manifest else ()
         return cls(task.id, split_api_version(task.api_version)[1], state, code, message, task.is_hook, images)
 
     @classmethod
-    def skipped(cls, task: Task, message: str) -> "Result":
+    def skipped(cls, task: Task, message: str) -> "TaskResult":
         """For a task whose deletion does not happen."""
-        return cls.of(task, State.SUCCEEDED, ResultCode.PRUNE_SKIPPED, message)
+        return cls.of(task, TaskState.SUCCEEDED, ResultCode.PRUNE_SKIPPED, message)
 
     @property
     def final(self) -> bool:
-        return self.state in (State.SUCCEEDED, State.FAILED)
+        return self.state in (TaskState.SUCCEEDED, TaskState.FAILED)
 
-    def ended(self, state: State, message: str = "") -> "Result":
+    def ended(self, state: TaskState, message: str = "") -> "TaskResult":
         return replace(self, state=state, message=message or self.message)
 
 
-class Trouble(NamedTuple):
+class Failure(NamedTuple):
     """A write that did not get through, and will be sent again."""
 
     message: str
@@ -80,24 +78,24 @@ class Progress:
     stopping: str = ""  # why it is being terminated
     stage: str = ""
     stage_since: float = 0
-    results: Mapping[TaskId, Result] = field(default_factory=dict)
+    results: Mapping[TaskId, TaskResult] = field(default_factory=dict)
     # Not saved.
     resumed_at: float | None = None  # when this process took the attempt over from another
     applied_at: float = 0  # when an apply was last tried
     waited_until: float = 0  # for a running hook, which does not count against the time to delete it
     deferred: frozenset[ObjectKey] = frozenset()  # prunes that come after the sync's creations
     failed_at: float | None = None  # for the hooks of an app's deletion, which run again after a while
-    troubles: Mapping[ObjectKey, Trouble] = field(default_factory=dict)
+    failures: Mapping[ObjectKey, Failure] = field(default_factory=dict)
     recreating: Mapping[ObjectKey, str] = field(default_factory=dict)  # the UID that has to go first
 
     def at_stage(self, stage: str, now: float) -> "Progress":
         return self if stage == self.stage else replace(self, stage=stage, stage_since=now)
 
-    def with_results(self, results: Mapping[TaskId, Result]) -> "Progress":
+    def with_results(self, results: Mapping[TaskId, TaskResult]) -> "Progress":
         return replace(self, results={**self.results, **results}) if results else self
 
-    def running_hooks(self) -> list[Result]:
-        return [result for result in self.results.values() if result.hook and result.state == State.RUNNING]
+    def running_hooks(self) -> list[TaskResult]:
+        return [result for result in self.results.values() if result.hook and result.state == TaskState.RUNNING]
 
     def planned_prunes(self) -> set[ObjectKey]:
         """The prunes that passed the guard and have not ended."""

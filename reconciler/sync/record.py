@@ -3,23 +3,25 @@
 Lockstep's own state goes in the `info` of the recorded operation, which Argo CD's CRD keeps.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
+from reconciler.model.annotations import Phase
 from reconciler.model.application import Application, Sources, listed_key, revisions_within
 from reconciler.model.conditions import clip
-from reconciler.model.objects import Obj, dig
+from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation, RetryPolicy
 from reconciler.model.times import format_time, parse_time
-from reconciler.model.traits import Phase
-from reconciler.sync.decision import Ending
+from reconciler.sync.actions import Ending, Wait, describe_waits
 from reconciler.sync.plan import TaskId
-from reconciler.sync.progress import Progress, Result, ResultCode, State
+from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
 
 _INFO_NAME = "lockstep/attempt"
 _LONGEST_RESULT_MESSAGE = 1000
+_MOST_AWAITED = 10
 
 
 class Saved(msgspec.Struct, omit_defaults=True):
@@ -37,9 +39,11 @@ class Saved(msgspec.Struct, omit_defaults=True):
     stage_since: float = 0
     follows_target: bool = False
     size_before: int = 0
+    wait: str = ""  # what it waits for, to be shown
+    awaited: tuple[ObjectKey, ...] = ()
 
 
-_PLAIN_FIELDS = [name for name in Saved.__struct_fields__ if name != "hold"]
+_PLAIN_FIELDS = [name for name in Saved.__struct_fields__ if name not in ("hold", "wait", "awaited")]
 
 
 def begin(app: Application, now: float) -> Application:
@@ -67,21 +71,17 @@ def saved_state(app: Application) -> Saved | None:
 def saved_progress(app: Application, now: float) -> Progress | None:
     if (saved := saved_state(app)) is None:
         return None
+    results = [_decode_result(entry, now) for entry in dig(app.operation_state, "syncResult", "resources") or ()]
     fields = {name: getattr(saved, name) for name in _PLAIN_FIELDS}
     held_since = saved.hold[1] if saved.hold else None
-    return Progress(**fields, held_since=held_since, results=results_of(app, now), resumed_at=now)
+    return Progress(**fields, held_since=held_since, results={each.id: each for each in results}, resumed_at=now)
 
 
-def results_of(app: Application, now: float = 0) -> dict[TaskId, Result]:
-    results = (_decode_result(entry, now) for entry in dig(app.operation_state, "syncResult", "resources") or ())
-    return {each.id: each for each in results}
-
-
-def _decode_result(entry: Obj, now: float) -> Result:
-    return Result(
+def _decode_result(entry: Obj, now: float) -> TaskResult:
+    return TaskResult(
         TaskId(Phase(entry["syncPhase"]), listed_key(entry)),
         entry.get("version", ""),
-        State(entry.get("hookPhase", "")),
+        TaskState(entry.get("hookPhase", "")),
         ResultCode(entry.get("status", "")),
         entry.get("message", ""),
         hook=bool(entry.get("hookType")),
@@ -90,7 +90,7 @@ def _decode_result(entry: Obj, now: float) -> Result:
     )
 
 
-def _encode_result(result: Result) -> Obj:
+def _encode_result(result: TaskResult) -> Obj:
     phase, key = result.id
     optional = {
         "status": result.code.value,
@@ -116,9 +116,13 @@ def pin(app: Application, sources: Sources, revisions: tuple[str, ...]) -> Appli
     return _with_state(app, syncResult=result)
 
 
-def note(app: Application, progress: Progress, message: str) -> Application:
+def note(app: Application, progress: Progress, message: str, waits: Sequence[Wait] = ()) -> Application:
+    wait, awaited = (
+        clip(describe_waits(waits), _LONGEST_RESULT_MESSAGE),
+        tuple(each.key for each in waits[:_MOST_AWAITED] if each.key),
+    )
     hold = None if progress.held_since is None else ("", progress.held_since, None)
-    saved = Saved(**{name: getattr(progress, name) for name in _PLAIN_FIELDS}, hold=hold)
+    saved = Saved(**{name: getattr(progress, name) for name in _PLAIN_FIELDS}, hold=hold, wait=wait, awaited=awaited)
     operation = _as_requested(app.operation_state.get("operation") or {})
     info = [*operation.get("info", ()), {"name": _INFO_NAME, "value": msgspec.json.encode(saved).decode()}]
     result = app.operation_state.get("syncResult")

@@ -1,31 +1,36 @@
 """What a finished refresh knows of an app's objects. It is all that a step may decide on."""
 
-from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
 
 from cache.store import Unknown
-from reconciler.compare.desired import Desired
 from reconciler.deletion.authorize import Verdict
 from reconciler.deletion.hold import Cause
+from reconciler.diff.desired import Desired
 from reconciler.model.live import Live
-from reconciler.model.objects import ObjectKey
+from reconciler.model.objects import ObjectKey, Scope
 
 _NOT_LOOKED_UP = Unknown("it has not been looked up yet")
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """At least as new as every write that the app has made."""
+    """At least as new as every write that the app has made. No field has a default that could pass for "safe"."""
 
     now: float
     instance: str
     objects: Mapping[ObjectKey, Live | Unknown | None]
-    unchanged: Set[ObjectKey] = frozenset()  # applying these would change nothing
-    unserved: Set[tuple[str, str]] = frozenset()  # API versions and kinds that the cluster is known not to have
-    stragglers: Mapping[ObjectKey, tuple[str, ...]] = field(default_factory=dict)  # unfinished Pods of deleted hooks
-    blind_spots: Mapping[str, Unknown] = field(default_factory=dict)  # kinds in which the app may own unseen objects
-    unseen: Mapping[ObjectKey, str] = field(default_factory=dict)  # listed objects of those kinds, and their versions
-    verdicts: Mapping[tuple[Cause, str], Verdict] = field(default_factory=dict)  # on the deletions asked for so far
+    unchanged: Set[ObjectKey]  # applying these would change nothing
+    unserved: Set[tuple[str, str]]  # API versions and kinds that the cluster is known not to have
+    stragglers: Mapping[ObjectKey, tuple[str, ...]]  # unfinished Pods of deleted hooks
+    unseen_kinds: Mapping[Scope, Unknown]  # in which the app may own objects that cannot be seen
+    unseen: Mapping[ObjectKey, str]  # listed objects of those kinds, and their versions
+    verdicts: Mapping[tuple[Cause, str], Verdict]  # on the deletions that a step has asked for
+
+    @classmethod
+    def blind(cls, now: float, keys: Iterable[ObjectKey], why: Unknown) -> "Snapshot":
+        """For an app whose cluster may not be read: every lookup is Unknown."""
+        return cls(now, "", dict.fromkeys(keys, why), frozenset(), frozenset(), {}, {}, {}, {})
 
     def lookup(self, key: ObjectKey) -> Live | Unknown | None:
         return self.objects.get(key, _NOT_LOOKED_UP)
@@ -39,7 +44,7 @@ class Snapshot:
 
     def owned(self) -> list[Live]:
         """The app's objects, hooks aside."""
-        return [live for live in self.present() if live.belongs_to(self.instance) and live.traits.ordinary]
+        return [live for live in self.present() if live.belongs_to(self.instance) and live.annotations.ordinary]
 
     def extras(self, desired: Desired) -> list[Live]:
         """The app's objects that the render does not mention."""

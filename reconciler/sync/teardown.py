@@ -8,26 +8,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cache.store import Unknown
-from queues.backoff import Backoff
-from reconciler.compare.desired import Desired
+from queues.rate_limit import Backoff
 from reconciler.deletion.authorize import Keep, Permit
 from reconciler.deletion.cascade import survives_its_app
 from reconciler.deletion.evidence import Request
 from reconciler.deletion.hold import Cause
+from reconciler.diff.desired import Desired
+from reconciler.model.annotations import DeletePolicy, Phase
 from reconciler.model.application import RESOURCES_FINALIZERS, Application, cascades
 from reconciler.model.live import Live
 from reconciler.model.objects import APP_PROJECT, NAMESPACE, ObjectKey
 from reconciler.model.options import Options
-from reconciler.model.traits import DeletePolicy, Phase
-from reconciler.sync.actions import Action, Delete, Disown, Release
-from reconciler.sync.admission import pending_views
-from reconciler.sync.decision import Decision, proceed
+from reconciler.sync.actions import Action, Decision, Delete, Disown, Release, Wait, proceed
 from reconciler.sync.hooks import releases, settle_hooks, task_of
-from reconciler.sync.moves import Wait, gone_wait, remove_hook, unknown_wait, verdict_on
 from reconciler.sync.plan import Run, plan_hooks
-from reconciler.sync.progress import Progress, State
+from reconciler.sync.preflight import pending_waits
+from reconciler.sync.progress import Progress, TaskState
 from reconciler.sync.snapshot import Snapshot
-from reconciler.sync.step import Moves, describe_failures, run_waves
+from reconciler.sync.step import Moves, describe_failures, gone_wait, remove_hook, run_waves, unknown_wait, verdict_on
 
 _HOOK_FINALIZERS = {
     Phase.PRE_DELETE: "pre-delete-finalizer.argocd.argoproj.io",
@@ -41,6 +39,11 @@ _RERUN = Backoff(first=5, limit=300)
 
 def is_being_deleted(app: Application) -> bool:
     return app.deleted_at is not None and not FINALIZERS.isdisjoint(app.finalizers)
+
+
+def deletion_run(app: Application) -> Run:
+    """The same in every process, so that the hooks of a deletion are known by their stamps alone."""
+    return Run(f"delete-{app.uid[:8]}", "delete", app.deleted_at or 0)
 
 
 def finalizers_for(present: Sequence[str], desired: Desired) -> list[str]:
@@ -80,7 +83,7 @@ class TeardownStep:
 
 
 def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, snapshot: Snapshot) -> TeardownStep:
-    if waits := pending_views(snapshot):
+    if waits := pending_waits(snapshot):
         return TeardownStep(Decision(progress, waits=waits))
     progress, phases = settle_hooks(progress, snapshot), hook_phases(teardown.finalizers)
     is_past_objects = any(task.phase == Phase.POST_DELETE for task in progress.results)
@@ -105,11 +108,11 @@ def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, s
 
 
 def _blindness(snapshot: Snapshot) -> str:
-    if not snapshot.blind_spots:
+    if not snapshot.unseen_kinds:
         return ""
-    kind, why = next(iter(snapshot.blind_spots.items()))
+    scope, why = next(iter(snapshot.unseen_kinds.items()))
     return (
-        f"Nothing is deleted while the app's objects of kind {kind} cannot be seen: {why.reason}. "
+        f"Nothing is deleted while the app's objects of kind {scope.kind} cannot be seen: {why.reason}. "
         "Mend that, or take the app's finalizers off to leave its objects."
     )
 
@@ -125,7 +128,7 @@ def _run_hooks(
     ours = {result.id.key for result in progress.results.values() if result.id.phase == phase}
     others: Moves = [release for release in releases(None, snapshot) if release.key not in ours]
     failed = [
-        result for result in progress.results.values() if result.state == State.FAILED and result.id.phase == phase
+        result for result in progress.results.values() if result.state == TaskState.FAILED and result.id.phase == phase
     ]
     if not failed:
         finished = frozenset() if moves else frozenset({_HOOK_FINALIZERS[phase]})
@@ -156,13 +159,13 @@ def _remove_failed(key: ObjectKey, progress: Progress, snapshot: Snapshot) -> Mo
 
 def _spent_hooks(progress: Progress, snapshot: Snapshot) -> list[Live]:
     ours = (live for live in snapshot.present() if task_of(live, progress.attempt) and not live.terminating)
-    return [live for live in ours if DeletePolicy.SUCCEEDED in live.traits.delete_policies]
+    return [live for live in ours if DeletePolicy.SUCCEEDED in live.annotations.delete_policies]
 
 
 def _delete_objects(teardown: Teardown, desired: Desired | None, progress: Progress, snapshot: Snapshot) -> Moves:
     """Every object is asked for at once, so that nothing goes while anything waits for approval."""
     unseen: Moves = [
-        Wait(None, f"a current view of {kind}: {why.reason}") for kind, why in snapshot.blind_spots.items()
+        Wait(None, f"a current view of {scope.kind}: {why.reason}") for scope, why in snapshot.unseen_kinds.items()
     ]
     unseen += [unknown_wait(key, why) for key, why in snapshot.objects.items() if isinstance(why, Unknown)]
     if unseen:  # which may be in a later wave, or meant to be kept
@@ -200,16 +203,16 @@ def _removal(
 def _position(live: Live, teardown: Teardown) -> tuple[int, int]:
     """The highest wave goes first. Projects and Namespaces outlast the apps and objects that need them."""
     rank = 3 if live.key == teardown.project else {APP_PROJECT: 1, NAMESPACE: 2}.get(live.key.group_kind, 0)
-    return rank, -live.traits.wave
+    return rank, -live.annotations.wave
 
 
 def _is_needed_by_hooks(key: ObjectKey | None, desired: Desired | None, teardown: Teardown) -> bool:
     if key is None or key.group_kind != NAMESPACE:
         return key == teardown.project
     return desired is None or any(
-        hook.key.namespace == key.name for hook in desired.hooks if Phase.POST_DELETE in hook.traits.phases
+        hook.key.namespace == key.name for hook in desired.hooks if Phase.POST_DELETE in hook.annotations.phases
     )
 
 
 def _is_deletion_hook(live: Live) -> bool:
-    return bool(live.traits.phases & _HOOK_FINALIZERS.keys())
+    return bool(live.annotations.phases & _HOOK_FINALIZERS.keys())

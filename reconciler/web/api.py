@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.log import server_logger
 from anyio import to_thread
 
-from reconciler.control.service import Service
+from reconciler.manager.manager import Manager
 from reconciler.web.pages import page_routes
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ def _without_request_text(record: logging.LogRecord) -> bool:
     return True
 
 
-def add_routes(app: web.Application, service: Service) -> None:
+def add_routes(app: web.Application, manager: Manager) -> None:
     @cache
     def api() -> "Api":
         from reconciler.web.rest.dispatch import Api
 
-        return Api(service)
+        return Api(manager)
 
     def is_loaded() -> bool:
         return api.cache_info().currsize > 0

@@ -6,7 +6,7 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from cache.informer import Bookmark, ExpiredError, FeedError, Informer, Page
+from cache.informer import Bookmark, ExpiredError, Informer, ListWatchError, Page
 from cache.store import Store
 from tests.support.virtualtime import in_virtual_time
 
@@ -50,8 +50,8 @@ async def informed(feed):
 @pytest.mark.parametrize(
     ("trouble", "longest"),
     [
-        ({"watch_error": FeedError("down", transient=True)}, 5),
-        ({"watch_error": FeedError("forbidden", transient=False)}, 30),
+        ({"watch_error": ListWatchError("down", transient=True)}, 5),
+        ({"watch_error": ListWatchError("forbidden", transient=False)}, 30),
         ({"watch_error": ExpiredError("too old")}, 5),
         ({}, 5),
         ({"events": [Bookmark(10)]}, 5),
@@ -76,7 +76,7 @@ async def test_a_quiet_watch_that_the_server_ends_is_resumed_at_once_without_a_l
     assert (len(feed.lists), store.doubt) == (1, None)
 
 
-@pytest.mark.parametrize("error", [FeedError("down", transient=True), ExpiredError("too old")], ids=repr)
+@pytest.mark.parametrize("error", [ListWatchError("down", transient=True), ExpiredError("too old")], ids=repr)
 @in_virtual_time
 async def test_a_passing_fault_counts_as_lasting_after_a_while_and_ends_by_itself(error):
     async with informed(feed := Feed(list_error=error, lasts=90)) as store:
@@ -93,7 +93,7 @@ async def test_a_passing_fault_counts_as_lasting_after_a_while_and_ends_by_itsel
 async def test_a_refusal_is_lasting_at_once_and_is_followed_by_a_new_list():
     async with informed(feed := Feed(lasts=10)) as store:
         await anyio.sleep(1)
-        feed.list_error = feed.watch_error = FeedError("forbidden", transient=False)
+        feed.list_error = feed.watch_error = ListWatchError("forbidden", transient=False)
         await anyio.sleep(10)
         assert store.doubt.lasting
         feed.list_error, feed.watch_error, feed.version = None, None, 3  # and from an older backup at that

@@ -1,7 +1,7 @@
 import random
 from collections import defaultdict
 
-from reconciler.control.live.interests import Multimap
+from cache.index import Multimap
 
 
 def test_a_multimap_agrees_with_a_dict_of_sets():

@@ -1,4 +1,4 @@
-"""The informer and KubeFeed against the real API server."""
+"""The informer and ListWatch against the real API server."""
 
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -11,11 +11,11 @@ from aiohttp import web
 
 from cache.informer import Informer
 from cache.store import Store, Unknown
-from queues.fanout import background_tasks, for_each
+from queues.tasks import background_tasks, for_each
 from reconciler.kube import watch
 from reconciler.kube.client import KubeClient
 from reconciler.kube.connection import Connection
-from reconciler.kube.watch import KubeFeed
+from reconciler.kube.watch import ListWatch
 from tests.support.transport import client_for, http_server
 from tests.support.waiting import eventually
 
@@ -36,7 +36,7 @@ def decode(raw):
 async def feed(kube, namespace, fault_proxy):
     """The ConfigMaps that `create` makes."""
     async with client_for(fault_proxy) as client:
-        yield KubeFeed(client, await kube.resource("ConfigMap"), decode, namespace, {"labelSelector": "watched"})
+        yield ListWatch(client, await kube.resource("ConfigMap"), decode, namespace, {"labelSelector": "watched"})
 
 
 @pytest.fixture
@@ -166,7 +166,7 @@ async def test_bookmarks_that_stand_still_end_a_long_watch_and_earn_no_other(kub
         return response
 
     async with http_server(stuck_at_version_7) as url, KubeClient(Connection(url)) as client:
-        stuck, seen = KubeFeed(client, await kube.resource("ConfigMap"), decode), []
+        stuck, seen = ListWatch(client, await kube.resource("ConfigMap"), decode), []
         for version in (5, 7, 7, 7):
             with anyio.fail_after(30):
                 async with stuck.watch(version) as events:
@@ -205,7 +205,7 @@ async def test_an_event_of_five_megabytes_arrives(feed, create, fault_proxy, kub
 async def test_a_direct_read_finds_names_with_special_characters_and_dates_an_absence(kube, namespace):
     names = ["a:b", "a,b", "a=b", "a!=b", "a\\b", "a\\", "a b", " a", "a+b&c#d?", "ü☃", "a,metadata.name=a:b"]
     roles = await kube.resource("Role")
-    feed, store = KubeFeed(kube.client, roles, decode), Store()
+    feed, store = ListWatch(kube.client, roles, decode), Store()
     store.replace({}, 1)
     for name in names:
         role = await kube.create(

@@ -2,12 +2,12 @@
 
 from reconciler.sync.guard import Case, Held
 
-from reconciler.insight.family import listed_members
-from reconciler.insight.summary import is_approvable, split_hold
-from reconciler.insight.why import Inquiry
+from reconciler.explain.summary import is_approvable, split_hold
+from reconciler.explain.tree import listed_members
+from reconciler.explain.why import Diagnosis
 from reconciler.model.application import AppKey, Application
 from reconciler.model.objects import ObjectKey
-from reconciler.sync.admission import describe_hold
+from reconciler.sync.preflight import describe_hold
 
 SPEC = {"source": {"repoURL": "https://example.com/apps"}, "syncPolicy": {"automated": {"selfHeal": True}}}
 NO_RETRY = "does not try a failed revision again"
@@ -16,7 +16,7 @@ NO_RETRY = "does not try a failed revision again"
 def explained(metadata=None, **status):
     head = {"namespace": "argocd", "name": "shop", **(metadata or {})}
     app = Application({"metadata": head, "spec": SPEC, "status": status})
-    return str(Inquiry(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
+    return str(Diagnosis(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
 
 
 def failed(**sync):

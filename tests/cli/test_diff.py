@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from reconciler.insight.apps import read_app
-from reconciler.insight.inspector import Inspector
+from reconciler.explain.apps import read_app
+from reconciler.explain.inspector import Inspector
 from reconciler.model.application import AppKey
 from tests.support.controller import annotated, config_map
 from tests.support.syncing import hook

@@ -3,11 +3,11 @@ import re
 import pytest
 from reconciler.sync.guard import Case, Held
 
-from reconciler.insight import actions
+from reconciler.explain import actions
 from reconciler.model.application import AppKey
 from reconciler.model.conditions import ConditionType
 from reconciler.model.objects import ObjectKey
-from reconciler.sync.admission import describe_hold
+from reconciler.sync.preflight import describe_hold
 from tests.support.controller import annotated, config_map
 from tests.support.syncing import gone, hook, steer_pods
 from tests.support.workloads import workload

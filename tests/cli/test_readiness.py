@@ -1,4 +1,4 @@
-from reconciler.insight.readiness import Goal, failure, obstacle
+from reconciler.explain.readiness import Goal, failure, obstacle
 from reconciler.model.application import Application
 
 OLD, NEW = "a" * 40, "b" * 40

@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from reconciler.cli.diff_views import markdown
-from reconciler.insight.results import ObjectDiff, PlannedHook, Preview, Ref
-from reconciler.insight.revisions import spread_revision
+from reconciler.explain.rendering import spread_revision
+from reconciler.explain.results import ObjectDiff, PlannedHook, Preview, Ref
 from reconciler.model.errors import LockstepError
 from tests.support.controller import config_map
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from reconciler.compare.diff import changes, normalize
-from reconciler.compare.diff.manifest import LAST_APPLIED
+from reconciler.diff import changes, normalize
+from reconciler.diff.manifest import LAST_APPLIED
 from reconciler.kube.apply import ApplyOptions, apply
 from tests.support.applying import NO_RULES, container, pod_spec
 

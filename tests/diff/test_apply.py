@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from reconciler.compare.diff import fingerprint
+from reconciler.diff import fingerprint
 from reconciler.kube.apply import ApplyOptions, RecreateNeeded, apply, create
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reconciler.compare.diff import Change, IgnoreRules, changes, mask_secret_values, normalize, respect_ignored
-from reconciler.compare.diff.manifest import LAST_APPLIED
+from reconciler.diff import Change, IgnoreRules, changes, mask_secret_values, normalize, respect_ignored
+from reconciler.diff.manifest import LAST_APPLIED
 
 NAMES = st.sampled_from(["metadata", "annotations", "labels", "data", "stringData", "name", "spec", LAST_APPLIED])
 JSON = st.recursive(

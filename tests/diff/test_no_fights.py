@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from reconciler.compare.diff import DiffSettings, IgnoreRules, differs, fingerprint, proven_in_sync, respect_ignored
+from reconciler.diff import DiffSettings, IgnoreRules, differs, fingerprint, proven_in_sync, respect_ignored
 from reconciler.model.objects import key_of
 from tests.support.applying import NO_RULES, container, pod_spec
 

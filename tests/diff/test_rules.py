@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from reconciler.compare.diff import DiffSettings, IgnoreRules, changes, respect_ignored
+from reconciler.diff import DiffSettings, IgnoreRules, changes, respect_ignored
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import ObjectKey
 

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from reconciler.compare.diff import IgnoreRules, changes, differs, proven_in_sync, respect_ignored
+from reconciler.diff import IgnoreRules, changes, differs, proven_in_sync, respect_ignored
 from reconciler.kube.apply import RecreateNeeded
 from reconciler.kube.errors import ApiError
 from tests.support.applying import KINDS, NO_RULES, WIDGETS, content

@@ -2,7 +2,7 @@ import shutil
 
 import anyio
 
-from queues.fanout import for_each
+from queues.tasks import for_each
 from reconciler.sources.git.clone import Clone, DamagedCloneError, Memo, ObjectReader
 from reconciler.sources.workspace import claim_workspace
 from tests.support.engine import app, config_map, latest_of_all, names

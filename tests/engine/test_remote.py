@@ -273,10 +273,10 @@ async def test_a_replica_takes_no_lease_and_is_not_ready_until_its_renderer_answ
             await eventually(lambda: "waiting for the renderer" in [line["event"] for line in logs])
         service = world.controller.service
         await eventually(lambda: service.not_ready == "the renderer has not answered yet")
-        assert not service.pulse().stuck
+        assert not service.liveness().stuck
         assert await kube.list("Lease", world.home) == []
         own.start()
-        await eventually(lambda: service.ownership.tenures and not service.not_ready)
+        await eventually(lambda: service.ownership.terms and not service.not_ready)
 
 
 def test_the_command_checks_a_socket_and_leaves_one_in_use_alone(shared):

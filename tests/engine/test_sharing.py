@@ -8,7 +8,7 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sources.options import Limits
 from reconciler.sources.singleflight import SingleFlight

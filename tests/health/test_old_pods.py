@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from reconciler.compare.health.rollout import OldPods, Rollout, old_pods_health
+from reconciler.health.rollout import OldPods, Rollout, old_pods_health
 from reconciler.model.pods import DEPLOYMENT_REVISION, PodFacts, RevisionFacts, template_digest
 from tests.support.workloads import workload
 

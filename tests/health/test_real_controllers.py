@@ -5,11 +5,11 @@ import time
 import msgspec
 import pytest
 
-from reconciler.compare.health import assess
-from reconciler.compare.health.rollout import ROLLOUT_KINDS, Rollout, old_pods_health
-from reconciler.compare.summary import PodOwner, template_images
+from reconciler.health import assess
+from reconciler.health.rollout import ROLLOUT_KINDS, Rollout, old_pods_health
 from reconciler.model.objects import GroupKind
 from reconciler.model.pods import PodFacts, RevisionFacts, Selector
+from reconciler.model.summary import PodOwner, template_images
 from tests.support.waiting import eventually
 from tests.support.workloads import job, pod, workload
 

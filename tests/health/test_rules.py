@@ -2,11 +2,11 @@ import copy
 
 import pytest
 
-from reconciler.compare.health import HealthItem, app_health, assess, is_custom, prints_ready, reports_generation
-from reconciler.compare.health.rollout import Rollout
-from reconciler.compare.summary import PodOwner, external_urls, template_images
+from reconciler.health import HealthItem, app_health, assess, is_custom, prints_ready, reports_generation
+from reconciler.health.rollout import Rollout
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.objects import ARGO, HOOK_FINALIZER, GroupKind, ObjectKey
+from reconciler.model.summary import PodOwner, external_urls, template_images
 
 H, S, P, M, D, U = HealthStatus
 API_VERSIONS = {

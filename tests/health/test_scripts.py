@@ -2,7 +2,7 @@ import anyio
 import pytest
 import yaml
 
-from reconciler.control.health_judge import HealthJudge
+from reconciler.cluster.health import HealthChecker
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import GroupKind
 
@@ -20,7 +20,7 @@ def saying(expression):
 
 @pytest.fixture(scope="module")
 async def judge():
-    async with HealthJudge(None) as running:
+    async with HealthChecker(None) as running:
         yield running
 
 
@@ -145,7 +145,7 @@ async def test_scripts_are_looked_up_from_exact_settings_down_to_folder_patterns
         return {KEY: yaml.safe_dump({name: {"health.lua": saying(repr(name))} for name in names})}
 
     async def chosen(settings):
-        async with HealthJudge(tmp_path) as judge:
+        async with HealthChecker(tmp_path) as judge:
             judge.configure(settings)
             return (await judge.assess(widget())).health.message
 
@@ -160,7 +160,7 @@ async def test_scripts_are_looked_up_from_exact_settings_down_to_folder_patterns
 
 
 def test_only_a_change_that_concerns_health_is_reported_as_one():
-    judge, settings = HealthJudge(None), {f"{KEY}.health.Service": "return {}"}
+    judge, settings = HealthChecker(None), {f"{KEY}.health.Service": "return {}"}
     assert judge.configure(settings)
     assert judge.has_script(GroupKind("", "Service")) and not judge.has_script(WIDGET)
     assert not judge.configure(settings | {"timeout.reconciliation": "1m"})
@@ -169,7 +169,7 @@ def test_only_a_change_that_concerns_health_is_reported_as_one():
 
 
 def test_malformed_settings_are_named_and_the_last_good_scripts_stay():
-    judge = HealthJudge(None)
+    judge = HealthChecker(None)
     judge.configure({KEY: "example.com/Widget: {health.lua: 'return nil'}"})
     judge.configure({KEY: "a: [", f"{KEY}.health.a_b_c": "", f"{KEY}.useOpenLibs.Pod": "maybe"})
     assert judge.has_script(WIDGET)
@@ -178,4 +178,4 @@ def test_malformed_settings_are_named_and_the_last_good_scripts_stay():
 
 async def test_a_missing_folder_is_an_error(tmp_path):
     with pytest.raises(LockstepError, match="typo, does not exist"):
-        await HealthJudge(tmp_path / "typo").__aenter__()
+        await HealthChecker(tmp_path / "typo").__aenter__()

@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from reconciler.compare.summary import external_urls, pod_selector, template_images
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import ARGO
 from reconciler.model.pods import PodFacts, Selector
+from reconciler.model.summary import external_urls, pod_selector, template_images
 from tests.support.workloads import pod
 
 

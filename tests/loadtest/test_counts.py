@@ -4,11 +4,11 @@ import gc
 import weakref
 from collections import Counter
 
-from queues.fanout import for_each
-from reconciler.control.live import clusters
-from reconciler.control.settings import Polling
-from reconciler.control.target import next_poll
+from queues.tasks import for_each
+from reconciler.cluster import clusters
+from reconciler.controllers.application.target import next_poll
 from reconciler.loadtest.workloads import TOOLS, App, config_waves, web_service
+from reconciler.settings import Polling
 from tests.support.waiting import eventually
 
 

@@ -8,7 +8,7 @@ from reconciler.loadtest.soak.fleet import SoakApp
 from reconciler.loadtest.soak.run import Plan, soak
 from reconciler.loadtest.soak.vitals import trends
 from reconciler.loadtest.workloads import with_metadata
-from reconciler.model.traits import HOOK_STAMP
+from reconciler.model.annotations import HOOK_STAMP
 
 A_SYNC = [("pre", 0), ("first", 2), ("web", 2), ("second", 4), ("post", 5)]
 

@@ -4,8 +4,8 @@ import base64
 
 import anyio
 
-from reconciler.control.live.cluster import ClusterSpec
 from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.settings import ClusterSpec
 from tests.support.argocd import grant, set_secret
 from tests.support.controller import config_map
 from tests.support.transport import Plugin

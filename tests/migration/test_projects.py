@@ -1,6 +1,6 @@
 """AppProjects, as the running controller enforces them."""
 
-from reconciler.control.orphans import RELIST_AFTER
+from reconciler.controllers.application.orphans import RELIST_AFTER
 from reconciler.model.application import IN_CLUSTER_SERVER
 from tests.support.argocd import grant, set_project, tracked
 from tests.support.controller import ARGO, config_map

@@ -8,10 +8,11 @@ import anyio
 import msgspec
 import pytest
 
-from reconciler.control.shadow.bundled import argocd_has_script
-from reconciler.control.shadow.examiner import GRACE, Shadow
-from reconciler.control.shadow.report import AppReport, Remark, Report, Verdict
-from reconciler.control.shadow.rounds import PATIENCE, full_report
+from reconciler.controllers.ownership import GRACE
+from reconciler.explain.shadow.bundled import argocd_has_script
+from reconciler.explain.shadow.reconciler import Shadow
+from reconciler.explain.shadow.report import AppReport, Remark, Report, Verdict
+from reconciler.explain.shadow.rounds import TIMEOUT, full_report
 from reconciler.kube.config import load_connection
 from reconciler.model.objects import GroupKind
 from tests.support.argocd import entry, grant, set_project, set_secret, synced_by_argocd
@@ -194,7 +195,7 @@ async def test_an_app_that_gets_no_answer_does_not_pass_for_equal(before, reader
     await eventually(lambda: not world.controller.service.not_ready)
 
     async def let_time_pass():
-        world.clock.offset += PATIENCE
+        world.clock.offset += TIMEOUT
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(let_time_pass)

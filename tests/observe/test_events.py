@@ -2,8 +2,8 @@
 
 import structlog
 
-from reconciler.control.observe import events
-from reconciler.control.observe.log_context import log_for, settle_app_context
+from reconciler.controllers.logs import log_for, settle_app_context
+from reconciler.manager import events
 from reconciler.model.application import AppKey
 from tests.support.controller import config_map
 from tests.support.syncing import hook

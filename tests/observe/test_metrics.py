@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from reconciler.control.observe.facts import public_url
-from reconciler.control.observe.meters import verb_and_resource
+from reconciler.cluster.facts import public_url
+from reconciler.manager.meters import verb_and_resource
 from reconciler.model.application import IN_CLUSTER_SERVER
 from tests.support.controller import config_map
 from tests.support.syncing import hook

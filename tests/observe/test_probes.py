@@ -4,16 +4,16 @@ import time
 
 import anyio
 import pytest
+from reconciler.control.replicas import term
 
-from reconciler.control.observe import vitals
-from reconciler.control.replicas import tenure
 from reconciler.kube.errors import TransportError
+from reconciler.manager import probes as vitals
 from tests.support.controller import config_map
 from tests.support.waiting import eventually
 
 
 def skip_ahead(monkeypatch):
-    monkeypatch.setattr(vitals, "uptime", lambda: tenure.uptime() + 700)
+    monkeypatch.setattr(vitals, "uptime", lambda: term.uptime() + 700)
 
 
 async def begin_a_pass(world, monkeypatch, work):
@@ -66,19 +66,19 @@ async def test_a_pass_that_only_makes_dry_runs_is_alive_even_if_they_fail(world,
 async def test_a_pass_that_outlasts_its_lease_is_still_watched(world, endpoints, monkeypatch):
     service = world.controller.service
     await begin_a_pass(world, monkeypatch, anyio.lowlevel.checkpoint)
-    ended = service.ownership.tenures[1]
+    ended = service.ownership.terms[1]
     await world.kube.delete("Lease", "lockstep-shard-1-of-1", world.home)
-    await eventually(lambda: service.ownership.tenures.get(1) is not ended)
-    assert service.pulse().idle_dispatcher == 0  # its app waits for it, and not for the dispatcher
+    await eventually(lambda: service.ownership.terms.get(1) is not ended)
+    assert service.liveness().idle_dispatcher == 0  # its app waits for it, and not for the dispatcher
     skip_ahead(monkeypatch)
     assert "a pass has made no progress" in await endpoints.answers("/healthz", 503)
 
 
 async def test_liveness_fails_when_apps_are_due_and_nothing_is_dispatched(world, endpoints, monkeypatch):
     service = world.controller.service
-    await eventually(lambda: service.ownership.tenures)
+    await eventually(lambda: service.ownership.terms)
     service.pipeline.close()
-    service._passes.last_began = tenure.uptime()
+    service._passes.last_began = term.uptime()
     await world.app()
     await eventually(lambda: len(service.pipeline.queues.refreshes))
     monkeypatch.setattr(service.pipeline.queues.refreshes, "_clock", lambda: time.monotonic() + 100)
@@ -94,7 +94,7 @@ async def test_liveness_fails_when_the_lease_loop_hangs(world, endpoints, monkey
         elector.last_round -= 100
         await anyio.sleep_forever()
 
-    await eventually(lambda: elector.tenures)
+    await eventually(lambda: elector.terms)
     monkeypatch.setattr(elector, "_pause", hang)
     await world.kube.patch("Lease", "lockstep-shard-1-of-1", world.home, {"metadata": {"labels": {"stir": "it"}}})
     assert "the Lease loop has not run" in await endpoints.answers("/healthz", 503)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from queues.fanout import for_each
-from queues.pipeline import Pipeline
+from queues.controller import Pipeline
+from queues.tasks import for_each
 from tests.support.virtualtime import in_virtual_time
 
 
@@ -80,7 +80,7 @@ async def test_a_hanging_lane_holds_up_no_other_and_timers_fire_on_time():
         stepped[key] = anyio.current_time()
         await anyio.sleep(500 if key.startswith("slow") else 0)
 
-    async with running(hand_over, step, operation_workers=1, lane_of=lambda key: key[:4]) as pipeline:
+    async with running(hand_over, step, operation_workers=1, partition_of=lambda key: key[:4]) as pipeline:
         pipeline.wake("slow1")
         pipeline.wake("slow2")
         pipeline.wake("fast1", delay=30)

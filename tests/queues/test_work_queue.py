@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from queues.backoff import Backoff
-from queues.coupling import Coupling
+from queues.rate_limit import Backoff
+from queues.two_stage import TwoStageQueue
 from queues.work_queue import Priority, WorkQueue
 
 
@@ -97,8 +97,8 @@ def test_a_closed_queue_gives_out_nothing(clock):
 def test_no_add_is_lost_no_key_is_out_twice_and_no_lane_waits_for_another():
     for seed in range(200):
         chance, clock = random.Random(seed), Clock()
-        lanes = {key: key % 2 for key in range(8)}
-        queue = WorkQueue(clock, workers=2, lane_of=lanes.get)
+        partitions = {key: key % 2 for key in range(8)}
+        queue = WorkQueue(clock, workers=2, partition_of=partitions.get)
         owed, timers, out = set(), {}, set()
         for _ in range(150):
             key, action = chance.randrange(8), chance.choice(("add", "delay", "take", "take", "done", "tick"))
@@ -111,7 +111,7 @@ def test_no_add_is_lost_no_key_is_out_twice_and_no_lane_waits_for_another():
             elif action == "take":
                 owed |= {key for key, due in timers.items() if due <= clock.now}
                 timers = {key: due for key, due in timers.items() if due > clock.now}
-                runnable = {key for key in owed - out if sum(lanes[each] == lanes[key] for each in out) < 2}
+                runnable = {key for key in owed - out if sum(partitions[each] == partitions[key] for each in out) < 2}
                 taken = queue.take()
                 assert taken in (runnable or {None}), seed
                 owed, out = owed - {taken}, (out | {taken}) - {None}
@@ -123,15 +123,15 @@ def test_no_add_is_lost_no_key_is_out_twice_and_no_lane_waits_for_another():
 
 
 def test_a_key_that_changes_its_lane_runs_once_and_frees_the_slot_that_it_took(clock):
-    lanes = {"a": "old", "b": "old"}
-    queue = WorkQueue(clock, workers=1, lane_of=lanes.get)
+    partitions = {"a": "old", "b": "old"}
+    queue = WorkQueue(clock, workers=1, partition_of=partitions.get)
     queue.add("a", Priority.EVENT)
-    lanes["a"] = "new"
+    partitions["a"] = "new"
     queue.add("a", Priority.REQUESTED)
     assert drain(queue) == ["a"]
     queue.add("b")
     assert queue.take() == "b"
-    lanes |= {"a": "old", "b": "new"}
+    partitions |= {"a": "old", "b": "new"}
     queue.add("a")
     assert queue.take() is None
     queue.done("b")
@@ -139,7 +139,7 @@ def test_a_key_that_changes_its_lane_runs_once_and_frees_the_slot_that_it_took(c
 
 
 def test_behind_a_backlog_of_steps_a_key_waits_before_its_refresh_and_then_goes_first():
-    coupling = Coupling(Clock(), refresh_workers=1, operation_workers=1)
+    coupling = TwoStageQueue(Clock(), refresh_workers=1, operation_workers=1)
 
     def refresh(key):
         assert coupling.start_refresh() == key
@@ -172,7 +172,7 @@ def test_behind_a_backlog_of_steps_a_key_waits_before_its_refresh_and_then_goes_
 def test_each_step_gets_the_snapshot_of_the_refresh_just_before_and_every_event_is_seen():
     for seed in range(200):
         chance, clock = random.Random(seed), Clock()
-        coupling = Coupling(clock, refresh_workers=2, operation_workers=1)
+        coupling = TwoStageQueue(clock, refresh_workers=2, operation_workers=1)
         events, seen, stage = dict.fromkeys(range(4), 0), dict.fromkeys(range(4), 0), {}
         for step in range(300):
             key = chance.randrange(4)

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from queues.fanout import background_tasks
-from reconciler.control.replicas.elector import Elector
-from reconciler.control.replicas.shards import Purpose, Sighting, purpose_of, shard_of, share_of
-from reconciler.control.replicas.tenure import NotOwnerError, Tenure, uptime
+from queues.tasks import background_tasks
+from reconciler.controllers.ownership import LeaseTerm, NotOwnerError, uptime
 from reconciler.kube.client import KubeClient, write_fence
 from reconciler.kube.config import load_connection
 from reconciler.kube.lease import Claim, Lease, Leases
+from reconciler.manager.election import Elector
+from reconciler.manager.shards import ObservedLease, Purpose, purpose_of, shard_of, share_of
 from reconciler.model.application import AppKey
 from tests.support.waiting import eventually
 
@@ -31,7 +31,7 @@ async def electing(proxy, namespace, shards=1, duration=3600):
 
 
 def seen(holder, shard, among, since=0):
-    return Sighting(Lease("", "", 1, holder, 15), Purpose(shard, among), since)
+    return ObservedLease(Lease("", "", 1, holder, 15), Purpose(shard, among), since)
 
 
 def test_the_shard_of_an_app_is_fixed_and_apps_spread_evenly():
@@ -50,9 +50,9 @@ def test_the_leases_of_other_programs_are_ignored():
 @given(st.lists(st.sampled_from(["", "a", "b", "c"]), min_size=1, max_size=12))
 def test_quotas_cover_every_shard_and_differ_by_one_at_most(holders):
     count = len(holders)
-    sightings = [seen(holder, shard, count) for shard, holder in enumerate(holders, 1)]
-    sightings += [seen(replica, None, count) for replica in "abc"]
-    quotas = {replica: share_of(replica, count, sightings, now=1).quota for replica in "abc"}
+    observed = [seen(holder, shard, count) for shard, holder in enumerate(holders, 1)]
+    observed += [seen(replica, None, count) for replica in "abc"]
+    quotas = {replica: share_of(replica, count, observed, now=1).quota for replica in "abc"}
     assert sum(quotas.values()) == count
     assert max(quotas.values()) - min(quotas.values()) <= 1
     if "" not in holders and max(map(holders.count, "abc")) - min(map(holders.count, "abc")) <= 1:
@@ -66,9 +66,9 @@ def test_a_lease_is_free_only_a_whole_duration_after_it_was_seen_to_change():
 
 
 def test_a_late_renewal_does_not_revive_a_tenure():
-    tenure = Tenure(uptime() - 1)
-    tenure.extend(uptime() + 100)
-    with tenure.fenced(), pytest.raises(NotOwnerError):
+    term = LeaseTerm(uptime() - 1)
+    term.extend(uptime() + 100)
+    with term.fenced(), pytest.raises(NotOwnerError):
         write_fence.get()()
 
 
@@ -85,10 +85,10 @@ async def test_a_late_release_does_not_touch_the_next_spell_of_the_same_holder(k
 
 async def test_a_standby_only_watches(fault_proxy, namespace):
     async with electing(fault_proxy, namespace) as leader:
-        await eventually(lambda: leader.tenures)
+        await eventually(lambda: leader.terms)
         async with electing(fault_proxy, namespace) as standby:
             await eventually(lambda: len(fault_proxy.watches()) == 2)
-            assert not standby.tenures
+            assert not standby.terms
             assert [each.method for each in fault_proxy.writes()] == ["POST"]
 
 
@@ -99,20 +99,20 @@ async def test_replicas_with_different_shard_counts_that_ask_at_once_never_both_
         asking.release()
 
         def settled():
-            if one.tenures and two.tenures:
+            if one.terms and two.terms:
                 pytest.fail("both may write")
-            return len(one.tenures) == 1 or len(two.tenures) == 2
+            return len(one.terms) == 1 or len(two.terms) == 2
 
         await eventually(settled)
 
 
 async def test_a_lease_is_not_released_while_a_write_under_it_is_unanswered(fault_proxy, namespace):
     async with electing(fault_proxy, namespace) as elector, anyio.create_task_group() as tasks:
-        tenure = await eventually(lambda: elector.tenures[1])
-        with tenure.fenced():
+        term = await eventually(lambda: elector.terms[1])
+        with term.fenced():
             write_fence.get()()
             tasks.start_soon(elector.leave)
-            await eventually(lambda: not tenure.valid)
+            await eventually(lambda: not term.valid)
             await anyio.wait_all_tasks_blocked()
             assert not fault_proxy.writes(method="PATCH")
         await eventually(lambda: fault_proxy.writes(method="PATCH", body='"value":""'))
@@ -120,13 +120,13 @@ async def test_a_lease_is_not_released_while_a_write_under_it_is_unanswered(faul
 
 async def test_a_deleted_lease_stops_its_holder_and_is_not_free_for_others(fault_proxy, kube, namespace):
     async with electing(fault_proxy, namespace) as leader:
-        tenure = await eventually(lambda: leader.tenures[1])
+        term = await eventually(lambda: leader.terms[1])
         async with electing(fault_proxy, namespace) as standby:
-            await eventually(lambda: standby.board.sightings)
+            await eventually(lambda: standby.board.observed)
             await kube.delete("Lease", ONLY, namespace)
-            await eventually(lambda: leader.tenures[1] is not tenure)
-            assert not tenure.valid
-            assert not standby.tenures
+            await eventually(lambda: leader.terms[1] is not term)
+            assert not term.valid
+            assert not standby.terms
             assert len(fault_proxy.writes(method="POST")) == 2
 
 

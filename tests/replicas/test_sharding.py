@@ -1,6 +1,6 @@
 """Real processes that share the apps."""
 
-from reconciler.control.replicas.shards import shard_of
+from reconciler.manager.shards import shard_of
 from reconciler.model.application import AppKey
 from tests.support.controller import config_map
 from tests.support.waiting import eventually

@@ -21,7 +21,6 @@ from tests.simulation.objects import (
     status_of,
     tracked_by,
 )
-from tests.simulation.process import UNSEEN_PRUNE
 from tests.simulation.server import LOCKSTEP, finalizers_of, is_terminating, now
 
 # Longer than a silent watch lasts, and shorter than the deadline that would end a stuck hook deletion.
@@ -133,7 +132,11 @@ class Calm:
             if not obj or content_of(obj) != item.content or (key.kind != CRD and tracked_by(obj) not in owners):
                 yield f"{key} is not as in Git"
         # A sync that was asked for by hand may say that it left out what it could not see.
-        unseen = [each for each in results_of(app) if each.get("message") == UNSEEN_PRUNE and not automation_of(app)]
+        unseen = [
+            each
+            for each in results_of(app)
+            if "could not be seen" in each.get("message", "") and not automation_of(app)
+        ]
         for key, obj in self._server.objects.items():
             if tracked_by(obj) == name and key not in wanted and not is_hook(obj):
                 if not options_of(obj) & STOPS_PRUNE and key not in map(Key.listed, unseen):

@@ -9,24 +9,23 @@ from unittest import mock
 import anyio
 import msgspec
 
-from queues.pipeline import Pipeline
-from reconciler.control.applications import Applications
-from reconciler.control.config import Config
-from reconciler.control.health_judge import HealthJudge
-from reconciler.control.live.clusters import Clusters
-from reconciler.control.live.objects import Reach
-from reconciler.control.replicas.elector import Elector
-from reconciler.control.replicas.shards import shard_of
-from reconciler.control.runtime import Shared
-from reconciler.control.settings import Polling, read_settings
-from reconciler.control.workers import Workers
+from queues.controller import Controller
+from reconciler.cluster.applications import Applications
+from reconciler.cluster.clusters import Clusters
+from reconciler.cluster.health import HealthChecker
+from reconciler.controllers.application.dependencies import Dependencies
+from reconciler.controllers.application.reconciler import ApplicationReconciler
+from reconciler.controllers.ownership import SoleOwner
 from reconciler.deletion.authorize import CHECKS
-from reconciler.sync.progress import UNSEEN_PRUNE
+from reconciler.manager.config import Config
+from reconciler.manager.election import Elector
+from reconciler.manager.shards import shard_of
+from reconciler.settings import ClusterScope, Polling, read_settings
 from tests.simulation.network import CONNECTION, Client
 from tests.simulation.objects import CONTROL_NAMESPACE, NAMESPACE
 from tests.simulation.server import now, wall_clock
 
-__all__ = ["CHECK_NAMES", "UNSEEN_PRUNE", "Process", "deterministic", "take_out"]
+__all__ = ["CHECK_NAMES", "Process", "deterministic", "take_out"]
 
 CHECK_NAMES = (
     "ours",
@@ -70,8 +69,8 @@ def deterministic(seed):
 
 def _settings(setup):
     """Mostly with no polling, so that no timer covers for a lost wake-up."""
-    reach = Reach(frozenset({NAMESPACE}), cluster_resources=False) if setup.one_namespace else Reach()
-    clusters = {server: replace(spec, reach=reach) for server, spec in _STOCK.clusters.items()}
+    scope = ClusterScope(frozenset({NAMESPACE}), cluster_resources=False) if setup.one_namespace else ClusterScope()
+    clusters = {server: replace(spec, scope=scope) for server, spec in _STOCK.clusters.items()}
     return replace(_STOCK, polling=Polling(setup.poll_interval, 0), clusters=clusters)
 
 
@@ -92,27 +91,25 @@ class Process:
         world, client, setup = self._world, self.client, self._world.setup
         with self._scope:
             async with anyio.create_task_group() as tasks:
-                pipeline = Pipeline(refresh_workers=setup.workers, operation_workers=setup.workers)
-
-                def wake(key, priority, delay):
-                    pipeline.wake(key, priority, delay=delay)
+                controller = Controller(workers=setup.workers)
 
                 def on_shard(shard):
-                    for key in sorted({*applications.keys(), *workers.runtimes}):
+                    for key in sorted({*applications.keys(), *reconciler.apps}):
                         if shard_of(key, setup.shards) == shard:
-                            pipeline.wake(key)
+                            controller.enqueue(key)
 
-                elector = None
+                ownership = SoleOwner()
                 if setup.shards:
-                    elector = Elector(client, CONTROL_NAMESPACE, setup.shards, _CONFIG.lease_duration, on_shard)
-                    tasks.start_soon(elector.run)
-                applications = Applications(client, CONTROL_NAMESPACE, tasks, pipeline.wake)
-                clusters, settings = Clusters(CONNECTION, lambda _: client, tasks, pipeline.wake), _settings(setup)
-                parts = client, applications, world.renderer, HealthJudge(), tasks
-                shared = Shared(_CONFIG, *parts, wake, pipeline.retry, clusters, lambda: settings)
-                workers = Workers(shared, clusters, settings, elector)
-                tasks.start_soon(pipeline.run, workers.refresh, workers.operate)
+                    ownership = Elector(client, CONTROL_NAMESPACE, setup.shards, _CONFIG.lease_duration, on_shard)
+                    tasks.start_soon(ownership.run)
+                applications = Applications(client, CONTROL_NAMESPACE, tasks, controller.enqueue)
+                clusters, settings = Clusters(CONNECTION, lambda _: client, tasks, controller.enqueue), _settings(setup)
+                parts = applications, clusters, world.renderer, HealthChecker(), ownership, tasks, controller.enqueue
+                reconciler = ApplicationReconciler(
+                    Dependencies(CONTROL_NAMESPACE, wall_clock, 0, lambda: settings, *parts)
+                )
+                tasks.start_soon(controller.run, reconciler.refresh, reconciler.operate)
                 await self._stopping.wait()
-                pipeline.close()
-                await elector.leave()
+                controller.close()
+                await ownership.leave()
                 client.end("has stopped")

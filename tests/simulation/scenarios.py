@@ -28,9 +28,9 @@ class Scenario(NamedTuple):
 SCENARIOS = {}
 
 
-def scenario(weight, **traits):
+def scenario(weight, **annotations):
     def register(play):
-        SCENARIOS[play.__name__] = Scenario(play.__name__, play, weight, **traits)
+        SCENARIOS[play.__name__] = Scenario(play.__name__, play, weight, **annotations)
         return play
 
     return register

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from reconciler.compare.diff import IgnoreRules, differs, proven_in_sync
+from reconciler.diff import IgnoreRules, differs, proven_in_sync
 from reconciler.kube.apply import ApplyOptions, apply, predict
 from tests.support.waiting import eventually
 

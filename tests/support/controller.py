@@ -9,9 +9,9 @@ import anyio
 import pytest
 import structlog
 
-from reconciler.control.config import Config
-from reconciler.control.service import Service
 from reconciler.kube.config import load_connection
+from reconciler.manager.config import Config
+from reconciler.manager.manager import Manager
 from reconciler.model.application import IN_CLUSTER_SERVER
 from tests.support.faultproxy import FaultProxy
 from tests.support.waiting import eventually
@@ -73,7 +73,7 @@ class Controller:
         self._stopped = anyio.Event()
         try:
             with anyio.CancelScope() as self._scope:
-                async with Service(self.config) as self.service:
+                async with Manager(self.config) as self.service:
                     task_status.started()
                     await anyio.sleep_forever()
         finally:

@@ -21,7 +21,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.sandbox.certificates import Authority
 from reconciler.sandbox.processes import LOOPBACK, Component, answers
 

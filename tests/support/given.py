@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from reconciler.compare.desired import Placement, prepare
+from reconciler.diff.desired import Placement, prepare
+from reconciler.model.annotations import parse_annotations
 from reconciler.model.application import Application
 from reconciler.model.live import Live
 from reconciler.model.objects import annotations_of, key_of
 from reconciler.model.operation import Operation
 from reconciler.model.render import Render, SourceRender, encode_manifests
-from reconciler.model.traits import traits_of
 from reconciler.sync.plan import Run, plan_sync
 from reconciler.sync.snapshot import Snapshot
 
@@ -41,8 +41,10 @@ def desired(*objects, more_sources=()):
 
 
 def live(manifest, **fields):
-    key, traits = key_of(manifest), traits_of(annotations_of(manifest))
-    return replace(Live(key, manifest["apiVersion"], f"uid-{key.name}", 1, claimant="shop", traits=traits), **fields)
+    key, annotations = key_of(manifest), parse_annotations(annotations_of(manifest))
+    return replace(
+        Live(key, manifest["apiVersion"], f"uid-{key.name}", 1, tracked_by="shop", annotations=annotations), **fields
+    )
 
 
 def snapshot(*present, absent=(), now=NOW, **fields):

@@ -9,7 +9,7 @@ import aiohttp
 from anyio import to_thread
 from prometheus_client.parser import text_string_to_metric_families
 
-from reconciler.control.startup import CACHE_KEY_SECRET
+from reconciler.manager.startup import CACHE_KEY_SECRET
 from reconciler.sandbox.processes import LOOPBACK, Workspace, python_module
 from tests.support.controller import open_world
 from tests.support.faultproxy import FaultProxy

@@ -57,7 +57,7 @@ class Visitor:
             yield until
 
 
-class Site:
+class DirectReader:
     def __init__(self, world, url, http):
         self.world = world
         self.url = url
@@ -100,4 +100,4 @@ async def open_site(world, port=0):
     with listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         async with serving(service, listener), aiohttp.ClientSession(url) as http:
-            yield Site(world, url, http)
+            yield DirectReader(world, url, http)

@@ -4,14 +4,14 @@ from itertools import permutations
 
 import pytest
 
+from reconciler.model.annotations import parse_annotations
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import annotations_of, key_of, labels_of
 from reconciler.model.operation import Operation, RetryPolicy
 from reconciler.model.options import Options
 from reconciler.model.times import format_time, parse_duration, parse_time
 from reconciler.model.tracking import Tracking
-from reconciler.model.traits import traits_of
-from reconciler.sync.admission import Extras
+from reconciler.sync.preflight import Extras
 from tests.support.given import ARGO, NOW, desired, live, obj, request, said, snapshot
 
 
@@ -32,8 +32,8 @@ from tests.support.given import ARGO, NOW, desired, live, obj, request, said, sn
     ],
 )
 def test_hook_types(annotations, ordinary, phases):
-    traits = traits_of(annotations)
-    assert (traits.ordinary, traits.phases, traits.warnings) == (ordinary, phases, ())
+    annotations = parse_annotations(annotations)
+    assert (annotations.ordinary, annotations.phases, annotations.warnings) == (ordinary, phases, ())
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_hook_types(annotations, ordinary, phases):
     ],
 )
 def test_the_wave_is_the_sync_wave_or_else_helms_weight(annotations, wave):
-    assert traits_of(annotations).wave == wave
+    assert parse_annotations(annotations).wave == wave
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_the_wave_is_the_sync_wave_or_else_helms_weight(annotations, wave):
     ],
 )
 def test_delete_policies_are_the_union_with_helms(annotations, policies):
-    assert traits_of(annotations).delete_policies == policies
+    assert parse_annotations(annotations).delete_policies == policies
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,11 @@ def test_a_value_that_makes_no_sense_has_no_effect_and_is_named_with_its_object(
     (warning,), (manifest,) = render.warnings, render.manifests.values()
     assert "ConfigMap shop/odd" in warning.message
     assert repr(value) in warning.message
-    assert (manifest.traits.wave, manifest.traits.phases, manifest.traits.options.values) == (0, set(), {})
+    assert (manifest.annotations.wave, manifest.annotations.phases, manifest.annotations.options.values) == (
+        0,
+        set(),
+        {},
+    )
 
 
 def is_pruned(own="", of_app=(), **annotations):
@@ -127,8 +131,8 @@ def test_an_object_with_an_unknown_hook_type_is_neither_applied_nor_pruned():
     assert not is_pruned(hook="Presync")
 
 
-def claimant(tracking, marked, managers=("argocd-controller",)):
-    return tracking.claimant(key_of(marked), labels_of(marked), annotations_of(marked), managers)
+def tracked_by(tracking, marked, managers=("argocd-controller",)):
+    return tracking.tracked_by(key_of(marked), labels_of(marked), annotations_of(marked), managers)
 
 
 @pytest.mark.parametrize(
@@ -143,14 +147,14 @@ def claimant(tracking, marked, managers=("argocd-controller",)):
 def test_the_tracking_id_names_its_object_and_a_copy_of_it_claims_nothing(manifest, tracking_id):
     marked = Tracking().mark(manifest, "team_shop", "destination")
     assert annotations_of(marked) == {ARGO + "tracking-id": tracking_id}
-    assert claimant(Tracking(), marked) == "team_shop"
-    assert claimant(Tracking(), marked | {"kind": "Secret"}) == ""
-    assert claimant(Tracking(), marked | {"metadata": marked["metadata"] | {"name": "copy"}}) == ""
+    assert tracked_by(Tracking(), marked) == "team_shop"
+    assert tracked_by(Tracking(), marked | {"kind": "Secret"}) == ""
+    assert tracked_by(Tracking(), marked | {"metadata": marked["metadata"] | {"name": "copy"}}) == ""
 
 
 def test_a_copy_in_another_namespace_claims_nothing():
     marked = Tracking().mark(obj("a"), "shop", "shop")
-    assert claimant(Tracking(), marked | {"metadata": marked["metadata"] | {"namespace": "other"}}) == ""
+    assert tracked_by(Tracking(), marked | {"metadata": marked["metadata"] | {"namespace": "other"}}) == ""
 
 
 @pytest.mark.parametrize(
@@ -158,19 +162,19 @@ def test_a_copy_in_another_namespace_claims_nothing():
 )
 def test_an_installation_id_must_match_only_if_one_is_set(written, own, claimed):
     marked = Tracking(installation_id=written).mark(obj("a"), "shop", "shop")
-    assert claimant(Tracking(installation_id=own), marked) == claimed
+    assert tracked_by(Tracking(installation_id=own), marked) == claimed
 
 
 def test_tracking_by_label():
     settings = {"application.resourceTrackingMethod": "label", "application.instanceLabelKey": "app"}
     marked = (tracking := Tracking.from_settings(settings)).mark(obj("a"), "shop", "shop")
-    assert (labels_of(marked), annotations_of(marked), claimant(tracking, marked)) == ({"app": "shop"}, {}, "shop")
-    assert claimant(tracking, marked, managers=["some-operator"]) == ""
+    assert (labels_of(marked), annotations_of(marked), tracked_by(tracking, marked)) == ({"app": "shop"}, {}, "shop")
+    assert tracked_by(tracking, marked, managers=["some-operator"]) == ""
 
 
 def test_beside_the_annotation_the_label_is_cut_to_size_and_decides_nothing():
     marked = (tracking := Tracking("annotation+label")).mark(obj("a"), "x" * 70, "shop")
-    assert (labels_of(marked), claimant(tracking, marked)) == ({"app.kubernetes.io/instance": "x" * 63}, "x" * 70)
+    assert (labels_of(marked), tracked_by(tracking, marked)) == ({"app.kubernetes.io/instance": "x" * 63}, "x" * 70)
 
 
 def test_a_crd_is_left_unmarked():

@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import pytest
 from reconciler.sync.approval import approved
-from reconciler.sync.guard import Baseline, Disproved, Evidence, Held, judge
+from reconciler.sync.guard import Held
 
+from reconciler.controllers.application.preflight import Disproved
+from reconciler.deletion.baseline import Baseline
+from reconciler.deletion.evidence import Evidence
+from reconciler.loadtest.targets import judge
 from reconciler.model.application import DELETION_APPROVED, Sources
 from reconciler.model.objects import GroupKind, key_of
 from reconciler.model.times import format_time, parse_time
-from reconciler.sync import admission, record
+from reconciler.sync import preflight as admission
+from reconciler.sync import record
 from reconciler.sync.plan import plan_sync
 from reconciler.sync.progress import Progress
 from tests.support.given import NOW, RUN, SOURCE, application, desired, live, obj, request, snapshot
@@ -47,8 +52,8 @@ def reasons(judged, **evidence):
         (live(obj("a")), [obj("a", hook="Skip")], {}, False),
         (live(obj("a")), [obj("a", hook="PreSync")], {}, False),
         (live(obj("a", hook="PreSync")), [], {}, False),
-        (live(obj("a"), claimant="other"), [], {}, False),
-        (live(obj("a"), claimant=""), [], {}, False),
+        (live(obj("a"), tracked_by="other"), [], {}, False),
+        (live(obj("a"), tracked_by=""), [], {}, False),
         (live(obj("a"), dependent=True), [], {}, False),
     ],
 )

@@ -5,14 +5,17 @@ from dataclasses import replace
 
 import pytest
 
+from queues.controller import Result
+from reconciler.controllers.application.state import State
+from reconciler.deletion.authorize import Hold
 from reconciler.model.application import GENERATE_PATHS, Application
 from reconciler.model.objects import key_of
 from reconciler.model.operation import Operation
 from reconciler.model.times import format_time
 from reconciler.sync import autosync, record
+from reconciler.sync.actions import Ending
 from reconciler.sync.autosync import Advice, Drift
-from reconciler.sync.decision import Ending
-from reconciler.sync.progress import Hold, Progress, Result, ResultCode, State
+from reconciler.sync.progress import Progress, ResultCode
 from tests.support.given import NOW, SOURCE, application, obj, plan
 
 PROGRESS = Progress("attempt1", NOW, digest="digest1")

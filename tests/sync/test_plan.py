@@ -1,8 +1,8 @@
 import pytest
 
+from reconciler.model.annotations import HOOK_STAMP
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import HOOK_FINALIZER, annotations_of
-from reconciler.model.traits import HOOK_STAMP
 from tests.support.given import ARGO, NOW, obj, plan
 
 CRD = "CustomResourceDefinition"

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from cache.store import Unknown
+from queues.controller import Done
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.objects import HOOK_FINALIZER, key_of
 from reconciler.model.options import Options
-from reconciler.sync.actions import Done, absorb
+from reconciler.sync.actions import absorb
 from reconciler.sync.progress import Progress
 from reconciler.sync.step import step, stop
 from reconciler.sync.teardown import Teardown, finalizers_for, tear_down
@@ -124,7 +125,7 @@ def test_an_unknown_object_blocks_writes_to_itself_alone():
     ("found", "approved_at", "expected"),
     [
         (live(obj("old")), None, "Prune old"),
-        (live(obj("old"), claimant="other"), None, "Succeeded"),
+        (live(obj("old"), tracked_by="other"), None, "Succeeded"),
         (live(obj("old"), terminating=True), None, "Succeeded"),
         (live(obj("old", sync_options="Prune=false")), None, "Succeeded"),
         (live(obj("old", sync_options="Prune=confirm")), None, "wait"),
@@ -178,7 +179,7 @@ def test_an_app_is_deleted_in_order():
         [live(obj("shop", "Application"))],
         [live(obj("a", helm_resource_policy="keep"))],
         [live(obj("a", sync_options="delete=False"))],
-        [live(obj("a"), claimant="other"), live(obj("b"), dependent=True)],
+        [live(obj("a"), tracked_by="other"), live(obj("b"), dependent=True)],
         [live(obj("a", sync_options="Delete=false")), live(obj("shop", "Namespace"))],
     ],
     ids=["a CRD", "itself", "Helm's keep", "misspelt Delete=false", "not its own", "the Namespace of what is kept"],

@@ -4,7 +4,7 @@ import anyio
 import pytest
 import structlog
 
-from reconciler.control.shadow.examiner import Shadow
+from reconciler.explain.shadow.reconciler import Shadow
 from reconciler.web.rest.endpoints import ENDPOINTS
 from tests.support.controller import config_map
 from tests.support.site import CHANGE, READ, Visitor, open_site

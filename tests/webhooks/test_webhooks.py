@@ -8,7 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from reconciler.web.webhook import MAX_PAYLOAD, Push, WebhookRejectedError, parse, webhook_handler
+from reconciler.web.webhook import MAX_PAYLOAD, webhook_handler
+from reconciler.web.webhook_providers import WebhookRejectedError, parse
+from reconciler.web.webhook_push import Push
 
 URL = "https://git.example.com/team/shop"
 MAIN = "refs/heads/main"

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import anyio
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.scenarios.waves import introduce, succeed, sync_in_order

@@ -6,7 +6,7 @@ from functools import partial
 
 import anyio
 
-from queues.fanout import for_each
+from queues.tasks import for_each
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.trial import Trial, names

@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 from reconciler.loadtest.proxy.rules import Request
 from reconciler.loadtest.soak.fleet import ORDER, POD_SECONDS, VERSION, WORKLOAD, SoakApp
+from reconciler.model.annotations import HOOK_STAMP
 from reconciler.model.objects import annotations_of, labels_of
-from reconciler.model.traits import HOOK_STAMP
 
 _HOOKS = (ORDER[0], ORDER[-1])
 

@@ -12,7 +12,7 @@ import aiohttp
 import anyio
 from anyio import to_thread
 
-from queues.fanout import background_tasks, for_each
+from queues.tasks import background_tasks, for_each
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.kube.errors import KubeError

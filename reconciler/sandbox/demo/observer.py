@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from reconciler.control.applications import APPLICATIONS
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
+from reconciler.kube.resource import APPLICATIONS
 from reconciler.model.application import Application
 from reconciler.model.objects import Obj, dig
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import anyio
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.model.errors import LockstepError

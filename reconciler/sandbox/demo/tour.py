@@ -6,8 +6,8 @@ from functools import partial
 import anyio
 from anyio import to_thread
 
-from reconciler.control.applications import APPLICATIONS
 from reconciler.kube.client import KubeClient
+from reconciler.kube.resource import APPLICATIONS
 from reconciler.model.application import Application
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.objects import Obj

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import anyio
 from anyio.abc import SocketStream
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.processes import LOOPBACK
 
@@ -17,7 +17,7 @@ _HUNG_UP = (OSError, anyio.BrokenResourceError)
 
 @asynccontextmanager
 async def published(url: str, host: str, port: int) -> AsyncIterator[None]:
-    """Passes connections on to the loopback server at `url`."""
+    """ActiveReconciles connections on to the loopback server at `url`."""
     try:
         listener = await anyio.create_tcp_listener(local_host=host, local_port=port)
     except OSError as error:

@@ -11,7 +11,7 @@ import structlog
 from anyio import to_thread
 from anyio.abc import SocketListener, SocketStream
 
-from queues.fanout import background_tasks
+from queues.tasks import background_tasks
 from reconciler.model.errors import LockstepError, RenderError
 from reconciler.sources.options import MIB
 from reconciler.sources.remote.protocol import (

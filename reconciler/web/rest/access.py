@@ -8,10 +8,10 @@ from typing import Any, TypeVar, cast
 
 import anyio
 
-from reconciler.control.applications import APPLICATIONS
 from reconciler.kube.auth import Stored, bearer
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.resource import APPLICATIONS
 from reconciler.model.application import AppKey
 from reconciler.model.objects import Obj
 from reconciler.sources.charts.recent import Recent

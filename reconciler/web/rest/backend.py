@@ -8,15 +8,14 @@ from http import HTTPStatus
 
 import anyio
 
-from reconciler.control.service import Service
-from reconciler.control.settings import Settings
-from reconciler.insight.apps import NoSuchAppError
-from reconciler.insight.history import history
-from reconciler.insight.inspector import Inspector
-from reconciler.insight.results import AppSummary
-from reconciler.insight.summary import hold_of, summarize
-from reconciler.insight.timeline import timeline
+from reconciler.explain.apps import NoSuchAppError
+from reconciler.explain.inspector import Inspector
+from reconciler.explain.results import AppSummary
+from reconciler.explain.summary import history, hold_of, summarize
+from reconciler.explain.timeline import timeline
+from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey, Application
+from reconciler.settings import Settings
 from reconciler.web.rest.access import Access, Scope, User
 from reconciler.web.rest.messages import AppDetail, HttpError
 
@@ -24,9 +23,9 @@ _SLICE = 0.005  # seconds of work between two turns of the event loop
 
 
 class Backend:
-    def __init__(self, service: Service) -> None:
-        self.service = service
-        self.access = Access(service.client)
+    def __init__(self, manager: Manager) -> None:
+        self.manager = manager
+        self.access = Access(manager.client)
         self.resources = AsyncExitStack()
         self._inspector: Inspector | None = None
         self._opening = anyio.Lock()
@@ -34,37 +33,37 @@ class Backend:
 
     def settings(self) -> Settings:
         """Raises unless the apps can be seen as they are: an old or partial list must not pass for the truth."""
-        if self.service.settings is None or self.service.applications.doubt:
-            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, self.service.not_ready)
-        return self.service.settings
+        if self.manager.settings is None or self.manager.applications.doubt:
+            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, self.manager.not_ready)
+        return self.manager.settings
 
     def app(self, key: AppKey) -> Application:
         self.settings()
-        if (record := self.service.applications.last_seen(key)) is None:
+        if (record := self.manager.applications.last_seen(key)) is None:
             raise NoSuchAppError(f"there is no app {key.name} in the namespace {key.namespace}")
         return record.open()
 
     async def inspector(self) -> Inspector:
         async with self._opening:
             if self._inspector is None:
-                service = self.service
+                manager = self.manager
                 inspector = Inspector(
-                    service.client,
-                    service.config.namespace,
+                    manager.client,
+                    manager.config.namespace,
                     settings=self.settings,
-                    renderer=service.renderer,
-                    judge=service.judge,
+                    renderer=manager.renderer,
+                    health=manager.health,
                 )
                 self._inspector = await self.resources.enter_async_context(inspector)
             return self._inspector
 
     async def scope(self, user: User) -> Scope:
         self.settings()
-        namespaces = {key.namespace for key, _ in self.service.applications.records()}
-        return await self.access.scope(user, namespaces | {self.service.config.namespace})
+        namespaces = {key.namespace for key, _ in self.manager.applications.records()}
+        return await self.access.scope(user, namespaces | {self.manager.config.namespace})
 
     async def why_read_only(self, user: User, key: AppKey) -> str:
-        if self.service.config.shadow:
+        if self.manager.config.shadow:
             return "Lockstep runs with --shadow, and writes nothing"
         return await self.access.why_not_change(user, key)
 
@@ -81,7 +80,7 @@ class Backend:
             async with self._summarizing:
                 until = time.perf_counter() + _SLICE
                 while pending and (not batch or time.perf_counter() < until):
-                    if record := self.service.applications.last_seen(pending.pop()):
+                    if record := self.manager.applications.last_seen(pending.pop()):
                         batch.append(summarize(record.open()))
             yield tuple(batch)
 

@@ -12,10 +12,10 @@ import structlog
 from aiohttp import web
 from anyio import to_thread
 
-from reconciler.control.service import Service
-from reconciler.insight.actions import RefusedError
-from reconciler.insight.apps import NoSuchAppError
+from reconciler.explain.actions import RefusedError
+from reconciler.explain.apps import NoSuchAppError
 from reconciler.kube.errors import KubeError
+from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.web.pages import SECURITY_HEADERS
@@ -44,8 +44,8 @@ _SEND_DEADLINE = 30
 
 
 class Api:
-    def __init__(self, service: Service) -> None:
-        self._backend = Backend(service)
+    def __init__(self, manager: Manager) -> None:
+        self._backend = Backend(manager)
         self._quotas: dict[Cost, Quota] = {
             "requests": Quota("requests", running=8, in_all=256, per_user=64, seconds=60),
             "lists": Quota("lists", running=2, in_all=32, per_user=8, seconds=60),
@@ -71,7 +71,7 @@ class Api:
             return _reply(await to_thread.run_sync(_description))
         user = await self._backend.access.authenticate(intake.token_of(request))
         endpoint, name = _route(request, path)
-        namespace = request.query.get("namespace") or self._backend.service.config.namespace
+        namespace = request.query.get("namespace") or self._backend.manager.config.namespace
         key = intake.app_key(namespace, name) if name else AppKey(namespace, "")
         call = Call(self._backend, user, key, request.query)
         if name:

@@ -10,8 +10,8 @@ from http import HTTPStatus
 from typing import Any, Literal, get_type_hints
 
 from reconciler.deletion.hold import Action, Answer
-from reconciler.insight import actions
-from reconciler.insight.results import Events, Explanation, Preview, Tree
+from reconciler.explain import actions
+from reconciler.explain.results import Events, Explanation, Preview, Tree
 from reconciler.web.rest.backend import Call
 from reconciler.web.rest.messages import (
     AppDetail,
@@ -31,14 +31,14 @@ Cost = Literal["requests", "lists", "inspections", "diffs", "streams"]
 
 async def get_session(call: Call) -> Session:
     """Who the token belongs to, and how the service runs."""
-    config = call.backend.service.config
+    config = call.backend.manager.config
     return Session(call.user.name, config.namespace, config.shadow is not None)
 
 
 async def list_apps(call: Call) -> AppList:
     """The apps that the user may list, or may get by a name that a role gives."""
     scope = await call.backend.scope(call.user)
-    keys = (key for key, _ in call.backend.service.applications.records() if key in scope)
+    keys = (key for key, _ in call.backend.manager.applications.records() if key in scope)
     return AppList(tuple([summary async for batch in call.backend.summaries(keys) for summary in batch]))
 
 
@@ -73,30 +73,30 @@ async def get_diff(call: Call) -> Preview:
 
 async def sync(call: Call, body: SyncRequest) -> AppDetail:
     """Requests a sync."""
-    app = await actions.sync(call.backend.service.client, call.key, body, call.user.name)
+    app = await actions.sync(call.backend.manager.client, call.key, body, call.user.name)
     return await call.backend.detail(call.user, app)
 
 
 async def refresh(call: Call, body: RefreshRequest) -> AppDetail:
     """Requests a look for new revisions. A hard one also renders anew."""
-    return await call.backend.detail(call.user, await actions.refresh(call.backend.service.client, call.key, body.hard))
+    return await call.backend.detail(call.user, await actions.refresh(call.backend.manager.client, call.key, body.hard))
 
 
 async def terminate(call: Call, body: TerminateRequest) -> AppDetail:
     """Ends the operation in progress."""
-    return await call.backend.detail(call.user, await actions.terminate(call.backend.service.client, call.key))
+    return await call.backend.detail(call.user, await actions.terminate(call.backend.manager.client, call.key))
 
 
 async def rollback(call: Call, body: RollbackRequest) -> AppDetail:
     """Requests a sync to an entry of the history."""
-    app = await actions.rollback(call.backend.service.client, call.key, body.id, body.prune, call.user.name)
+    app = await actions.rollback(call.backend.manager.client, call.key, body.id, body.prune, call.user.name)
     return await call.backend.detail(call.user, app)
 
 
 async def approve(call: Call, body: ApproveRequest) -> AppDetail:
     """Lets held deletions go ahead, or keeps their objects."""
     answer = Answer(Action.KEEP if body.keep else Action.DELETE, call.user.name)
-    app = await actions.answer_hold(call.backend.service.client, call.key, body.shown, answer, body.resources)
+    app = await actions.answer_hold(call.backend.manager.client, call.key, body.shown, answer, body.resources)
     return await call.backend.detail(call.user, app)
 
 

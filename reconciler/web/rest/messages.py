@@ -2,8 +2,8 @@
 
 from http import HTTPStatus
 
-from reconciler.insight.actions import SyncChoice
-from reconciler.insight.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
+from reconciler.explain.actions import SyncChoice
+from reconciler.explain.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
 from reconciler.model.application import Part
 from reconciler.model.errors import LockstepError
 

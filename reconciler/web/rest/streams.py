@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 
 import anyio
 
-from reconciler.control.applications import ChangeFeed
+from reconciler.cluster.applications import ChangeStream
 from reconciler.model.application import AppKey
 from reconciler.web.rest.backend import Call
 from reconciler.web.rest.messages import AppDetail, Changes, Heartbeat
@@ -15,7 +15,7 @@ _GATHER = 0.2  # a storm of changes is sent in few messages
 
 async def follow_apps(call: Call) -> AsyncGenerator[Changes | Heartbeat]:
     """Every app that the user may list, and then those that change."""
-    backend, applications = call.backend, call.backend.service.applications
+    backend, applications = call.backend, call.backend.manager.applications
     sent: set[AppKey] | None = None
     changed: set[AppKey] = set()
     with applications.changes() as feed:
@@ -34,7 +34,7 @@ async def follow_app(call: Call) -> AsyncGenerator[AppDetail | Heartbeat]:
     """The app as it is, and again each time that the Application changes."""
     backend, key = call.backend, call.key
     sent = None
-    with backend.service.applications.changes() as feed:
+    with backend.manager.applications.changes() as feed:
         while True:
             user = await backend.access.authenticate(call.user.token)
             await backend.access.require_reading(user, key)
@@ -45,7 +45,7 @@ async def follow_app(call: Call) -> AsyncGenerator[AppDetail | Heartbeat]:
             await _news(feed, about=key)
 
 
-async def _news(feed: ChangeFeed, about: AppKey | None = None) -> set[AppKey]:
+async def _news(feed: ChangeStream, about: AppKey | None = None) -> set[AppKey]:
     """Empty when it is time for a heartbeat."""
     await anyio.sleep(_GATHER)
     with anyio.move_on_after(HEARTBEAT):

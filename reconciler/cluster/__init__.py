@@ -1,0 +1,1 @@
+"""The destination clusters: their live caches, and the readers through which an app is observed."""

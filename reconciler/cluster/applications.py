@@ -1,0 +1,261 @@
+"""The Applications: read through a cache that has seen our own writes, and written only at the version that was read.
+
+So two writers never overwrite each other, and a successful write proves that the pass went by the present spec.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from http import HTTPStatus
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+
+from cache.barrier import Barrier, Unsure
+from cache.informer import Informer, ListWatchError
+from cache.store import Store, Unknown
+from reconciler.cluster.facts import AppFacts, facts_of
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.resource import APPLICATIONS
+from reconciler.kube.watch import ListWatch
+from reconciler.model.application import REFRESH, AppKey, Application, Sources
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import STATUS_MANAGER, Obj, annotations_of, dig
+from reconciler.model.project import namespace_listed
+
+log = structlog.get_logger()
+
+_ECHO_TIMEOUT = 0.5
+
+
+class _SpecOnly(msgspec.Struct):
+    spec: Obj | None = None
+
+
+class AppRecord(msgspec.Struct, frozen=True, gc=False):
+    uid: str
+    version: int
+    terminating: bool
+    body: bytes  # JSON takes a fifth of the memory of dicts
+    destination: str
+    has_request: bool
+    facts: AppFacts
+
+    def open(self) -> Application:
+        return Application(msgspec.json.decode(self.body))
+
+    def sources(self) -> Sources:
+        """Much quicker than `open`, since it skips the status."""
+        return Application({"spec": msgspec.json.decode(self.body, type=_SpecOnly).spec}).sources
+
+
+def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
+    obj: Obj = msgspec.json.decode(raw)
+    metadata = obj["metadata"]
+    metadata.pop("managedFields", None)  # a write that leaves them out keeps them
+    record = AppRecord(
+        metadata["uid"],
+        int(metadata["resourceVersion"]),
+        "deletionTimestamp" in metadata,
+        bytes(memoryview(msgspec.json.encode(obj))),
+        str(dig(obj, "spec", "destination", "server") or dig(obj, "spec", "destination", "name")),
+        "operation" in obj or REFRESH in annotations_of(obj),
+        facts_of(Application(obj)),
+    )
+    return AppKey(metadata["namespace"], metadata["name"]), record
+
+
+class ChangeStream:
+    """Yields the keys that changed since it last did. However slow its reader, it holds each key once."""
+
+    def __init__(self) -> None:
+        self._keys: set[AppKey] = set()
+        self._news = anyio.Event()
+
+    def add(self, key: AppKey) -> None:
+        self._keys.add(key)
+        self._news.set()
+
+    def __aiter__(self) -> "ChangeStream":
+        return self
+
+    async def __anext__(self) -> set[AppKey]:
+        await self._news.wait()
+        keys, self._keys, self._news = self._keys, set(), anyio.Event()
+        return keys
+
+
+class Applications:
+    """`on_change(key)` is called for every change but our own writes, and `on_saved(before, after, app)` for those."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        namespace: str,
+        tasks: TaskGroup,
+        on_change: Callable[[AppKey], None],
+        on_saved: Callable[[AppFacts, AppFacts, Application], None] = lambda *_: None,
+    ) -> None:
+        self.client = client
+        self._namespace = namespace
+        self._tasks = tasks
+        self._on_change = on_change
+        self._on_saved = on_saved
+        self._list_watch = ListWatch(client, APPLICATIONS, _decode)
+        self._barrier: Barrier[AppKey] = Barrier(grace_period=0)
+        self._writing: set[AppKey] = set()
+        self._deferred: set[AppKey] = set()
+        self._streams: set[ChangeStream] = set()
+        self._home: Store[AppKey, AppRecord] = Store(self._note_change)
+        self._elsewhere: Store[AppKey, AppRecord] | None = None
+        self._other_namespaces: Sequence[str] = ()
+        self._list_watches = {self._home: self._list_watch.narrowed(namespace)}
+        self._writes: dict[Store[AppKey, AppRecord], tuple[float, int]] = {}  # the last to each: its time and version
+        tasks.start_soon(Informer("Application", self._list_watches[self._home], self._home, self._note_state).run)
+
+    @property
+    def doubt(self) -> Unknown | None:
+        return next((store.doubt for store in self.stores() if store.doubt), None)
+
+    def stores(self) -> list[Store[AppKey, AppRecord]]:
+        return [self._home, self._elsewhere] if self._elsewhere is not None and self._other_namespaces else [self._home]
+
+    def include_namespaces(self, patterns: Sequence[str]) -> None:
+        before, self._other_namespaces = set(self.keys()), patterns
+        if patterns and self._elsewhere is None:
+            self._elsewhere = Store(self._note_change)
+            feed = self._list_watch.narrowed("", fieldSelector=f"metadata.namespace!={self._namespace}")
+            self._list_watches[self._elsewhere] = feed
+            self._tasks.start_soon(Informer("Application elsewhere", feed, self._elsewhere, self._note_state).run)
+        for key in before ^ set(self.keys()):
+            self._publish(key)
+            self._on_change(key)
+
+    def keys(self) -> Iterator[AppKey]:
+        return (key for key, _ in self.records())
+
+    def records(self) -> Iterator[tuple[AppKey, AppRecord]]:
+        yield from self._home.items()
+        if self._elsewhere is not None:
+            yield from (item for item in self._elsewhere.items() if self._store_for(item[0]) is not None)
+
+    def last_seen(self, key: AppKey) -> AppRecord | None:
+        store = self._store_for(key)
+        return None if store is None else store.last_seen(key)
+
+    @contextmanager
+    def changes(self) -> Iterator[ChangeStream]:
+        """Follows what anyone changes, this process included."""
+        feed = ChangeStream()
+        self._streams.add(feed)
+        try:
+            yield feed
+        finally:
+            self._streams.remove(feed)
+
+    def distrust(self, key: AppKey) -> None:
+        """The next `current` reads the app directly."""
+        self._barrier.expect(key, Unsure(), anyio.current_time())
+
+    async def current(self, key: AppKey) -> Application | Unknown | None:
+        """After Unknown, `on_change` follows when the watch is back. Raises ListWatchError if a direct read fails."""
+        store = self._store_for(key)
+        if store is None:
+            return None
+        if store.doubt is None and self._barrier.is_overdue(key, anyio.current_time()):
+            await self._list_watch.read_into(store, key, key.namespace, key.name)
+            self._barrier.settle(key)
+        found = self._barrier.lookup(key, store)
+        if isinstance(found, Unknown):
+            self._deferred.add(key)
+        return found.open() if isinstance(found, AppRecord) else found
+
+    async def is_current(self, app: Application) -> bool:
+        """By a direct read. Raises ListWatchError."""
+        if (store := self._store_for(app.key)) is None:
+            return False
+        await self._list_watch.read_into(store, app.key, *app.key)
+        record = store.last_seen(app.key)
+        return record is not None and str(record.version) == app.raw["metadata"]["resourceVersion"]
+
+    async def catch_up(self, since: float) -> None:
+        """Returns once the cache shows every app as it was at that time, or later. Raises LockstepError.
+
+        The event of a write of ours proves that, and costs no request.
+        """
+        for store in self.stores():
+            with anyio.move_on_after(_ECHO_TIMEOUT if store is self._home else 0):
+                while not self._has_echoed(store, since):
+                    await anyio.sleep(0.005)
+            if not self._has_echoed(store, since):
+                await self._relist(store)
+
+    def _has_echoed(self, store: Store[AppKey, AppRecord], since: float) -> bool:
+        began, version = self._writes.get(store, (-math.inf, 0))
+        return began >= since and store.position >= version
+
+    async def _relist(self, store: Store[AppKey, AppRecord]) -> None:
+        listed: dict[AppKey, AppRecord] = {}
+        began, version = anyio.current_time(), 0
+        try:
+            async for page in self._list_watches[store].pages():
+                listed.update(page.items)
+                version = page.version
+        except ListWatchError as error:
+            raise LockstepError(f"the other apps cannot be seen: {error}") from None
+        if store.doubt is None:
+            store.replace(listed, version)
+            self._writes[store] = began, version
+
+    async def save(self, app: Application) -> bool:
+        """False if it may not have been saved, such as when the app has changed since it was read."""
+        key, store = app.key, self._store_for(app.key)
+        if store is None:
+            return False
+        before = store.last_seen(key)
+        self._writing.add(key)
+        began = anyio.current_time()
+        try:
+            params = {"fieldManager": STATUS_MANAGER}
+            reply = await self.client.request("PUT", APPLICATIONS.path(*key), params=params, body=app.raw)
+            _, record = _decode(reply)
+            store.put(key, record)
+            self._writes[store] = max(self._writes.get(store, (began, 0)), (began, record.version))
+        except KubeError as error:
+            raced = isinstance(error, ApiError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+            (log.debug if raced else log.warning)("cannot save the status", error=str(error))
+            self.distrust(key)
+            return False
+        finally:
+            self._writing.discard(key)
+        if before:
+            self._on_saved(before.facts, record.facts, app)
+        if record.terminating and not app.finalizers:
+            self.distrust(key)  # the write that lets an app go is answered with the app as it was
+        latest = store.last_seen(key)
+        if latest is None or latest.version != record.version:
+            self._on_change(key)
+        return True
+
+    def _store_for(self, key: AppKey) -> Store[AppKey, AppRecord] | None:
+        if key.namespace == self._namespace:
+            return self._home
+        return self._elsewhere if namespace_listed(self._other_namespaces, key.namespace) else None
+
+    def _note_change(self, key: AppKey, *_: AppRecord | None) -> None:
+        if self._store_for(key) is not None:
+            self._publish(key)
+            if key not in self._writing:
+                self._on_change(key)
+
+    def _publish(self, key: AppKey) -> None:
+        for feed in self._streams:
+            feed.add(key)
+
+    def _note_state(self, _: ListWatchError | None) -> None:
+        deferred, self._deferred = self._deferred, set()
+        for key in deferred:
+            self._on_change(key)

@@ -1,8 +1,0 @@
-"""Health rules for objects and apps. They read values and do no I/O."""
-
-from reconciler.compare.health.app import HealthItem, app_health
-from reconciler.compare.health.conventions import is_custom, prints_ready
-from reconciler.compare.health.generation import reports_generation
-from reconciler.compare.health.rules import assess
-
-__all__ = ["HealthItem", "app_health", "assess", "is_custom", "prints_ready", "reports_generation"]

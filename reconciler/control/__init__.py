@@ -1,1 +1,0 @@
-"""The refresh and operation workers, and what feeds them."""

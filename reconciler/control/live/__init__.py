@@ -1,1 +1,0 @@
-"""What each destination cluster holds, kept current by informers."""

@@ -1,1 +1,0 @@
-"""What the service tells about itself: metrics, Events, liveness, and the context of log lines."""

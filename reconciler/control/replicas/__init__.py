@@ -1,1 +1,0 @@
-"""Which replica may write for which app."""

@@ -1,0 +1,1 @@
+"""The Application controller. Start at `reconciler`."""

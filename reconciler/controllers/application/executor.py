@@ -1,0 +1,179 @@
+"""Sends the writes of a step. It decides nothing, and leaves a receipt for every write.
+
+It deletes only through `kube.delete`, which takes a Permit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from http import HTTPStatus
+from itertools import groupby
+
+import structlog
+
+from cache.barrier import Deleted, Unsure
+from queues.tasks import for_each
+from reconciler.cluster.cached_reader import CachedReader
+from reconciler.cluster.differ import respecting_ignored
+from reconciler.deletion.authorize import Keep
+from reconciler.kube.apply import RecreateNeeded, apply, apply_options, create
+from reconciler.kube.delete import delete, patch_metadata, remove_finalizer
+from reconciler.kube.errors import ApiError, CredentialError, KubeError
+from reconciler.kube.resource import NAMESPACES, ApiResource
+from reconciler.model.application import Application
+from reconciler.model.errors import LockstepError
+from reconciler.model.live import Live
+from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, annotations_of, labels_of
+from reconciler.sync.actions import (
+    Accepted,
+    Action,
+    Apply,
+    Conflict,
+    Delete,
+    Disown,
+    NeedsRecreating,
+    Outcome,
+    Refused,
+    Release,
+    Retryable,
+    batch_of,
+)
+
+log = structlog.get_logger()
+
+_MIGRATION_MANAGER = ARGO + "client-side-apply-migration-manager"
+
+
+class Executor:
+    def __init__(self, reader: CachedReader, app: Application | None) -> None:
+        self._reader = reader
+        self._client = reader.writer
+        self._migration_manager = app.annotations.get(_MIGRATION_MANAGER, "") if app else ""
+
+    async def run(self, actions: Sequence[Action]) -> list[tuple[Action, Outcome]]:
+        """Sends nothing more once a write's fate is in doubt: the next step decides with a new snapshot."""
+        outcomes: list[tuple[Action, Outcome]] = []
+        retrying = False
+
+        async def attempt(action: Action) -> None:
+            nonlocal retrying
+            if not retrying:
+                outcome = await self._attempt(action)
+                outcomes.append((action, outcome))
+                retrying = retrying or isinstance(outcome, Retryable)
+
+        for _, batch in groupby(actions, key=batch_of):
+            await for_each(list(batch), attempt)
+            if any(isinstance(action, Apply) and not isinstance(how, Accepted | Refused) for action, how in outcomes):
+                break  # later kinds may depend on that object
+        return outcomes
+
+    async def _attempt(self, action: Action) -> Outcome:
+        verb = type(action).__name__.lower()
+        try:
+            outcome = await self._perform(action)
+        except RecreateNeeded:
+            return NeedsRecreating()
+        except LockstepError as error:
+            outcome = _outcome_of(error) if isinstance(error, KubeError) else Refused(str(error))
+            if not isinstance(outcome, Refused) and not (isinstance(action, Apply) and action.task.untracked):
+                self._reader.expect(action.key, Unsure())
+            log.info(f"{verb} did not get through", object=str(action.key), error=str(error))
+            return outcome
+        if isinstance(outcome, Accepted) and isinstance(action, Apply | Release):
+            log.debug(verb, object=str(action.key))
+        return outcome
+
+    async def _perform(self, action: Action) -> Outcome:
+        match action:
+            case Apply(task=task) if task.untracked:
+                return await self._ensure_namespace(action)
+            case Apply():
+                return await self._apply(action)
+            case Delete(permit=permit, live=live):
+                await delete(self._client, self._resource_of(live), permit)
+                self._reader.expect(live.key, Deleted(live.uid))
+                approval = {"approved_by": permit.approved_by} if permit.approved_by else {}
+                log.info("delete", object=str(live.key), cause=permit.request.cause.value, **approval)
+                return Accepted()
+            case Disown(live=live, keep=keep):
+                metadata = self._marks_after(live, keep)
+                self._reader.wrote(
+                    live.key, await patch_metadata(self._client, self._resource_of(live), live, metadata)
+                )
+                log.info("an object leaves the app, and stays", object=str(live.key), reason=str(keep.reason))
+                return Accepted()
+            case Release(live=live):
+                return await self._release(live)
+
+    def _resource_of(self, live: Live) -> ApiResource:
+        return self._reader.resource(live.api_version, live.key.kind)
+
+    async def _apply(self, action: Apply) -> Outcome:
+        task, key = action.task, action.key
+        assert task.manifest
+        resource = self._reader.resource(task.api_version, key.kind)
+        options = apply_options(action.options, self._migration_manager)
+        live = self._reader.body(key) if action.live else None
+        if task.is_hook and action.live is None:
+            if await self._reader.has_stragglers(key):
+                return Conflict()
+            self._reader.wrote(key, await create(self._client, resource, task.manifest.decode(), options))
+            return Accepted("created")
+        respects = action.options.on("RespectIgnoreDifferences")
+        rework = respecting_ignored(task.manifest, self._reader.diffs.config) if live and respects else None
+        desired = await rework(live) if rework else task.manifest.decode()
+        reply, verb = await apply(self._client, resource, desired, live, options, rework)
+        self._reader.wrote(key, reply)
+        if task.manifest.annotations.ordinary and not respects:
+            self._reader.diffs.applied(task.manifest, reply)
+        return Accepted(verb)
+
+    async def _ensure_namespace(self, action: Apply) -> Outcome:
+        """Goes by a direct read, so that CreateNamespace needs no watch on Namespaces."""
+        assert action.task.manifest
+        desired = action.task.manifest.decode()
+        has_metadata = bool(labels_of(desired) or annotations_of(desired))
+        try:
+            live = await self._client.json("GET", NAMESPACES.path(name=action.key.name))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            live = None
+        if live and live["metadata"].get("deletionTimestamp"):
+            return Retryable("it is being deleted, and will be created anew")
+        if live and not has_metadata:
+            return Accepted("unchanged")
+        options = replace(apply_options(action.options), replace=False, force=False, server_side=True, migrate=False)
+        return Accepted((await apply(self._client, NAMESPACES, desired, live, options)).verb)
+
+    def _marks_after(self, live: Live, keep: Keep) -> Obj:
+        if keep.heir:
+            metadata = {"name": live.key.name, "namespace": live.key.namespace}
+            marked = keep.heir.mark({"apiVersion": live.api_version, "kind": live.key.kind, "metadata": metadata})
+            return dict(marked["metadata"])
+        unmarked = self._reader.cluster.tracking.unmarked()
+        # Or the deletion of its Namespace with an app would take it after all.
+        return unmarked | {"annotations": unmarked["annotations"] | {ARGO + "sync-options": "Delete=false"}}
+
+    async def _release(self, live: Live) -> Outcome:
+        resource = self._resource_of(live)
+        reply = await remove_finalizer(self._client, resource, live.key, uid=live.uid, finalizer=HOOK_FINALIZER)
+        if reply is None:
+            self._reader.expect(live.key, Unsure())
+        else:
+            self._reader.wrote(live.key, reply)
+        return Accepted()
+
+
+def _outcome_of(error: KubeError) -> Outcome:
+    if error.transient or isinstance(error, CredentialError):
+        return Retryable(str(error))
+    if isinstance(error, ApiError):
+        # A new kind, and the service account of a new namespace, take a moment to arrive.
+        kind_missing = error.status == HTTPStatus.NOT_FOUND and not error.details.get("name")
+        account_missing = 'serviceaccount "default" not found' in error.message
+        if error.status == HTTPStatus.UNAUTHORIZED or kind_missing or account_missing:
+            return Retryable(str(error))
+        if error.status == HTTPStatus.CONFLICT:
+            return Conflict()
+    return Refused(str(error))

@@ -1,0 +1,304 @@
+"""One step of an app's operation. The decisions are `reconciler.sync`'s; this gives them what they need.
+
+An attempt passes preflight, runs its waves, and ends. Whatever could not be found again from the live objects, such as
+a hook's result, is saved before the next write. Plain applies are not worth a request each, so a sync with no hook and
+no wait writes its Application twice.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import structlog
+
+from cache.store import Unknown
+from queues.controller import AT_ONCE, RequeueAfter, Result, requeue_at
+from reconciler.cluster.observe import Observed, Rendered
+from reconciler.controllers.application.deletions import hooks_query, sync_query
+from reconciler.controllers.application.preflight import Admitted, Disproved, Stopped, run_preflight
+from reconciler.controllers.application.refresh import run_of
+from reconciler.controllers.application.state import (
+    Attempt,
+    Failing,
+    Idle,
+    ManagedApp,
+    Rendering,
+    Retrying,
+    Running,
+    Step,
+    Verifying,
+    new_progress,
+)
+from reconciler.deletion import authorize as deletion
+from reconciler.deletion.hold import Cause, held_set_of
+from reconciler.deletion.reasons import Code
+from reconciler.model.application import Application, Sources, revisions_within
+from reconciler.model.conditions import ConditionType
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.operation import Operation, sync_timeout
+from reconciler.model.render import Render
+from reconciler.sync import autosync, holds, preflight, record
+from reconciler.sync import step as steps
+from reconciler.sync.actions import Decision, Ending, Wait
+from reconciler.sync.autosync import Drift
+from reconciler.sync.hooks import settle_hooks
+from reconciler.sync.plan import plan_sync
+from reconciler.sync.snapshot import Snapshot
+from reconciler.sync.status import StatusPatch
+
+log = structlog.get_logger()
+
+LONG_WAIT = 300
+
+
+async def step(app: ManagedApp, state: Attempt, observed: Observed) -> Step:
+    this = _Pass(app, state, observed.app, observed.patch, observed.snapshot, observed.drift)
+    if this.operation is None:
+        return this.malformed()
+    if reason := this.reason_to_stop():
+        stop = partial(steps.stop, state.progress, reason=reason)
+        decision, observed = await app.deletions.decide(app.cached, observed, stop, hooks_query)
+        return replace(this, patch=replace(observed.patch, app=record.terminating(this.patch.app))).record(decision)
+    if isinstance(state, Retrying):
+        return this.retry()
+    found = await _advance(this, this.operation, observed)
+    if isinstance(found, Step):
+        return found
+    this, decision = found
+    if decision.ending == Ending.SUCCEEDED and observed.is_comparison_pending:
+        # "Succeeded" must not stand beside the health from before the sync. The news enqueues the app.
+        return Step(state, None)
+    return this.give_way(decision) or this.record(decision)
+
+
+def step_without_destination(
+    app: ManagedApp, state: Attempt, stored: Application, patch: StatusPatch, now: float
+) -> Step:
+    hooks = (result.id.key for result in state.progress.running_hooks())
+    snapshot = Snapshot.blind(now, hooks, Unknown(str(patch.error), lasting=True))
+    this = _Pass(app, state, stored, patch, snapshot, None)
+    if this.operation is None:
+        return this.malformed()
+    if reason := this.reason_to_stop():
+        this = replace(this, patch=replace(patch, app=record.terminating(patch.app)))
+        return this.record(steps.stop(state.progress, snapshot, reason))
+    if isinstance(state, Retrying):
+        return this.retry()
+    return this.record(steps.drain(state.progress, snapshot, str(patch.error), Ending.ERROR))
+
+
+async def _advance(this: "_Pass", operation: Operation, observed: Observed) -> "Step | tuple[_Pass, Decision]":
+    state, snapshot, context, rendered = this.state, observed.snapshot, observed.context, observed.rendered
+    if problem := _problem(state, operation, observed):
+        return this, steps.drain(state.progress, snapshot, problem, Ending.ERROR)
+    if rendered is None or not isinstance(state, Verifying | Running):
+        return this, this.waiting(_render_wait(state, snapshot))
+    if state.progress.digest not in ("", rendered.desired.digest):
+        reason = "The attempt failed, because its render or its destination is no longer the same. Starting a new one"
+        waits = preflight.pending_waits(snapshot)
+        decision = Decision(state.progress, waits=waits) if waits else steps.drain(state.progress, snapshot, reason)
+        return this.restart(reason, (state.sources, state.render)) if decision.ending else (this, decision)
+    spec = this.patch.app
+    spec = spec if "syncResult" in spec.operation_state else record.pin(spec, state.sources, state.render.revisions)
+    follows = state.progress.follows_target or _is_target(operation, rendered, observed)
+    state = replace(state, progress=replace(state.progress, digest=rendered.desired.digest, follows_target=follows))
+    this = replace(this, state=state, patch=replace(this.patch, app=spec))
+    started_at = state.progress.began if state.progress.admitted else None
+    if block := context.window_block(manual=not operation.automated, now=snapshot.now, started_at=started_at):
+        return this, this.waiting(Wait(None, f"a sync window: {block.message}", block.recheck_at))
+    observed = replace(observed, patch=replace(this.patch, applying=rendered.desired))
+    if isinstance(state, Verifying):
+        match await run_preflight(this.app, state, operation, observed):
+            case Disproved(render, reason):
+                log.warning("a render was wrong", reason=reason)
+                this.app.target.correct(state.sources.items, render)
+                return this.restart(f"Starting over, because {reason}", (state.sources, render))
+            case Stopped(state, decision, held):
+                return replace(this, state=state, patch=replace(observed.patch, held=held)), decision
+            case Admitted(progress, plan, held):
+                state = Running(progress, state.saved, state.inherited, state.sources, state.render, plan)
+                observed = replace(observed, patch=replace(observed.patch, held=held))
+    assert isinstance(state, Running)
+    state, decision, observed = await _run_waves(this.app, state, operation, observed)
+    return replace(this, state=state, patch=observed.patch), decision
+
+
+async def _run_waves(
+    app: ManagedApp, state: Running, operation: Operation, observed: Observed
+) -> tuple[Running, Decision, Observed]:
+    assert observed.rendered
+    desired, spec, progress, plan = observed.rendered.desired, observed.patch.app, state.progress, state.plan
+    while True:
+        if plan is None or plan.desired is not desired:
+            progress, prunes, waits = preflight.resume_prunes(progress, desired, observed.snapshot)
+            if waits:
+                return state, Decision(settle_hooks(progress, observed.snapshot), waits=tuple(waits)), observed
+            metadata = spec.operation_state["syncResult"].get("managedNamespaceMetadata")
+            plan = plan_sync(desired, operation.sync, prunes, run_of(spec, progress, observed.rendered), metadata)
+        query = partial(sync_query, operation=operation, plan=plan, progress=progress)
+        decision, judged = await app.deletions.decide(app.cached, observed, partial(steps.step, plan, progress), query)
+        too_early = {
+            request.live.key
+            for request in decision.requests
+            if isinstance(verdict := judged.snapshot.verdicts[request.id], deletion.Wait)
+            if verdict.reason.code == Code.REPLACEMENT and request.cause == Cause.PRUNE
+        }
+        if too_early <= progress.deferred:
+            return replace(state, plan=plan), decision, judged
+        progress, plan, observed = preflight.defer(progress, too_early), None, replace(observed, patch=judged.patch)
+
+
+def _problem(state: Attempt, operation: Operation, observed: Observed) -> str:
+    """Preflight refuses forbidden objects. After it, the project may have changed."""
+    refused = observed.rendered.refused if observed.rendered and state.progress.admitted else {}
+    late = (why for key, why in refused.items() if operation.sync.selects(key))
+    return state.error if isinstance(state, Failing) else observed.context.sync_refusal or next(late, "")
+
+
+def _is_target(operation: Operation, rendered: Rendered, observed: Observed) -> bool:
+    shown = (
+        observed.target.render.revisions if observed.target else (),
+        revisions_within(observed.app.status.get("sync")),
+    )
+    return not operation.names_a_revision or (
+        rendered.sources.same_as(observed.app.sources) and rendered.render.revisions in shown
+    )
+
+
+def _render_wait(state: Attempt, snapshot: Snapshot) -> Wait:
+    if isinstance(state, Rendering) and state.outage:
+        return Wait(None, f"the repository: {state.outage}", None if state.job else state.retry_at)
+    if snapshot.unseen_kinds and not (isinstance(state, Rendering) and state.job):
+        scope, why = next(iter(snapshot.unseen_kinds.items()))
+        return Wait(None, f"a current view of {scope.kind}: {why.reason}")
+    return Wait(None, "its render")
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """An attempt in one pass, and the ways in which that pass can end."""
+
+    app: ManagedApp
+    state: Attempt
+    stored: Application
+    patch: StatusPatch
+    snapshot: Snapshot
+    drift: Drift | None
+
+    @cached_property
+    def _parsed(self) -> Operation | InvalidSpecError:
+        try:
+            return Operation.parse(self.patch.app.operation_state.get("operation") or {})
+        except InvalidSpecError as error:
+            return error.with_traceback(None)
+
+    @property
+    def operation(self) -> Operation | None:
+        return self._parsed if isinstance(self._parsed, Operation) else None
+
+    @property
+    def deadline(self) -> float | None:
+        limit, _ = sync_timeout(self.stored, self.app.dependencies.sync_timeout)
+        return self.state.progress.began + limit if limit and not self.state.progress.held_since else None
+
+    def malformed(self) -> Step:
+        return self.record(Decision(self.state.progress, ending=Ending.ERROR, summary=str(self._parsed)))
+
+    def reason_to_stop(self) -> str:
+        spec, deadline = self.patch.app, self.deadline
+        if spec.operation_state["phase"] == "Terminating" or spec.requested_operation is None:
+            return steps.TERMINATED
+        if spec.deleted_at is not None:
+            return f"{steps.TERMINATED}, because the app is being deleted"
+        if deadline is None or self.snapshot.now < deadline:
+            return ""
+        limit, last = round(deadline - self.state.progress.began, 3), spec.operation_state.get("message", "")
+        return f"{steps.TERMINATED} at its deadline of {limit:g} s. Its last message: {last}"
+
+    def waiting(self, wait: Wait) -> Decision:
+        return Decision(settle_hooks(self.state.progress, self.snapshot), waits=(wait,))
+
+    def retry(self) -> Step:
+        assert self.operation
+        due = record.retry_due_at(self.patch.app, self.operation.retry) or 0
+        if newer := self._replace_with_newer():
+            return newer
+        if self.snapshot.now >= due:
+            return self.restart("retrying", None, unpin=self.operation.refreshes_on_retry)
+        return Step(self.state, self.patch, result=self._requeue(due, self.deadline))
+
+    def restart(self, message: str, rendered: tuple[Sources, Render] | None, *, unpin: bool = False) -> Step:
+        """Begins another attempt of the same operation."""
+        old, now = self.state.progress, self.snapshot.now
+        progress = new_progress(now if old.held_since else old.began, now)
+        # What the last attempt created would otherwise make a rename look like a shrink.
+        progress = replace(progress, follows_target=old.follows_target, size_before=old.size_before)
+        common = progress, progress.essentials(), False
+        patch = replace(self.patch, app=record.restart(self.patch.app, progress, message, unpin=unpin))
+        state = Verifying(*common, *rendered) if rendered else Rendering(*common)
+        return Step(state, patch.saying(ConditionType.LONG_WAIT), result=AT_ONCE)
+
+    def give_way(self, decision: Decision) -> Step | None:
+        """Lets a newer commit replace an automated sync that has waited long enough."""
+        at = _replaceable_at(decision)
+        return self._replace_with_newer() if at is not None and self.snapshot.now >= at else None
+
+    def _replace_with_newer(self) -> Step | None:
+        spec, drift = self.patch.app, self.drift
+        if drift is None or self.operation is None or not record.is_answering_request(spec):
+            return None
+        if not autosync.is_outdated(spec, self.operation, self.state.progress, drift):
+            return None
+        replaced = ", ".join(record.pinned(spec)[1])
+        log.info("a newer sync replaces this one", replaced=replaced)
+        newer = autosync.full_sync(spec, drift.revisions) | {
+            "info": [{"name": "Replaces", "value": f"the sync to {replaced}"}]
+        }
+        patch = replace(self.patch, app=autosync.start(spec, newer, drift, self.snapshot.now))
+        return Step(Idle(), patch.saying(ConditionType.LONG_WAIT), result=AT_ONCE)
+
+    def record(self, decision: Decision) -> Step:
+        spec, progress, held, now = self.patch.app, decision.progress, self.patch.held, self.snapshot.now
+        is_newly_held = held != held_set_of(self.stored)
+        if held and is_newly_held and self.operation and "syncResult" in spec.operation_state:
+            is_chosen = self.operation.names_a_revision and not progress.follows_target
+            held = holds.made_by(held, spec, chosen=is_chosen and not self.operation.sync.manifests)
+        state = replace(self.state, progress=progress, saved=progress.essentials())
+        if decision.ending:
+            log.info("attempt ended", phase=decision.ending.value, message=decision.message)
+            spec = record.conclude(spec, self.operation, progress, decision.ending, decision.message, now)
+            if self.operation and not spec.operation_in_progress:
+                held = holds.after_sync(held, spec, self.operation, decision.ending)
+            patch = replace(self.patch, app=spec, held=held).saying(ConditionType.LONG_WAIT)
+            # Not AT_ONCE, which would make it wait in line behind the steps of other apps.
+            return Step(
+                Retrying(*state.common()) if spec.operation_in_progress else Idle(), patch, result=RequeueAfter(0)
+            )
+        if decision.actions and state.saved == self.state.saved and not is_newly_held:
+            return Step(state, None, decision.actions)
+        patch = replace(self.patch, app=record.note(spec, progress, decision.message, decision.waits), held=held)
+        patch, look_again = with_waits(self.app, patch, decision, now)
+        return Step(state, patch, decision.actions, self._requeue(look_again, self.deadline, _replaceable_at(decision)))
+
+    def _requeue(self, *times: float | None) -> Result:
+        now = self.snapshot.now
+        return requeue_at(
+            min((at for at in times if at is not None and at >= now), default=None), self.app.dependencies.clock()
+        )
+
+
+def _replaceable_at(decision: Decision) -> float | None:
+    is_waiting = not decision.ending and not decision.actions and decision.progress.digest
+    return autosync.replaceable_at(decision.progress) if is_waiting else None
+
+
+def with_waits(app: ManagedApp, patch: StatusPatch, decision: Decision, now: float) -> tuple[StatusPatch, float]:
+    """Reports a long wait. Also gives the time at which the waits are worth a look without an event."""
+    times = [wait.until for wait in decision.waits if wait.until is not None]
+    if app.reader and not decision.actions:
+        times.append(app.reader.reread_time([wait.key for wait in decision.waits if wait.key], now))
+    long_from = (
+        decision.progress.stage_since + LONG_WAIT if decision.waits and not decision.progress.held_since else math.inf
+    )
+    warning = f"For over {LONG_WAIT // 60} minutes: {decision.message}" if now >= long_from else ""
+    return patch.saying(ConditionType.LONG_WAIT, warning), max(now, min([*times, math.inf if warning else long_from]))

@@ -1,0 +1,254 @@
+"""The first stage of a pass: get the app's renders, observe its objects, and start a sync if one is due.
+
+A refresh writes nothing, and never waits for Git. Fetching and rendering run as jobs that enqueue the app when they
+end, so a repository that hangs delays no status, no hook result and no other app.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from cache.store import Unknown
+from queues.controller import Done, Result, requeue_at
+from queues.rate_limit import Backoff
+from queues.work_queue import Priority
+from reconciler.cluster.observe import Observed, Rendered, Work, observe
+from reconciler.controllers.application.deletions import forecast_query
+from reconciler.controllers.application.state import (
+    Attempt,
+    Failing,
+    Finalizing,
+    Idle,
+    ManagedApp,
+    Rendering,
+    Retrying,
+    Running,
+    State,
+    Verifying,
+    state_for,
+)
+from reconciler.controllers.jobs import Job
+from reconciler.deletion.hold import HeldSet, held_set_of, with_held_set
+from reconciler.model.annotations import Phase
+from reconciler.model.application import DELETION_APPROVED, Application, Destination, Sources, convert, listed_key
+from reconciler.model.conditions import ConditionType
+from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
+from reconciler.model.live import Live
+from reconciler.model.objects import dig
+from reconciler.model.operation import Operation
+from reconciler.model.options import Options
+from reconciler.model.render import Render, RenderRequest, SourceRender, encode_manifests
+from reconciler.model.repo_urls import redacted
+from reconciler.model.times import parse_time
+from reconciler.sources.tools.manifests import objects_from_output
+from reconciler.sync import autosync, holds, record
+from reconciler.sync.comparison import UNKNOWN
+from reconciler.sync.plan import SYNC_PHASES, Run
+from reconciler.sync.progress import Progress
+from reconciler.sync.status import StatusPatch, with_leftovers
+from reconciler.sync.teardown import deletion_run, finalizers_for, hook_phases
+
+_OUTAGE = Backoff(first=1, limit=30)
+
+
+async def refresh(app: ManagedApp, stored: Application, now: float) -> tuple[State, Observed | None]:
+    """With no Observed, the app has nothing to show or to do until its first render is there."""
+    patch, target = await follow_target(app, StatusPatch.of(begin_requested(stored, now)))
+    state = state_for(patch.app, app.state, now)
+    has_hooks = app.cached.hooks or any(entry.get("hook") for entry in patch.resources)
+    if isinstance(state, Idle) and not (patch.error or app.target.has_outcome or has_hooks):
+        app.cached.warm_up(map(listed_key, patch.resources))
+        return state, None
+    state, work = await _work(app, state, patch.app, target, now)
+    observed = await observe(app.cached, stored, patch, target, work, app.target.origins(target, app.cached.lacks), now)
+    observed = replace(observed, patch=await _with_hold(app, state, observed, _with_findings(app, observed)))
+    if not isinstance(state, Idle) or stored.deleted_at is not None:
+        return state, observed
+    observed = replace(observed, patch=_start_sync(app, observed))
+    if not observed.patch.app.operation_in_progress:
+        return state, observed
+    state, work = await _work(app, state_for(observed.patch.app, state, now), observed.patch.app, target, now)
+    assert work
+    if target and work.rendered and work.rendered.desired is target.desired:
+        if not target.desired.hooks and work.options == observed.context.options:
+            return state, replace(observed, rendered=work.rendered)
+    # The hooks have to be looked up under the names that they get in this attempt.
+    origins = app.target.origins(target, app.cached.lacks)
+    return state, await observe(app.cached, stored, observed.patch, target, work, origins, now)
+
+
+def begin_requested(app: Application, now: float) -> Application:
+    if app.requested_operation is None or app.operation_in_progress or app.deleted_at is not None:
+        return app
+    if holds.is_pinned(held_set_of(app)) and not dig(app.requested_operation, "sync", "dryRun"):
+        app = with_held_set(app, HeldSet(), now)  # the revision that it is about has been left behind
+    return record.begin(app, now)
+
+
+async def follow_target(app: ManagedApp, patch: StatusPatch) -> tuple[StatusPatch, Rendered | None]:
+    """The last good render of the spec's sources, and in the patch why there is no newer one."""
+    reader, target, spec = app.cached, app.target, patch.app
+    target.pause()
+    if isinstance(reader.cluster.discovery, Unknown) and not reader.cluster.discovery.lasting:
+        return patch, None
+    try:
+        capabilities = reader.cluster.known_discovery().capabilities
+        reader.context.check_sources(spec.sources)
+    except LockstepError as error:
+        return replace(patch, error=error, is_current=True), None
+    compared_to = Sources.within(dig(spec.status, "sync", "comparedTo"))
+    is_news = dig(spec.status, "sync", "status") in (None, UNKNOWN) or not compared_to.same_as(spec.sources)
+    target.advance(reader.context.request_for(spec.sources, capabilities), reader.context.settings, is_news=is_news)
+    patch = replace(patch, error=target.error, is_current=target.settled)
+    synced = app.state.render if isinstance(app.state, Verifying | Running) else None
+    try:
+        return patch, await reader.prepare(spec.sources, target.render, synced) if target.render else None
+    except LockstepError as error:
+        return replace(patch, error=patch.error or error), None
+
+
+async def _work(
+    app: ManagedApp, state: State, spec: Application, target: Rendered | None, now: float
+) -> tuple[State, Work | None]:
+    context = app.cached.context
+    if isinstance(state, Finalizing):
+        return state, Work(
+            state.progress, deletion_run(spec), target, hook_phases(spec.finalizers), context.options, True
+        )
+    if isinstance(state, Idle):
+        return state, None
+    rendered, phases, options = None, frozenset[Phase](), context.options
+    try:
+        operation = Operation.parse(spec.operation_state.get("operation") or {})
+        options = Options.parse(operation.sync.sync_options, of_app=True)
+        phases = SYNC_PHASES if operation.sync.runs_hooks else phases
+        if isinstance(state, Rendering) and not isinstance(app.cached.cluster.discovery, Unknown):
+            state = _render(app, state, spec, operation, now)
+        if isinstance(state, Verifying | Running) and not isinstance(app.cached.cluster.discovery, Unknown):
+            rendered = await app.cached.prepare(state.sources, state.render, app.target.render)
+    except LockstepError as error:
+        state = state if isinstance(state, Retrying) else Failing(*state.common(), str(error))
+    return state, Work(
+        state.progress, run_of(spec, state.progress, rendered), rendered, phases, options, state.inherited
+    )
+
+
+def run_of(app: Application, progress: Progress, rendered: Rendered | None) -> Run:
+    started_at = parse_time(app.operation_state.get("startedAt")) or progress.began
+    revision = rendered.render.revisions[0] if rendered else ""
+    return Run(progress.attempt, revision, started_at, progress.prune_waves, progress.deferred)
+
+
+def _render(app: ManagedApp, state: Rendering, spec: Application, operation: Operation, now: float) -> Attempt:
+    """An attempt keeps to one render: the target's if that fits, or else one of its own. Raises LockstepError."""
+    reader, target, renderer = app.cached, app.target, app.dependencies.renderer
+    pinned_sources, pinned = record.pinned(spec)
+    sources = next((each for each in (pinned_sources, operation.sources) if each.items), spec.sources)
+    reader.context.check_sources(sources)
+    request = reader.context.request_for(sources, reader.cluster.known_discovery().capabilities)
+    resolves_anew = operation.refreshes_on_retry and spec.operation_state.get("retryCount")
+    revisions = pinned or (() if resolves_anew else operation.revisions)
+    known = None if operation.sync.manifests else target.render_of(request, revisions)
+    if isinstance(outcome := known or (state.job.outcome if state.job else None), Render):
+        target.heard_of(outcome.revisions)  # it may be older, and must not take the app back
+        return (Running if state.progress.admitted else Verifying)(*state.common(), sources, outcome)
+    if isinstance(outcome, RepositoryUnavailableError) and state.progress.digest:
+        # It is under way, so it waits for the repository rather than leave its work half done.
+        return Rendering(
+            *state.common(), None, str(outcome), state.failures + 1, now + _OUTAGE.delay(state.failures + 1)
+        )
+    if isinstance(outcome, LockstepError):
+        return Failing(*state.common(), str(outcome))
+    if state.job or now < state.retry_at:
+        return state
+    not_before = anyio.current_time()
+
+    async def work() -> Render:
+        if operation.sync.manifests:
+            return await _given_render(operation, request)
+        return await renderer.render(
+            request, pinned or await renderer.resolve(request, not_before=not_before, revisions=revisions)
+        )
+
+    on_end = partial(app.dependencies.enqueue, app.key, Priority.REQUESTED, 0)
+    return replace(state, job=Job(app.dependencies.tasks, work, on_end))
+
+
+async def _given_render(operation: Operation, request: RenderRequest) -> Render:
+    """The manifests that came with the operation, as from `argocd app sync --local`."""
+    if len(request.sources) > 1:
+        raise InvalidSpecError("an operation may bring its own manifests only for an app with one source")
+    objects = await objects_from_output("\n---\n".join(operation.sync.manifests).encode(), "operation.sync.manifests")
+    return Render((SourceRender("", "Directory", encode_manifests(objects)),))
+
+
+def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
+    """Adds what follows from a comparison: a move to another cluster, hook finalizers, orphans."""
+    patch, context, stored = observed.patch, observed.context, observed.app
+    patch = replace(patch, is_current=patch.is_current and app.target.settled)
+    if patch.comparison is None and patch.error is None:
+        return patch
+    with suppress(InvalidSpecError):
+        before = convert(dig(stored.status, "sync", "comparedTo", "destination") or {}, Destination, "destination")
+        if (before.server or before.name) and before != stored.spec.destination:
+            if context.cluster not in context.settings.clusters_for(before):
+                patch = with_leftovers(patch, redacted(before.server or before.name))
+    if (comparison := patch.comparison) is None or patch.error or observed.target is None:
+        return patch
+    if stored.deleted_at is None:
+        patch = replace(patch, finalizers=finalizers_for(patch.finalizers, observed.target.desired))
+    if not comparison.changed and not comparison.prunable:
+        patch = patch.saying(ConditionType.SYNC)
+    if patch.is_current:
+        warning = app.dependencies.orphans.warning(
+            stored, context, app.cached.cluster, comparison.entries, observed.snapshot.now
+        )
+        patch = patch if warning is None else patch.saying(ConditionType.ORPHANED, warning)
+    return patch
+
+
+async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: StatusPatch) -> StatusPatch:
+    """Takes up answers, and lets go of what is gone, wanted again, or has lost its reason to be held."""
+    stored, snapshot, target, held = observed.app, observed.snapshot, observed.target, patch.held
+    held = holds.still_there(held, snapshot, observed.context.may_be_extra, deleting=stored.deleted_at is not None)
+    held = held.with_annotation(parse_time(stored.annotations.get(DELETION_APPROVED))).with_answers_recorded()
+    if isinstance(state, Idle) and target and patch.comparison and patch.is_current and not patch.error:
+        held = holds.still_due(held, target.desired, set(patch.comparison.changed), observed.context.options)
+        due = [each for each in held.waiting if each.is_explained and not holds.is_pinned(held)]
+        if prunes := [live for each in due if isinstance(live := snapshot.lookup(each.key), Live)]:
+            query = forecast_query(replace(observed, patch=replace(patch, held=held)), prunes, is_verified=True)
+            verdicts, held = await app.deletions.review(app.cached, query, query.requests)
+            automated = stored.spec.automated
+            held = holds.after_recheck(held, verdicts, prunes_by_itself=bool(automated and automated.prune))
+        else:
+            app.deletions.close()
+    return replace(patch, held=held)
+
+
+def _start_sync(app: ManagedApp, observed: Observed) -> StatusPatch:
+    patch, drift, now = observed.patch, observed.drift, observed.snapshot.now
+    if drift is None:
+        return patch
+    if patch.held.answered:
+        operation, sources, revisions = holds.follow_up(patch.held, patch.app, drift.revisions)
+        return replace(
+            patch, app=record.pin(record.begin(patch.app.replacing(operation=operation), now), sources, revisions)
+        )
+    advice = autosync.advise(patch.app, replace(drift, corrected=app.target.corrected), now)
+    if advice.operation and observed.context.sync_refusal:
+        return patch.saying(ConditionType.SYNC, f"The app is not synced, because {observed.context.sync_refusal}")
+    patch = patch.saying(ConditionType.SYNC, advice.error)
+    if advice.operation is None or observed.context.window_block(manual=False, now=now):
+        return patch
+    return replace(patch, app=autosync.start(patch.app, advice.operation, drift, now))
+
+
+def until_due(observed: Observed) -> Result:
+    """For an idle app: until its next self-heal may start, or its sync windows change."""
+    drift, now = observed.drift, observed.snapshot.now
+    if drift is None or not (drift.changed or drift.prunable or drift.namespace_metadata):
+        return Done()
+    block = observed.context.window_block(manual=False, now=now)
+    return requeue_at(autosync.advise(observed.patch.app, drift, now).not_before or (block and block.recheck_at), now)

@@ -1,0 +1,178 @@
+"""Turns a render into the objects that one app wants in one cluster."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from sys import intern
+
+import msgspec
+
+from reconciler.diff import normalize
+from reconciler.model.annotations import Phase, SyncAnnotations, parse_annotations
+from reconciler.model.conditions import Condition, ConditionType
+from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, annotations_of, dig, group_kind_of, key_of
+from reconciler.model.render import Render
+from reconciler.model.sharing import shared
+from reconciler.model.summary import template_images
+from reconciler.model.tracking import Tracking
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an app's objects go, and how they are marked."""
+
+    server: str
+    namespace: str
+    instance: str
+    tracking: Tracking = Tracking()
+
+    def mark(self, obj: Obj) -> Obj:
+        return self.tracking.mark(obj, self.instance, self.namespace)
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    key: ObjectKey
+    api_version: str
+    body: bytes  # JSON, ready to apply
+    annotations: SyncAnnotations
+    images: tuple[str, ...] = ()
+    generated: bool = False  # the name in the key is only a prefix
+    source: int = 0  # the index of the source that rendered it
+
+    def decode(self) -> Obj:
+        return msgspec.json.decode(self.body, type=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Desired:
+    placement: Placement
+    digest: str
+    manifests: Mapping[ObjectKey, Manifest]
+    source_sizes: tuple[int | None, ...] = ()  # objects per source, hooks aside; None for one that is only a `ref`
+    defined: Mapping[GroupKind, ObjectKey] = field(default_factory=dict)  # kinds that its own CRDs bring
+    excluded: frozenset[ObjectKey] = frozenset()
+    warnings: tuple[Condition, ...] = ()
+
+    @cached_property
+    def resources(self) -> Mapping[ObjectKey, Manifest]:
+        ordinary = {key: manifest for key, manifest in self.manifests.items() if manifest.annotations.ordinary}
+        return self.manifests if len(ordinary) == len(self.manifests) else ordinary
+
+    @cached_property
+    def hooks(self) -> tuple[Manifest, ...]:
+        return tuple(manifest for manifest in self.manifests.values() if manifest.annotations.phases)
+
+    @cached_property
+    def kinds(self) -> frozenset[tuple[str, str]]:
+        """The API version and kind of everything that may be applied."""
+        return shared(frozenset((each.api_version, each.key.kind) for each in (*self.resources.values(), *self.hooks)))
+
+    @cached_property
+    def counts(self) -> Mapping[GroupKind, int]:
+        return Counter(key.group_kind for key in self.resources)
+
+    def has_hooks(self, phase: Phase) -> bool:
+        return any(phase in hook.annotations.phases for hook in self.hooks)
+
+    def mentions(self, key: ObjectKey) -> bool:
+        """An object that the render mentions in any way, even as a hook or to be skipped, is never pruned."""
+        return key in self.manifests or key in self.excluded
+
+
+def prepare(
+    render: Render,
+    placement: Placement,
+    is_namespaced: Callable[[GroupKind], bool | None],
+    is_excluded: Callable[[GroupKind], bool] = lambda _: False,
+) -> Desired:
+    """`is_namespaced` gives None for a kind that the cluster does not serve. Raises LockstepError."""
+    by_source = [[normalize(msgspec.json.decode(raw)) for raw in source.manifests] for source in render.sources]
+    crds = [obj for objects in by_source for obj in objects if group_kind_of(obj) == CRD]
+    promised = {_kind_defined_by(crd): dig(crd, "spec", "scope") != "Cluster" for crd in crds}
+    manifests: dict[ObjectKey, Manifest] = {}
+    seen: Counter[ObjectKey] = Counter()
+    sizes: list[int | None] = []
+    for index, (source, objects) in enumerate(zip(render.sources, by_source, strict=True)):
+        size = 0
+        for obj in objects:
+            kind = group_kind_of(obj)
+            namespaced = is_namespaced(kind)
+            manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced, index)
+            manifest = _set_apart(manifest, manifests)
+            manifests[manifest.key] = manifest
+            seen[manifest.key] += 1
+            size += manifest.annotations.ordinary
+        sizes.append(size if source.source_type else None)
+    excluded = frozenset(key for key in manifests if is_excluded(key.group_kind))
+    return Desired(
+        placement,
+        hashlib.sha256(f"{render.digest} {placement.server} {placement.namespace}".encode()).hexdigest()[:32],
+        {key: manifest for key, manifest in manifests.items() if key not in excluded},
+        tuple(sizes),
+        {_kind_defined_by(crd): ObjectKey(*CRD, "", key_of(crd).name) for crd in crds},
+        excluded,
+        tuple(_warnings(manifests, seen, excluded)),
+    )
+
+
+def _set_apart(manifest: Manifest, earlier: Container[ObjectKey]) -> Manifest:
+    """Hooks that share a generateName are not repeats of each other."""
+    key, number = manifest.key, 1
+    while manifest.generated and key in earlier:
+        number += 1
+        key = manifest.key._replace(name=f"{manifest.key.name}{number}-")
+    return manifest if number == 1 else replace(manifest, key=key)
+
+
+def _kind_defined_by(crd: Obj) -> GroupKind:
+    return GroupKind(str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind")))
+
+
+def _manifest(obj: Obj, placement: Placement, namespaced: bool | None, source: int) -> Manifest:
+    metadata = obj["metadata"]
+    annotations = parse_annotations(annotations_of(obj))
+    generated = not metadata.get("name")
+    name = metadata.get("generateName") if generated else metadata["name"]
+    _check_metadata(obj["kind"], name, metadata)
+    if generated and annotations.ordinary:
+        raise RenderError(f"{obj['kind']} {name} has a generateName and no name, which only a hook may do")
+    placed = {field: value for field, value in metadata.items() if field != "namespace"}
+    if namespaced is not False and (namespace := metadata.get("namespace") or placement.namespace):
+        placed["namespace"] = namespace
+    elif namespaced:
+        raise InvalidSpecError(f"{obj['kind']} {name} has no namespace: give it one, or set spec.destination.namespace")
+    obj = obj | {"metadata": placed}
+    key = ObjectKey(*group_kind_of(obj), intern(placed.get("namespace", "")), intern(name))
+    body = msgspec.json.encode(obj if generated else placement.mark(obj))
+    return Manifest(key, intern(obj["apiVersion"]), body, annotations, tuple(template_images(obj)), generated, source)
+
+
+def _check_metadata(kind: str, name: object, metadata: Obj) -> None:
+    if not name or not isinstance(name, str):
+        raise RenderError(f"a {kind} has the name {name!r}, which is not a string: put it in quotes")
+    for part, wanted, described in (
+        ("namespace", str, "string"),
+        ("labels", dict, "map"),
+        ("annotations", dict, "map"),
+    ):
+        if metadata.get(part) is not None and not isinstance(metadata[part], wanted):
+            raise RenderError(f"{kind} {name}: metadata.{part} is not a {described}")
+
+
+def _warnings(
+    manifests: Mapping[ObjectKey, Manifest], seen: Counter[ObjectKey], excluded: frozenset[ObjectKey]
+) -> list[Condition]:
+    found = []
+    for key, manifest in manifests.items():
+        if seen[key] > 1:
+            found.append(Condition(ConditionType.REPEATED, f"{key} appears {seen[key]} times; the last one counts"))
+        if key in excluded:
+            found.append(Condition(ConditionType.EXCLUDED, f"{key} is not managed, because its kind is excluded"))
+        found += [
+            Condition(ConditionType.BAD_SETTING, f"{key}: {warning}") for warning in manifest.annotations.warnings
+        ]
+    return found

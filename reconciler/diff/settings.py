@@ -1,0 +1,147 @@
+"""The `argocd-cm` keys that steer comparison, and the rules that they and an app give for one object."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import yaml
+
+from reconciler.diff.ignore import IgnoreRules
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.globs import matches
+from reconciler.model.objects import GroupKind, Obj, ObjectKey
+
+_CUSTOMIZATIONS = "resource.customizations"
+_IGNORE_DIFFERENCES = f"{_CUSTOMIZATIONS}.ignoreDifferences."
+_KNOWN_TYPES = f"{_CUSTOMIZATIONS}.knownTypeFields."
+_COMPARE_OPTIONS = "resource.compareoptions"
+_CLUSTER_ROLE = GroupKind("rbac.authorization.k8s.io", "ClusterRole")
+_AGGREGATED_RULES = "select(.aggregationRule != null).rules"
+
+
+class _Entry(msgspec.Struct, frozen=True, rename="camel"):
+    group: str | None = None
+    kind: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    json_pointers: tuple[str, ...] | None = None
+    jq_path_expressions: tuple[str, ...] | None = None
+    managed_fields_managers: tuple[str, ...] | None = None
+
+    def covers(self, key: ObjectKey) -> bool:
+        return (
+            matches(self.kind or "", key.kind)
+            and matches(self.group or "", key.group)
+            and self.name in (None, "", key.name)
+            and self.namespace in (None, "", key.namespace)
+        )
+
+
+@dataclass(frozen=True)
+class DiffSettings:
+    entries: tuple[_Entry, ...] = ()
+    # Comparing without a rule that was meant to be there would let self-heal overwrite the fields it protects.
+    broken: tuple[tuple[_Entry, str], ...] = ()
+    problems: tuple[str, ...] = ()
+
+    @classmethod
+    def from_settings(cls, data: Mapping[str, str]) -> "DiffSettings":
+        """Never raises: what cannot be used is listed in `problems`."""
+        problems = [f"argocd-cm: {key} is not supported" for key in sorted(data) if key.startswith(_KNOWN_TYPES)]
+        entries, broken = list(_compare_options(data, problems)), []
+        try:
+            older_map = _parsed(data.get(_CUSTOMIZATIONS))
+        except InvalidSpecError as error:
+            older_map = {}
+            problems.append(f"argocd-cm: {_CUSTOMIZATIONS}: {error}")
+            if "ignoreDifferences" in data[_CUSTOMIZATIONS]:  # for which kinds, nobody can tell
+                broken.append((_Entry("*", "*"), problems[-1]))
+        for scope, (source, text) in _customizations(older_map, data, problems).items():
+            try:
+                written = _parsed(text)
+                unread = (name for name in written if name not in _Entry.__struct_encode_fields__)
+                problems += (f"argocd-cm: {source}: {name} is not a known field" for name in unread)
+                entry = _entry(written | scope._asdict())
+                _rules([entry])
+                entries.append(entry)
+            except InvalidSpecError as error:
+                problems.append(f"argocd-cm: {source}: {error}")
+                broken.append((_Entry(*scope), problems[-1]))
+        return cls(tuple(entries), tuple(broken), tuple(problems))
+
+    def rules_for(self, key: ObjectKey, app_ignore_differences: Sequence[Obj]) -> IgnoreRules:
+        """Raises InvalidSpecError if a rule for this object is malformed."""
+        for scope, problem in self.broken:
+            if scope.covers(key):
+                raise InvalidSpecError(problem)
+        return _rules([entry for entry in (*self.entries, *map(_entry, app_ignore_differences)) if entry.covers(key)])
+
+
+def _rules(entries: list[_Entry]) -> IgnoreRules:
+    return IgnoreRules(
+        tuple(pointer for entry in entries for pointer in entry.json_pointers or ()),
+        tuple(expression for entry in entries for expression in entry.jq_path_expressions or ()),
+        tuple(manager for entry in entries for manager in entry.managed_fields_managers or ()),
+    )
+
+
+def _entry(value: Any) -> _Entry:
+    try:
+        return msgspec.convert(value, _Entry)
+    except msgspec.ValidationError as error:
+        raise InvalidSpecError(f"ignoreDifferences: {error}") from None
+
+
+def _parsed(text: Any) -> Obj:
+    try:
+        value = yaml.safe_load(text) if isinstance(text, str) else text
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InvalidSpecError(f"not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(value, dict | None):
+        raise InvalidSpecError("expected a mapping")
+    return value or {}
+
+
+def _section(data: Mapping[str, str], key: str, problems: list[str]) -> Obj:
+    try:
+        return _parsed(data.get(key))
+    except InvalidSpecError as error:
+        problems.append(f"argocd-cm: {key}: {error}")
+        return {}
+
+
+def _customizations(older_map: Obj, data: Mapping[str, str], problems: list[str]) -> dict[GroupKind, tuple[str, Any]]:
+    """Each kind's rules with where they were found. A key of its own beats the kind's entry in the older map."""
+    found = {}
+    for name, customization in older_map.items():
+        source = f"{_CUSTOMIZATIONS}: {name}"
+        if not isinstance(customization, dict | None):
+            problems.append(f"argocd-cm: {source}: expected a mapping")
+            continue
+        if rules := (customization or {}).get("ignoreDifferences"):
+            found[GroupKind(*str(name).rpartition("/")[::2])] = source, rules
+        if (customization or {}).get("knownTypeFields"):
+            problems.append(f"argocd-cm: {source}: knownTypeFields is not supported")
+    for key in sorted(key for key in data if key.startswith(_IGNORE_DIFFERENCES)):
+        name = key.removeprefix(_IGNORE_DIFFERENCES)
+        if not name or name.count("_") > 1:
+            problems.append(f"argocd-cm: {key}: the key must end in <group>_<Kind>, <Kind> or all")
+        else:
+            found[GroupKind("*", "*") if name == "all" else GroupKind(*name.rpartition("_")[::2])] = key, data[key]
+    return found
+
+
+def _compare_options(data: Mapping[str, str], problems: list[str]) -> Iterator[_Entry]:
+    for name, value in _section(data, _COMPARE_OPTIONS, problems).items():
+        source = f"argocd-cm: {_COMPARE_OPTIONS}: {name}"
+        if name == "ignoreAggregatedRoles":
+            if value is True:
+                yield _Entry(*_CLUSTER_ROLE, jq_path_expressions=(_AGGREGATED_RULES,))
+            elif value not in (False, None):
+                problems.append(f"{source} must be true or false")
+        elif name == "ignoreResourceStatusField":
+            if value not in ("all", "", None):
+                problems.append(f"{source} acts as all: status is never applied or compared")
+        elif name != "ignoreDifferencesOnResourceUpdates":  # no ignored field causes work here in any case
+            problems.append(f"{source} is not a known option")

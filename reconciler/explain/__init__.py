@@ -1,0 +1,1 @@
+"""Explains apps to people: the tree, why, the timeline, previews and shadow mode."""

@@ -1,0 +1,172 @@
+"""What a user can ask of an app. Each request is decided on a fresh read, and written only at that version.
+
+Each returns the app as written, and raises RefusedError, NoSuchAppError or KubeError.
+"""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import anyio
+
+from reconciler.deletion.hold import Action, Answer, Cause, held_set_of, with_held_set
+from reconciler.explain.apps import read_app
+from reconciler.explain.results import Ref
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError
+from reconciler.kube.resource import APPLICATIONS
+from reconciler.model.application import (
+    REFRESH,
+    REFRESH_TIMESTAMP,
+    AppKey,
+    Application,
+    Part,
+    Sources,
+    revisions_within,
+)
+from reconciler.model.conditions import some_of
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import STATUS_MANAGER, Obj
+from reconciler.sync import record
+
+_REQUEST_ID = "lockstep/request"
+_TRIES = 20
+
+
+class RefusedError(LockstepError):
+    """The app's state does not allow the request. Nothing was written."""
+
+
+class SyncChoice(Part, frozen=True):
+    prune: bool = False
+    dry_run: bool = False
+    revisions: tuple[str, ...] = ()  # one per source; unless empty, it takes the place of its targetRevision
+    resources: tuple[Ref, ...] = ()  # only these, and no hooks
+
+
+async def sync(client: KubeClient, key: AppKey, choice: SyncChoice, user: str) -> Application:
+    def change(app: Application) -> Application:
+        _check_revisions(app, choice)
+        selected = [{name: value for name, value in ref.key._asdict().items() if value} for ref in choice.resources]
+        fields = {"prune": choice.prune, "dryRun": choice.dry_run, "resources": selected}
+        fields |= app.sources.named("revision", choice.revisions)
+        return _requesting(app, fields, user, retry=None if choice.dry_run else app.spec.sync_policy.retry)
+
+    return await _update(client, key, change)
+
+
+def _check_revisions(app: Application, choice: SyncChoice) -> None:
+    if not choice.revisions:
+        return
+    targets = tuple(source.get("targetRevision") or "HEAD" for source in app.sources.items)
+    if len(choice.revisions) != len(targets):
+        raise RefusedError(f"{app.key.name} has {len(targets)} source(s): give one revision for each, in their order")
+    known = zip(choice.revisions, targets, revisions_within(app.status.get("sync")) or targets, strict=False)
+    if app.spec.automated and not choice.dry_run and any(asked not in ("", *present) for asked, *present in known):
+        raise RefusedError(
+            f"auto-sync would take {app.key.name} back to {', '.join(targets)} at once: "
+            "turn it off first, or change targetRevision"
+        )
+
+
+async def rollback(client: KubeClient, key: AppKey, history_id: int, prune: bool, user: str) -> Application:
+    """Syncs to the sources and revisions of an entry of the history. As in Argo CD, no hooks run."""
+
+    def change(app: Application) -> Application:
+        if app.spec.automated:
+            raise RefusedError(
+                f"auto-sync would undo a rollback of {key.name} at once: turn it off first, or revert the commit"
+            )
+        entry = next((each for each in app.status.get("history") or () if each.get("id", 0) == history_id), None)
+        if entry is None:
+            raise RefusedError(f"the history of {key.name} has no entry {history_id}")
+        sources, revisions = Sources.within(entry), revisions_within(entry)
+        if not sources.items or not revisions:
+            raise RefusedError(f"entry {history_id} of the history of {key.name} records no source and revision")
+        fields = {"prune": prune, "syncStrategy": {"apply": {}}, **sources.fields()}
+        return _requesting(app, fields | sources.named("revision", revisions), user, retry=None)
+
+    return await _update(client, key, change)
+
+
+def _requesting(app: Application, fields: Obj, user: str, *, retry: Obj | None) -> Application:
+    if app.deleted_at is not None:
+        raise RefusedError(f"{app.key.name} is being deleted")
+    if app.requested_operation is not None or app.operation_in_progress:
+        raise RefusedError(f"another operation of {app.key.name} is in progress: wait for it, or terminate it")
+    fields = fields | {"syncOptions": list(app.spec.sync_policy.sync_options)}
+    operation = {
+        "sync": {name: value for name, value in fields.items() if value},
+        "initiatedBy": {"username": user},
+        "info": [{"name": _REQUEST_ID, "value": uuid.uuid4().hex}],
+    }
+    return app.replacing(operation=operation | ({"retry": retry} if retry else {})).with_status(operationState=None)
+
+
+def request_id(operation: Obj | None) -> str:
+    """Tells an operation that was requested here from every other, however alike."""
+    info = (operation or {}).get("info") or ()
+    return next((str(entry.get("value")) for entry in info if entry.get("name") == _REQUEST_ID), "")
+
+
+async def refresh(client: KubeClient, key: AppKey, hard: bool) -> Application:
+    """The controller takes the annotation off once the status answers it."""
+
+    def change(app: Application) -> Application:
+        kind = "hard" if hard or app.annotations.get(REFRESH) == "hard" else "normal"
+        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        return app.with_metadata(annotations={**app.annotations, REFRESH: kind, REFRESH_TIMESTAMP: stamp})
+
+    return await _update(client, key, change)
+
+
+async def terminate(client: KubeClient, key: AppKey) -> Application:
+    """A request that no controller has started is withdrawn."""
+
+    def change(app: Application) -> Application:
+        if app.operation_in_progress:
+            return record.terminating(app)
+        if app.requested_operation is None:
+            raise RefusedError(f"{key.name} has no operation in progress")
+        return app.replacing(operation=None)
+
+    return await _update(client, key, change)
+
+
+async def answer_hold(
+    client: KubeClient, key: AppKey, shown: str, answer: Answer, only: Sequence[Ref] = ()
+) -> Application:
+    """`shown` is the `AppSummary.awaiting_approval` that the user saw. Without `only`, it is for every object."""
+
+    def change(app: Application) -> Application:
+        held = held_set_of(app)
+        if not held.waiting:
+            raise RefusedError(f"{key.name} has no deletion that waits for approval")
+        if held.describe(key) != shown:
+            raise RefusedError(f"what {key.name} would delete has just changed: look at it again")
+        waiting = {each.key: each for each in held.waiting}
+        if unknown := [ref.key for ref in only if ref.key not in waiting]:
+            raise RefusedError(f"{key.name} holds no deletion of {some_of(unknown)}")
+        chosen = [waiting[ref.key] for ref in only] or held.waiting
+        recreated = [each.key for each in chosen if each.cause == Cause.RECREATE]
+        if recreated and answer.action == Action.KEEP:
+            raise RefusedError(f"Git still has {some_of(recreated)}: to keep that as it is, undo the change there")
+        return with_held_set(app, held.with_answer(answer, {each.uid for each in chosen}), time.time())
+
+    return await _update(client, key, change)
+
+
+async def _update(client: KubeClient, key: AppKey, change: Callable[[Application], Application]) -> Application:
+    params = {"fieldManager": STATUS_MANAGER}
+    for tries in range(_TRIES):
+        changed = change(await read_app(client, key))
+        try:
+            return Application(await client.json("PUT", APPLICATIONS.path(*key), params=params, body=changed.raw))
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+        await anyio.sleep(random.uniform(0, 0.02 * tries))
+    raise RefusedError(f"{key.name} changes too quickly to be written to: try again")

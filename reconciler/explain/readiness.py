@@ -1,0 +1,111 @@
+"""Whether an app has arrived where a pipeline wants it. Pure."""
+
+from dataclasses import dataclass
+
+from reconciler.deletion.hold import held_set_of
+from reconciler.explain.results import AppSummary
+from reconciler.explain.summary import PENDING, summarize
+from reconciler.model.application import Application, Sources, command_for, revisions_within
+from reconciler.model.health import HealthStatus
+from reconciler.model.objects import dig, text
+from reconciler.sync import record
+from reconciler.sync.comparison import SYNCED, UNKNOWN
+
+_SHORTEST_COMMIT = 7
+
+
+@dataclass(frozen=True)
+class Goal:
+    sync: bool
+    health: bool
+    operation: bool  # the operation for the revision has not failed
+    revision: str = ""  # a commit or its beginning, or a chart's version
+
+    def is_among(self, revisions: tuple[str, ...]) -> bool:
+        is_prefix = len(self.revision) >= _SHORTEST_COMMIT and self.revision.isalnum()
+        return any(
+            each == self.revision or (is_prefix and each.startswith(self.revision.lower())) for each in revisions
+        )
+
+
+def is_operating(app: Application) -> bool:
+    return app.requested_operation is not None or app.operation_in_progress
+
+
+def obstacle(app: Application, goal: Goal) -> str:
+    """What is still lacking, or "". Nothing counts while an operation runs, since that is about to change it."""
+    summary = summarize(app)
+    if summary.operation == PENDING:
+        return "no controller has started the requested sync"
+    if app.operation_in_progress:
+        return f"a sync is {summary.operation}: {summary.operation_message}".rstrip(": ")
+    if is_outdated(app):
+        return "its status does not show the present spec yet"
+    if goal.revision and not _is_at_revision(app, goal):
+        shown = ", ".join(revisions_within(app.status.get("sync"))) or "no revision"
+        return f"it is {summary.sync} at {shown}, and not synced to {goal.revision}{_errors(summary)}"
+    if goal.sync and summary.sync != SYNCED:
+        return f"it is {summary.sync}{_errors(summary) or ('' if summary.auto_sync else ', and auto-sync is off')}"
+    if goal.health and summary.sync == UNKNOWN:  # the health would be that of an earlier commit
+        return f"it is {summary.sync}{_errors(summary)}"
+    if goal.health and summary.health != HealthStatus.HEALTHY:
+        return f"it is {summary.health}: {summary.health_message}".rstrip(": ")
+    return ""
+
+
+def _errors(summary: AppSummary) -> str:
+    return next((f": {each.message}" for each in summary.conditions if each.type.endswith("Error")), "")
+
+
+def is_outdated(app: Application) -> bool:
+    """Whether the status is from before the last change of source or destination, or before the last operation."""
+    compared = dig(app.status, "sync", "comparedTo")
+    destinations = (dig(compared, "destination"), dig(app.raw, "spec", "destination"))
+    before, now = ([text(each, part) for part in ("server", "name", "namespace")] for each in destinations)
+    finished = text(app.operation_state, "finishedAt")
+    return (
+        before != now
+        or not Sources.within(compared).same_as(app.sources)
+        or text(app.status, "reconciledAt") < finished
+    )
+
+
+def _is_at_revision(app: Application, goal: Goal) -> bool:
+    compared = goal.is_among(revisions_within(app.status.get("sync")))
+    if goal.sync or (compared and text(app.status, "sync", "status") == SYNCED):
+        return compared
+    return _last_operation_shipped(app, goal)
+
+
+def _last_operation_shipped(app: Application, goal: Goal) -> bool:
+    """Whether it was for the revision that is waited for."""
+    if dig(app.operation_state, "operation", "sync", "dryRun"):
+        return False
+    sources, revisions = record.pinned(app)
+    if goal.revision:
+        return goal.is_among(revisions)
+    return sources.same_as(app.sources) and revisions == revisions_within(app.status.get("sync"))
+
+
+def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
+    """Why waiting is in vain, or "". `witnessed` says that an operation ran during the wait."""
+    if app.deleted_at is not None:
+        return "it is being deleted"
+    held = held_set_of(app)
+    # An automated sync that is held gives way to a newer commit, whose status comes first.
+    is_current = not is_outdated(app) and (not goal.revision or goal.is_among(revisions_within(app.status.get("sync"))))
+    if is_current and held.waiting and (goal.sync or any(each.blocks_sync for each in held.waiting)):
+        if not is_operating(app) or (
+            any(each.blocks_sync for each in held.waiting) and _last_operation_shipped(app, goal)
+        ):
+            return f"it is held. {held.headline} To review, run `{command_for(app.key, 'approve')}`"
+    phase = app.operation_state.get("phase")
+    if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
+        return ""
+    # An automated sync that was seen to fail may be for the commit before, with the next one about to start.
+    was_asked_for = (
+        witnessed and not goal.revision and not dig(app.operation_state, "operation", "initiatedBy", "automated")
+    )
+    if was_asked_for or (not is_outdated(app) and _last_operation_shipped(app, goal)):
+        return f"its sync ended with {phase}: {app.operation_state.get('message', '')}"
+    return ""

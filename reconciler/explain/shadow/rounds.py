@@ -1,0 +1,85 @@
+"""The two ways to run: until every app has a report, or on and on."""
+
+from typing import NoReturn
+
+import anyio
+import structlog
+
+from reconciler.cluster.context import is_skipped
+from reconciler.explain.shadow.audit import audit
+from reconciler.explain.shadow.reconciler import Shadow
+from reconciler.explain.shadow.report import AppReport, Remark, Report, Verdict
+from reconciler.kube.errors import KubeError
+from reconciler.manager.manager import Manager
+from reconciler.model.application import AppKey
+from reconciler.model.errors import LockstepError
+
+log = structlog.get_logger()
+
+TIMEOUT = 180  # with no further app reported for this long, the rest are given up
+_LOOK_EVERY = 0.1
+_AUDIT_EVERY = 60
+
+
+async def full_report(manager: Manager, shadow: Shadow) -> Report:
+    """Raises LockstepError if the Applications cannot be seen."""
+    clock = manager.config.clock
+    reported, deadline = 0, clock() + TIMEOUT
+    while clock() < deadline and (manager.not_ready or _is_any_awaited(manager, shadow)):
+        if len(shadow.reports) > reported:
+            reported, deadline = len(shadow.reports), clock() + TIMEOUT
+        await anyio.sleep(_LOOK_EVERY)
+    if manager.not_ready:
+        raise LockstepError(manager.not_ready)
+    apps = [shadow.reports.get(key) or _unreported(manager, key) for key in sorted(manager.applications.keys())]
+    return Report(tuple(apps), await _remarks(manager))
+
+
+def _is_any_awaited(manager: Manager, shadow: Shadow) -> bool:
+    return any(not _is_skipped(manager, key) for key in set(manager.applications.keys()) - shadow.reports.keys())
+
+
+def _is_skipped(manager: Manager, key: AppKey) -> bool:
+    record = manager.applications.last_seen(key)
+    assert record
+    assert manager.settings
+    return is_skipped(record.open(), manager.settings)
+
+
+def _unreported(manager: Manager, key: AppKey) -> AppReport:
+    if _is_skipped(manager, key):
+        return AppReport(str(key), Verdict.SKIPPED)
+    return AppReport(str(key), Verdict.NOT_COMPARED, f"its sources or its cluster gave no answer within {TIMEOUT} s")
+
+
+async def _remarks(manager: Manager) -> tuple[Remark, ...]:
+    assert manager.settings
+    return await audit(manager.client, manager.config.namespace, manager.settings, manager.health.problems)
+
+
+def log_report(report: AppReport) -> None:
+    say = log.warning if report.verdict == Verdict.DIFFERENT else log.info
+    say(
+        "shadow report",
+        verdict=report.verdict.value,
+        sync=report.sync,
+        health=report.health,
+        findings=[*report.lines()],
+    )
+
+
+async def keep_auditing(manager: Manager) -> NoReturn:
+    known: tuple[Remark, ...] = ()
+    while manager.settings is None:
+        await anyio.sleep(_LOOK_EVERY)
+    while True:
+        try:
+            remarks = await _remarks(manager)
+        except KubeError as error:
+            log.warning("cannot review the settings", error=str(error))
+            remarks = known
+        for remark in remarks:
+            if remark not in known:
+                (log.warning if remark.unsupported else log.info)("shadow remark", finding=str(remark))
+        known = remarks
+        await anyio.sleep(_AUDIT_EVERY)

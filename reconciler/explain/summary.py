@@ -1,0 +1,139 @@
+"""An app as one row of a list, and the revisions that it has been synced to. It never fails on a malformed spec."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from reconciler.deletion.hold import held_set_of
+from reconciler.deletion.reasons import Code
+from reconciler.explain.results import (
+    AppCondition,
+    AppSummary,
+    HeldDeletion,
+    HistoryEntry,
+    Hold,
+    Ref,
+    SourceSummary,
+    TakenObject,
+)
+from reconciler.model.application import Application, Sources, Spec, revisions_within
+from reconciler.model.conditions import shown_conditions
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.objects import dig, labels_of
+from reconciler.model.repo_urls import redacted
+from reconciler.sync import record
+from reconciler.sync.comparison import OUT_OF_SYNC, UNKNOWN
+
+PENDING = "Pending"
+
+
+def summarize(app: Application) -> AppSummary:
+    spec, sync, phase = _spec_of(app), app.status.get("sync"), operation_phase(app)
+    state = {} if phase == PENDING else app.operation_state
+    compared = [entry for entry in app.listed_resources if not entry.get("hook")]
+    automated = spec.automated
+    return AppSummary(
+        namespace=app.key.namespace,
+        name=app.key.name,
+        project=spec.project or "default",
+        labels=dict(labels_of(app.raw)),
+        sync=dig(sync, "status") or UNKNOWN,
+        health=dig(app.status, "health", "status") or UNKNOWN,
+        health_message=dig(app.status, "health", "message") or "",
+        cluster=spec.destination.name or redacted(spec.destination.server),
+        destination_namespace=spec.destination.namespace,
+        sources=summarize_sources(app.sources, revisions_within(sync)),
+        auto_sync=automated is not None,
+        auto_prune=bool(automated and automated.prune),
+        self_heal=bool(automated and automated.self_heal),
+        operation=phase,
+        operation_message=state.get("message", ""),
+        operation_started_at=state.get("startedAt", ""),
+        operation_finished_at="" if app.operation_in_progress else state.get("finishedAt", ""),
+        awaiting_approval=held_set_of(app).describe(app.key),
+        refreshing=app.refresh_request is not None,
+        deleting=app.deleted_at is not None,
+        conditions=tuple(
+            AppCondition(entry.get("type", ""), entry.get("message", ""), entry.get("lastTransitionTime", ""))
+            for entry in shown_conditions(app)
+        ),
+        resources=len(compared),
+        out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
+        created_at=app.raw["metadata"].get("creationTimestamp", ""),
+    )
+
+
+def operation_phase(app: Application) -> str:
+    """Pending for a request that no controller has started, whatever became of the operation before it."""
+    if app.requested_operation is not None and not app.operation_in_progress:
+        return PENDING
+    return str(app.operation_state.get("phase", ""))
+
+
+def summarize_sources(sources: Sources, revisions: Sequence[str]) -> tuple[SourceSummary, ...]:
+    return tuple(
+        SourceSummary(
+            redacted(source.get("repoURL") or ""),
+            source.get("path") or "",
+            source.get("chart") or "",
+            source.get("targetRevision") or "",
+            revision or "",
+        )
+        for source, revision in zip_longest(sources.items, revisions[: len(sources.items)])
+    )
+
+
+def initiator(holder: object) -> str:
+    """Of an operation or an entry of the history."""
+    return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
+
+
+def hold_of(app: Application) -> Hold | None:
+    held = held_set_of(app)
+    if not held.waiting:
+        return None
+    deletions = tuple(
+        HeldDeletion(
+            Ref.of(each.key),
+            each.cause.value,
+            Code.DATA in each.codes,
+            tuple(map(str, each.reasons)),
+            tuple(TakenObject(Ref.of(taken.key), tuple(map(str, taken.reasons))) for taken in each.takes),
+        )
+        for each in held.waiting
+    )
+    return Hold(held.headline, tuple(str(each.key) for each in held.waiting), deletions, held.unlisted, held.stops_sync)
+
+
+def _spec_of(app: Application) -> Spec:
+    try:
+        return app.spec
+    except InvalidSpecError:
+        return Spec()  # a condition says what is wrong with it
+
+
+def history(app: Application) -> tuple[HistoryEntry, ...]:
+    """The newest first."""
+    return tuple(
+        HistoryEntry(
+            entry.get("id", 0),
+            summarize_sources(Sources.within(entry), revisions_within(entry)),
+            entry.get("deployStartedAt", ""),
+            entry.get("deployedAt", ""),
+            initiator(entry),
+        )
+        for entry in reversed(app.status.get("history") or ())
+    )
+
+
+def last_other_entry(app: Application) -> int | None:
+    """The ID of the newest entry that is not what was synced last. A sync that failed has no entry of its own."""
+    entries = app.status.get("history") or []
+    sources, revisions = record.pinned(app)
+    if entries and (not revisions or dig(app.operation_state, "operation", "sync", "dryRun")):
+        sources, revisions = Sources.within(entries[-1]), revisions_within(entries[-1])
+    others = (
+        each
+        for each in entries[::-1]
+        if revisions_within(each) != revisions or not sources.same_as(Sources.within(each))
+    )
+    return next((each.get("id", 0) for each in others), None)

@@ -1,0 +1,93 @@
+"""What the service needs from its own cluster and its renderer before it can start."""
+
+import base64
+import secrets
+from http import HTTPStatus
+from pathlib import Path
+
+import anyio
+import structlog
+
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.lease import LEASES
+from reconciler.kube.resource import APP_PROJECTS, APPLICATIONS, CONFIG_MAPS, SECRETS
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import dig
+from reconciler.sources.options import Limits
+from reconciler.sources.remote.client import RemoteToolbox
+
+log = structlog.get_logger()
+
+CACHE_KEY_SECRET = "lockstep-cache-key"
+_KEY_SIZE = 32
+_STARTUP_TIMEOUT = 5
+
+
+async def check_access(client: KubeClient, namespace: str, *, leases: bool) -> None:
+    """Raises a LockstepError that says what is missing."""
+    deadline = anyio.current_time() + _STARTUP_TIMEOUT
+    for resource in (APPLICATIONS, APP_PROJECTS, CONFIG_MAPS, SECRETS, *([LEASES] if leases else [])):
+        while True:
+            try:
+                await client.request("GET", resource.path(namespace), params={"limit": "1"}, timeout=10)
+                break
+            except KubeError as error:
+                if error.transient and anyio.current_time() < deadline:
+                    await anyio.sleep(0.5)
+                elif isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:
+                    remedy = "lockstep crds | kubectl apply -f -"
+                    raise LockstepError(f"the cluster has no {resource.kind} CRD: run `{remedy}`") from None
+                else:
+                    raise LockstepError(f"cannot list {resource.plural} in namespace {namespace}: {error}") from None
+
+
+async def renderer_answers(socket: Path) -> None:
+    """Waits until it does. A replica whose renderer cannot start must not take apps from those that can render."""
+    toolbox, complaint = RemoteToolbox(socket, Limits().renderer_timeout), ""
+    while True:
+        try:
+            await toolbox.plugins(None)
+            return
+        except LockstepError as error:
+            if complaint != str(error):
+                complaint = str(error)
+                log.warning("waiting for the renderer", error=complaint)
+        await anyio.sleep(0.25)
+
+
+async def shared_cache_key(client: KubeClient, namespace: str) -> bytes:
+    """The key that replicas seal Redis entries with. The first to start creates it."""
+    path = SECRETS.path(namespace, CACHE_KEY_SECRET)
+    try:
+        try:
+            secret = await client.json("GET", path)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            await _create_key(client, namespace)
+            secret = await client.json("GET", path)
+    except KubeError as error:
+        raise LockstepError(
+            f"cannot get the Secret {CACHE_KEY_SECRET}, which protects Redis entries: {error}"
+        ) from None
+    key = base64.b64decode(dig(secret, "data", "key") or "")
+    if len(key) < _KEY_SIZE:
+        raise LockstepError(
+            f"the Secret {CACHE_KEY_SECRET} needs a `key` of {_KEY_SIZE} bytes: delete it to get a new one"
+        )
+    return key
+
+
+async def _create_key(client: KubeClient, namespace: str) -> None:
+    data = {"key": base64.b64encode(private_cache_key()).decode()}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": CACHE_KEY_SECRET}, "data": data}
+    try:
+        await client.request("POST", SECRETS.path(namespace), body=secret)
+    except ApiError as error:
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+
+
+def private_cache_key() -> bytes:
+    return secrets.token_bytes(_KEY_SIZE)

@@ -1,0 +1,269 @@
+"""What the control namespace configures: argocd-cm and its kin, Secrets and AppProjects. All are optional."""
+
+import base64
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from reconciler.diff import DiffSettings
+from reconciler.model.application import (
+    IN_CLUSTER_NAME,
+    IN_CLUSTER_SERVER,
+    RESOURCES_FINALIZER,
+    SKIP_RECONCILE,
+    Destination,
+)
+from reconciler.model.errors import InvalidSpecError, LockstepError
+from reconciler.model.globs import matches
+from reconciler.model.objects import ARGO, GroupKind, Obj, annotations_of, comma_list, labels_of
+from reconciler.model.project import Project
+from reconciler.model.times import parse_duration
+from reconciler.model.tracking import Tracking
+from reconciler.sources.credentials import Credentials
+from reconciler.sources.options import RenderOptions
+from reconciler.sources.yamlread import read_documents
+
+SECRET_TYPE = ARGO + "secret-type"
+MAIN_SECRET = "argocd-secret"
+SETTINGS_CONFIG_MAPS = ("argocd-cm", "argocd-cmd-params-cm", "argocd-ssh-known-hosts-cm", "argocd-tls-certs-cm")
+
+_NEVER_MANAGED = {GroupKind("", "Event"), GroupKind("coordination.k8s.io", "Lease")}
+_NEVER_MANAGED_GROUPS = {"events.k8s.io", "metrics.k8s.io"}
+
+
+@dataclass(frozen=True)
+class ClusterScope:
+    """What a cluster Secret limits the controller to."""
+
+    namespaces: frozenset[str] = frozenset()  # empty: all
+    cluster_resources: bool = True
+
+    def refusal(self, namespace: str) -> str:
+        if not self.namespaces or namespace in self.namespaces or (not namespace and self.cluster_resources):
+            return ""
+        place = f"namespace {namespace}" if namespace else "cluster-scoped objects"
+        return f"the cluster's Secret does not let Lockstep manage {place}"
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    server: str
+    name: str
+    config: str = field(default="", repr=False)  # the JSON of its Secret; empty for the cluster that we run in
+    scope: ClusterScope = ClusterScope()
+    project: str = ""
+    skipped: bool = False
+
+
+class MissingProjectError(InvalidSpecError):
+    """No AppProject has that name."""
+
+
+class _KindRule(msgspec.Struct, frozen=True, rename="camel"):
+    api_groups: tuple[str, ...] | None = None
+    kinds: tuple[str, ...] | None = None
+    clusters: tuple[str, ...] | None = None
+
+    def is_for(self, server: str) -> bool:
+        return _any_matches(self.clusters, server)
+
+    def covers(self, kind: GroupKind) -> bool:
+        return _any_matches(self.api_groups, kind.group) and _any_matches(self.kinds, kind.kind)
+
+
+def _any_matches(patterns: Sequence[str] | None, text: str) -> bool:
+    return not patterns or any(matches(pattern, text) for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class KindFilter:
+    exclusions: tuple[_KindRule, ...] = ()
+    inclusions: tuple[_KindRule, ...] = ()
+
+    def excludes(self, kind: GroupKind, server: str) -> bool:
+        if kind in _NEVER_MANAGED or kind.group in _NEVER_MANAGED_GROUPS:
+            return True
+        if any(rule.is_for(server) and rule.covers(kind) for rule in self.exclusions):
+            return True
+        inclusions = [rule for rule in self.inclusions if rule.is_for(server)]
+        return bool(inclusions) and not any(rule.covers(kind) for rule in inclusions)
+
+
+@dataclass(frozen=True)
+class Polling:
+    """In seconds. Zero turns a timer off."""
+
+    interval: float = 120
+    jitter: float = 60
+    hard_interval: float = 0
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: Mapping[str, str] = field(default_factory=dict)  # argocd-cm
+    tracking: Tracking = Tracking()
+    kinds: KindFilter = KindFilter()
+    polling: Polling = Polling()
+    diff: DiffSettings = DiffSettings()
+    render: RenderOptions = field(default_factory=RenderOptions)
+    credentials: Credentials = Credentials()
+    webhook_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    app_namespaces: tuple[str, ...] = ()
+    clusters: Mapping[str, ClusterSpec] = field(default_factory=dict)
+    projects: Mapping[str, Project | str] = field(default_factory=dict)  # a string says why it cannot be used
+    deleted_projects: tuple[tuple[str, str], ...] = ()  # names and UIDs of those that Argo CD's finalizer keeps
+    problems: tuple[str, ...] = ()  # settings that were left out
+    fatal: str = ""  # a setting that decides what may be touched cannot be read, so nothing is
+
+    @property
+    def impersonates(self) -> bool:
+        return self.config.get("application.sync.impersonation.enabled") == "true"
+
+    @property
+    def enforces_impersonation(self) -> bool:
+        return self.config.get("application.sync.impersonation.enforced") != "false"
+
+    def project(self, name: str) -> Project:
+        if (found := self.projects.get(name)) is None:
+            raise MissingProjectError(f"the project {name} does not exist")
+        if isinstance(found, str):
+            raise InvalidSpecError(found)
+        return found
+
+    def clusters_for(self, destination: Destination) -> list[ClusterSpec]:
+        if destination.server:
+            return [spec] if (spec := self.clusters.get(destination.server.rstrip("/"))) else []
+        return [spec for spec in self.clusters.values() if spec.name == destination.name]
+
+
+def read_settings(
+    config_maps: Mapping[str, Obj], secrets: Sequence[Obj], projects: Collection[Obj], plugins: Path | None
+) -> Settings:
+    """Never fails: what cannot be read goes into `problems` or `fatal`."""
+    config, params, known_hosts, tls_certs = (
+        config_maps.get(name, {}).get("data") or {} for name in SETTINGS_CONFIG_MAPS
+    )
+    problems: list[str] = []
+    diff = DiffSettings.from_settings(config)
+    credentials = Credentials.from_secrets(secrets, known_hosts.get("ssh_known_hosts", ""), tls_certs)
+    clusters = _clusters(secrets, config, problems)
+    settings = Settings(
+        config=config,
+        polling=_polling(config, problems),
+        diff=diff,
+        credentials=credentials,
+        webhook_secrets=_webhook_secrets(secrets),
+        app_namespaces=tuple(comma_list(params.get("application.namespaces"))),
+        clusters=clusters,
+        projects=_projects(projects, config, credentials, clusters.values()),
+        deleted_projects=tuple(
+            (metadata["name"], metadata["uid"])
+            for metadata in (project["metadata"] for project in projects)
+            if "deletionTimestamp" in metadata and RESOURCES_FINALIZER in metadata.get("finalizers", ())
+        ),
+        problems=(*problems, *diff.problems, *credentials.problems),
+    )
+    try:
+        return replace(
+            settings,
+            tracking=Tracking.from_settings(config),
+            kinds=KindFilter(_kind_rules(config, "resource.exclusions"), _kind_rules(config, "resource.inclusions")),
+            render=RenderOptions.from_settings(config, plugins),
+        )
+    except LockstepError as error:
+        return replace(settings, fatal=f"argocd-cm: {error}")
+
+
+def _kind_rules(config: Mapping[str, str], name: str) -> tuple[_KindRule, ...]:
+    documents = read_documents(config.get(name, "").encode(), name)
+    try:
+        return msgspec.convert((documents and documents[0].value) or [], tuple[_KindRule, ...])
+    except msgspec.ValidationError as error:
+        raise LockstepError(f"{name} is malformed: {error}") from None
+
+
+def _polling(config: Mapping[str, str], problems: list[str]) -> Polling:
+    names = {
+        "interval": "timeout.reconciliation",
+        "jitter": "timeout.reconciliation.jitter",
+        "hard_interval": "timeout.hard.reconciliation",
+    }
+    found = {}
+    for attribute, name in names.items():
+        try:
+            if config.get(name):
+                found[attribute] = parse_duration(config[name])
+        except ValueError as error:
+            problems.append(f"argocd-cm: {name}: {error}")
+    return Polling(**found)
+
+
+def _data_of(secret: Obj) -> dict[str, str]:
+    return {
+        name: base64.b64decode(value).decode(errors="replace") for name, value in (secret.get("data") or {}).items()
+    }
+
+
+def _webhook_secrets(secrets: Sequence[Obj]) -> dict[str, str]:
+    """argocd-secret's keys, and as `secret:key` those of the Secrets that it may refer to."""
+    found: dict[str, str] = {}
+    for secret in secrets:
+        name = secret["metadata"]["name"]
+        if name == MAIN_SECRET:
+            found |= _data_of(secret)
+        elif is_referable(secret):
+            found |= {f"{name}:{key}": value for key, value in _data_of(secret).items()}
+    return found
+
+
+def is_referable(secret: Obj) -> bool:
+    return labels_of(secret).get("app.kubernetes.io/part-of") == "argocd"
+
+
+def _clusters(secrets: Sequence[Obj], config: Mapping[str, str], problems: list[str]) -> dict[str, ClusterSpec]:
+    clusters = {IN_CLUSTER_SERVER: ClusterSpec(IN_CLUSTER_SERVER, IN_CLUSTER_NAME)}
+    read_from: dict[str, str] = {}
+    for secret in secrets:
+        if labels_of(secret).get(SECRET_TYPE) != "cluster":
+            continue
+        name, data = secret["metadata"]["name"], _data_of(secret)
+        if not (server := data.get("server", "").strip().rstrip("/")):
+            problems.append(f"the cluster Secret {name} has no server")
+            continue
+        if server in read_from:
+            problems.append(f"the cluster Secret {read_from[server]} is not used, since {name} is for the same server")
+        read_from[server] = name
+        clusters[server] = ClusterSpec(
+            server,
+            data.get("name", "").strip() or server,
+            data.get("config", ""),
+            ClusterScope(frozenset(comma_list(data.get("namespaces"))), data.get("clusterResources") == "true"),
+            data.get("project", ""),
+            skipped=annotations_of(secret).get(SKIP_RECONCILE) == "true",
+        )
+    if config.get("cluster.inClusterEnabled") == "false":
+        del clusters[IN_CLUSTER_SERVER]
+    return clusters
+
+
+def _projects(
+    objects: Iterable[Obj], config: Mapping[str, str], credentials: Credentials, clusters: Iterable[ClusterSpec]
+) -> dict[str, Project | str]:
+    projects: dict[str, Project | str] = {"default": Project.stock_default()}
+    for obj in objects:
+        try:
+            projects[obj["metadata"]["name"]] = Project.parse(obj)
+        except InvalidSpecError as error:
+            projects[obj["metadata"]["name"]] = str(error)
+    sound = [project for project in projects.values() if isinstance(project, Project)]
+    for project in sound:
+        repositories = [access.url for access in credentials.repositories if access.project == project.name]
+        own = [(spec.server, sorted(spec.scope.namespaces)) for spec in clusters if spec.project == project.name]
+        try:
+            inheriting = project.with_globals(config.get("globalProjects", ""), sound)
+            projects[project.name] = inheriting.with_scoped(repositories, own)
+        except InvalidSpecError as error:
+            projects[project.name] = str(error)
+    return projects

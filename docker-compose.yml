@@ -1,4 +1,4 @@
-# A whole local stack: `docker compose up`. See docs/operations.md.
+# A whole local stack: `docker compose up`. See docs/how-to/operations.md.
 # The services share one network namespace, so 127.0.0.1:PORT means the same in each of them and on your machine.
 name: lockstep
 

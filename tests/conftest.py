@@ -1,4 +1,4 @@
-"""Fixtures that give tests the real components. docs/sandbox.md describes them."""
+"""Fixtures that give tests the real components. docs/how-to/sandbox.md describes them."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-# One replica that may deploy anything, in a cluster without Argo CD. See docs/operations.md.
+# One replica that may deploy anything, in a cluster without Argo CD. See docs/how-to/operations.md.
 # The CRDs are left out, so that removing these objects never removes the CRDs with them.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -1,4 +1,4 @@
-"""Writes a manifest to a cluster, or asks what that would do. docs/diffing.md describes the cases."""
+"""Writes a manifest to a cluster, or asks what that would do. docs/reference/diffing.md describes the cases."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator

@@ -1,0 +1,173 @@
+"""Living with a hold: what still ships, what an answer covers, and when the hold ends."""
+
+from structlog.testing import capture_logs
+
+from tests.support.controller import ARGO, config_map
+from tests.support.deleting import (
+    annotate_approval,
+    answer,
+    claim,
+    codes,
+    existing,
+    held,
+    held_in,
+    intact,
+    maps,
+    no_hold,
+    owner_of,
+    read,
+    vanished,
+)
+from tests.support.syncing import results
+from tests.support.waiting import eventually
+
+
+async def value_of(world, name):
+    return (await world.get("ConfigMap", name))["data"]["value"]
+
+
+async def test_held_data_lets_later_commits_through_and_each_answer_is_recorded(world):
+    claims = [claim(name) for name in ("approved", "kept", "undecided")]
+    app = await world.app({"all.yaml": maps("abcd"), "claims.yaml": claims})
+    await app.synced()
+    approved, kept, undecided = await existing(world, *claims)
+
+    with capture_logs() as logs:
+        state = await app.finished(await app.push({"all.yaml": maps("abcd", "2"), "claims.yaml": None}))
+        assert (state["phase"], results(state)["Sync", "kept"]["status"]) == ("Succeeded", "PruneSkipped")
+        assert await value_of(world, "a") == "2"
+        assert (await app.finished(await app.push({"all.yaml": maps("abc", "3")})))["phase"] == "Succeeded"
+        assert (await world.names("ConfigMap"), await value_of(world, "a")) == (set("abc"), "3")
+        await held(app, "approved", "kept", "undecided")
+        assert (await app.status())["sync"]["status"] == "OutOfSync"
+        await intact(world, approved, kept, undecided)
+
+        await answer(app, "approved", user="ada")
+        await vanished(world, approved)
+        await held(app, "kept", "undecided")
+        await answer(app, "kept", action="Keep", user="bob")
+
+        async def is_released():
+            return await owner_of(world, kept) == ""
+
+        await eventually(is_released)
+        await held(app, "undecided")
+        await intact(world, kept, undecided)
+
+    expected = {
+        "DeletionHeld": ["/approved", "/kept", "/undecided"],
+        "DeletionApproved": ["ada", "/approved"],
+        "ObjectsKept": ["bob", "/kept"],
+    }
+
+    async def one_event_each():
+        for reason, words in expected.items():
+            events = await world.kube.list("Event", world.home, fields=f"reason={reason}")
+            assert [all(word in each["message"] for word in words) for each in events] == [True], (reason, events)
+
+    await eventually(one_event_each)
+    for words in expected.values():
+        assert any(all(word in str(line) for word in words) for line in logs), words
+
+
+async def test_a_revert_ends_the_hold_of_a_manual_app_and_voids_its_approval(world):
+    app = await world.app({"all.yaml": maps("abcdefghij")}, automated=None)
+    await app.sync()
+    before = await existing(world, *maps("abcdefghij"))
+
+    async def hold_nine():
+        await app.push({"all.yaml": maps("a")})
+        await app.sync(prune=True)
+        await held(app, *"bcdefghij")
+
+    await hold_nine()
+    revision = await app.push({"all.yaml": maps("abcdefghij")})
+    await no_hold(app)
+    await annotate_approval(app)
+    await app.refresh()
+    await app.synced(revision)
+    await intact(world, *before)
+
+    await hold_nine()
+    revision = world.repo.commit({"all.yaml": maps("abcdefghij")})  # of which nothing tells the controller
+    await answer(app)
+    await no_hold(app)
+    await app.synced(revision)
+    await intact(world, *before)
+
+    await app.push({"all.yaml": "# nothing"})
+    await app.request_sync(prune=True)
+    await held(app, *"abcdefghij", idle=False)
+    await app.synced(await app.push({"all.yaml": maps("abcdefghij")}))
+    await no_hold(app)
+    await intact(world, *before)
+
+
+async def test_an_approval_outlives_the_annotation_that_gave_it_and_a_restart(world):
+    app = await world.app({"a.yaml": config_map("a"), "data.yaml": claim("data")})
+    await app.synced()
+    await app.push({"data.yaml": None})
+    await held(app, "data")
+    with world.proxy.fail(503, method="DELETE", path="/persistentvolumeclaims/") as refused:
+        await annotate_approval(app)
+        await refused.wait()
+        await world.controller.stop()
+    await app.patch({"metadata": {"annotations": None}})  # as an ApplicationSet controller does
+    await world.controller.start()
+    await vanished(world, claim("data"))
+    await app.synced()
+
+
+async def test_an_approval_is_not_for_another_object_of_that_name(world):
+    app = await world.app({"a.yaml": config_map("a"), "data.yaml": claim("data")})
+    await app.synced()
+    await app.push({"data.yaml": None})
+    await held(app, "data")
+    await world.controller.stop()
+    await answer(app)
+    marks = (await read(world, claim("data")))["metadata"]["annotations"]
+    await world.kube.delete("PersistentVolumeClaim", "data", world.namespace)
+    await vanished(world, claim("data"))
+    restored = await world.kube.create(claim("data", tracking_id=marks[ARGO + "tracking-id"]), world.namespace)
+    await world.controller.start()
+    await app.until(lambda status: held_in(status)["data"]["uid"] == restored["metadata"]["uid"])
+    await intact(world, restored)
+
+
+async def test_answers_for_some_objects_of_an_empty_render_leave_the_others_held(world):
+    app = await world.app({"all.yaml": maps("abcd")})
+    await app.synced()
+    a, b, c, d = await existing(world, *maps("abcd"))
+    await app.push({"all.yaml": "# nothing"})
+    await held(app, *"abcd", idle=False)
+    await answer(app, "a")
+    await vanished(world, a)
+    await held(app, *"bcd", idle=False)
+    await answer(app, "b", action="Keep")
+
+    async def is_released():
+        return await owner_of(world, b) == ""
+
+    await eventually(is_released)
+    await app.refresh()
+    await held(app, *"cd", idle=False)
+    await intact(world, b, c, d)
+
+    await app.synced(await app.push({"all.yaml": maps("cd")}))
+    await no_hold(app)
+    await intact(world, b, c, d)
+
+
+async def test_the_wave_of_a_renamed_object_waits_for_its_confirmation(world):
+    app = await world.app({"all.yaml": [config_map("a"), config_map("old", sync_options="Prune=confirm")]})
+    await app.synced()
+    old = await world.get("ConfigMap", "old")
+    revision = await app.push({"all.yaml": [config_map("a"), config_map("new", sync_options="Prune=confirm")]})
+    await app.waiting_for("approval")
+    assert codes((await held(app, "old", idle=False))["old"]) == {"Confirm"}
+    await app.refresh()
+    assert await world.names("ConfigMap") == {"a", "old"}
+    await intact(world, old)
+    await annotate_approval(app)
+    await app.synced(revision)
+    assert await world.names("ConfigMap") == {"a", "new"}

@@ -1,13 +1,12 @@
 """What `why` advises must be true of the app's state."""
 
-from reconciler.sync.guard import Case, Held
-
-from reconciler.explain.summary import is_approvable, split_hold
-from reconciler.explain.tree import listed_members
-from reconciler.explain.why import Diagnosis
-from reconciler.model.application import AppKey, Application
+from reconciler.deletion.hold import Cause, HeldObject, HeldSet, with_held_set
+from reconciler.deletion.reasons import Code, Reason
+from reconciler.insight.family import listed_members
+from reconciler.insight.summary import hold_of, summarize
+from reconciler.insight.why import Inquiry
+from reconciler.model.application import Application
 from reconciler.model.objects import ObjectKey
-from reconciler.sync.preflight import describe_hold
 
 SPEC = {"source": {"repoURL": "https://example.com/apps"}, "syncPolicy": {"automated": {"selfHeal": True}}}
 NO_RETRY = "does not try a failed revision again"
@@ -16,7 +15,7 @@ NO_RETRY = "does not try a failed revision again"
 def explained(metadata=None, **status):
     head = {"namespace": "argocd", "name": "shop", **(metadata or {})}
     app = Application({"metadata": head, "spec": SPEC, "status": status})
-    return str(Diagnosis(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
+    return str(Inquiry(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
 
 
 def failed(**sync):
@@ -42,12 +41,9 @@ def test_no_sync_is_advised_for_an_app_that_is_being_deleted():
     assert "lockstep sync" not in explained({"deletionTimestamp": "2026-01-01T00:00:00Z"}, operationState=failed())
 
 
-def test_a_long_hold_counts_the_objects_that_it_does_not_name():
+def test_a_long_hold_lists_every_object_and_its_sentence_counts_those_that_it_does_not_name():
     keys = [ObjectKey("", "ConfigMap", "shop", f"c{number}") for number in range(35)]
-    case = Case(None, None, keys, 35, 0, allow_empty=False, guarded=True)
-    message = describe_hold(case, Held(("it would be empty",)), AppKey("argocd", "shop"))
-    assert split_hold(message) == (
-        "The sync is held, because it would be empty.",
-        [*map(str, keys[:30]), "5 more objects"],
-    )
-    assert is_approvable(message)
+    held = HeldSet(1, tuple(HeldObject(key, key.name, Cause.PRUNE, (Reason(Code.EMPTY),)) for key in keys))
+    app = with_held_set(Application({"metadata": {"namespace": "argocd", "name": "shop"}, "spec": SPEC}), held, 1)
+    assert hold_of(app).objects == tuple(map(str, keys))
+    assert f"{keys[29]} and 5 more" in summarize(app).awaiting_approval

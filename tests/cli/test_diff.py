@@ -68,7 +68,7 @@ async def test_diff_foresees_the_holds_of_the_prune_guard(world, cli):
     assert [each["held"] for each in preview["objects"]] == [True] * 6
     world.repo.commit({"all.yaml": config_map("c0")})
     await app.refresh()
-    assert len(preview["holds"]) == 2
+    assert len(preview["holds"]) == 3
     assert "; and ".join(preview["holds"]) in await app.condition("PruneHeldWarning")
 
 

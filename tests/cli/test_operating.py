@@ -1,15 +1,9 @@
+import json
 import re
 
-import pytest
-from reconciler.sync.guard import Case, Held
-
-from reconciler.explain import actions
-from reconciler.model.application import AppKey
-from reconciler.model.conditions import ConditionType
-from reconciler.model.objects import ObjectKey
-from reconciler.sync.preflight import describe_hold
 from tests.support.controller import annotated, config_map
-from tests.support.syncing import gone, hook, steer_pods
+from tests.support.deleting import claim, existing, held, intact, owner_of, secret, vanished
+from tests.support.syncing import gone, hook, namespace, steer_pods
 from tests.support.workloads import workload
 
 INVALID = config_map("a") | {"data": {"not a key": "1"}}
@@ -37,16 +31,6 @@ async def test_sync_shows_each_phase_and_wave_and_the_present_wait(world, cli):
         ("Sync wave 0", "ConfigMap a"),
         ("Sync wave 1", "Deployment web"),
     ]
-
-
-async def test_a_hold_that_no_approval_can_end_is_not_approved(world, cli):
-    await world.controller.stop()
-    app = await world.app()
-    case = Case(None, None, [ObjectKey("", "ConfigMap", "shop", "a")], 1, 0, allow_empty=False, guarded=True)
-    message = describe_hold(case, Held(("Git is down",), approvable=False), AppKey(world.home, app.name))
-    await app.patch({"status": {"conditions": [{"type": ConditionType.PRUNE_HELD, "message": message}]}})
-    assert "no approval can end this hold" in (await cli("approve", app, code=1)).err
-    assert "lockstep approve" not in (await cli("why", app)).out
 
 
 async def test_sync_takes_dry_run_resource_prune_and_revision_and_rollback_goes_back(world, cli):
@@ -151,12 +135,49 @@ async def test_approve_shows_what_would_go_and_asks_only_on_a_terminal(world, cl
     assert f"It would delete ConfigMap {world.namespace}/a" in why
     assert f"`lockstep approve {app.name} -n {world.home}`" in why
 
-    with pytest.raises(actions.RefusedError, match="has just changed"):
-        await actions.approve(world.kube.client, AppKey(world.home, app.name), "It would delete: something else")
     assert "nothing was approved" in (await cli("approve", app, terminal=True, typed="n\n", code=1)).err
-    assert "annotations" not in (await app.get())["metadata"]
-    assert f"It would delete:\n  ConfigMap {world.namespace}/a\n" in (await cli("approve", app)).out
+    await held(app, "a", idle=False)
+    assert f"It would delete:\n  ConfigMap {world.namespace}/a" in (await cli("approve", app)).out
     await gone(world, "ConfigMap", "a")
+
+
+async def test_approve_lists_a_whole_hold_as_diff_foresaw_it_and_answers_for_a_part(world, cli):
+    own = f"{world.namespace}-own"
+    names = [f"c{number:02}" for number in range(32)]
+    going = [*map(config_map, names), workload("Deployment", "web", replicas=0), namespace(own), claim("data")]
+    app = await world.app({"a.yaml": config_map("a"), "going.yaml": going})
+    await app.synced()
+    *others, web, space, data = await existing(world, *going)
+    by_hand = await world.kube.create(secret("by-hand"), own)
+    world.repo.commit({"going.yaml": None}, branch="next")
+    preview = (await cli("diff", app, "--revision", "next", "-o", "json", code=1)).json
+    await app.push({"going.yaml": None})
+    entries = await held(app, *names, "web", own, "data")
+    assert {each["ref"]["name"] for each in preview["objects"] if each["held"]} == set(entries)
+    why = (await cli("why", app)).out
+    assert all(text in why for text in ("lockstep approve", f"{world.namespace}/data", own)), why
+    waited = await cli("wait", app, "--timeout", "60", code=1)  # a timeout would be 3
+    assert "held" in waited.out + waited.err
+
+    listing = (await cli("approve", app, "--dry-run")).out.partition("It would delete:")[2]
+    listed = re.findall(r"^ +(with )?[A-Z]\w+ (?:\S+/)?(\S+)", listing, re.MULTILINE)
+    assert listed[:3] == [("", "data"), ("", own), ("with ", "by-hand")]
+    assert sorted(name for _, name in listed[3:]) == [*names, "web"]
+    assert await held(app, *entries) == entries
+
+    assert "holds no deletion" in (await cli("approve", app, "--resource", "ConfigMap/a", code=1)).err
+    assert "33 more" in (await cli("approve", app, "--resource", "ConfigMap/c00", "--resource", "Deployment/web")).out
+    await vanished(world, others[0], web)
+    await held(app, *names[1:], own, "data")
+    user = (await app.status())["operationState"]["operation"]["initiatedBy"]["username"]
+    assert (
+        user == json.loads(await world.kube.kubectl("auth", "whoami", "-o", "json"))["status"]["userInfo"]["username"]
+    )
+
+    await cli("approve", app, "--keep")
+    await app.synced()
+    await intact(world, *others[1:], space, data, by_hand)
+    assert [await owner_of(world, each) for each in (space, data)] == ["", ""]
 
 
 async def test_a_request_that_meets_another_write_is_decided_again(world, cli):

@@ -17,6 +17,8 @@ from reconciler.kube.config import load_connection
 from reconciler.model.objects import GroupKind
 from tests.support.argocd import entry, grant, set_project, set_secret, synced_by_argocd
 from tests.support.controller import ARGO, config_map
+from tests.support.deleting import existing, held, intact
+from tests.support.syncing import namespace, placed
 from tests.support.transport import custom_resource_definition
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
@@ -78,10 +80,32 @@ async def test_differences_in_sync_health_prunes_and_tools_are_named(before, rea
         ("ConfigMap", "prune", "wanted", "extra"),
         ("source", "source type", "Plugin", "Directory"),
     }
-    assert "hold a sync that prunes, because the app would shrink from 7 objects to 1" in apps["shrunk"].would
+    assert apps["shrunk"].would[-1].startswith("hold a sync that prunes")  # Argo CD had 7 objects at this revision
+    assert apps["shrunk"].would[-1].endswith("the app would shrink from 7 objects to 1")
     assert "sops" in apps["named"].differences[0].detail
     assert report.exit_code == 1
     assert list(report.lines())[-1].startswith("Apps: 4 different, 1 same.")
+
+
+async def test_the_forecast_has_the_hold_that_the_real_sync_makes(before, reader):
+    world, own = before, f"{before.namespace}-own"
+    objects = [namespace(own), placed(config_map("precious", sync_options="Prune=false"), own)]
+    app = await world.app({"app/a.yaml": config_map("a"), "app/own.yaml": objects}, source={"path": "app"})
+    await world.controller.start()
+    await app.synced()
+    standing, writer = await existing(world, *objects), world.controller.config.connection
+    await world.controller.stop()
+    world.repo.commit({"app/own.yaml": None})
+    world.proxy.clear()
+
+    apps, _ = await observe(world, reader, 1)
+    await world.controller.restart(connection=writer, shadow=None)
+    await app.refresh()
+    await held(app, own)
+    hold, _, reason = apps["app"].would[-1].partition(", because ")
+    assert hold == f"hold the prune of Namespace {own}"
+    assert reason in await app.condition("PruneHeldWarning", "Prune=false")
+    await intact(world, *standing)
 
 
 async def test_an_argocd_that_is_behind_or_busy_is_no_difference(before, reader):

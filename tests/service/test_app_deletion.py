@@ -4,7 +4,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from reconciler.model.times import format_time
-from tests.support.controller import ARGO, CASCADE, config_map, open_world
+from tests.support.controller import ARGO, config_map, open_world
+from tests.support.deleting import CASCADING, deleted
 from tests.support.syncing import (
     completed,
     definition,
@@ -17,16 +18,6 @@ from tests.support.syncing import (
     written_names,
 )
 from tests.support.waiting import eventually
-
-CASCADING = {"finalizers": [CASCADE]}
-
-
-async def deleted(app):
-    async def is_gone():
-        found = await app.get()
-        assert found is None, found
-
-    await eventually(is_gone)
 
 
 async def test_without_the_finalizer_the_objects_stay(world):
@@ -222,7 +213,8 @@ async def test_a_kind_that_cannot_be_seen_stops_the_deletion_and_says_so(world):
 
 async def test_deletion_hooks_do_not_get_round_a_project_that_refuses_syncs(world):
     await set_project(world, signatureKeys=[{"keyID": "4AEE18F83AFDEB23"}])
-    app = await world.app({"h.yaml": config_map("unsigned", hook="PreDelete")}, project="team", automated=None)
+    files = {"h.yaml": config_map("unsigned", hook="PreDelete")}
+    app = await world.app(files, project="team", automated=None, metadata=CASCADING)
     await app.until(lambda status: status["sync"]["status"] == "Synced")
     await app.delete()
     await app.condition("DeletionError", "signatureKeys")

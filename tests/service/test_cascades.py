@@ -11,6 +11,7 @@ from tests.support.deleting import (
     doomed,
     existing,
     held,
+    helm_kept,
     intact,
     maps,
     no_hold,

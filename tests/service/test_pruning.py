@@ -5,10 +5,10 @@ import time
 import anyio
 import pytest
 
-from reconciler.model.application import AppKey
 from reconciler.model.times import format_time
 from reconciler.sandbox.errors import SandboxError
 from tests.support.controller import ARGO, AUTO, annotated, config_map, open_world
+from tests.support.deleting import codes, doomed, existing, held, intact, takes
 from tests.support.syncing import (
     FlakyPlugin,
     definition,
@@ -31,10 +31,6 @@ def maps(names):
 
 def account(name, **metadata):
     return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, **metadata}}
-
-
-def last_seen(world, app):
-    return world.controller.service.applications.last_seen(AppKey(world.home, app.name))
 
 
 async def approve(world, app):
@@ -90,9 +86,9 @@ async def test_a_shrink_is_held_a_rename_is_not_and_a_revert_ends_the_hold(world
 
 async def test_an_approval_counts_only_for_the_set_that_was_held_before_it(world):
     future = {"annotations": {ARGO + "deletion-approved": format_time(time.time() + 3600)}}
-    app = await world.app(maps("abcdefgh"), metadata=future)
+    app = await world.app(maps("ab"), metadata=future)
     await app.synced()
-    await app.push(maps("a"))
+    await app.push({"all.yaml": "# nothing"})
     await app.condition(HELD)
     await app.refresh()
     assert not world.writes(method="DELETE")
@@ -108,7 +104,7 @@ async def test_an_approval_counts_only_for_the_set_that_was_held_before_it(world
 
     await app.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time() + 60)}}})
     await app.synced()
-    assert await world.names("ConfigMap") == {"a"}
+    assert await world.names("ConfigMap") == set()
 
 
 async def test_a_selective_sync_that_lists_everything_passes_the_same_guard(world):
@@ -218,7 +214,9 @@ async def test_a_namespace_that_another_app_uses_is_held(world):
     await owner.synced()
     await tenant.synced()
     await owner.push({"one/space.yaml": None})
-    await owner.condition(HELD, f"which the app {tenant.name} still wants")
+    entry = (await held(owner, world.namespace))[world.namespace]
+    assert (codes(entry), takes(entry)) == ({"InUse"}, {"b": {"OtherApp"}})
+    assert not world.proxy.writes(method="DELETE")
 
 
 async def test_a_namespace_stays_while_another_app_has_yet_to_prune_what_is_in_it(world):
@@ -230,9 +228,8 @@ async def test_a_namespace_stays_while_another_app_has_yet_to_prune_what_is_in_i
     await tenant.sync()
     await tenant.push({"two/b.yaml": None})  # to the owner, this looks the same as a partial render
     await tenant.until(lambda status: any(entry.get("requiresPruning") for entry in status["resources"]))
-    await eventually(lambda: b"requiresPruning" in last_seen(world, tenant).body)
     await owner.push({"one/space.yaml": None})
-    await owner.condition(HELD, f"which the app {tenant.name} has not pruned")
+    assert takes((await held(owner, world.namespace))[world.namespace]) == {"b": {"OtherApp"}}
     assert not world.proxy.writes(method="DELETE")
 
 
@@ -243,12 +240,14 @@ async def test_a_namespace_is_renamed_though_its_tenant_prunes_last(world):
     await owner.synced()
     tenant = await world.app(name="tenant", source={"path": "two"}, automated=None)
     await tenant.sync()
-    revision = await tenant.push({"one/space.yaml": namespace(new), "two/b.yaml": placed(config_map("b"), new)})
+    await tenant.push({"one/space.yaml": namespace(new), "two/b.yaml": placed(config_map("b"), new)})
     assert f'"{new}" not found' in (await tenant.sync(prune=True, syncOptions=["PruneLast=true"]))["message"]
     await owner.refresh()
-    await owner.synced(revision)
+    await held(owner, old)
+    assert await world.kube.get("ConfigMap", "b", old)
     assert (await tenant.sync(prune=True))["phase"] == "Succeeded"
     assert await world.kube.get("ConfigMap", "b", new)
+    await doomed(world, namespace(old))
 
 
 async def test_a_namespace_that_is_a_hook_is_not_replaced_under_what_left_the_render(world):
@@ -270,7 +269,7 @@ async def test_a_tracked_crd_with_other_instances_is_held(world):
     mark = {ARGO + "tracking-id": f"{app.name}:apiextensions.k8s.io/CustomResourceDefinition:{world.namespace}/{name}"}
     await world.kube.patch("CustomResourceDefinition", name, "", {"metadata": {"annotations": mark}})
     await app.push({"crd.yaml": None})
-    await app.condition(HELD, f"its instance Widget {world.namespace}/foreign")
+    assert takes((await held(app, name))[name]) == {"foreign": {"Untracked"}}
     assert await world.get(widget_kind(crd), "foreign")
 
 
@@ -293,7 +292,7 @@ async def test_an_object_that_another_app_took_over_is_not_pruned_from_a_stale_c
         mark = {ARGO + "tracking-id": f"other:/ConfigMap:{world.namespace}/b"}
         await world.kube.patch("ConfigMap", "b", world.namespace, {"metadata": {"annotations": mark}})
         status = await app.synced(await app.push(maps("a")))
-    assert "now belongs to other" in results(status["operationState"])["Sync", "b"]["message"]
+    assert "belongs to the app other" in results(status["operationState"])["Sync", "b"]["message"]
     assert not world.writes(method="DELETE")
 
 
@@ -356,8 +355,10 @@ async def test_a_namespace_does_not_take_a_protected_object_along(world, option)
     precious["metadata"]["namespace"] = space["metadata"]["name"]
     app = await world.app(maps("a") | {"own.yaml": [space, precious]})
     await app.synced()
+    before = await existing(world, space, precious)
     await app.push({"own.yaml": None})
-    await app.condition(HELD, "precious, despite Prune=")
+    await app.condition(HELD, f"Prune={option}")
+    await intact(world, *before)
 
 
 async def test_a_misspelt_kind_prunes_nothing_even_where_missing_kinds_are_expected(world):
@@ -378,7 +379,7 @@ async def test_a_namespace_does_not_take_along_what_cannot_be_seen(world):
     with world.proxy.fail(403, method="GET", path="/serviceaccounts"):
         await world.controller.restart()
         await app.push({"own.yaml": None})
-        await app.condition(HELD, "hidden, which cannot be seen")
+        await app.condition(HELD, "cannot be listed: ServiceAccount")
     assert not world.proxy.writes(method="DELETE")
 
 

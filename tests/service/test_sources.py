@@ -76,9 +76,9 @@ async def test_each_tool_deploys_and_its_empty_render_is_held_and_never_cached(
 
         values.commit({"prod.yaml": {"name": ""}})
         git_repo.commit({"chart/prod.yaml": "", "base/map.yaml": "# nothing", "jsonnet/main.jsonnet": "[]"})
-        for app in apps:
+        # Before a prune, apps that are behind are rendered too, and "ref" with its old values would not be empty.
+        for app in reversed(apps):
             await app.refresh()
-        for app in apps:
             await app.condition("PruneHeldWarning", "no objects")
         assert stats.stored == stored
         assert not world.writes(method="DELETE")

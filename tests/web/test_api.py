@@ -10,6 +10,7 @@ import pytest
 
 from reconciler.web.rest.intake import MAX_BODY
 from tests.support.controller import config_map
+from tests.support.deleting import claim, existing, held, intact, owner_of, vanished
 from tests.support.site import READ, Visitor
 from tests.support.syncing import gone, hook
 from tests.support.waiting import eventually
@@ -86,12 +87,38 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
     await app.push({"all.yaml": None, "README.md": "empty"})
     await api(f"{one}/sync", {"prune": True})
     await eventually(lambda: _hold(api, one))
-    held = await api(one)
-    assert f"ConfigMap {world.namespace}/a" in held["hold"]["objects"]
+    detail = await api(one)
+    assert f"ConfigMap {world.namespace}/a" in detail["hold"]["objects"]
     await api(f"{one}/approve", {"shown": "something else"}, expect=409)
-    await api(f"{one}/approve", {"shown": held["summary"]["awaitingApproval"]})
+    await api(f"{one}/approve", {"shown": detail["summary"]["awaitingApproval"]})
     await gone(world, "ConfigMap", "a")
     assert not api.uncalled
+
+
+async def test_an_answer_may_be_for_some_objects_or_keep_them(world, operator):
+    claims = [claim("approved"), claim("kept")]
+    app = await world.app({"a.yaml": config_map("a"), "claims.yaml": claims})
+    await app.synced()
+    approved, kept = await existing(world, *claims)
+    await app.push({"claims.yaml": None})
+    await held(app, "approved", "kept")
+    path = f"applications/{app.name}"
+    detail = await operator.get(path)
+    first, shown = detail["hold"]["deletions"][0], detail["summary"]["awaitingApproval"]
+    assert (first["ref"]["name"], first["cause"], first["data"]) == ("approved", "Prune", True)
+
+    await operator.post(f"{path}/approve", {"shown": shown, "resources": [first["ref"] | {"name": "a"}]}, expect=409)
+    await operator.post(f"{path}/approve", {"shown": shown, "resources": [first["ref"]]})
+    await vanished(world, approved)
+    await held(app, "kept")
+    assert (await app.status())["operationState"]["operation"]["initiatedBy"] == {"username": operator.name}
+
+    await operator.post(f"{path}/approve", {"shown": shown}, expect=409)
+    shown = (await operator.get(path))["summary"]["awaitingApproval"]
+    await operator.post(f"{path}/approve", {"shown": shown, "keep": True})
+    await app.synced()
+    await intact(world, kept)
+    assert await owner_of(world, kept) == ""
 
 
 async def _has(api, path, field, value):

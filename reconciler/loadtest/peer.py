@@ -1,4 +1,4 @@
-"""Argo CD's application controller and repo server, as installed and as tuned. docs/internals/loadtest.md gives the reasons."""
+"""Argo CD's controller and repo server, as installed and as tuned. docs/internals/loadtest.md says why."""
 
 import json
 import os

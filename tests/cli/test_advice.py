@@ -2,9 +2,9 @@
 
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet, with_held_set
 from reconciler.deletion.reasons import Code, Reason
-from reconciler.insight.family import listed_members
-from reconciler.insight.summary import hold_of, summarize
-from reconciler.insight.why import Inquiry
+from reconciler.explain.summary import hold_of, summarize
+from reconciler.explain.tree import listed_members
+from reconciler.explain.why import Diagnosis
 from reconciler.model.application import Application
 from reconciler.model.objects import ObjectKey
 
@@ -15,7 +15,7 @@ NO_RETRY = "does not try a failed revision again"
 def explained(metadata=None, **status):
     head = {"namespace": "argocd", "name": "shop", **(metadata or {})}
     app = Application({"metadata": head, "spec": SPEC, "status": status})
-    return str(Inquiry(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
+    return str(Diagnosis(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
 
 
 def failed(**sync):

@@ -12,7 +12,7 @@ from tests.support.evidence import CLAIM, STAYS, evidence_for, inside, newest, o
 from tests.support.given import NOW, application, live, obj
 
 DATA, MORE_DATA, SPACE = live(obj("data", CLAIM)), live(obj("more", CLAIM)), live(obj("own", "Namespace"))
-BY_HAND = live(obj("by-hand", "Secret", "own"), claimant="")
+BY_HAND = live(obj("by-hand", "Secret", "own"), tracked_by="")
 YES, KEEP = Answer(Action.DELETE, "ada"), Answer(Action.KEEP, "bob")
 
 
@@ -84,7 +84,7 @@ def test_no_answer_counts_once_the_set_has_grown():
         ([], "Permit"),
         ([BY_HAND, live(obj("ours", namespace="own"))], "Hold Untracked"),
         ([replace(BY_HAND, uid="another")], "Hold Untracked"),
-        ([replace(BY_HAND, claimant="other")], "Hold OtherApp"),
+        ([replace(BY_HAND, tracked_by="other")], "Hold OtherApp"),
     ],
 )
 def test_an_approval_covers_only_what_was_shown_to_go_along(now, expected):
@@ -162,15 +162,15 @@ def test_a_huge_set_is_cut_to_size_and_what_was_not_shown_is_not_approved():
 
 
 def test_a_huge_cascade_shows_its_data_first_and_says_that_there_is_more():
-    takes = [*(inside(live(each, claimant="")) for each in some(600)), inside(DATA)]
+    takes = [*(inside(live(each, tracked_by="")) for each in some(600)), inside(DATA)]
     [entry] = reviewed(SPACE, takes=takes)[1].objects
     assert entry.takes[0].key == DATA.key
     assert f"{len(takes) - len(entry.takes)} more objects" in " ".join(entry.sentences())
 
 
 def test_an_approval_of_a_huge_cascade_does_not_cover_what_comes_beyond_its_list():
-    takes = [inside(live(each, claimant="")) for each in some(600)]
-    late = inside(live(obj("late", "Secret", helm_resource_policy="keep"), claimant="other"))
+    takes = [inside(live(each, tracked_by="")) for each in some(600)]
+    late = inside(live(obj("late", "Secret", helm_resource_policy="keep"), tracked_by="other"))
     assert outcomes(SPACE, takes=[*takes, late], held=answered(SPACE, takes=takes))[0].startswith("Hold")
 
 

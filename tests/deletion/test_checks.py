@@ -25,8 +25,8 @@ def subject(cause, kind="ConfigMap", **fields):
     return live(obj("old", kind, **({"hook": "PreSync"} if cause in (REPLACE, CLEAN_UP) else {})), **fields)
 
 
-def content(kind="ConfigMap", claimant="", **annotations):
-    return live(obj("content", kind, "own", **annotations), claimant=claimant)
+def content(kind="ConfigMap", tracked_by="", **annotations):
+    return live(obj("content", kind, "own", **annotations), tracked_by=tracked_by)
 
 
 def test_every_cause_has_checks():
@@ -65,7 +65,7 @@ def test_missing_evidence_means_wait(found, cause, missing):
 
 @pytest.mark.parametrize("cause", Cause)
 def test_another_apps_object_is_never_deleted(cause):
-    theirs = subject(cause, claimant="other")
+    theirs = subject(cause, tracked_by="other")
     assert verdict(theirs, cause=cause, options=options("PruneGuard=false"), confirmed=True) == "Keep OtherApp"
     assert verdict(theirs, cause=cause, app_exists=lambda _: UNSEEN) in ("Keep OtherApp", "Wait Unknown")
 
@@ -73,17 +73,17 @@ def test_another_apps_object_is_never_deleted(cause):
 @pytest.mark.parametrize(
     ("cause", "found", "expected"),
     [
-        (PRUNE, replace(OLD, claimant=""), "Keep Untracked"),
+        (PRUNE, replace(OLD, tracked_by=""), "Keep Untracked"),
         (PRUNE, replace(OLD, dependent=True), "Keep Untracked"),
         (PRUNE, subject(REPLACE), "Keep Untracked"),
-        (APP, replace(OLD, claimant=""), "Keep Untracked"),
-        (APP, replace(OLD, claimant="deleted"), "Keep OtherApp"),
+        (APP, replace(OLD, tracked_by=""), "Keep Untracked"),
+        (APP, replace(OLD, tracked_by="deleted"), "Keep OtherApp"),
         (APP, subject(REPLACE), "Permit"),
-        (RECREATE, replace(OLD, claimant=""), "Hold Untracked"),
-        (RECREATE, replace(OLD, claimant="deleted"), "Hold Untracked"),
-        (REPLACE, replace(OLD, claimant=""), "Keep Untracked"),
-        (REPLACE, subject(REPLACE, claimant=""), "Permit"),
-        (REPLACE, subject(REPLACE, claimant="deleted"), "Permit"),
+        (RECREATE, replace(OLD, tracked_by=""), "Hold Untracked"),
+        (RECREATE, replace(OLD, tracked_by="deleted"), "Hold Untracked"),
+        (REPLACE, replace(OLD, tracked_by=""), "Keep Untracked"),
+        (REPLACE, subject(REPLACE, tracked_by=""), "Permit"),
+        (REPLACE, subject(REPLACE, tracked_by="deleted"), "Permit"),
         (REPLACE, subject(REPLACE, "Job", health=Health(HealthStatus.PROGRESSING)), "Wait HookRunning"),
         (REPLACE, subject(REPLACE, "Job", health_failed=True), "Wait HookRunning"),
         (REPLACE, subject(REPLACE, "Job", health=Health(HealthStatus.DEGRADED)), "Permit"),
@@ -204,20 +204,20 @@ def test_replacement_first(cause, refused, refusal, expected):
 @pytest.mark.parametrize(
     ("taken", "prune", "app_deletion"),
     [
-        (inside(content(claimant="shop")), "Permit", "Permit"),
+        (inside(content(tracked_by="shop")), "Permit", "Permit"),
         (inside(content()), "Hold Untracked", "Permit"),
-        (inside(content(claimant="deleted")), "Hold Untracked", "Permit"),
+        (inside(content(tracked_by="deleted")), "Hold Untracked", "Permit"),
         (inside(content(), has_owner=True), "Permit", "Permit"),
-        (inside(content(claimant="other")), "Hold OtherApp", "Keep Takes"),
+        (inside(content(tracked_by="other")), "Hold OtherApp", "Keep Takes"),
         (inside(content(CLAIM)), "Hold Data", "Permit"),
         (inside(content(CLAIM), has_owner=True), "Hold Data", "Permit"),
-        (inside(content(claimant="shop", sync_options="Prune=false")), "Hold Marked", "Permit"),
-        (inside(content(claimant="shop", sync_options="Delete=false")), "Hold Marked", "Keep Takes"),
+        (inside(content(tracked_by="shop", sync_options="Prune=false")), "Hold Marked", "Permit"),
+        (inside(content(tracked_by="shop", sync_options="Delete=false")), "Hold Marked", "Keep Takes"),
         (inside(content(helm_resource_policy="keep"), has_owner=True), "Hold Marked", "Keep Takes"),
-        (inside(content(claimant="shop", sync_options="Prune=confirm")), "Hold Confirm", "Hold Confirm"),
-        (inside(content(claimant="shop", sync_options="Delete=confirm")), "Hold Confirm", "Hold Confirm"),
-        (inside(replace(child("by-hand"), claimant="")), "Hold Untracked", "Keep Takes"),
-        (inside(replace(child("shop"), claimant="")), "Hold Untracked", "Keep Takes"),
+        (inside(content(tracked_by="shop", sync_options="Prune=confirm")), "Hold Confirm", "Hold Confirm"),
+        (inside(content(tracked_by="shop", sync_options="Delete=confirm")), "Hold Confirm", "Hold Confirm"),
+        (inside(replace(child("by-hand"), tracked_by="")), "Hold Untracked", "Keep Takes"),
+        (inside(replace(child("shop"), tracked_by="")), "Hold Untracked", "Keep Takes"),
     ],
 )
 def test_nothing_taken_along(taken, prune, app_deletion):
@@ -233,7 +233,7 @@ def test_a_namespace_is_held_for_what_the_app_itself_still_wants_in_it():
 
 
 @pytest.mark.parametrize("cause", [REPLACE, CLEAN_UP])
-@pytest.mark.parametrize("taken", [content(), content(CLAIM), content(claimant="shop"), content(claimant="other")])
+@pytest.mark.parametrize("taken", [content(), content(CLAIM), content(tracked_by="shop"), content(tracked_by="other")])
 def test_a_hook_that_is_a_namespace_takes_nothing_along(cause, taken):
     assert verdict(subject(cause, "Namespace"), cause=cause, takes=[inside(taken)]) == "Keep Takes"
 
@@ -266,6 +266,6 @@ def test_prune_guard_false_counts_on_the_object_on_what_takes_it_along_and_on_it
     assert verdict(live(obj("data", CLAIM, **off))) == "Permit"
     assert verdict(SPACE, takes=[inside(content(CLAIM, **off))]) == "Permit"
     assert verdict(live(obj("own", "Namespace", **off)), takes=[inside(content(CLAIM))]) == "Permit"
-    childs = content(CLAIM, claimant="preview")
+    childs = content(CLAIM, tracked_by="preview")
     assert verdict(child("preview"), takes=[inside(childs, child_options=options())]) == "Hold Data"
     assert verdict(child("preview"), takes=[inside(childs, child_options=options("PruneGuard=false"))]) == "Permit"

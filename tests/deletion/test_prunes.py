@@ -5,7 +5,7 @@ import pytest
 from reconciler.deletion.baseline import Baseline
 from reconciler.deletion.evidence import AppInfo
 from reconciler.model.objects import GroupKind
-from reconciler.sync import admission
+from reconciler.sync import preflight as admission
 from tests.support.evidence import STAYS, TWO, child, inside, options, some, verdict
 from tests.support.given import desired, live, obj, request, snapshot
 
@@ -25,8 +25,8 @@ UNGUARDED = options("PruneGuard=false")
         (live(obj("a")), [obj("a", hook="Skip")], {}, False),
         (live(obj("a")), [obj("a", hook="PreSync")], {}, False),
         (live(obj("a", hook="PreSync")), [], {}, False),
-        (live(obj("a"), claimant="other"), [], {}, False),
-        (live(obj("a"), claimant=""), [], {}, False),
+        (live(obj("a"), tracked_by="other"), [], {}, False),
+        (live(obj("a"), tracked_by=""), [], {}, False),
         (live(obj("a"), dependent=True), [], {}, False),
     ],
 )
@@ -63,7 +63,7 @@ def test_a_net_shrink_by_five_to_under_half_is_held(before, kept, created, held)
 
 def test_the_objects_of_child_apps_count_towards_a_shrink():
     large, small = child("large"), child("small")
-    its = [inside(live(each, claimant="large"), child_options=options()) for each in some(20)]
+    its = [inside(live(each, tracked_by="large"), child_options=options()) for each in some(20)]
     sizes = {large.key: AppInfo(None, 20, False), small.key: AppInfo(None, 2, False)}
     assert verdict(large, takes=its, apps=sizes, owned=[large, small], size_before=2) == "Hold Shrink"
     sizes[small.key] = AppInfo(None, 30, False)

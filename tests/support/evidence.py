@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from reconciler.compare.desired import Placement
 from reconciler.deletion.authorize import Hold, Permit, authorize
 from reconciler.deletion.baseline import Baseline, Verification
 from reconciler.deletion.cascade import Cascade, Descendant
 from reconciler.deletion.evidence import Evidence, Findings, Newest, OtherApp, Request, SyncScope
 from reconciler.deletion.hold import Cause, HeldSet
+from reconciler.diff.desired import Placement
 from reconciler.model.application import Sources
 from reconciler.model.objects import APPLICATION, ObjectKey
 from reconciler.model.options import Options

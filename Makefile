@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start hundreds of Python processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test simulate lint bench lock
+.PHONY: setup demo test-unit test simulate lint bench lock
 
 setup: .venv/.installed
 
@@ -24,6 +24,9 @@ $(BIN)/pip:
 demo: setup
 	$(BIN)/lockstep demo
 
+test-unit: setup
+	$(BIN)/pytest tests/unit -q
+
 test: setup
 	$(BIN)/pytest -n 3 --dist worksteal -ra
 
@@ -34,6 +37,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy examples
 	$(BIN)/lint-imports
 
 bench: setup

@@ -365,6 +365,8 @@ def _held_object(request: Request, objections: Sequence[Objection], evidence: Ev
     more = [because(Code.MORE, len(takes) - _MOST_TAKEN)] if len(takes) > _MOST_TAKEN else []
     manifest = evidence.desired.manifests.get(live.key) if evidence.desired else None
     digest = digest_of(manifest, evidence.options) if manifest and request.cause == Cause.RECREATE else ""
+    if unlisted := [(each.uid, reason.code.value) for each in takes[_MOST_TAKEN:] for reason in each.reasons]:
+        digest += hashlib.sha256(repr(sorted(unlisted)).encode()).hexdigest()[:16]
     own = (*list(reasons.get(live.uid, ()))[:10], *more)
     return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest)
 

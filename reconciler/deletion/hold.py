@@ -58,7 +58,7 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     cause: Cause
     reasons: tuple[Reason, ...] = ()
     takes: tuple[Taken, ...] = ()
-    manifest: str = ""  # for a recreate, a digest of what would be created
+    digest: str = ""  # digests of what a recreate would create, and of the objections beyond `takes`
     answer: Answer | None = None
 
     @cached_property
@@ -70,7 +70,7 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def _shown(self) -> frozenset[tuple[str, str]]:
         parts: Sequence[HeldObject | Taken] = (self, *self.takes)
         codes = ((part.uid, reason.code.value) for part in parts for reason in part.reasons)
-        return frozenset((*codes, *((part.uid, "") for part in parts), (self.cause.value, self.manifest)))
+        return frozenset((*codes, *((part.uid, "") for part in parts), (self.cause.value, self.digest)))
 
     def shows(self, other: "HeldObject") -> bool:
         """Whether a person who saw this entry saw all that the other has."""

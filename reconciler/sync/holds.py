@@ -48,7 +48,7 @@ def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: 
 
     def stands(each: HeldObject) -> bool:
         if each.cause == Cause.RECREATE:
-            return each.key in changed and digest_of(target.resources[each.key], options) == each.manifest
+            return each.key in changed and each.digest.startswith(digest_of(target.resources[each.key], options))
         return each.cause == Cause.APP_DELETION or not target.mentions(each.key)
 
     return held if is_pinned(held) else held.where(stands)

@@ -10,7 +10,7 @@ from reconciler.diff import IgnoreRules, differs, proven_in_sync
 from reconciler.kube.apply import ApplyOptions, apply, predict
 from tests.support.waiting import eventually
 
-CASES = Path(__file__).parents[1] / "diff"
+CASES = Path(__file__).parents[1] / "integration" / "diff"
 WIDGETS = yaml.safe_load((CASES / "widgets.yaml").read_text())
 KINDS = {obj["kind"]: obj for obj in yaml.safe_load_all((CASES / "kinds.yaml").read_text())}
 NO_RULES = IgnoreRules()

@@ -53,7 +53,7 @@ class Controller:
 
     def __init__(self, tasks, config):
         self.config = config
-        self.service = None
+        self.manager = None
         self._tasks = tasks
 
     async def start(self, **changes):
@@ -61,7 +61,7 @@ class Controller:
         await self._tasks.start(self._run)
 
     async def stop(self):
-        if self.service:
+        if self.manager:
             self._scope.cancel()
             await self._stopped.wait()
 
@@ -73,11 +73,11 @@ class Controller:
         self._stopped = anyio.Event()
         try:
             with anyio.CancelScope() as self._scope:
-                async with Manager(self.config) as self.service:
+                async with Manager(self.config) as self.manager:
                     task_status.started()
                     await anyio.sleep_forever()
         finally:
-            self.service = None
+            self.manager = None
             self._stopped.set()
 
 
@@ -218,9 +218,9 @@ class World:
         await self.kube.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}, self.home
         )
-        if name == "argocd-cm" and self.controller.service:
+        if name == "argocd-cm" and self.controller.manager:
             await eventually(
-                lambda: (settings := self.controller.service.settings) is not None and settings.config == data
+                lambda: (settings := self.controller.manager.settings) is not None and settings.config == data
             )
 
     def writes(self, path="", **match):

@@ -60,7 +60,8 @@ def evidence_for(
     if cause == Cause.PRUNE:
         baseline, sources = Baseline(ONE, ("r",), before.counts), TWO if more_sources else ONE
         verification = changed(Verification(render, sources, render, baseline, before, frozenset()))
-        scope = changed(SyncScope(going, owned, len(created), len(owned), allow_empty=False, pruning=True))
+        size = len({each.key for each in owned} - changes.get("held", HeldSet()).explained)
+        scope = changed(SyncScope(going, owned, len(created), size, allow_empty=False, pruning=True))
     findings = changed(Findings(verification, Newest([render], "", unavailable=False), (), {}, cascades, {}))
     found = Evidence(
         instance="shop",

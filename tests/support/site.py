@@ -95,7 +95,7 @@ class DirectReader:
 
 @asynccontextmanager
 async def open_site(world, port=0):
-    service = world.controller.service
+    service = world.controller.manager
     await eventually(lambda: not service.not_ready)
     with listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

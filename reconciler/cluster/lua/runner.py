@@ -70,7 +70,7 @@ class _Lane:
 async def _start_worker() -> Process:
     inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
     return await anyio.open_process(
-        [sys.executable, "-P", "-m", "reconciler.control.lua.worker"],
+        [sys.executable, "-P", "-m", "reconciler.cluster.lua.worker"],
         env={**inherited, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TZ": "UTC"},
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # a Ctrl-C is for the controller to handle

@@ -118,7 +118,10 @@ class Collector:
         reader, keys = self.reader, [request.live.key for request in requests]
         refusals = await self._refusals(creations, keys)
         names = {key.name.partition(".")[2] if key.group_kind == CRD else key.name for key in keys}
-        baseline, deployed = verification and verification.baseline, (reader.app.status.get("history") or [None])[-1]
+        baseline, deployed = (
+            verification and verification.baseline,
+            (reader.app.status.get("history") or [reader.app.operation_state.get("syncResult")])[-1],
+        )
         since = (
             (baseline.sources, baseline.revisions)
             if baseline

@@ -24,7 +24,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A prune of {{ $labels.name }} is held, and its sync with it."
+          summary: "A deletion in {{ $labels.name }} is held until someone answers or undoes it."
       - alert: LockstepLongWait
         expr: argocd_app_condition{condition="LongWaitWarning"} > 0
         for: 15m

@@ -43,7 +43,7 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, name: shop, condition: PruneHeldWarning}
-            exp_annotations: {summary: "A prune of shop is held, and its sync with it."}
+            exp_annotations: {summary: "A deletion in shop is held until someone answers or undoes it."}
   - interval: 1m
     input_series:
       - {series: 'argocd_app_condition{name="shop", condition="LongWaitWarning"}', values: 1x20}

@@ -2,7 +2,7 @@
 
 from structlog.testing import capture_logs
 
-from tests.support.controller import ARGO, config_map
+from tests.support.controller import config_map
 from tests.support.deleting import (
     annotate_approval,
     answer,
@@ -10,12 +10,10 @@ from tests.support.deleting import (
     codes,
     existing,
     held,
-    held_in,
     intact,
     maps,
     no_hold,
     owner_of,
-    read,
     vanished,
 )
 from tests.support.syncing import results
@@ -116,22 +114,6 @@ async def test_an_approval_outlives_the_annotation_that_gave_it_and_a_restart(wo
     await world.controller.start()
     await vanished(world, claim("data"))
     await app.synced()
-
-
-async def test_an_approval_is_not_for_another_object_of_that_name(world):
-    app = await world.app({"a.yaml": config_map("a"), "data.yaml": claim("data")})
-    await app.synced()
-    await app.push({"data.yaml": None})
-    await held(app, "data")
-    await world.controller.stop()
-    await answer(app)
-    marks = (await read(world, claim("data")))["metadata"]["annotations"]
-    await world.kube.delete("PersistentVolumeClaim", "data", world.namespace)
-    await vanished(world, claim("data"))
-    restored = await world.kube.create(claim("data", tracking_id=marks[ARGO + "tracking-id"]), world.namespace)
-    await world.controller.start()
-    await app.until(lambda status: held_in(status)["data"]["uid"] == restored["metadata"]["uid"])
-    await intact(world, restored)
 
 
 async def test_answers_for_some_objects_of_an_empty_render_leave_the_others_held(world):

@@ -1,7 +1,5 @@
 """Nothing is pruned that this app or another wants, whose replacement is refused, or that Git did not remove."""
 
-import pytest
-
 from tests.support.argocd import synced_by_argocd
 from tests.support.controller import App, annotated, config_map, open_world
 from tests.support.deleting import (
@@ -90,22 +88,27 @@ async def test_a_service_stays_if_its_replacement_asks_for_a_node_port_that_anot
     await intact(world, serving)
 
 
-@pytest.mark.parametrize("change", ["a revert", "prune: false", "a mark"])
-async def test_a_change_of_mind_during_the_pre_sync_hook_stops_the_prune(world, change):
-    app = await world.app({"all.yaml": maps("ab")})
+async def test_a_change_of_mind_during_the_pre_sync_hook_stops_the_prune(world):
+    app = await world.app({"a.yaml": config_map("a"), "more.yaml": maps(["marked", "reverted"])})
     await app.synced()
-    before = await world.get("ConfigMap", "b")
-    await app.push({"all.yaml": maps("a"), "hook.yaml": hook("migrate", outcome="run")})
-    await app.waiting_for("migrate")
-    if change == "a revert":  # of which nothing tells the controller
-        world.repo.commit({"all.yaml": maps("ab"), "hook.yaml": None})
-    elif change == "prune: false":
-        await app.patch({"spec": {"syncPolicy": {"automated": {"prune": False}}}})
-    else:
-        await world.kube.patch("ConfigMap", "b", world.namespace, helm_kept(config_map("b")))
-    await steer_pods(world, "migrate", outcome="succeed")
+    before = await existing(world, *maps(["marked", "reverted"]))
+
+    async def remove_them(name):
+        await app.push({"more.yaml": None, "hook.yaml": hook(name, outcome="run")})
+        await app.waiting_for(name)
+
+    await remove_them("first")
+    await world.kube.patch("ConfigMap", "marked", world.namespace, helm_kept(config_map("marked")))
+    world.repo.commit({"more.yaml": config_map("reverted"), "hook.yaml": None})  # nothing tells the controller
+    await steer_pods(world, "first", outcome="succeed")
     assert (await app.finished())["phase"] == "Succeeded"
-    await intact(world, before)
+    await intact(world, *before)
+
+    await remove_them("second")
+    await app.patch({"spec": {"syncPolicy": {"automated": {"prune": False}}}})
+    await steer_pods(world, "second", outcome="succeed")
+    assert (await app.finished())["phase"] == "Succeeded"
+    await intact(world, *before)
 
 
 async def test_one_commit_moves_objects_to_an_app_with_a_slow_hook_and_to_a_new_one(world):

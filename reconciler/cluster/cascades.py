@@ -86,7 +86,7 @@ class CascadeFinder:
         self._locate = locate
         self._deployed_kinds = deployed_kinds
         self._lists: dict[tuple[GroupKind, str], dict[str, _Listed] | ListFailure] = {}
-        self._dependents: dict[str, tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]] = {}
+        self._dependents: dict[tuple[str, bool], tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]] = {}
         self._finders = {reader.context.cluster.server: self}
 
     async def of(self, request: Request) -> Cascade:
@@ -105,7 +105,8 @@ class CascadeFinder:
         elif is_cascading_app(live) and search.enters_apps:
             await self._add_objects_of_app(live.key, search)
         if not orphans:
-            by_owner, failures = await self._dependents_in(live.key.namespace)
+            is_operated = is_custom(kind) and kind.group != APPLICATION.group  # an operator may make anything for it
+            by_owner, failures = await self._dependents_in(live.key.namespace, of_any_kind=is_operated)
             may_own_claims = is_custom(kind) or kind == _STATEFUL_SET
             for failed, failure in failures.items():
                 if not failure.forbidden or (failed == PVC and may_own_claims):
@@ -125,14 +126,16 @@ class CascadeFinder:
         discovery = self._reader.discovery
         for group in sorted(discovery.failed_groups):
             if not group.endswith("metrics.k8s.io"):
-                search.failures[ListFailure(f"the API group {group} does not answer", forbidden=True)] = None
-        kinds = {each.group_kind for each in discovery.resources() if each.namespaced} - BOOKKEEPING_KINDS
-        for each in await self._list_all([(kind, namespace) for kind in kinds], search):
+                search.failures[ListFailure(f"the API group {group} does not answer", forbidden=False)] = None
+        for each in await self._list_all([(kind, namespace) for kind in self._namespaced_kinds()], search):
             has_owner = each.of_stateful_set or any(
                 self._reader.discovery.is_namespaced(kind) is not False for kind, _ in each.owners
             )
             if each.is_notable or not (has_owner or each.automatic):
                 await self._add(Descendant(each.live, has_owner, options), search, descend=is_cascading_app(each.live))
+
+    def _namespaced_kinds(self) -> set[GroupKind]:
+        return {each.group_kind for each in self._reader.discovery.resources() if each.namespaced} - BOOKKEEPING_KINDS
 
     async def _add_instances(self, crd: str, options: Options | None, search: _Search) -> None:
         plural, _, group = crd.partition(".")
@@ -172,14 +175,17 @@ class CascadeFinder:
             if found.live.belongs_to(context.placement.instance):
                 await finder._add(Descendant(found.live, False, context.options), search)
 
-    async def _dependents_in(self, namespace: str) -> tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]:
+    async def _dependents_in(
+        self, namespace: str, *, of_any_kind: bool
+    ) -> tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]:
         """The notable objects under each owner's UID, at any depth. A cluster-scoped owner may have them anywhere."""
-        if namespace not in self._dependents:
+        if (namespace, of_any_kind) not in self._dependents:
             kinds = _OWNED_IN_A_NAMESPACE | self._deployed_kinds if namespace else _OWNED_ANYWHERE
+            kinds |= self._namespaced_kinds() if namespace and of_any_kind else set()
             kinds = frozenset(kind for kind in kinds if not namespace or self._reader.discovery.is_namespaced(kind))
             by_owner: dict[str, list[_Listed]] = {}
             failures: dict[GroupKind, ListFailure] = {}
-            await for_each(kinds, lambda kind: self._list(kind, namespace))
+            await for_each(kinds, lambda kind: self._list(kind, namespace), at_once=8)
             for kind in sorted(kinds):
                 if isinstance(listed := await self._list(kind, namespace), ListFailure):
                     failures[kind] = listed
@@ -187,8 +193,8 @@ class CascadeFinder:
                 for each in listed.values():
                     for uid in await self._ancestors(each, failures) if each.owners and each.is_notable else ():
                         by_owner.setdefault(uid, []).append(each)
-            self._dependents[namespace] = by_owner, failures
-        return self._dependents[namespace]
+            self._dependents[namespace, of_any_kind] = by_owner, failures
+        return self._dependents[namespace, of_any_kind]
 
     async def _ancestors(self, dependent: _Listed, failures: dict[GroupKind, ListFailure]) -> set[str]:
         uids, unvisited = set(), [dependent]

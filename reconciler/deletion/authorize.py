@@ -88,6 +88,8 @@ def authorize(request: Request, evidence: Evidence) -> Verdict:
         return Hold(held)
     if waits or not evidence.fresh:
         return waits[0] if waits else UNCONFIRMED
+    if request.propagation == "Foreground" and evidence.is_in_the_way(request.live.key):
+        request = replace(request, propagation="Background")  # or it would linger, and keep its port
     answer = evidence.held.answer_for(request.live.uid)
     return Permit(request, answer.user if answer else "")
 
@@ -176,15 +178,20 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
         yield Wait(because(Code.UNKNOWN, findings.others.reason))
     elif heir := evidence.heirs.get(live.key):
         yield Keep(because(Code.WANTED_BY, heir.placement.instance), disown=True, heir=heir.placement)
+    elif request.cause == Cause.PRUNE and live.key not in evidence.held.explained:
+        broken = (other for other in findings.others if other.problem)
+        yield from (
+            Objection(because(Code.OTHER_FAILS, each.placement.instance, each.problem), live) for each in broken
+        )
     if live.key.group_kind == APP_PROJECT:
-        is_leaving_too = request.cause == Cause.APP_DELETION
-        for key, app in findings.apps.items():
-            if (
-                app.project == live.key
-                and key not in evidence.going
-                and not (is_leaving_too and key == evidence.itself)
-            ):
-                yield _used_by(request, evidence, key.name, "its project", leaving=app.leaving)
+        yield from _users_of_project(request, evidence, findings)
+
+
+def _users_of_project(request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
+    for key, app in findings.apps.items():
+        goes_too = key in evidence.going or (request.cause == Cause.APP_DELETION and key == evidence.itself)
+        if app.project == request.live.key and not goes_too:
+            yield _used_by(request, evidence, key.name, "its project", leaving=app.leaving)
 
 
 def _used_by(request: Request, evidence: Evidence, app: str, use: object, *, leaving: bool) -> Wait | Objection:
@@ -214,10 +221,10 @@ def explained_by_git(request: Request, evidence: Evidence) -> Outcomes:
 
 def replacement_first(request: Request, evidence: Evidence) -> Outcomes:
     own = request.live.key
-    for key, refusal in evidence.findings.refusals.items() if evidence.findings else ():
+    if evidence.findings is None or evidence.is_in_the_way(own):
+        return  # its replacement can only be created once it has gone
+    for key, refusal in evidence.findings.refusals.items():
         reason = because(Code.REPLACEMENT, key, refusal.message)
-        if refusal.conflict and key.group_kind == own.group_kind:
-            continue  # it can only be created once this one has gone
         if request.cause == Cause.PRUNE:
             yield Wait(reason)
         elif key == own:
@@ -303,15 +310,17 @@ def _needed_by_renders(request: Request, evidence: Evidence, findings: Findings)
         return
     for other in findings.others:
         is_destination = not other.wants and container == ObjectKey(*NAMESPACE, "", other.placement.namespace)
-        if use := inside(other.wants) or "its destination" * is_destination:
+        if use := inside(other.wants) or ("its destination" if is_destination else ""):
             yield _used_by(request, evidence, other.placement.instance, use, leaving=other.leaving)
 
 
 def no_data(request: Request, evidence: Evidence) -> Outcomes:
-    if evidence.is_guarded(request.live):
-        for live, _, child_options in (Descendant(request.live, False, None), *evidence.descendants(request.live)):
-            if holds_data(live.key) and evidence.is_guarded(live, child_options):
-                yield Objection(Reason(Code.DATA), live)
+    if request.cause == Cause.APP_DELETION and not evidence.generated:
+        return  # a person has asked for all of the app to go
+    for live, _, child_options in (Descendant(request.live, False, None), *evidence.descendants(request.live)):
+        is_guarded = evidence.is_guarded(request.live) and evidence.is_guarded(live, child_options)
+        if holds_data(live.key) and (is_guarded or live.annotations.options.on("PruneGuard")):
+            yield Objection(Reason(Code.DATA), live)
 
 
 def size(request: Request, evidence: Evidence) -> Outcomes:
@@ -322,9 +331,9 @@ def size(request: Request, evidence: Evidence) -> Outcomes:
     found = [evidence.shrink, evidence.many_apps if any(map(is_cascading_app, lost)) else None]
     # Once held for size it stays so, or approving a few would let the rest through.
     held = evidence.held
-    earlier = [held.by_uid[each.uid] for each in lost if each.uid in held.by_uid] or held.objects[-1:] * bool(
-        held.unlisted
-    )
+    earlier = [held.by_uid[each.uid] for each in lost if each.uid in held.by_uid]
+    if held.unlisted and not earlier:
+        earlier = [held.objects[-1]]  # it may be among those that did not fit
     reasons = {reason.code: reason for each in earlier for reason in each.reasons if reason.code in SIZE}
     yield from (Objection(reason, live) for reason in (reasons | {r.code: r for r in found if r}).values())
 
@@ -343,14 +352,14 @@ CHECKS: dict[Cause, tuple[Callable[[Request, Evidence], Outcomes], ...]] = {
     Cause.RECREATE: (ours, not_marked, replacement_first, nothing_taken_along, no_data),
     Cause.HOOK_REPLACEMENT: (ours, nothing_taken_along, no_data),
     Cause.HOOK_CLEANUP: (ours, nothing_taken_along),
-    Cause.APP_DELETION: (ours, not_marked, still_unwanted, nothing_taken_along),
+    Cause.APP_DELETION: (ours, not_marked, still_unwanted, nothing_taken_along, no_data),
 }
 
 
 def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
-        return reason.code in (Code.CONFIRM, Code.NO_RENDER)
+        return reason.code in (Code.CONFIRM, Code.NO_RENDER, Code.DATA)
     return not request.is_for_hook
 
 
@@ -393,7 +402,7 @@ def review(requests: Sequence[Request], evidence: Evidence, now: float, approved
     held = evidence.held.where(lambda each: each.uid not in kept)
     if found := [verdict.held for verdict in verdicts.values() if isinstance(verdict, Hold)]:
         held = held.including(found, now, approved_at)
-        if evidence.held.answered and not held.answered:  # the set has grown, so no answer counts
+        if len(held.answered) < len(evidence.held.answered):  # the set has grown, so no approval counts
             return review(requests, replace(evidence, held=held), now, approved_at)
     return Review(verdicts, held)
 

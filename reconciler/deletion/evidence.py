@@ -61,6 +61,7 @@ class OtherApp(NamedTuple):
     placement: Placement
     wants: Set[ObjectKey]
     leaving: bool
+    problem: str = ""  # its folder has changed along with the asking app's, and does not render
 
 
 class AppInfo(NamedTuple):
@@ -74,7 +75,7 @@ class Refusal(NamedTuple):
 
     message: str
     transient: bool
-    conflict: bool  # an object that is about to go holds its port, host name or quota
+    in_the_way: Set[ObjectKey]  # these are about to go, and hold its port, host name or quota
 
 
 class Newest(NamedTuple):
@@ -120,6 +121,7 @@ class Evidence:
     app_exists: Callable[[str], bool | Unknown]
     held: HeldSet
     confirmed: bool  # Argo CD's annotation is no older than the operation, or than the app's deletion
+    generated: bool  # the app is an ApplicationSet's, so a generator may have deleted it and no person
     overdue: bool  # passing trouble has lasted too long to wait for
     findings: Findings | None
     fresh: bool  # the findings are new, and the Application and the object have just been read directly
@@ -142,6 +144,9 @@ class Evidence:
         options = self.options if app_options is None else app_options.over(self.options)
         annotations = (live.annotations, *(self.annotations_in_git(live.key) if app_options is None else ()))
         return not any(each.options.over(options).off("PruneGuard") for each in annotations)
+
+    def is_in_the_way(self, key: ObjectKey) -> bool:
+        return bool(self.findings and any(key in each.in_the_way for each in self.findings.refusals.values()))
 
     @cached_property
     def heirs(self) -> Mapping[ObjectKey, OtherApp]:

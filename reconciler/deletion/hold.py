@@ -1,8 +1,8 @@
 """The deletions that wait for a person's answer, as they are stored in the Application.
 
 An answer is stored inside the entry that it is about, so it counts for exactly what was shown. If the set grows, every
-answer is dropped. The set is in a condition, because clients replace `operationState` and an ApplicationSet controller
-rewrites annotations.
+approval is dropped. The set is in a condition, because clients replace `operationState` and an ApplicationSet
+controller rewrites annotations.
 """
 
 import hashlib
@@ -82,6 +82,10 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return bool(self.codes) and self.answer is None
 
     @property
+    def is_kept(self) -> bool:
+        return self.answer is not None and self.answer.action == Action.KEEP
+
+    @property
     def doubts_render(self) -> bool:
         return not self.codes.isdisjoint(RENDER_DOUBTS)
 
@@ -142,7 +146,9 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
     @property
     def stops_sync(self) -> bool:
         """Once a person has answered for some objects, the render is no longer in doubt."""
-        return any(each.doubts_render for each in self.objects) and not self.answered
+        return any(each.doubts_render for each in self.objects) and not any(
+            each.doubts_render for each in self.answered
+        )
 
     def answer_for(self, uid: str) -> Answer | None:
         return self.by_uid[uid].answer if uid in self.by_uid else None
@@ -172,15 +178,21 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
         return replace(approved, spent_approval=approved_at)
 
     def including(self, found: Iterable[HeldObject], now: float, approved_at: float | None) -> "HeldSet":
-        """With these objects as they are held now. If any has more than was shown, nothing stays answered."""
+        """With these objects as they are held now. If any has more than was shown, nothing stays approved."""
         entries = {**self.by_uid, **{each.uid: each for each in found}}
         ordered = sorted(entries.values(), key=lambda each: (each.danger, each.key))
-        sizes = accumulate(len(msgspec.json.encode(each)) for each in ordered)
+        sizes = accumulate(len(msgspec.json.encode(replace(each, answer=None))) for each in ordered)
         listed = ordered[: max(1, len(list(takewhile(lambda size: size <= _BUDGET, sizes))))]
         unlisted = len(ordered) - len(listed)
         if all(each.uid in self.by_uid and self.by_uid[each.uid].shows(each) for each in listed):
             return replace(self, objects=tuple(listed), unlisted=unlisted or self.unlisted)
-        return HeldSet(now, tuple(replace(each, answer=None) for each in listed), unlisted, approved_at, self.sync)
+        return HeldSet(
+            now,
+            tuple(each if each.is_kept else replace(each, answer=None) for each in listed),
+            unlisted,
+            approved_at,
+            self.sync,
+        )
 
     @property
     def reasons(self) -> list[str]:

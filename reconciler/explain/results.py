@@ -58,7 +58,7 @@ class AppSummary(Part, frozen=True, kw_only=True):
     operation_message: str
     operation_started_at: str
     operation_finished_at: str
-    awaiting_approval: str  # what an approval would let go; `actions.approve` takes it as `shown`
+    awaiting_approval: str  # what an approval would let go; `actions.answer_hold` takes it as `shown`
     refreshing: bool
     deleting: bool
     conditions: tuple[AppCondition, ...]

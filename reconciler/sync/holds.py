@@ -33,7 +33,11 @@ def still_there(
 ) -> HeldSet:
     def stands(each: HeldObject) -> bool:
         live = snapshot.lookup(each.key)
-        if deleting != (each.cause == Cause.APP_DELETION) or not is_visible(each.key) or live is None:
+        if (
+            (deleting != (each.cause == Cause.APP_DELETION) and not each.is_kept)
+            or not is_visible(each.key)
+            or live is None
+        ):
             return False
         if isinstance(live, Unknown):
             return True
@@ -104,8 +108,11 @@ def after_sync(held: HeldSet, app: Application, operation: Operation, ending: En
     failed = ending != Ending.SUCCEEDED
     if operation.sync.dry_run or not (failed or is_follow_up(app.operation_state.get("operation"))):
         return held
-    held = held.where(lambda each: not (failed and each.blocks_sync))
-    return held.with_answer(None, {each.uid for each in held.answered if operation.sync.selects(each.key)})
+    had_its_turn = is_follow_up(app.operation_state.get("operation")) and app.deleted_at is None
+    spent = {
+        each.uid for each in held.answered if operation.sync.selects(each.key) and (had_its_turn or not each.is_kept)
+    }
+    return held.with_answer(None, spent).where(lambda each: each.is_kept or not (failed and each.blocks_sync))
 
 
 def without_held(drift: Drift, held: HeldSet) -> Drift:

@@ -299,15 +299,18 @@ def _start_hook(task: Task, live: Live | None, plan: Plan, progress: Progress, s
 def _replace_hook(task: Task, live: Live, options: Options, progress: Progress, snapshot: Snapshot) -> Move:
     assert task.manifest
     runs_once = task.key.group_kind in ONE_SHOT_KINDS
-    is_replaced = runs_once or DeletePolicy.BEFORE_CREATION in task.manifest.annotations.delete_policies
-    if not is_replaced and live.tracked_by in ("", snapshot.instance):
+    policies = task.manifest.annotations.delete_policies
+    is_replaced = runs_once or DeletePolicy.BEFORE_CREATION in policies
+    # Once applied over, it would pass for our hook, and be cleaned up.
+    is_at_risk = not live.annotations.hook and (DeletePolicy.SUCCEEDED in policies or DeletePolicy.FAILED in policies)
+    if not (is_replaced or is_at_risk) and live.tracked_by in ("", snapshot.instance):
         return Apply(task, live, options)
     match verdict_on(Request(live, Cause.HOOK_REPLACEMENT), progress, snapshot):
         case Wait() as wait:
             return wait
         case Permit() as permit if is_replaced:
             return Delete(permit)
-        case Keep(reason) if runs_once or reason.code == Code.OTHER_APP:
+        case Keep(reason) if runs_once or is_at_risk or reason.code == Code.OTHER_APP:
             return TaskResult.of(task, TaskState.FAILED, ResultCode.SYNC_FAILED, not_replaced(reason))
     return Apply(task, live, options)
 

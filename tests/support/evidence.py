@@ -73,6 +73,7 @@ def evidence_for(
         app_exists=lambda instance: instance in ("shop", "other"),
         held=HeldSet(),
         confirmed=False,
+        generated=False,
         overdue=False,
         findings=findings,
         fresh=True,

@@ -35,7 +35,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.model.application import DELETION_APPROVED, Application, listed_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
-from reconciler.model.objects import ObjectKey
+from reconciler.model.objects import APPLICATION, ObjectKey, mappings, text
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
 from reconciler.model.render import Render
@@ -86,6 +86,10 @@ def hooks_query(observed: Observed, requests: Sequence[Request]) -> Query:
         app_exists=lambda _: Unknown("they have not been looked up"),
         held=observed.patch.held,
         confirmed=False,
+        generated=any(
+            text(owner, "kind") == "ApplicationSet"
+            for owner in mappings(observed.app.raw, "metadata", "ownerReferences")
+        ),
         overdue=False,
         findings=None,
         fresh=False,
@@ -150,7 +154,11 @@ def deletion_query(observed: Observed, requests: Sequence[Request]) -> Query:
         confirmed=_is_confirmed(app, began),
         overdue=observed.snapshot.now >= began + _NAMESPACE_TIMEOUT,
     )
-    return Query(observed, requests, evidence, ("deletion", app.raw.get("spec"), app.finalizers), needs_newest=True)
+    # A child app needs its project and Namespaces only until it has gone.
+    children = {live.key for live in observed.snapshot.owned() if live.key.group_kind == APPLICATION}
+    return Query(
+        observed, requests, evidence, ("deletion", app.raw.get("spec"), app.finalizers, children), needs_newest=True
+    )
 
 
 def forecast_query(observed: Observed, prunes: Sequence[Live], *, is_verified: bool) -> Query:

@@ -3,6 +3,7 @@
 The renders are verified first, and what can change quickest is read last.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from http import HTTPStatus
@@ -20,9 +21,11 @@ from reconciler.kube.apply import apply_options, create
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import Sources, listed_key, revisions_within
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
-from reconciler.model.objects import CRD, Obj, ObjectKey
+from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, dig, mappings
 from reconciler.model.options import Options
 from reconciler.model.render import Render, RenderRequest
+
+_SERVICE = GroupKind("", "Service")
 
 
 class Renders(Protocol):
@@ -140,11 +143,12 @@ class Collector:
         self, creations: Sequence[tuple[Manifest, Options]], going: Sequence[ObjectKey]
     ) -> Mapping[ObjectKey, Refusal]:
         found: dict[ObjectKey, Refusal] = {}
+        kinds = {key.group_kind for key in going}
 
         async def try_out(creation: tuple[Manifest, Options]) -> None:
             manifest, options = creation
-            # One refusal is enough to put off every prune. An object that is recreated needs its own answer.
-            if manifest.key in going or all(each.conflict for each in found.values()):
+            # One refusal is enough to put off every prune. What may replace an object needs its own answer.
+            if manifest.key.group_kind in kinds or not found:
                 if refusal := await self._refusal(manifest, options, going):
                     found[manifest.key] = refusal
 
@@ -154,21 +158,33 @@ class Collector:
     async def _refusal(self, manifest: Manifest, options: Options, going: Sequence[ObjectKey]) -> Refusal | None:
         key, resource = manifest.key, self.reader.discovery.resource(manifest.api_version, manifest.key.kind)
         if resource is None:
-            return Refusal("its kind is not served", transient=False, conflict=False)
+            return Refusal("its kind is not served", transient=False, in_the_way=frozenset())
         try:
             await create(self.reader.writer, resource, manifest.decode(), replace(apply_options(options), dry_run=True))
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
                 return None  # the name is checked last
             alike = [each for each in going if each.group_kind == key.group_kind]
-            return Refusal(str(error), error.transient, any(_is_in_the_way(each, key, str(error)) for each in alike))
+            bodies = await self.reader.get_all(alike) if key.group_kind == _SERVICE else {}
+            return Refusal(
+                str(error),
+                error.transient,
+                {each for each in alike if _is_in_the_way(each, bodies.get(each), key, str(error))},
+            )
         return None
 
 
-def _is_in_the_way(old: ObjectKey, new: ObjectKey, refusal: str) -> bool:
+def _is_in_the_way(old: ObjectKey, body: object, new: ObjectKey, refusal: str) -> bool:
     """The API server and admission webhooks have no code for these."""
     uses_quota = old.namespace == new.namespace and "exceeded quota" in refusal
-    return uses_quota or "already allocated" in refusal or (old != new and f"{old.namespace}/{old.name}" in refusal)
+    ports = (port.get("nodePort") for port in mappings(body, "spec", "ports"))
+    allocated = {
+        *map(str, filter(None, (*ports, dig(body, "spec", "healthCheckNodePort"), dig(body, "spec", "clusterIP"))))
+    }
+    has_address = "already allocated" in refusal and not allocated.isdisjoint(
+        re.findall(r"\d[\d.]*\d|\w*:\w*:[\w:]*\w", refusal)
+    )
+    return uses_quota or has_address or (old != new and f"{old.namespace}/{old.name}" in refusal)
 
 
 async def no_newest() -> Newest:

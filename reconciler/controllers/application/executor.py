@@ -22,7 +22,7 @@ from reconciler.kube.resource import NAMESPACES, ApiResource
 from reconciler.model.application import Application
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
-from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, annotations_of, labels_of
+from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, annotations_of, labels_of, text
 from reconciler.sync.actions import (
     Accepted,
     Action,
@@ -40,6 +40,7 @@ from reconciler.sync.actions import (
 
 log = structlog.get_logger()
 
+_SYNC_OPTIONS = ARGO + "sync-options"
 _MIGRATION_MANAGER = ARGO + "client-side-apply-migration-manager"
 
 
@@ -96,7 +97,7 @@ class Executor:
                 log.info("delete", object=str(live.key), cause=permit.request.cause.value, **approval)
                 return Accepted()
             case Disown(live=live, keep=keep):
-                metadata = self._marks_after(live, keep)
+                metadata = self._tracking_after(live, keep)
                 self._reader.wrote(
                     live.key, await patch_metadata(self._client, self._resource_of(live), live, metadata)
                 )
@@ -146,14 +147,18 @@ class Executor:
         options = replace(apply_options(action.options), replace=False, force=False, server_side=True, migrate=False)
         return Accepted((await apply(self._client, NAMESPACES, desired, live, options)).verb)
 
-    def _marks_after(self, live: Live, keep: Keep) -> Obj:
+    def _tracking_after(self, live: Live, keep: Keep) -> Obj:
         if keep.heir:
             metadata = {"name": live.key.name, "namespace": live.key.namespace}
             marked = keep.heir.mark({"apiVersion": live.api_version, "kind": live.key.kind, "metadata": metadata})
             return dict(marked["metadata"])
         unmarked = self._reader.cluster.tracking.unmarked()
         # Or the deletion of its Namespace with an app would take it after all.
-        return unmarked | {"annotations": unmarked["annotations"] | {ARGO + "sync-options": "Delete=false"}}
+        before = text(self._reader.body(live.key), "metadata", "annotations", _SYNC_OPTIONS).split(",")
+        options = [each for each in before if each.strip() and not each.strip().lower().startswith("delete=")]
+        return unmarked | {
+            "annotations": unmarked["annotations"] | {_SYNC_OPTIONS: ",".join([*options, "Delete=false"])}
+        }
 
     async def _release(self, live: Live) -> Outcome:
         resource = self._resource_of(live)

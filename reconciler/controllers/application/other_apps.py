@@ -135,8 +135,13 @@ class OtherApps:
             is_near = not summary.compared or any(name in search.since for name, _ in summary.targets)
             is_current = record.terminating or not is_near or await self._render(key, record, summary, search)
             if is_current and record.destination.rstrip("/") in (cluster.server, cluster.name):
-                if len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles):
-                    listed, rendered = self._from_status(record.open(), reader), search.found.get(key)
+                if (
+                    key in search.broken
+                    or len(needles) > _MOST_NAMES
+                    or any(needle in record.body for needle in needles)
+                ):
+                    listed = self._from_status(record.open(), reader)._replace(problem=search.broken.get(key, ""))
+                    rendered = search.found.get(key)
                     search.found[key] = listed._replace(wants=listed.wants | rendered.wants) if rendered else listed
 
         # A parent in another cluster may be about to create an app in this one.
@@ -183,7 +188,7 @@ class OtherApps:
         """
         if self._renderer is None:
             return True
-        problem = "its render takes too long"
+        problem, has_changed = "its render takes too long", False
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_RENDER_TIMEOUT):
@@ -192,9 +197,8 @@ class OtherApps:
                     search.resolved[alike] = await self._resolve(read(), summary, search)
                 revisions = search.resolved[alike]
                 sources = record.sources() if isinstance(record, AppRecord) else record.sources
-                afresh = (
-                    summary.uses_plugin or not summary.compared or await self._has_changed(sources, revisions, search)
-                )
+                has_changed = await self._has_changed(sources, revisions, search)
+                afresh = summary.uses_plugin or not summary.compared or has_changed
                 if afresh or revisions != summary.revisions:
                     self._note(key, await self._rendered_now(read(), revisions, afresh, search), search)
                 else:
@@ -202,7 +206,9 @@ class OtherApps:
                 return revisions == summary.revisions
         except RepositoryUnavailableError as error:
             problem = str(error)
-        except LockstepError:
+        except LockstepError as error:
+            if has_changed:
+                search.broken[key] = str(error)
             return True
         if not summary.failing:
             search.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
@@ -283,6 +289,7 @@ class _Search:
         self.began = anyio.current_time()
         self.resolved: dict[_Summary, tuple[str, ...]] = {}
         self.found: dict[AppKey, OtherApp] = {}
+        self.broken: dict[AppKey, str] = {}
         self.children: list[Application] = []
         self.outage: Unknown | None = None
 

@@ -21,7 +21,7 @@ from tests.support.deleting import (
     takes,
     vanished,
 )
-from tests.support.syncing import namespace, placed
+from tests.support.syncing import definition, namespace, placed, widget, widget_kind
 from tests.support.workloads import workload
 
 
@@ -95,13 +95,15 @@ async def test_an_owner_is_held_for_a_claim_that_hangs_on_it_at_any_depth(world)
     await intact(world, direct, distant, between, *claims)
 
 
-async def test_an_owner_is_held_for_a_marked_dependent_of_any_kind(world):
-    app = await world.app({"all.yaml": maps(["a", "owner"])})
+async def test_a_custom_resource_is_held_for_a_marked_dependent_of_any_kind(world):
+    crd = definition()
+    app = await world.app({"all.yaml": [crd, config_map("a"), widget(crd, "owner")]})
     await app.synced()
-    owner = await world.get("ConfigMap", "owner")
+    owner = await world.get(widget_kind(crd), "owner")
     marked = await world.kube.create(owned_by(helm_kept(account("marked")), owner), world.namespace)
-    await app.finished(await app.push({"all.yaml": maps("a")}))
-    await intact(world, owner, marked)
+    await app.push({"all.yaml": [crd, config_map("a")]})
+    assert takes((await held(app, "owner"))["owner"]) == {"marked": {"Marked"}}
+    await intact(world, marked)
 
 
 async def test_child_apps_are_held_for_their_number_and_for_their_data(world):

@@ -153,3 +153,15 @@ async def test_the_wave_of_a_renamed_object_waits_for_its_confirmation(world):
     await annotate_approval(app)
     await app.synced(revision)
     assert await world.names("ConfigMap") == {"a", "new"}
+
+
+async def test_one_approval_covers_the_holds_of_two_commits(world):
+    app = await world.app({"all.yaml": [*maps("acdefgh"), claim("b")]})
+    await app.synced()
+    before = await existing(world, *maps("cdefgh"), claim("b"))
+    await app.push({"all.yaml": [*maps("a"), claim("b")]})
+    await held(app, *"cdefgh")
+    await app.push({"all.yaml": maps("a")})
+    await held(app, *"bcdefgh")
+    await answer(app)
+    await vanished(world, *before)

@@ -161,3 +161,18 @@ async def test_an_app_whose_project_no_longer_permits_its_destination_goes_witho
     await app.delete()
     await deleted(app)
     await intact(world, before)
+
+
+async def test_the_data_of_an_app_that_its_application_set_drops_waits_for_approval(world):
+    app = await world.app({"all.yaml": [config_map("a"), claim("data")]}, metadata=CASCADING)
+    await app.synced()
+    before = await existing(world, config_map("a"), claim("data"))
+    # No such kind is served, so the garbage collector leaves the app alone.
+    owner = {"apiVersion": "example.com/v1", "kind": "ApplicationSet", "name": "previews", "uid": "1"}
+    await app.patch({"metadata": {"ownerReferences": [owner]}})
+    await app.delete()
+    await held(app, "data")
+    await intact(world, *before)
+    await answer(app)
+    await deleted(app)
+    await vanished(world, *before)

@@ -10,7 +10,7 @@ from reconciler.deletion.cascade import ListFailure
 from reconciler.deletion.evidence import AppInfo, Newest, Refusal, Request
 from reconciler.deletion.hold import Cause
 from reconciler.model.health import Health, HealthStatus
-from reconciler.model.objects import APP_PROJECT, ObjectKey
+from reconciler.model.objects import APP_PROJECT, ObjectKey, key_of
 from tests.support.evidence import CLAIM, STAYS, child, evidence_for, inside, newest, options, other_app, verdict
 from tests.support.given import desired, live, obj
 
@@ -189,12 +189,12 @@ def test_a_project_or_a_namespace_stays_for_an_app_that_needs_it(cause, leaving,
 @pytest.mark.parametrize(
     ("cause", "refused", "refusal", "expected"),
     [
-        (PRUNE, obj("new"), Refusal("no namespace", False, False), "Wait Replacement"),
-        (PRUNE, obj("new"), Refusal("the port is taken", False, True), "Permit"),
-        (PRUNE, obj("new", "Service"), Refusal("the port is taken", False, True), "Wait Replacement"),
-        (RECREATE, obj("old"), Refusal("denied", False, False), "Keep Replacement"),
-        (RECREATE, obj("old"), Refusal("503", True, False), "Wait Replacement"),
-        (RECREATE, obj("new"), Refusal("denied", False, False), "Permit"),
+        (PRUNE, obj("new"), Refusal("no namespace", False, set()), "Wait Replacement"),
+        (PRUNE, obj("new"), Refusal("the port is taken", False, {key_of(obj("old"))}), "Permit"),
+        (PRUNE, obj("new", "Service"), Refusal("the port is taken", False, {key_of(obj("other"))}), "Wait Replacement"),
+        (RECREATE, obj("old"), Refusal("denied", False, set()), "Keep Replacement"),
+        (RECREATE, obj("old"), Refusal("503", True, set()), "Wait Replacement"),
+        (RECREATE, obj("new"), Refusal("denied", False, set()), "Permit"),
     ],
 )
 def test_replacement_first(cause, refused, refusal, expected):
@@ -261,6 +261,19 @@ def test_a_list_that_keeps_failing_is_not_waited_for_without_end(cause, forbidde
 def test_data(kind, cause, expected):
     assert verdict(subject(cause, kind), cause=cause, confirmed=True) == expected
     assert verdict(subject(cause, kind), cause=cause, options=options("PruneGuard=false")) == "Permit"
+
+
+def test_the_data_of_an_app_that_an_application_set_made_is_held_when_that_app_goes():
+    data = live(obj("data", CLAIM))
+    assert verdict(data, cause=APP, generated=True) == "Hold Data"
+    assert verdict(SPACE, takes=[inside(content(CLAIM))], cause=APP, generated=True) == "Hold Data"
+    assert verdict(data, cause=APP, generated=True, options=options("PruneGuard=false")) == "Permit"
+    assert verdict(live(obj("old")), cause=APP, generated=True) == "Permit"
+
+
+def test_a_claim_that_asks_for_the_guard_has_it_in_an_app_that_has_none():
+    claim = inside(content(CLAIM, sync_options="PruneGuard=true"), has_owner=True)
+    assert verdict(SPACE, takes=[claim], options=options("PruneGuard=false")) == "Hold Data"
 
 
 def test_prune_guard_false_counts_on_the_object_on_what_takes_it_along_and_on_its_child_app():

@@ -39,7 +39,7 @@ def approve(
         raise LockstepError(f"{key.name} has no deletion that waits for approval")
     held = [each.ref.key for each in hold.deletions]
     only = list(selected(held, resource or (), f"{key.name} holds no deletion of {{}}"))
-    show_hold(out, hold, [each for each in hold.deletions if not only or each.ref in only])
+    show_hold(out, hold, [each for each in hold.deletions if not only or each.ref in only], keep=keep)
     if dry_run:
         return
     question = "Keep them, and release them from the app?" if keep else "Delete them?"
@@ -51,6 +51,10 @@ def approve(
         await actions.answer_hold(client, key, summarize(found).awaiting_approval, given, only)
 
     run(kubeconfig, context, answer)
-    out.line(f"The objects stay, and leave {key.name}." if keep else f"Approved the deletions of {key.name}.")
+    out.line(
+        f"Nothing is deleted: {key.name} will no longer manage these objects."
+        if keep
+        else f"Approved the deletions of {key.name}."
+    )
     if only and (left := len(held) - len(set(only))):
         out.line(f"{left} more {'is' if left == 1 else 'are'} still held.")

@@ -1,16 +1,20 @@
 """`lockstep health`: judges saved objects, with no cluster."""
 
+from __future__ import annotations
+
 import json
 import sys
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import CRD, GroupKind, Obj
+
+if TYPE_CHECKING:
+    from reconciler.model.objects import Obj
 
 
 class Output(StrEnum):
@@ -36,7 +40,7 @@ def health(
     """Judge saved objects, as from `kubectl get -o yaml`."""
     import anyio
 
-    rows = anyio.run(_judge, [(file, obj) for file in files for obj in _objects_in(file)], health_scripts)
+    rows = anyio.run(_assess, [(file, obj) for file in files for obj in _objects_in(file)], health_scripts)
     if output is Output.JSON:
         print(json.dumps([row._asdict() for row in rows], indent=2))
     else:
@@ -72,10 +76,10 @@ def _unpacked(value: Any, place: str, implied: Obj) -> Iterator[Obj]:
         raise LockstepError(f"{place}: not a Kubernetes object: it needs an apiVersion and a kind")
 
 
-async def _judge(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[_Row]:
+async def _assess(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[_Row]:
     from reconciler.cluster.health import HealthChecker
     from reconciler.health import prints_ready
-    from reconciler.model.objects import kind_of, text
+    from reconciler.model.objects import CRD, GroupKind, kind_of, text
 
     promise_ready = {
         GroupKind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))

@@ -1,5 +1,7 @@
 """`lockstep render`: a local folder's objects, with no cluster."""
 
+from __future__ import annotations
+
 import dataclasses
 import sys
 from enum import StrEnum
@@ -9,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import Obj
 
 if TYPE_CHECKING:
+    from reconciler.model.objects import Obj
     from reconciler.sources.options import RenderOptions
 
 
@@ -146,7 +148,7 @@ def _overlay(fields: Obj, flags: Obj) -> Obj:
     return result
 
 
-def _options(settings: Path | None, plugins: Path | None) -> "RenderOptions":
+def _options(settings: Path | None, plugins: Path | None) -> RenderOptions:
     from reconciler.sources.local import read_object
     from reconciler.sources.options import RenderOptions
 

@@ -21,7 +21,8 @@ def selected(keys: Sequence[ObjectKey], texts: Sequence[str], refusal: str) -> I
             raise typer.BadParameter(f"{text!r} is not KIND/NAME or GROUP:KIND:NAME", param_hint="--resource")
         found = [key for key in keys if _fits(key, wanted)]
         if not found:
-            raise LockstepError(refusal.format(text))
+            alike = [f"{key.kind}/{key.name}" for key in keys if key.name == wanted["name"]]
+            raise LockstepError(refusal.format(text) + (f". Did you mean {' or '.join(alike)}?" if alike else ""))
         if len(found) > 1:
             choices = ", ".join(f"{key.group_kind}/{key.namespace}/{key.name}" for key in found)
             raise LockstepError(f"{text} could be any of {choices}")

@@ -149,7 +149,7 @@ def _with_ages(text: str) -> str:
     return _TIMESTAMP.sub(with_age, text)
 
 
-def show_hold(out: Terminal, hold: Hold, deletions: Sequence[HeldDeletion]) -> None:
+def show_hold(out: Terminal, hold: Hold, deletions: Sequence[HeldDeletion], *, keep: bool = False) -> None:
     """A reason that they all share stands once, at the top."""
     common = set.intersection(*(set(each.reasons) for each in hold.deletions)) if len(hold.deletions) > 1 else set()
     rows: list[list[Span]] = []
@@ -164,7 +164,7 @@ def show_hold(out: Terminal, hold: Hold, deletions: Sequence[HeldDeletion]) -> N
         rows += [[f"    with {taken.ref.key}", "; ".join(taken.reasons)] for taken in each.takes]
     out.paragraph(hold.reason)
     out.line()
-    out.line(Styled("It would delete:", "bold"))
+    out.line(Styled("To be kept:" if keep else "It would delete:", "bold"))
     out.table(rows, fit=False)
     if hold.unlisted:
         out.line(f"{hold.unlisted} more objects are held. They are listed once these have an answer.")

@@ -86,7 +86,7 @@ class Target:
     def settled(self) -> bool:
         """False while a request is open, so that nothing is started from a render that is known to be old."""
         demands = (self._wanted, self._job[1] if self._job else None)
-        return not any(wanted and wanted.requested for wanted in demands)
+        return not self._is_followed or not any(wanted and wanted.requested for wanted in demands)
 
     def refresh(self, *, hard: bool = False) -> None:
         self._wanted = _Request(anyio.current_time(), requested=True, fresh=hard).merged(self._wanted)

@@ -23,7 +23,7 @@ from reconciler.explain.shadow import contrast
 from reconciler.explain.shadow.app_settings import remarks_on_app
 from reconciler.explain.shadow.report import AppReport, Verdict
 from reconciler.explain.shadow.takeover import Takeover
-from reconciler.model.application import AppKey, Application, revisions_within
+from reconciler.model.application import AppKey, Application, listed_key, revisions_within
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
@@ -74,6 +74,7 @@ class _ShadowReconciler(ApplicationReconciler):
         memory = self._follow_argo_cd(app, stored)
         patch, target = await follow_target(app, StatusPatch.of(stored))
         if not (patch.error or app.target.has_outcome):
+            app.cached.warm_up(map(listed_key, patch.resources))
             return app.target.next_pass()
         observed = await observe(app.cached, stored, patch, target, None, {}, now)
         ours = build_status(stored, observed.patch, self.dependencies.namespace, now)

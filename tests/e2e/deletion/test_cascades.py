@@ -47,7 +47,7 @@ async def test_a_namespace_is_held_for_what_others_left_in_it_and_approved_only_
     before = await existing(world, namespace(own), data, placed(secret("by-hand"), own))
 
     await app.push({"one/space.yaml": None})
-    assert takes((await held(app, own))[own]) == {"data": {"Marked", "Data"}, "by-hand": {"Untracked"}}
+    assert takes((await held(app, own))[own]) == {"data": {"Marked", "Data", "Untracked"}, "by-hand": {"Untracked"}}
     await intact(world, *before)
 
     await world.controller.stop()

@@ -1,1 +1,1 @@
-"""Keyed work queues, and the coupling of refreshes to operations. Knows nothing of Kubernetes."""
+"""Keyed work queues, and a controller that runs a reconciler on them. Knows nothing of Kubernetes."""

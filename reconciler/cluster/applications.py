@@ -106,7 +106,7 @@ class Applications:
         self._on_saved = on_saved
         self._list_watch = ListWatch(client, APPLICATIONS, _decode)
         self._barrier: Barrier[AppKey] = Barrier(grace_period=0)
-        self._writing: set[AppKey] = set()
+        self._quiet: set[AppKey] = set()
         self._deferred: set[AppKey] = set()
         self._streams: set[ChangeStream] = set()
         self._home: Store[AppKey, AppRecord] = Store(self._note_change)
@@ -166,7 +166,7 @@ class Applications:
         if store is None:
             return None
         if store.doubt is None and self._barrier.is_overdue(key, anyio.current_time()):
-            await self._list_watch.read_into(store, key, key.namespace, key.name)
+            await self._read(store, key)
             self._barrier.settle(key)
         found = self._barrier.lookup(key, store)
         if isinstance(found, Unknown):
@@ -177,9 +177,17 @@ class Applications:
         """By a direct read. Raises ListWatchError."""
         if (store := self._store_for(app.key)) is None:
             return False
-        await self._list_watch.read_into(store, app.key, *app.key)
+        await self._read(store, app.key)
         record = store.last_seen(app.key)
         return record is not None and str(record.version) == app.raw["metadata"]["resourceVersion"]
+
+    async def _read(self, store: Store[AppKey, AppRecord], key: AppKey) -> None:
+        """The caller gets the news, so it enqueues nothing. Otherwise a save that keeps failing would never rest."""
+        self._quiet.add(key)
+        try:
+            await self._list_watch.read_into(store, key, *key)
+        finally:
+            self._quiet.discard(key)
 
     async def catch_up(self, since: float) -> None:
         """Returns once the cache shows every app as it was at that time, or later. Raises LockstepError.
@@ -216,7 +224,7 @@ class Applications:
         if store is None:
             return False
         before = store.last_seen(key)
-        self._writing.add(key)
+        self._quiet.add(key)
         began = anyio.current_time()
         try:
             params = {"fieldManager": STATUS_MANAGER}
@@ -228,9 +236,11 @@ class Applications:
             raced = isinstance(error, ApiError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
             (log.debug if raced else log.warning)("cannot save the status", error=str(error))
             self.distrust(key)
+            if store.last_seen(key) is not before:
+                self._on_change(key)
             return False
         finally:
-            self._writing.discard(key)
+            self._quiet.discard(key)
         if before:
             self._on_saved(before.facts, record.facts, app)
         if record.terminating and not app.finalizers:
@@ -248,7 +258,7 @@ class Applications:
     def _note_change(self, key: AppKey, *_: AppRecord | None) -> None:
         if self._store_for(key) is not None:
             self._publish(key)
-            if key not in self._writing:
+            if key not in self._quiet:
                 self._on_change(key)
 
     def _publish(self, key: AppKey) -> None:

@@ -154,7 +154,7 @@ class CachedReader:
         self._distrust(unread)
         if self._assessed_under != (rules := (self.context.settings.config, self.cluster.crd_changes)):
             self._assessed_under, self._assessed = rules, {}
-        failures = await self._read_overdue(lookup.keys)
+        failures = await self._read_overdue(lookup)
         await self._pods.reread_stragglers()
         seen = Reading()
         for scope in lookup.scopes:
@@ -190,19 +190,20 @@ class CachedReader:
         finalized = (key for key, live in seen.objects.items() if isinstance(live, Live) and live.has_hook_finalizer)
         self.hooks = {*lookup.hooks, *finalized}
 
-    async def diff(self, pairs: Iterable[tuple[Manifest, Live]], now: float) -> Mapping[ObjectKey, InSync | Unknown]:
+    async def diff(self, pairs: Iterable[tuple[Manifest, Live]]) -> dict[ObjectKey, InSync | Unknown]:
         differ = Differ(self.diffs.config, self.writer, self.cluster.discovery)
-        found = await self.diffs.diff(pairs, differ, self.body, lambda key: self.expect(key, Unsure()))
-        self._diffs_pending.apply([found], now)
-        return found
+        return await self.diffs.diff(pairs, differ, self.body, lambda key: self.expect(key, Unsure()))
 
-    def start_anew(self) -> None:
+    def limit_wait(self, diffs: dict[ObjectKey, InSync | Unknown], now: float) -> None:
+        self._diffs_pending.apply([diffs], now)
+
+    def reset_grace_periods(self) -> None:
         """After a write, or a time in which the app could not be read, pending answers get their grace period again."""
         self._reads_pending, self._diffs_pending, self._reread_at = _GracePeriod(), _GracePeriod(), 0
 
     def reread_time(self, keys: Sequence[ObjectKey], now: float) -> float:
         """Events end a wait. For a watch that has died without a sign, this gives the time of a direct read."""
-        if not keys:
+        if not (keys := [key for key in keys if self._followed and Scope.of(key) in self._followed[1]]):
             return math.inf
         if self._reread_at and now >= self._reread_at:
             self._distrust(keys[:_MOST_REREADS])
@@ -229,8 +230,8 @@ class CachedReader:
             self.expect(key, Unsure())
             self._pods.distrust(key)
 
-    async def _read_overdue(self, keys: Set[ObjectKey]) -> Mapping[ObjectKey, str]:
-        for key in keys:
+    async def _read_overdue(self, lookup: Lookup) -> Mapping[ObjectKey, str]:
+        for key in lookup.keys:
             if isinstance(record := self._lookup(key), Cached) and record.packed is None:
                 self.expect(key, Unsure())  # it was of no interest when it was cached
         due = []
@@ -239,7 +240,8 @@ class CachedReader:
             if store is None:
                 self._barrier.settle(key)
             elif isinstance(store, Unknown) or store.doubt:
-                continue
+                if Scope.of(key) not in lookup.scopes:  # the app has nothing to do with that kind any more
+                    self._barrier.settle(key)
             elif isinstance(self._lookup(key), Unknown) and self._barrier.is_overdue(key, anyio.current_time()):
                 due.append(key)
         failures = await self._cache.read(due) if due else {}

@@ -1,7 +1,7 @@
 """Reads an app's objects straight from the API server, for one question. What its project forbids is never returned."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from http import HTTPStatus
@@ -72,7 +72,7 @@ class DirectReader:
             seen.objects[key] = Live.of(key, obj["apiVersion"], obj, tracking) if isinstance(obj, dict) else obj
         return seen
 
-    async def diff(self, pairs: Iterable[tuple[Manifest, Live]], now: float) -> Mapping[ObjectKey, InSync | Unknown]:
+    async def diff(self, pairs: Iterable[tuple[Manifest, Live]]) -> dict[ObjectKey, InSync | Unknown]:
         found: dict[ObjectKey, InSync | Unknown] = {}
 
         async def compare(manifest: Manifest) -> None:
@@ -86,6 +86,9 @@ class DirectReader:
 
         await for_each((manifest for manifest, _ in pairs), compare, at_once=_AT_ONCE)
         return found
+
+    def limit_wait(self, diffs: dict[ObjectKey, InSync | Unknown], now: float) -> None:
+        """None of its answers is pending."""
 
     async def diff_one(self, manifest: Manifest) -> Diff | LockstepError:
         if manifest.key not in self.diffs:

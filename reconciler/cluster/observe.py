@@ -120,9 +120,10 @@ class Reader(Protocol):
 
     async def read(self, lookup: Lookup, now: float) -> Reading: ...
 
-    async def diff(
-        self, pairs: Iterable[tuple[Manifest, Live]], now: float
-    ) -> Mapping[ObjectKey, InSync | Unknown]: ...
+    async def diff(self, pairs: Iterable[tuple[Manifest, Live]]) -> dict[ObjectKey, InSync | Unknown]: ...
+
+    def limit_wait(self, diffs: dict[ObjectKey, InSync | Unknown], now: float) -> None:
+        """Turns answers that have been pending for too long into lasting ones, so that the status goes on."""
 
 
 @dataclass(frozen=True)
@@ -169,13 +170,14 @@ async def observe(
     reading = await reader.read(lookup, now)
     objects = {key: found for key, found in reading.objects.items() if key in lookup.keys or context.may_be_extra(key)}
 
-    async def diff(manifests: Iterable[Manifest]) -> Mapping[ObjectKey, InSync | Unknown]:
-        return await reader.diff(
-            ((each, live) for each in manifests if isinstance(live := objects.get(each.key), Live)), now
-        )
+    async def diff(manifests: Iterable[Manifest]) -> dict[ObjectKey, InSync | Unknown]:
+        return await reader.diff((each, live) for each in manifests if isinstance(live := objects.get(each.key), Live))
 
-    is_seen = not is_pending((*objects.values(), *reading.unseen_kinds.values()))
-    diffs = synced_diffs = await diff(target.desired.resources.values()) if target and is_seen else {}
+    is_seen, diffs = not is_pending((*objects.values(), *reading.unseen_kinds.values())), {}
+    if target and is_seen:
+        diffs = await diff(target.desired.resources.values())
+        reader.limit_wait(diffs, now)
+    synced_diffs = diffs
     if work and rendered and not (target and is_seen and rendered.desired is target.desired):
         done = {id.key for id, result in work.progress.results.items() if not result.hook}
         synced_diffs = await diff(each for key, each in rendered.desired.resources.items() if key not in done)

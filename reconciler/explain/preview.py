@@ -74,7 +74,7 @@ class Previewer:
                 if manifest is None:
                     diffs[key] = await to_thread.run_sync(self._removal, change, found, held)
                 elif key in target.desired.resources and not isinstance(found.snapshot.lookup(key), Unknown):
-                    diffs[key] = await self._apply(manifest, target.desired)
+                    diffs[key] = await self._apply(manifest, found)
             except LockstepError as error:
                 self._errors.append(f"Cannot compare {key}: {error}")
 
@@ -103,7 +103,7 @@ class Previewer:
             notes=(*self.notes, *self._remarks(found)),
         )
 
-    async def _apply(self, manifest: Manifest, desired: Desired) -> ObjectDiff | None:
+    async def _apply(self, manifest: Manifest, found: Forecast) -> ObjectDiff | None:
         """None if it is as desired. Raises LockstepError."""
         reader, key, note, problem = self.reader, manifest.key, "", ""
         live = reader.bodies.get(key)
@@ -120,7 +120,7 @@ class Previewer:
             raise diff
         if refusal and refusal.lacks_rights:
             self._estimated.append(key)
-        elif refusal and not self._is_premature(key, refusal, desired):
+        elif refusal and not self._is_premature(key, refusal, found):
             problem = refusal.message
         elif live and predicted:
             note, problem = await self._rehearse(manifest, live)
@@ -144,12 +144,13 @@ class Previewer:
             return "", error.message
         return "", ""
 
-    def _is_premature(self, key: ObjectKey, error: ApiError, desired: Desired) -> bool:
+    def _is_premature(self, key: ObjectKey, error: ApiError, found: Forecast) -> bool:
         """Whether the dry run lacked only what the same sync brings: the Namespace, or a new schema."""
+        desired = found.plan.desired
         if error.status == HTTPStatus.NOT_FOUND:
             created = self.reader.context.options.on("CreateNamespace") and key.namespace == desired.placement.namespace
             return created or desired.mentions(ObjectKey(*NAMESPACE, "", key.namespace))
-        return key.group_kind in desired.defined
+        return key.group_kind in desired.defined and desired.defined[key.group_kind] not in found.snapshot.unchanged
 
     def _removal(self, change: Change, found: Forecast, held: HeldSet) -> ObjectDiff:
         key, wave, live = change.task.key, change.task.wave, found.snapshot.lookup(change.task.key)

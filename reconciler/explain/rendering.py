@@ -102,7 +102,7 @@ async def render_folder(request: RenderRequest, folder: Path, options: RenderOpt
         raise LockstepError(f"a folder can stand for one Git repository, and the app reads {count}")
     root, sources = _located(folder.resolve(), request.sources)
     rendered = []
-    # One by one, since the prune guard asks which source a loss comes from.
+    # One by one, since the checks of a prune ask which source a loss comes from.
     for source in sources:
         if is_only_ref(source):
             rendered.append(SourceRender("", "", ()))

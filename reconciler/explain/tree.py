@@ -146,11 +146,11 @@ def _is_retired(member: TreeNode) -> bool:
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "Rollout")
 
 
-async def node_of(member: TreeNode, judge: HealthChecker) -> Node:
+async def node_of(member: TreeNode, checker: HealthChecker) -> Node:
     entry, obj = member.entry, member.obj
     health, message = text(entry, "health", "status"), text(entry, "health", "message")
-    if not health and obj and (judged := (await judge.assess(obj)).health):
-        health, message = judged.status.value, judged.message
+    if not health and obj and (assessed := (await checker.assess(obj)).health):
+        health, message = assessed.status.value, assessed.message
     return Node(
         ref=Ref.of(member.key),
         version=entry.get("version") or split_api_version(text(obj, "apiVersion"))[1],
@@ -163,7 +163,7 @@ async def node_of(member: TreeNode, judge: HealthChecker) -> Node:
         wave=entry.get("syncWave", 0),
         images=tuple(template_images(obj)) if obj else (),
         created_at=text(obj, "metadata", "creationTimestamp"),
-        children=tuple([await node_of(child, judge) for child in member.children]),
+        children=tuple([await node_of(child, checker) for child in member.children]),
     )
 
 

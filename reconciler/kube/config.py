@@ -14,15 +14,12 @@ from urllib.parse import quote
 
 import msgspec
 import yaml
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.config.config_exception import ConfigException
-from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
-from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigMerger
 
 from reconciler.kube.auth import Stored, authorization_for, read_file
 from reconciler.kube.connection import Connection, Tls
 from reconciler.kube.errors import ConfigError, KubeError
 from reconciler.kube.execplugin import ExecPlugin, cluster_info
+from reconciler.kube.library import ConfigException, ConfigNode, Configuration, InClusterConfigLoader, KubeConfigMerger
 from reconciler.model.objects import Obj, without_nulls
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

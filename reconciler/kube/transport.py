@@ -17,13 +17,12 @@ from urllib.parse import quote, urlencode
 import aiohttp
 import anyio
 import msgspec
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from reconciler.kube.auth import Credential
 from reconciler.kube.connection import Connection, is_loopback
 from reconciler.kube.errors import KubeError, TransportError
+from reconciler.kube.library import Configuration, RESTClientObject
 
 CONNECT_TIMEOUT = 10
 _READ_BUFFER = 1 << 16

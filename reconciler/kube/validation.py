@@ -71,9 +71,6 @@ class Validator:
         """For when a CRD of this group has changed."""
         self._groups.pop(group, None)
 
-    def forget_all(self) -> None:
-        self._groups.clear()
-
     async def _read(self, cached: _CachedSchemas, *, after: int) -> None:
         """Returns once a later read than number `after` has finished, whoever made it."""
         async with cached.lock:

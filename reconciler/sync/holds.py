@@ -105,14 +105,14 @@ def is_follow_up(operation: Obj | None) -> bool:
 
 def after_sync(held: HeldSet, app: Application, operation: Operation, ending: Ending) -> HeldSet:
     """An answer gets one sync. If that fails or is terminated, nothing is deleted until a person answers again."""
-    failed = ending != Ending.SUCCEEDED
-    if operation.sync.dry_run or not (failed or is_follow_up(app.operation_state.get("operation"))):
+    failed, was_follow_up = ending != Ending.SUCCEEDED, is_follow_up(app.operation_state.get("operation"))
+    if operation.sync.dry_run or not (failed or was_follow_up):
         return held
-    had_its_turn = is_follow_up(app.operation_state.get("operation")) and app.deleted_at is None
-    spent = {
-        each.uid for each in held.answered if operation.sync.selects(each.key) and (had_its_turn or not each.is_kept)
-    }
-    return held.with_answer(None, spent).where(lambda each: each.is_kept or not (failed and each.blocks_sync))
+    spent = [each for each in held.answered if operation.sync.selects(each.key)]
+    if not was_follow_up or app.deleted_at is not None:
+        spent = [each for each in spent if not each.is_kept]  # its own sync, or the app's deletion, is still to come
+    held = held.with_answer(None, {each.uid for each in spent})
+    return held.where(lambda each: each.is_kept or not each.blocks_sync) if failed else held
 
 
 def without_held(drift: Drift, held: HeldSet) -> Drift:

@@ -1,7 +1,6 @@
 """The forecast of a sync: what it would create, change, run and prune, and what would make it fail.
 
-A sync goes by its forecast before its first write. Dry runs, `lockstep diff`, `why` and shadow mode show the same one,
-so none of them can promise what the sync would not do.
+A sync goes by its forecast before its first write. Dry runs, `lockstep diff`, `why` and shadow mode show the same one.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set

@@ -83,7 +83,7 @@ class Progress:
     resumed_at: float | None = None  # when this process took the attempt over from another
     applied_at: float = 0  # when an apply was last tried
     waited_until: float = 0  # for a running hook, which does not count against the time to delete it
-    deferred: frozenset[ObjectKey] = frozenset()  # prunes that come after the sync's creations
+    deferred: frozenset[ObjectKey] = frozenset()  # prunes put behind the creations; a later process finds them anew
     failed_at: float | None = None  # for the hooks of an app's deletion, which run again after a while
     failures: Mapping[ObjectKey, Failure] = field(default_factory=dict)
     recreating: Mapping[ObjectKey, str] = field(default_factory=dict)  # the UID that has to go first
@@ -98,7 +98,7 @@ class Progress:
         return [result for result in self.results.values() if result.hook and result.state == TaskState.RUNNING]
 
     def planned_prunes(self) -> set[ObjectKey]:
-        """The prunes that passed the guard and have not ended."""
+        """The prunes that passed preflight and have not ended."""
         return {
             key
             for (phase, key), result in self.results.items()

@@ -58,7 +58,7 @@ class StatusPatch:
         seen = [each for each in patch.resources if not (each.get("requiresPruning") and each.get("status") == UNKNOWN)]
         return replace(patch, resources=seen, conditions={ConditionType.LEFTOVERS: ()})
 
-    def saying(self, kind: ConditionType, *messages: str) -> "StatusPatch":
+    def with_condition(self, kind: ConditionType, *messages: str) -> "StatusPatch":
         return replace(self, conditions={**self.conditions, kind: list(filter(None, messages))})
 
     @property
@@ -148,10 +148,10 @@ def with_leftovers(patch: StatusPatch, old_cluster: str) -> StatusPatch:
         "Delete them by hand; a hard refresh clears this warning."
     )
     earlier = patch.conditions.get(ConditionType.LEFTOVERS, messages_of(patch.app.status, ConditionType.LEFTOVERS))
-    return patch.saying(ConditionType.LEFTOVERS, *earlier, message) if left else patch
+    return patch.with_condition(ConditionType.LEFTOVERS, *earlier, message) if left else patch
 
 
-def fitted(app: Application, now: float, *, lists_everything: bool) -> Application:
+def truncated_to_fit(app: Application, now: float, *, lists_everything: bool) -> Application:
     """Keeps the Application under the object size limit by leaving out its least telling entries."""
     entries = _within_budget(app.listed_resources, _urgency_of_entry)
     if entries is not app.listed_resources or lists_everything:

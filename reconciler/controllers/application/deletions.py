@@ -25,7 +25,7 @@ from reconciler.controllers.application.evidence import Collector, Verifier, no_
 from reconciler.controllers.application.status import StatusWriter
 from reconciler.controllers.application.target import Target
 from reconciler.controllers.jobs import Job
-from reconciler.deletion.authorize import UNCHECKED, UNCONFIRMED, Hold, Review, Wait, is_unconfirmed, review
+from reconciler.deletion.authorize import UNCHECKED, UNCONFIRMED, Hold, Review, Verdict, Wait, is_unconfirmed, review
 from reconciler.deletion.baseline import Verification
 from reconciler.deletion.evidence import Evidence, Findings, Newest, Request, SyncScope
 from reconciler.deletion.hold import Cause
@@ -193,6 +193,11 @@ def _with_careful_prune(asked: Options, in_spec: Options, operation: Operation) 
     return Options({"Prune": careful}).over(asked) if careful in ("false", "confirm") and not is_overruled else asked
 
 
+def _review(requests: Sequence[Request], evidence: Evidence, query: Query) -> Review:
+    approved_at = parse_time(query.observed.app.annotations.get(DELETION_APPROVED))
+    return review(requests, evidence, query.observed.snapshot.now, approved_at)
+
+
 class DeletionChecker:
     """For one app."""
 
@@ -257,31 +262,40 @@ class DeletionChecker:
     async def review(self, reader: CachedReader, query: Query, asked: Sequence[Request]) -> Review:
         """Never waits for Git."""
         self._collect(query)
-        app, now = query.observed.app, query.observed.snapshot.now
-        approved_at = parse_time(app.annotations.get(DELETION_APPROVED))
         evidence = replace(query.evidence, findings=self.findings, app_exists=self._dependencies.other_apps.exists)
-        found, held = review(asked, evidence, now, approved_at)
+        found, held = _review(asked, evidence, query)
         missing = Wait(because(Code.UNKNOWN, self._failure)) if self._failure else UNCHECKED
         verdicts = {id: missing if verdict == UNCHECKED else verdict for id, verdict in found.items()}
-        due = [] if query.is_forecast else [request for request in asked if is_unconfirmed(verdicts[request.id])]
-        verdicts |= {request.id: UNCONFIRMED for request in due}
+        # Nothing speaks against these. They lack only the last check, for which the findings have to be fresh.
+        cleared = [] if query.is_forecast else [request for request in asked if is_unconfirmed(verdicts[request.id])]
+        verdicts |= {request.id: UNCONFIRMED for request in cleared}
         is_fresh = anyio.current_time() < self._fresh_until
-        if ready := [request for request in due if is_fresh or not request.needs_findings]:
-            try:
-                present = await self._reread(reader, app, ready)
-            except (KubeError, ListWatchError) as error:
-                present, self._next_pass = [], RETRY
-                verdicts |= {request.id: Wait(because(Code.UNKNOWN, error)) for request in ready}
-            confirmed, held = review(present, replace(evidence, held=held, fresh=True), now, approved_at)
+        if ready := [request for request in cleared if is_fresh or not request.needs_findings]:
+            confirmed, held = await self._confirm(reader, query, ready, replace(evidence, held=held))
             verdicts |= confirmed
-        needy = [verdicts[request.id] for request in asked if request.needs_findings]
-        if not is_fresh and any(request.needs_findings for request in due):
+        if not is_fresh and any(request.needs_findings for request in cleared):
             self._gather_in(0, reader, query)
-        elif any(isinstance(verdict, Wait) and verdict != UNCONFIRMED for verdict in needy):
-            self._gather_in(_WHILE_WAITING.delay(self._rounds), reader, query)
-        elif any(isinstance(verdict, Hold) for verdict in needy):
-            self._gather_in(_WHILE_HELD.delay(self._rounds), reader, query)
+        else:
+            self._ask_again(reader, query, [verdicts[request.id] for request in asked if request.needs_findings])
         return Review(verdicts, held)
+
+    async def _confirm(
+        self, reader: CachedReader, query: Query, requests: Sequence[Request], evidence: Evidence
+    ) -> Review:
+        """The only place where evidence counts as fresh, and so the only source of a Permit."""
+        try:
+            present = await self._reread(reader, query.observed.app, requests)
+        except (KubeError, ListWatchError) as error:
+            self._next_pass = RETRY
+            return Review({request.id: Wait(because(Code.UNKNOWN, error)) for request in requests}, evidence.held)
+        return _review(present, replace(evidence, fresh=True), query)
+
+    def _ask_again(self, reader: CachedReader, query: Query, verdicts: Sequence[Verdict]) -> None:
+        """The reason for a Wait or a Hold may pass with no event."""
+        if any(isinstance(verdict, Wait) and verdict != UNCONFIRMED for verdict in verdicts):
+            self._gather_in(_WHILE_WAITING.delay(self._rounds), reader, query)
+        elif any(isinstance(verdict, Hold) for verdict in verdicts):
+            self._gather_in(_WHILE_HELD.delay(self._rounds), reader, query)
 
     async def _reread(self, reader: CachedReader, app: Application, requests: Sequence[Request]) -> list[Request]:
         """For the objects as they are now. None of them if the Application has changed."""
@@ -361,7 +375,7 @@ class DeletionChecker:
             if query.is_chosen:
                 return await no_newest()
             if synced:
-                self._target.heard_of(revisions)
+                self._target.refresh_unless_at(revisions)
             times = IN_A_ROW if synced and synced.uses_plugin else 1
             renders = [
                 await renderer.render(request, revisions, fresh=bool(synced), store=not synced) for _ in range(times)

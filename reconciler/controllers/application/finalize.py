@@ -43,10 +43,12 @@ async def step(app: ManagedApp, state: Finalizing, observed: Observed) -> Step:
     )
     found, patch = next_step(observed.snapshot), observed.patch
     if found.needs:
-        return _blocked(state, patch, refusal or app.target.error)
+        return _blocked(state, patch, refusal or patch.error or app.target.error)
     decision = found.decision
     failures = (failure.message for failure in decision.progress.failures.values() if failure.tries > 2)
-    patch, look_again = with_waits(app, patch.saying(ConditionType.DELETION, found.error, *failures), decision, now)
+    patch, look_again = with_waits(
+        app, patch.with_condition(ConditionType.DELETION, found.error, *failures), decision, now
+    )
     patch = replace(
         patch,
         finalizers=[name for name in patch.finalizers if name not in found.finished],
@@ -72,7 +74,7 @@ def step_without_destination(app: ManagedApp, state: Finalizing, patch: StatusPa
 
 def _blocked(state: Finalizing, patch: StatusPatch, cause: object) -> Step:
     problem = f"The deletion cannot go on: {cause}" if cause else ""
-    patch = patch.saying(ConditionType.DELETION, problem).saying(ConditionType.LONG_WAIT)
+    patch = patch.with_condition(ConditionType.DELETION, problem).with_condition(ConditionType.LONG_WAIT)
     return Step(state, patch, result=Stalled(problem) if problem else Done())
 
 
@@ -93,7 +95,9 @@ def _hook_refusal(observed: Observed) -> str:
 def release_hooks(state: Idle, snapshot: Snapshot, patch: StatusPatch) -> Step:
     decision = proceed(state.progress, releases(None, snapshot), snapshot.now)
     retry_at = min((wait.until for wait in decision.waits if wait.until), default=None)
-    return Step(state, patch.saying(ConditionType.LONG_WAIT), decision.actions, requeue_at(retry_at, snapshot.now))
+    return Step(
+        state, patch.with_condition(ConditionType.LONG_WAIT), decision.actions, requeue_at(retry_at, snapshot.now)
+    )
 
 
 async def release_last_hooks(app: ManagedApp) -> Result:

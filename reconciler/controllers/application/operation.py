@@ -61,14 +61,7 @@ async def step(app: ManagedApp, state: Attempt, observed: Observed) -> Step:
         return replace(this, patch=replace(observed.patch, app=record.terminating(this.patch.app))).record(decision)
     if isinstance(state, Retrying):
         return this.retry()
-    found = await _advance(this, this.operation, observed)
-    if isinstance(found, Step):
-        return found
-    this, decision = found
-    if decision.ending == Ending.SUCCEEDED and observed.is_comparison_pending:
-        # "Succeeded" must not stand beside the health from before the sync. The news enqueues the app.
-        return Step(state, None)
-    return this.give_way(decision) or this.record(decision)
+    return await _advance(this, this.operation, observed)
 
 
 def step_without_destination(
@@ -87,54 +80,79 @@ def step_without_destination(
     return this.record(steps.drain(state.progress, snapshot, str(patch.error), Ending.ERROR))
 
 
-async def _advance(this: "_Pass", operation: Operation, observed: Observed) -> "Step | tuple[_Pass, Decision]":
+async def _advance(this: "_Pass", operation: Operation, observed: Observed) -> Step:
     state, snapshot, context, rendered = this.state, observed.snapshot, observed.context, observed.rendered
     if problem := _problem(state, operation, observed):
-        return this, steps.drain(state.progress, snapshot, problem, Ending.ERROR)
+        return this.go_by(steps.drain(state.progress, snapshot, problem, Ending.ERROR))
     if rendered is None or not isinstance(state, Verifying | Running):
-        return this, this.waiting(_render_wait(state, snapshot))
+        return this.wait_for(_render_wait(state, snapshot))
     if state.progress.digest not in ("", rendered.desired.digest):
         reason = "The attempt failed, because its render or its destination is no longer the same. Starting a new one"
         waits = preflight.pending_waits(snapshot)
         decision = Decision(state.progress, waits=waits) if waits else steps.drain(state.progress, snapshot, reason)
-        return this.restart(reason, (state.sources, state.render)) if decision.ending else (this, decision)
-    spec = this.patch.app
-    spec = spec if "syncResult" in spec.operation_state else record.pin(spec, state.sources, state.render.revisions)
+        return this.restart(reason, (state.sources, state.render)) if decision.ending else this.go_by(decision)
+    # From here on, the attempt keeps to this render.
     follows = state.progress.follows_target or _is_target(operation, rendered, observed)
     state = replace(state, progress=replace(state.progress, digest=rendered.desired.digest, follows_target=follows))
-    this = replace(this, state=state, patch=replace(this.patch, app=spec))
+    this = replace(this, state=state)
+    if "syncResult" not in this.patch.app.operation_state:
+        this = replace(
+            this, patch=replace(this.patch, app=record.pin(this.patch.app, state.sources, state.render.revisions))
+        )
     started_at = state.progress.began if state.progress.admitted else None
     if block := context.window_block(manual=not operation.automated, now=snapshot.now, started_at=started_at):
-        return this, this.waiting(Wait(None, f"a sync window: {block.message}", block.recheck_at))
-    observed = replace(observed, patch=replace(this.patch, applying=rendered.desired))
+        return this.wait_for(Wait(None, f"a sync window: {block.message}", block.recheck_at))
+    observed = replace(observed, patch=this.patch)
     if isinstance(state, Verifying):
-        match await run_preflight(this.app, state, operation, observed):
-            case Disproved(render, reason):
-                log.warning("a render was wrong", reason=reason)
-                this.app.target.correct(state.sources.items, render)
-                return this.restart(f"Starting over, because {reason}", (state.sources, render))
-            case Stopped(state, decision, held):
-                return replace(this, state=state, patch=replace(observed.patch, held=held)), decision
-            case Admitted(progress, plan, held):
-                state = Running(progress, state.saved, state.inherited, state.sources, state.render, plan)
-                observed = replace(observed, patch=replace(observed.patch, held=held))
-    assert isinstance(state, Running)
+        return await _admit(this, state, operation, observed)
+    return await _run(this, state, operation, observed)
+
+
+async def _admit(this: "_Pass", state: Verifying, operation: Operation, observed: Observed) -> Step:
+    match await run_preflight(this.app, state, operation, observed):
+        case Disproved(render, reason):
+            log.warning("a render was wrong", reason=reason)
+            this.app.target.correct(state.sources.items, render)
+            return this.restart(f"Starting over, because {reason}", (state.sources, render))
+        case Stopped(state, decision, held):
+            return _conclude(replace(this, state=state, patch=replace(this.patch, held=held)), decision, observed)
+        case Admitted(progress, plan, held):
+            running = Running(progress, state.saved, state.inherited, state.sources, state.render, plan)
+            return await _run(this, running, operation, replace(observed, patch=replace(this.patch, held=held)))
+
+
+async def _run(this: "_Pass", state: Running, operation: Operation, observed: Observed) -> Step:
+    assert observed.rendered
+    observed = replace(observed, patch=replace(observed.patch, applying=observed.rendered.desired))
     state, decision, observed = await _run_waves(this.app, state, operation, observed)
-    return replace(this, state=state, patch=observed.patch), decision
+    return _conclude(replace(this, state=state, patch=observed.patch), decision, observed)
+
+
+def _conclude(this: "_Pass", decision: Decision, observed: Observed) -> Step:
+    if decision.ending == Ending.SUCCEEDED and observed.is_comparison_pending:
+        # "Succeeded" must not stand beside the health from before the sync. The news enqueues the app.
+        return Step(this.app.state, None)
+    return this.go_by(decision)
 
 
 async def _run_waves(
     app: ManagedApp, state: Running, operation: Operation, observed: Observed
 ) -> tuple[Running, Decision, Observed]:
     assert observed.rendered
-    desired, spec, progress, plan = observed.rendered.desired, observed.patch.app, state.progress, state.plan
+    desired, application, progress, plan = observed.rendered.desired, observed.patch.app, state.progress, state.plan
     while True:
         if plan is None or plan.desired is not desired:
             progress, prunes, waits = preflight.resume_prunes(progress, desired, observed.snapshot)
             if waits:
-                return state, Decision(settle_hooks(progress, observed.snapshot), waits=tuple(waits)), observed
-            metadata = spec.operation_state["syncResult"].get("managedNamespaceMetadata")
-            plan = plan_sync(desired, operation.sync, prunes, run_of(spec, progress, observed.rendered), metadata)
+                return (
+                    replace(state, plan=None),
+                    Decision(settle_hooks(progress, observed.snapshot), waits=tuple(waits)),
+                    observed,
+                )
+            metadata = application.operation_state["syncResult"].get("managedNamespaceMetadata")
+            plan = plan_sync(
+                desired, operation.sync, prunes, run_of(application, progress, observed.rendered), metadata
+            )
         query = partial(sync_query, operation=operation, plan=plan, progress=progress)
         decision, judged = await app.deletions.decide(app.cached, observed, partial(steps.step, plan, progress), query)
         too_early = {
@@ -167,7 +185,7 @@ def _is_target(operation: Operation, rendered: Rendered, observed: Observed) -> 
 
 def _render_wait(state: Attempt, snapshot: Snapshot) -> Wait:
     if isinstance(state, Rendering) and state.outage:
-        return Wait(None, f"the repository: {state.outage}", None if state.job else state.retry_at)
+        return Wait(None, f"the repository: {state.outage}", state.retry_at if snapshot.now < state.retry_at else None)
     if snapshot.unseen_kinds and not (isinstance(state, Rendering) and state.job):
         scope, why = next(iter(snapshot.unseen_kinds.items()))
         return Wait(None, f"a current view of {scope.kind}: {why.reason}")
@@ -205,18 +223,18 @@ class _Pass:
         return self.record(Decision(self.state.progress, ending=Ending.ERROR, summary=str(self._parsed)))
 
     def reason_to_stop(self) -> str:
-        spec, deadline = self.patch.app, self.deadline
-        if spec.operation_state["phase"] == "Terminating" or spec.requested_operation is None:
+        application, deadline = self.patch.app, self.deadline
+        if application.operation_state["phase"] == "Terminating" or application.requested_operation is None:
             return steps.TERMINATED
-        if spec.deleted_at is not None:
+        if application.deleted_at is not None:
             return f"{steps.TERMINATED}, because the app is being deleted"
         if deadline is None or self.snapshot.now < deadline:
             return ""
-        limit, last = round(deadline - self.state.progress.began, 3), spec.operation_state.get("message", "")
+        limit, last = round(deadline - self.state.progress.began, 3), application.operation_state.get("message", "")
         return f"{steps.TERMINATED} at its deadline of {limit:g} s. Its last message: {last}"
 
-    def waiting(self, wait: Wait) -> Decision:
-        return Decision(settle_hooks(self.state.progress, self.snapshot), waits=(wait,))
+    def wait_for(self, wait: Wait) -> Step:
+        return self.go_by(Decision(settle_hooks(self.state.progress, self.snapshot), waits=(wait,)))
 
     def retry(self) -> Step:
         assert self.operation
@@ -236,47 +254,55 @@ class _Pass:
         common = progress, progress.essentials(), False
         patch = replace(self.patch, app=record.restart(self.patch.app, progress, message, unpin=unpin))
         state = Verifying(*common, *rendered) if rendered else Rendering(*common)
-        return Step(state, patch.saying(ConditionType.LONG_WAIT), result=AT_ONCE)
+        return Step(state, patch.with_condition(ConditionType.LONG_WAIT), result=AT_ONCE)
 
-    def give_way(self, decision: Decision) -> Step | None:
-        """Lets a newer commit replace an automated sync that has waited long enough."""
+    def go_by(self, decision: Decision) -> Step:
+        """Unless this is an automated sync that has waited long enough for a newer commit to replace it."""
         at = _replaceable_at(decision)
-        return self._replace_with_newer() if at is not None and self.snapshot.now >= at else None
+        newer = self._replace_with_newer() if at is not None and self.snapshot.now >= at else None
+        return newer or self.record(decision)
 
     def _replace_with_newer(self) -> Step | None:
-        spec, drift = self.patch.app, self.drift
-        if drift is None or self.operation is None or not record.is_answering_request(spec):
+        application, drift = self.patch.app, self.drift
+        if drift is None or self.operation is None or not record.is_answering_request(application):
             return None
-        if not autosync.is_outdated(spec, self.operation, self.state.progress, drift):
+        if not autosync.is_outdated(application, self.operation, self.state.progress, drift):
             return None
-        replaced = ", ".join(record.pinned(spec)[1])
+        replaced = ", ".join(record.pinned(application)[1])
         log.info("a newer sync replaces this one", replaced=replaced)
-        newer = autosync.full_sync(spec, drift.revisions) | {
+        newer = autosync.full_sync(application, drift.revisions) | {
             "info": [{"name": "Replaces", "value": f"the sync to {replaced}"}]
         }
-        patch = replace(self.patch, app=autosync.start(spec, newer, drift, self.snapshot.now))
-        return Step(Idle(), patch.saying(ConditionType.LONG_WAIT), result=AT_ONCE)
+        patch = replace(self.patch, app=autosync.start(application, newer, drift, self.snapshot.now))
+        return Step(Idle(), patch.with_condition(ConditionType.LONG_WAIT), result=AT_ONCE)
 
     def record(self, decision: Decision) -> Step:
-        spec, progress, held, now = self.patch.app, decision.progress, self.patch.held, self.snapshot.now
+        application, progress, held, now = self.patch.app, decision.progress, self.patch.held, self.snapshot.now
         is_newly_held = held != held_set_of(self.stored)
-        if held and is_newly_held and self.operation and "syncResult" in spec.operation_state:
+        if (
+            held
+            and held.since != held_set_of(self.stored).since
+            and self.operation
+            and "syncResult" in application.operation_state
+        ):
             is_chosen = self.operation.names_a_revision and not progress.follows_target
-            held = holds.made_by(held, spec, chosen=is_chosen and not self.operation.sync.manifests)
+            held = holds.made_by(held, application, chosen=is_chosen and not self.operation.sync.manifests)
         state = replace(self.state, progress=progress, saved=progress.essentials())
         if decision.ending:
             log.info("attempt ended", phase=decision.ending.value, message=decision.message)
-            spec = record.conclude(spec, self.operation, progress, decision.ending, decision.message, now)
-            if self.operation and not spec.operation_in_progress:
-                held = holds.after_sync(held, spec, self.operation, decision.ending)
-            patch = replace(self.patch, app=spec, held=held).saying(ConditionType.LONG_WAIT)
+            application = record.conclude(application, self.operation, progress, decision.ending, decision.message, now)
+            if self.operation and not application.operation_in_progress:
+                held = holds.after_sync(held, application, self.operation, decision.ending)
+            patch = replace(self.patch, app=application, held=held).with_condition(ConditionType.LONG_WAIT)
             # Not AT_ONCE, which would make it wait in line behind the steps of other apps.
             return Step(
-                Retrying(*state.common()) if spec.operation_in_progress else Idle(), patch, result=RequeueAfter(0)
+                Retrying(*state.common()) if application.operation_in_progress else Idle(),
+                patch,
+                result=RequeueAfter(0),
             )
         if decision.actions and state.saved == self.state.saved and not is_newly_held:
             return Step(state, None, decision.actions)
-        patch = replace(self.patch, app=record.note(spec, progress, decision.message, decision.waits), held=held)
+        patch = replace(self.patch, app=record.note(application, progress, decision.message, decision.waits), held=held)
         patch, look_again = with_waits(self.app, patch, decision, now)
         return Step(state, patch, decision.actions, self._requeue(look_again, self.deadline, _replaceable_at(decision)))
 
@@ -301,4 +327,6 @@ def with_waits(app: ManagedApp, patch: StatusPatch, decision: Decision, now: flo
         decision.progress.stage_since + LONG_WAIT if decision.waits and not decision.progress.held_since else math.inf
     )
     warning = f"For over {LONG_WAIT // 60} minutes: {decision.message}" if now >= long_from else ""
-    return patch.saying(ConditionType.LONG_WAIT, warning), max(now, min([*times, math.inf if warning else long_from]))
+    return patch.with_condition(ConditionType.LONG_WAIT, warning), max(
+        now, min([*times, math.inf if warning else long_from])
+    )

@@ -1,6 +1,5 @@
 """What an attempt has to pass before its first write: its project, validation, and a review of its deletions."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resource import NAMESPACES
 from reconciler.model.conditions import some_of
+from reconciler.model.objects import dig
 from reconciler.model.operation import Operation, SyncRequest
 from reconciler.model.render import Render
 from reconciler.sync import holds, preflight
@@ -50,25 +50,26 @@ class Disproved(NamedTuple):
 async def forecast_of(
     observed: Observed, rendered: Rendered, request: SyncRequest, run: Run, client: KubeClient
 ) -> Forecast:
-    spec = observed.patch.app
-    synced = spec.operation_state.get("syncResult", {}) if spec.operation_in_progress and observed.rendered else None
-    metadata = (
-        spec.spec.sync_policy.managed_namespace_metadata if synced is None else synced.get("managedNamespaceMetadata")
-    )
+    app = observed.patch.app
+    metadata = app.spec.sync_policy.managed_namespace_metadata
+    if observed.rendered:  # an attempt keeps to the spec as it was
+        metadata = dig(app.operation_state, "syncResult", "managedNamespaceMetadata")
     found = preflight.forecast(rendered.desired, request, run, observed.snapshot, metadata, observed.context.refuse)
-    refused = (
-        [task for task in found.plan.tasks() if task.untracked and task.id in found.problems] if found.problems else []
-    )
-    for task in refused:
-        # CreateNamespace needs no permission where the namespace exists, and nothing is to be set on it.
-        if task.manifest and task.manifest.decode()["metadata"].keys() == {"name"}:
-            with suppress(KubeError):
-                if (
-                    "deletionTimestamp"
-                    not in (await client.json("GET", NAMESPACES.path(name=task.key.name)))["metadata"]
-                ):
-                    return replace(found, problems={id: why for id, why in found.problems.items() if id != task.id})
+    for task in found.plan.tasks() if found.problems else ():
+        if task.untracked and task.id in found.problems and await _is_there_already(task, client):
+            return replace(found, problems={id: why for id, why in found.problems.items() if id != task.id})
     return found
+
+
+async def _is_there_already(task: Task, client: KubeClient) -> bool:
+    """CreateNamespace needs no permission where the namespace exists, and nothing is to be set on it."""
+    if task.manifest is None or task.manifest.decode()["metadata"].keys() != {"name"}:
+        return False
+    try:
+        namespace = await client.json("GET", NAMESPACES.path(name=task.key.name))
+    except KubeError:
+        return False
+    return "deletionTimestamp" not in namespace["metadata"]
 
 
 async def run_preflight(

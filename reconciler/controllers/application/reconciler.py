@@ -68,7 +68,7 @@ class ApplicationReconciler:
             if stored is None:
                 return await self._app_is_gone(app)
             if app.reader:  # the watch enqueues the app when it is back
-                app.reader.start_anew()
+                app.reader.reset_grace_periods()
             return Done()
 
     async def operate(self, observed: Observed) -> Result:
@@ -84,9 +84,9 @@ class ApplicationReconciler:
                     step = await finalize.step(app, finalizing, observed)
                 case Idle() as idle:
                     step = finalize.release_hooks(idle, observed.snapshot, observed.patch)
-            return soonest(await self._take(app, step, observed.app), self._next_pass(app, observed))
+            return soonest(await self._carry_out(app, step, observed.app), self._next_pass(app, observed))
 
-    async def _take(self, app: ManagedApp, step: Step, stored: Application) -> Result:
+    async def _carry_out(self, app: ManagedApp, step: Step, stored: Application) -> Result:
         now = self.dependencies.clock
         if step.patch and not await app.status.save(stored, step.patch, now()):
             return RETRY
@@ -95,7 +95,7 @@ class ApplicationReconciler:
             return step.result
         outcomes = await Executor(app.cached, stored).run(step.actions)
         self._enter(app, replace(step.state, progress=absorb(step.state.progress, outcomes, now())))
-        app.cached.start_anew()
+        app.cached.reset_grace_periods()
         return AT_ONCE
 
     async def _refresh(self, stored: Application, term: LeaseTerm) -> Result | Observed:
@@ -121,9 +121,9 @@ class ApplicationReconciler:
         if observed is None:
             return app.target.next_pass()
         if isinstance(state, Idle) and not releases(None, observed.snapshot):
-            step = Step(Idle(), observed.patch.saying(ConditionType.LONG_WAIT), result=until_due(observed))
-            return soonest(await self._take(app, step, stored), self._next_pass(app, observed))
-        return observed if self._is_verified(app, state) else AT_ONCE
+            step = Step(Idle(), observed.patch.with_condition(ConditionType.LONG_WAIT), result=until_due(observed))
+            return soonest(await self._carry_out(app, step, stored), self._next_pass(app, observed))
+        return observed if _may_act(app, state) else self._reread(app)
 
     async def without_destination(
         self, app: ManagedApp, stored: Application, problem: LockstepError, now: float
@@ -131,24 +131,21 @@ class ApplicationReconciler:
         """Nothing in its cluster may be read or written, so all that can change is its status."""
         patch = replace(StatusPatch.of(begin_requested(stored, now)), error=problem, is_current=True)
         self._enter(app, state := state_for(patch.app, app.state, now))
-        if not isinstance(state, Idle) and not self._is_verified(app, state):
-            return AT_ONCE
+        if not isinstance(state, Idle) and not _may_act(app, state):
+            return self._reread(app)
         match state:
             case Attempt():
                 step = operation.step_without_destination(app, state, stored, patch, now)
             case Finalizing():
                 step = finalize.step_without_destination(app, state, patch)
             case Idle():
-                step = Step(state, patch.saying(ConditionType.LONG_WAIT), result=Stalled(str(problem)))
-        return await self._take(app, step, stored)
+                step = Step(state, patch.with_condition(ConditionType.LONG_WAIT), result=Stalled(str(problem)))
+        return await self._carry_out(app, step, stored)
 
-    def _is_verified(self, app: ManagedApp, state: State) -> bool:
-        """Another process may have written the app since our watch last heard of it. A save would show that."""
-        if app.status.is_verified or (isinstance(state, Attempt) and state.saved is None):
-            return True
+    def _reread(self, app: ManagedApp) -> Result:
         app.status.read_directly(app.key)
         self._enter(app, Idle())
-        return False
+        return AT_ONCE
 
     def _connect(self, app: ManagedApp, stored: Application, context: AppContext, cluster: Cluster) -> None:
         if app.reader and app.reader.cluster is cluster:
@@ -196,3 +193,9 @@ class ApplicationReconciler:
     def _attempt_id(self, key: AppKey) -> str:
         state = self.apps[key].state if key in self.apps else None
         return state.progress.attempt if isinstance(state, Attempt) else ""
+
+
+def _may_act(app: ManagedApp, state: State) -> bool:
+    """Another process may have written the app since our watch last heard of it. A save would show that."""
+    saves_first = isinstance(state, Attempt) and state.saved is None
+    return app.status.is_verified or saves_first

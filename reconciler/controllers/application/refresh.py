@@ -4,7 +4,6 @@ A refresh writes nothing, and never waits for Git. Fetching and rendering run as
 end, so a repository that hangs delays no status, no hook result and no other app.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +13,7 @@ from cache.store import Unknown
 from queues.controller import Done, Result, requeue_at
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
+from reconciler.cluster.context import AppContext
 from reconciler.cluster.observe import Observed, Rendered, Work, observe
 from reconciler.controllers.application.deletions import forecast_query
 from reconciler.controllers.application.state import (
@@ -33,7 +33,7 @@ from reconciler.controllers.jobs import Job
 from reconciler.deletion.hold import HeldSet, held_set_of, with_held_set
 from reconciler.model.annotations import Phase
 from reconciler.model.application import DELETION_APPROVED, Application, Destination, Sources, convert, listed_key
-from reconciler.model.conditions import ConditionType
+from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
 from reconciler.model.objects import dig
@@ -69,14 +69,20 @@ async def refresh(app: ManagedApp, stored: Application, now: float) -> tuple[Sta
     observed = replace(observed, patch=_start_sync(app, observed))
     if not observed.patch.app.operation_in_progress:
         return state, observed
-    state, work = await _work(app, state_for(observed.patch.app, state, now), observed.patch.app, target, now)
+    return await _observe_new_sync(app, observed)
+
+
+async def _observe_new_sync(app: ManagedApp, observed: Observed) -> tuple[State, Observed]:
+    """A sync that has just been started takes its first step in the same pass."""
+    started, target, now = observed.patch.app, observed.target, observed.snapshot.now
+    state, work = await _work(app, state_for(started, Idle(), now), started, target, now)
     assert work
-    if target and work.rendered and work.rendered.desired is target.desired:
-        if not target.desired.hooks and work.options == observed.context.options:
-            return state, replace(observed, rendered=work.rendered)
-    # The hooks have to be looked up under the names that they get in this attempt.
+    syncs_target = target and work.rendered and work.rendered.desired is target.desired
+    # Hooks have to be looked up under the names that they get in this attempt.
+    if target and syncs_target and not target.desired.hooks and work.options == observed.context.options:
+        return state, replace(observed, rendered=work.rendered)
     origins = app.target.origins(target, app.cached.lacks)
-    return state, await observe(app.cached, stored, observed.patch, target, work, origins, now)
+    return state, await observe(app.cached, observed.app, observed.patch, target, work, origins, now)
 
 
 def begin_requested(app: Application, now: float) -> Application:
@@ -89,49 +95,58 @@ def begin_requested(app: Application, now: float) -> Application:
 
 async def follow_target(app: ManagedApp, patch: StatusPatch) -> tuple[StatusPatch, Rendered | None]:
     """The last good render of the spec's sources, and in the patch why there is no newer one."""
-    reader, target, spec = app.cached, app.target, patch.app
+    reader, target, application = app.cached, app.target, patch.app
     target.pause()
     if isinstance(reader.cluster.discovery, Unknown) and not reader.cluster.discovery.lasting:
         return patch, None
     try:
         capabilities = reader.cluster.known_discovery().capabilities
-        reader.context.check_sources(spec.sources)
+        reader.context.check_sources(application.sources)
     except LockstepError as error:
         return replace(patch, error=error, is_current=True), None
-    compared_to = Sources.within(dig(spec.status, "sync", "comparedTo"))
-    is_news = dig(spec.status, "sync", "status") in (None, UNKNOWN) or not compared_to.same_as(spec.sources)
-    target.advance(reader.context.request_for(spec.sources, capabilities), reader.context.settings, is_news=is_news)
+    compared_to = Sources.within(dig(application.status, "sync", "comparedTo"))
+    is_news = dig(application.status, "sync", "status") in (None, UNKNOWN) or not compared_to.same_as(
+        application.sources
+    )
+    target.advance(
+        reader.context.request_for(application.sources, capabilities), reader.context.settings, is_news=is_news
+    )
     patch = replace(patch, error=target.error, is_current=target.settled)
     synced = app.state.render if isinstance(app.state, Verifying | Running) else None
     try:
-        return patch, await reader.prepare(spec.sources, target.render, synced) if target.render else None
+        return patch, await reader.prepare(application.sources, target.render, synced) if target.render else None
     except LockstepError as error:
         return replace(patch, error=patch.error or error), None
 
 
 async def _work(
-    app: ManagedApp, state: State, spec: Application, target: Rendered | None, now: float
+    app: ManagedApp, state: State, application: Application, target: Rendered | None, now: float
 ) -> tuple[State, Work | None]:
     context = app.cached.context
     if isinstance(state, Finalizing):
         return state, Work(
-            state.progress, deletion_run(spec), target, hook_phases(spec.finalizers), context.options, True
+            state.progress,
+            deletion_run(application),
+            target,
+            hook_phases(application.finalizers),
+            context.options,
+            True,
         )
     if isinstance(state, Idle):
         return state, None
     rendered, phases, options = None, frozenset[Phase](), context.options
     try:
-        operation = Operation.parse(spec.operation_state.get("operation") or {})
+        operation = Operation.parse(application.operation_state.get("operation") or {})
         options = Options.parse(operation.sync.sync_options, of_app=True)
         phases = SYNC_PHASES if operation.sync.runs_hooks else phases
         if isinstance(state, Rendering) and not isinstance(app.cached.cluster.discovery, Unknown):
-            state = _render(app, state, spec, operation, now)
+            state = _render(app, state, application, operation, now)
         if isinstance(state, Verifying | Running) and not isinstance(app.cached.cluster.discovery, Unknown):
             rendered = await app.cached.prepare(state.sources, state.render, app.target.render)
     except LockstepError as error:
         state = state if isinstance(state, Retrying) else Failing(*state.common(), str(error))
     return state, Work(
-        state.progress, run_of(spec, state.progress, rendered), rendered, phases, options, state.inherited
+        state.progress, run_of(application, state.progress, rendered), rendered, phases, options, state.inherited
     )
 
 
@@ -141,18 +156,18 @@ def run_of(app: Application, progress: Progress, rendered: Rendered | None) -> R
     return Run(progress.attempt, revision, started_at, progress.prune_waves, progress.deferred)
 
 
-def _render(app: ManagedApp, state: Rendering, spec: Application, operation: Operation, now: float) -> Attempt:
+def _render(app: ManagedApp, state: Rendering, application: Application, operation: Operation, now: float) -> Attempt:
     """An attempt keeps to one render: the target's if that fits, or else one of its own. Raises LockstepError."""
     reader, target, renderer = app.cached, app.target, app.dependencies.renderer
-    pinned_sources, pinned = record.pinned(spec)
-    sources = next((each for each in (pinned_sources, operation.sources) if each.items), spec.sources)
+    pinned_sources, pinned = record.pinned(application)
+    sources = next((each for each in (pinned_sources, operation.sources) if each.items), application.sources)
     reader.context.check_sources(sources)
     request = reader.context.request_for(sources, reader.cluster.known_discovery().capabilities)
-    resolves_anew = operation.refreshes_on_retry and spec.operation_state.get("retryCount")
+    resolves_anew = operation.refreshes_on_retry and application.operation_state.get("retryCount")
     revisions = pinned or (() if resolves_anew else operation.revisions)
     known = None if operation.sync.manifests else target.render_of(request, revisions)
     if isinstance(outcome := known or (state.job.outcome if state.job else None), Render):
-        target.heard_of(outcome.revisions)  # it may be older, and must not take the app back
+        target.refresh_unless_at(outcome.revisions)  # it may be older, and must not take the app back
         return (Running if state.progress.admitted else Verifying)(*state.common(), sources, outcome)
     if isinstance(outcome, RepositoryUnavailableError) and state.progress.digest:
         # It is under way, so it waits for the repository rather than leave its work half done.
@@ -190,23 +205,31 @@ def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
     patch = replace(patch, is_current=patch.is_current and app.target.settled)
     if patch.comparison is None and patch.error is None:
         return patch
-    with suppress(InvalidSpecError):
-        before = convert(dig(stored.status, "sync", "comparedTo", "destination") or {}, Destination, "destination")
-        if (before.server or before.name) and before != stored.spec.destination:
-            if context.cluster not in context.settings.clusters_for(before):
-                patch = with_leftovers(patch, redacted(before.server or before.name))
+    if old_cluster := _cluster_left_behind(stored, context):
+        patch = with_leftovers(patch, old_cluster)
     if (comparison := patch.comparison) is None or patch.error or observed.target is None:
         return patch
     if stored.deleted_at is None:
         patch = replace(patch, finalizers=finalizers_for(patch.finalizers, observed.target.desired))
     if not comparison.changed and not comparison.prunable:
-        patch = patch.saying(ConditionType.SYNC)
+        patch = patch.with_condition(ConditionType.SYNC)
     if patch.is_current:
         warning = app.dependencies.orphans.warning(
             stored, context, app.cached.cluster, comparison.entries, observed.snapshot.now
         )
-        patch = patch if warning is None else patch.saying(ConditionType.ORPHANED, warning)
+        patch = patch if warning is None else patch.with_condition(ConditionType.ORPHANED, warning)
     return patch
+
+
+def _cluster_left_behind(stored: Application, context: AppContext) -> str:
+    try:
+        before = convert(dig(stored.status, "sync", "comparedTo", "destination") or {}, Destination, "destination")
+    except InvalidSpecError:
+        return ""
+    if before == stored.spec.destination or context.cluster in (found := context.settings.clusters_for(before)):
+        return ""
+    was_a_typo = not found and messages_of(stored.status, ConditionType.INVALID_SPEC)
+    return "" if was_a_typo else redacted(before.server or before.name)
 
 
 async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: StatusPatch) -> StatusPatch:
@@ -238,8 +261,10 @@ def _start_sync(app: ManagedApp, observed: Observed) -> StatusPatch:
         )
     advice = autosync.advise(patch.app, replace(drift, corrected=app.target.corrected), now)
     if advice.operation and observed.context.sync_refusal:
-        return patch.saying(ConditionType.SYNC, f"The app is not synced, because {observed.context.sync_refusal}")
-    patch = patch.saying(ConditionType.SYNC, advice.error)
+        return patch.with_condition(
+            ConditionType.SYNC, f"The app is not synced, because {observed.context.sync_refusal}"
+        )
+    patch = patch.with_condition(ConditionType.SYNC, advice.error)
     if advice.operation is None or observed.context.window_block(manual=False, now=now):
         return patch
     return replace(patch, app=autosync.start(patch.app, advice.operation, drift, now))

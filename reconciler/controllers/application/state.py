@@ -116,9 +116,9 @@ def state_for(app: Application, known: State, now: float) -> State:
         saved = record.saved_state(app)
         if isinstance(known, Attempt) and saved and saved.attempt == known.progress.attempt:
             # After a write whose reply was lost, the record may be ahead.
-            if (known.progress.admitted or not saved.admitted) and is_waiting_to_retry(app) == isinstance(
-                known, Retrying
-            ):
+            missed_admission = saved.admitted and not known.progress.admitted
+            missed_retry = is_waiting_to_retry(app) != isinstance(known, Retrying)
+            if not missed_admission and not missed_retry:
                 return known
         progress = record.saved_progress(app, now)
         common = (progress, progress.essentials(), True) if progress else (_first_progress(app, now), None, False)

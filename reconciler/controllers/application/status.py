@@ -20,7 +20,7 @@ from reconciler.model.application import AppKey, Application, Sources
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import STATUS_MANAGER, GroupKind, Obj, ObjectKey, dig
 from reconciler.sync import record
-from reconciler.sync.status import StatusPatch, build_status, fitted
+from reconciler.sync.status import StatusPatch, build_status, truncated_to_fit
 
 log = structlog.get_logger()
 
@@ -56,7 +56,7 @@ class StatusWriter:
     async def save(self, stored: Application, patch: StatusPatch, now: float) -> bool:
         """Writes only if something changed. False if it may not have been saved."""
         whole = build_status(stored, patch, self._namespace, now)
-        app = fitted(whole, now, lists_everything=patch.comparison is not None and patch.error is None)
+        app = truncated_to_fit(whole, now, lists_everything=patch.comparison is not None and patch.error is None)
         if app.raw == stored.raw:
             return True
         if not Baseline.in_status(app, explained := patch.explained):
@@ -98,7 +98,7 @@ class StatusWriter:
             )
         except KubeError as error:
             consequence = "" if error.transient else ", which will not survive a restart"
-            log.warning(f"cannot save the prune guard's baseline{consequence}", error=str(error))
+            log.warning(f"cannot save the baseline for prunes{consequence}", error=str(error))
             if error.transient:
                 return False
         self._baseline = baseline

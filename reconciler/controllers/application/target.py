@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import anyio
 import structlog
@@ -49,6 +50,12 @@ class _Request:
         )
 
 
+class _Fetch(NamedTuple):
+    job: Job[Render]
+    request: _Request
+    inputs: object  # all that the render depends on, apart from the revisions
+
+
 class Target:
     """`advance` never waits. A job that ends calls `enqueue(priority, delay)`."""
 
@@ -70,7 +77,7 @@ class Target:
         self._origins: tuple[object, Job[dict[ObjectKey, str]]] | None = None
         self._hard_at = math.inf
         self._wanted: _Request | None = None
-        self._job: tuple[Job[Render], _Request, object] | None = None
+        self._fetch: _Fetch | None = None
 
     @property
     def error(self) -> LockstepError | None:
@@ -85,7 +92,7 @@ class Target:
     @property
     def settled(self) -> bool:
         """False while a request is open, so that nothing is started from a render that is known to be old."""
-        demands = (self._wanted, self._job[1] if self._job else None)
+        demands = (self._wanted, self._fetch.request if self._fetch else None)
         return not self._is_followed or not any(wanted and wanted.requested for wanted in demands)
 
     def refresh(self, *, hard: bool = False) -> None:
@@ -102,9 +109,9 @@ class Target:
             self.render, self.corrected = render, True
 
     def close(self) -> None:
-        if self._job:
-            self._job[0].cancel()
-            self._job = None
+        if self._fetch:
+            self._fetch.job.cancel()
+            self._fetch = None
 
     def pause(self) -> None:
         """For as long as the app's sources or its cluster cannot be used."""
@@ -114,22 +121,23 @@ class Target:
         """`is_news` says that the app's status does not show a comparison with these sources yet."""
         now, self._is_followed = anyio.current_time(), True
         self._follow(request, settings, now, is_news)
-        if self._job and self._job[0].outcome is not None:
+        if self._fetch and self._fetch.job.outcome is not None:
             self._collect(settings.polling, now)
-        if self._job is None and now >= self.poll_at:
+        if self._fetch is None and now >= self.poll_at:
             # Apps that share a repository share a listing that is recent enough.
             slack = 1 if self._error else settings.polling.interval / 4
             self._wanted = _Request(now - slack, fresh=now >= self._hard_at).merged(self._wanted)
-        if self._job and self._wanted and self._wanted.requested and not self._job[1].requested:
+        if self._fetch and self._wanted and self._wanted.requested and not self._fetch.request.requested:
             self.close()  # a request does not wait for a poll
-        if self._job is None and self._wanted:
+        if self._fetch is None and self._wanted:
             self._start(self._wanted, request, settings)
 
     def next_pass(self) -> RequeueAfter:
-        if self._wanted and self._job is None and self._is_followed:
+        if self._wanted and self._fetch is None and self._is_followed:
             return AT_ONCE
         return replace(
-            requeue_at(self.poll_at if self._is_followed else None, anyio.current_time()), priority=Priority.PERIODIC
+            requeue_at(self.poll_at if self._is_followed and not self._fetch else None, anyio.current_time()),
+            priority=Priority.PERIODIC,
         )
 
     def render_of(self, request: RenderRequest, revisions: tuple[str, ...]) -> Render | None:
@@ -137,7 +145,7 @@ class Target:
         is_current = self.settled and not self.error and self.request == request
         return self.render if is_current and self.render and self.render.revisions == revisions else None
 
-    def heard_of(self, revisions: tuple[str, ...]) -> None:
+    def refresh_unless_at(self, revisions: tuple[str, ...]) -> None:
         """Someone else has resolved the app's sources, perhaps later than it did."""
         if self.render is None or self.render.revisions != revisions:
             self.refresh()
@@ -171,7 +179,7 @@ class Target:
             request.destination_namespace,
         ):
             self.close()
-            self.render = self._error = None
+            self.render, self._error, self._failures = None, None, 0
             self._wanted = _Request(now, requested=is_news or before is not None).merged(self._wanted)
         elif earlier and (before != request or earlier.render != settings.render):
             self._wanted = _Request(now - settings.polling.interval).merged(self._wanted)
@@ -197,7 +205,7 @@ class Target:
             return await self._renderer.render(request, revisions, fresh=wanted.fresh)
 
         self._wanted, self.poll_at = None, math.inf
-        self._job = Job(self._tasks, work, self._on_job_end), wanted, inputs
+        self._fetch = _Fetch(Job(self._tasks, work, self._on_job_end), wanted, inputs)
 
     async def _confirm(self, render: Render, request: RenderRequest) -> Render:
         """A partial render that prunes nothing raises no doubt, so later polls render again."""
@@ -212,9 +220,9 @@ class Target:
 
     def _on_job_end(self) -> None:
         """A poll that finds nothing new is not worth a pass."""
-        if self._job is None or self._settings is None:
+        if self._fetch is None or self._settings is None:
             return
-        job, wanted, _ = self._job
+        job, wanted, _ = self._fetch
         if wanted.requested or self._wanted or self._error or job.outcome is not self.render:
             self._enqueue(Priority.REQUESTED if wanted.requested else Priority.PERIODIC, 0)
         elif job.outcome is not None:
@@ -223,8 +231,8 @@ class Target:
                 self._enqueue(Priority.PERIODIC, max(0.001, self.poll_at - now))
 
     def _collect(self, polling: Polling, now: float) -> None:
-        assert self._job
-        (job, wanted, inputs), self._job = self._job, None
+        assert self._fetch
+        (job, wanted, inputs), self._fetch = self._fetch, None
         if isinstance(job.outcome, Render):
             if job.outcome is not self.render:
                 before, after, self._confirmations = self.render, job.outcome, 0

@@ -116,3 +116,13 @@ async def test_a_refused_secret_shows_none_of_its_values(world):
     app = await world.app({"secret.yaml": secret}, automated=None)
     assert (await app.sync())["phase"] == "Failed"
     assert "hunter2" not in str(await app.get())
+
+
+async def test_a_typo_in_the_destination_is_not_taken_for_a_move(world):
+    app = await world.app(GOOD, source={"path": "app"})
+    await app.synced()
+    server = (await app.get())["spec"]["destination"]["server"]
+    await app.patch({"spec": {"destination": {"server": f"{server}x"}}})
+    await app.condition("InvalidSpecError")
+    await app.patch({"spec": {"destination": {"server": server}}})
+    assert "conditions" not in await app.refresh()

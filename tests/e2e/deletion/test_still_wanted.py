@@ -243,7 +243,13 @@ async def test_an_object_stays_if_the_commit_that_moves_it_breaks_the_app_that_g
     await giver.synced()
     await taker.synced()
     moved = await world.get("ConfigMap", "moved")
-    await giver.push({"a/all.yaml": maps("a"), "b/all.yaml": maps(["b", "moved"]), "b/typo.yaml": "kind: ["})
+    await giver.push(
+        {
+            "a/all.yaml": maps("a"),
+            "b/all.yaml": maps(["b", "moved"]),
+            "b/typo.yaml": "apiVersion: v1\nkind: Secret\nmetadata: [",
+        }
+    )
     assert codes((await held(giver, "moved", idle=False))["moved"]) == {"OtherAppFails"}
     await intact(world, moved)
 

@@ -186,7 +186,7 @@ async def test_a_schema_is_checked_for_changes_before_it_refuses_anything(kube, 
     await define(having(new={"type": "string"}))
     assert await validator.problems(thing) == []
     await define(having(new={"type": "integer"}))
-    validator.forget_all()
+    validator.forget(define.group)
     assert await validator.problems(thing) == ["spec.new: expected integer, got string"]
 
 

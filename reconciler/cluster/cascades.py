@@ -91,7 +91,7 @@ class CascadeFinder:
 
     async def of(self, request: Request) -> Cascade:
         # When a person deletes an app, each child app's own deletion decides about that child's objects.
-        search = _Search(enters_apps=request.cause != Cause.APP_DELETION)
+        search = _Search(enters_apps=request.cause != Cause.APP_DELETION or self._reader.app.is_generated)
         await self._descend(request.live, None, search, orphans=request.propagation == "Orphan")
         search.found.pop(request.live.uid, None)
         return Cascade(list(search.found.values()), list(search.failures))

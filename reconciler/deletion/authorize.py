@@ -179,7 +179,7 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
     elif heir := evidence.heirs.get(live.key):
         yield Keep(because(Code.WANTED_BY, heir.placement.instance), disown=True, heir=heir.placement)
     elif request.cause == Cause.PRUNE and live.key not in evidence.held.explained:
-        broken = (other for other in findings.others if other.problem)
+        broken = (other for other in findings.others if other.problem and other.key not in evidence.going)
         yield from (
             Objection(because(Code.OTHER_FAILS, each.placement.instance, each.problem), live) for each in broken
         )
@@ -188,8 +188,11 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
 
 
 def _users_of_project(request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
+    held = {each.key for each in evidence.held.waiting}
     for key, app in findings.apps.items():
-        goes_too = key in evidence.going or (request.cause == Cause.APP_DELETION and key == evidence.itself)
+        goes_too = (key in evidence.going and key not in held) or (
+            request.cause == Cause.APP_DELETION and key == evidence.itself
+        )
         if app.project == request.live.key and not goes_too:
             yield _used_by(request, evidence, key.name, "its project", leaving=app.leaving)
 
@@ -254,11 +257,8 @@ def _spare(descendant: Descendant, request: Request, evidence: Evidence, finding
     live, is_app_deletion = descendant.live, request.cause == Cause.APP_DELETION
     # Whoever deletes an app asks for all in its Namespaces to go.
     may_be_untracked = descendant.has_owner or is_app_deletion
-    if descendant.child_options is not None:  # the child's own deletion honours the other marks, and other apps
-        if live.annotations.options.over(descendant.child_options).off("Prune"):
-            yield Objection(because(Code.MARKED, "Prune=false"), live)
-        if not live.tracked_by and not may_be_untracked:
-            yield Objection(Reason(Code.UNTRACKED), live)
+    if descendant.child_options is not None:
+        yield from () if is_app_deletion else _spare_in_child(descendant, descendant.child_options, evidence)
         return
     is_ours = live.tracked_by == evidence.instance
     names = ("Delete",) if is_app_deletion else ("Prune", "Delete")
@@ -273,6 +273,17 @@ def _spare(descendant: Descendant, request: Request, evidence: Evidence, finding
     elif live.key == evidence.itself or (
         live.annotations.ordinary and not is_app_deletion and (request.is_for_hook or evidence.is_wanted(live.key))
     ):
+        yield Objection(Reason(Code.WANTED), live)
+
+
+def _spare_in_child(descendant: Descendant, child_options: Options, evidence: Evidence) -> Outcomes:
+    """The child app's own deletion honours the other marks, and other apps."""
+    live = descendant.live
+    if live.annotations.options.over(child_options).off("Prune"):
+        yield Objection(because(Code.MARKED, "Prune=false"), live)
+    if not live.tracked_by and not descendant.has_owner:
+        yield Objection(Reason(Code.UNTRACKED), live)
+    if live.tracked_by == evidence.instance and evidence.is_wanted(live.key):  # the app is its own child
         yield Objection(Reason(Code.WANTED), live)
 
 
@@ -317,6 +328,8 @@ def _needed_by_renders(request: Request, evidence: Evidence, findings: Findings)
 def no_data(request: Request, evidence: Evidence) -> Outcomes:
     if request.cause == Cause.APP_DELETION and not evidence.generated:
         return  # a person has asked for all of the app to go
+    if request.cause == Cause.HOOK_CLEANUP and not request.predates_sync:
+        return  # scratch space that this sync made
     for live, _, child_options in (Descendant(request.live, False, None), *evidence.descendants(request.live)):
         is_guarded = evidence.is_guarded(request.live) and evidence.is_guarded(live, child_options)
         if holds_data(live.key) and (is_guarded or live.annotations.options.on("PruneGuard")):
@@ -351,7 +364,7 @@ CHECKS: dict[Cause, tuple[Callable[[Request, Evidence], Outcomes], ...]] = {
     ),
     Cause.RECREATE: (ours, not_marked, replacement_first, nothing_taken_along, no_data),
     Cause.HOOK_REPLACEMENT: (ours, nothing_taken_along, no_data),
-    Cause.HOOK_CLEANUP: (ours, nothing_taken_along),
+    Cause.HOOK_CLEANUP: (ours, nothing_taken_along, no_data),
     Cause.APP_DELETION: (ours, not_marked, still_unwanted, nothing_taken_along, no_data),
 }
 

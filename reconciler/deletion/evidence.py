@@ -41,6 +41,7 @@ class Request:
     live: Live
     cause: Cause
     propagation: str = "Background"
+    predates_sync: bool = True
 
     @property
     def id(self) -> tuple[Cause, str]:
@@ -61,7 +62,8 @@ class OtherApp(NamedTuple):
     placement: Placement
     wants: Set[ObjectKey]
     leaving: bool
-    problem: str = ""  # its folder has changed along with the asking app's, and does not render
+    problem: str = ""  # why it no longer renders, since the commits that the asking app is syncing
+    key: ObjectKey | None = None  # its Application, if it has a problem
 
 
 class AppInfo(NamedTuple):
@@ -142,7 +144,9 @@ class Evidence:
     def is_guarded(self, live: Live, app_options: Options | None = None) -> bool:
         """PruneGuard=false opts out of the data and size checks."""
         options = self.options if app_options is None else app_options.over(self.options)
-        annotations = (live.annotations, *(self.annotations_in_git(live.key) if app_options is None else ()))
+        # Not from the baseline: an opt-out that has been taken back must not count.
+        in_git = self.desired.manifests.get(live.key) if self.desired and app_options is None else None
+        annotations = (live.annotations, in_git.annotations) if in_git else (live.annotations,)
         return not any(each.options.over(options).off("PruneGuard") for each in annotations)
 
     def is_in_the_way(self, key: ObjectKey) -> bool:

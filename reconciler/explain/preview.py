@@ -1,7 +1,7 @@
 """Shows what a full sync with pruning would do. It is the sync's own forecast, on direct reads, and writes nothing."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
@@ -23,8 +23,8 @@ from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.application.preflight import forecast_of
 from reconciler.controllers.application.status import load_baseline
 from reconciler.deletion.authorize import Review, review
-from reconciler.deletion.evidence import Findings
-from reconciler.deletion.hold import HeldSet
+from reconciler.deletion.evidence import Findings, Request
+from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.deletion.reasons import Code
 from reconciler.diff import IgnoreRules, differs
 from reconciler.diff.desired import Desired, Manifest
@@ -55,6 +55,7 @@ class Previewer:
     locate: Locate
     notes: list[str]
     _errors: list[str] = field(default_factory=list)
+    _recreated: list[ObjectKey] = field(default_factory=list)
     _estimated: list[ObjectKey] = field(default_factory=list)  # for lack of the right to a dry run
 
     async def preview(self, render: Render) -> Preview:
@@ -63,7 +64,7 @@ class Previewer:
         observed = await observe(reader, app, StatusPatch.of(app), target, None, {}, now)
         request = SyncRequest(prune=True, sync_options=app.spec.sync_policy.sync_options)
         found = await forecast_of(observed, target, request, Run("preview", render.revisions[0], now), reader.client)
-        verdicts, held = await self._review(observed, target, found)
+        verdicts, held = await self._review(observed, target, found.requests)
         changes = list(found.changes(verdicts))
         problems = {id.key: why for id, why in found.problems.items()}
         diffs: dict[ObjectKey, ObjectDiff | None] = {}
@@ -83,6 +84,10 @@ class Previewer:
             describe,
             at_once=8,
         )
+        lives = (found.snapshot.lookup(key) for key in self._recreated)
+        recreates = await self._review(
+            observed, target, [Request(live, Cause.RECREATE) for live in lives if isinstance(live, Live)]
+        )
         listed = [diff for each in changes if not each.task.is_hook and (diff := diffs.get(each.task.key))]
         objects = tuple(
             msgspec.structs.replace(each, problem=problems.pop(each.ref.key, each.problem)) for each in listed
@@ -93,7 +98,7 @@ class Previewer:
             objects=objects,
             unchanged=len(diffs) - len(listed),
             hooks=tuple(_hook(task, target.desired) for task in found.plan.tasks() if task.is_hook),
-            holds=tuple(held.reasons),
+            holds=(*held.reasons, *recreates.held.reasons),
             errors=(
                 *(f"{key}: {problem}" for key, problem in problems.items()),
                 *reader.notes,
@@ -137,6 +142,7 @@ class Previewer:
         try:
             await apply(reader.writer, resource, manifest.decode(), live, replace(options, dry_run=True))
         except RecreateNeeded as reason:
+            self._recreated.append(manifest.key)
             return f"it would be deleted and created anew: {reason}", ""
         except ApiError as error:
             if error.transient:
@@ -166,15 +172,16 @@ class Previewer:
             ref=Ref.of(key), action="prune", wave=live.annotations.wave, before=before, note=note, held=is_held
         )
 
-    async def _review(self, observed: Observed, target: Rendered, found: Forecast) -> Review:
-        if not found.requests:
+    async def _review(self, observed: Observed, target: Rendered, requests: Sequence[Request]) -> Review:
+        if not requests:
             return Review({}, HeldSet())
-        query = forecast_query(observed, [each.live for each in found.requests], is_verified=False)
+        prunes = [each.live for each in requests if each.cause == Cause.PRUNE]
+        query = replace(forecast_query(observed, prunes, is_verified=False), requests=requests)
         unanswered = query.evidence.held.with_answer(None, query.evidence.held.by_uid)
         try:
             findings, other_apps = await self._findings(query, target)
         except LockstepError as error:
-            self.notes.append(f"The prunes could not be checked, so they may be held: {error}")
+            self.notes.append(f"The deletions could not be checked, so they may be held: {error}")
             return Review({}, HeldSet())
         evidence = replace(
             query.evidence, held=unanswered, overdue=True, findings=findings, app_exists=other_apps.exists

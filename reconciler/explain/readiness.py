@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain.results import AppSummary
 from reconciler.explain.summary import PENDING, summarize
-from reconciler.model.application import Application, Sources, command_for, revisions_within
+from reconciler.model.application import Application, Sources, command_for, listed_key, revisions_within
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import dig, text
 from reconciler.sync import record
 from reconciler.sync.comparison import SYNCED, UNKNOWN
+from reconciler.sync.holds import is_follow_up
 
 _SHORTEST_COMMIT = 7
 
@@ -72,14 +73,21 @@ def is_outdated(app: Application) -> bool:
 
 def _is_at_revision(app: Application, goal: Goal) -> bool:
     compared = goal.is_among(revisions_within(app.status.get("sync")))
-    if goal.sync or (compared and text(app.status, "sync", "status") == SYNCED):
+    if goal.sync or (compared and (text(app.status, "sync", "status") == SYNCED or _differs_only_in_held(app))):
         return compared
     return _last_operation_shipped(app, goal)
 
 
+def _differs_only_in_held(app: Application) -> bool:
+    held = {each.key for each in held_set_of(app).objects if each.is_explained}
+    differing = {listed_key(entry) for entry in app.listed_resources if entry.get("status") not in (None, SYNCED)}
+    return text(app.status, "sync", "status") != UNKNOWN and bool(differing) and differing <= held
+
+
 def _last_operation_shipped(app: Application, goal: Goal) -> bool:
     """Whether it was for the revision that is waited for."""
-    if dig(app.operation_state, "operation", "sync", "dryRun"):
+    operation = app.operation_state.get("operation")
+    if dig(operation, "sync", "dryRun") or is_follow_up(operation):
         return False
     sources, revisions = record.pinned(app)
     if goal.revision:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import ARGO, Obj, ObjectKey, annotations_of, dig
+from reconciler.model.objects import ARGO, Obj, ObjectKey, annotations_of, dig, mappings, text
 from reconciler.model.times import parse_time
 
 REFRESH = ARGO + "refresh"
@@ -169,6 +169,12 @@ class Application:
     @property
     def finalizers(self) -> list[str]:
         return list(self.raw["metadata"].get("finalizers") or ())
+
+    @property
+    def is_generated(self) -> bool:
+        return any(
+            text(owner, "kind") == "ApplicationSet" for owner in mappings(self.raw, "metadata", "ownerReferences")
+        )
 
     @property
     def deleted_at(self) -> float | None:

@@ -6,6 +6,7 @@ from sys import intern
 from reconciler.model.annotations import HOOK_STAMP, SyncAnnotations, parse_annotations
 from reconciler.model.health import Health
 from reconciler.model.objects import HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of
+from reconciler.model.times import parse_time
 from reconciler.model.tracking import Tracking
 
 
@@ -21,6 +22,7 @@ class Live:
     finalizers: tuple[str, ...] = ()
     annotations: SyncAnnotations = SyncAnnotations()
     stamp: str = ""
+    created_at: float = 0  # for hooks alone
     health: Health | None = None  # None: the kind has no check
     reacts_unseen: bool = False  # it has a health rule, but nothing shows which spec its status speaks of
     health_failed: bool = False  # its health script gave no answer, which says nothing about the object
@@ -41,6 +43,7 @@ class Live:
             finalizers=tuple(metadata.get("finalizers") or ()),
             annotations=parse_annotations(annotations),
             stamp=annotations.get(HOOK_STAMP, ""),
+            created_at=(parse_time(metadata.get("creationTimestamp")) or 0) if HOOK_STAMP in annotations else 0,
         )
 
     @property

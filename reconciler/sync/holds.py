@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from msgspec.structs import replace
 
 from cache.store import Unknown
-from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed
+from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed, mark_against_pruning
 from reconciler.deletion.evidence import Request
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet
 from reconciler.diff.desired import Desired
@@ -29,7 +29,7 @@ def is_pinned(held: HeldSet) -> bool:
 
 
 def still_there(
-    held: HeldSet, snapshot: Snapshot, is_visible: Callable[[ObjectKey], bool], *, deleting: bool
+    held: HeldSet, snapshot: Snapshot, is_visible: Callable[[ObjectKey], bool], options: Options, *, deleting: bool
 ) -> HeldSet:
     def stands(each: HeldObject) -> bool:
         live = snapshot.lookup(each.key)
@@ -41,6 +41,8 @@ def still_there(
             return False
         if isinstance(live, Unknown):
             return True
+        if each.cause == Cause.PRUNE and not deleting and mark_against_pruning(live.annotations, options):
+            return False  # no sync will ask for this prune again
         is_ours = each.cause == Cause.RECREATE or live.belongs_to(snapshot.instance)
         return live.uid == each.uid and not live.terminating and is_ours
 

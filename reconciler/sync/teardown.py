@@ -71,6 +71,7 @@ class Teardown:
     options: Options
     run: Run
     failures: int = 0  # of its hooks, so far
+    generated: bool = False  # by an ApplicationSet, so that its data may be held
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,14 @@ def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, s
     if phases and not cascades(teardown.finalizers) and not is_past_objects:
         return TeardownStep(Decision(progress), frozenset(_HOOK_FINALIZERS.values()))
     if Phase.PRE_DELETE in phases:
+        # Such a hook may uninstall the very data that is about to be held.
+        ahead = (
+            _delete_objects(teardown, desired, progress, snapshot)
+            if teardown.generated and not progress.results
+            else []
+        )
+        if undecided := tuple(move for move in ahead if isinstance(move, Wait) and move.request):
+            return TeardownStep(Decision(progress, waits=undecided))
         return _run_hooks(teardown, Phase.PRE_DELETE, desired, progress, snapshot)
     moves: Moves = []
     if not phases or not is_past_objects:

@@ -6,10 +6,13 @@ import time
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import IN_CLUSTER_SERVER
 from reconciler.model.times import format_time
-from tests.support.controller import ARGO, AUTO, CASCADE, annotated, config_map
+from tests.support.controller import ARGO, AUTO, CASCADE, App, annotated, config_map
 from tests.support.waiting import eventually
 
 HOLD = "lockstep/hold"
+BROKEN = "apiVersion: v1\nkind: ConfigMap\nmetadata: ["
+# No such kind is served, so the garbage collector leaves the app alone.
+GENERATED = {"ownerReferences": [{"apiVersion": "example.com/v1", "kind": "ApplicationSet", "name": "s", "uid": "1"}]}
 CASCADING = {"finalizers": [CASCADE]}
 
 
@@ -174,3 +177,7 @@ async def answer(app, *names, action="Delete", user="ada"):
 async def annotate_approval(app, ahead=1):
     """Argo CD's way, which has whole seconds."""
     await app.patch({"metadata": {"annotations": {ARGO + "deletion-approved": format_time(time.time() + ahead)}}})
+
+
+def app_of(world, manifest):
+    return App(world, manifest["metadata"]["name"])

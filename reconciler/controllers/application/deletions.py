@@ -35,7 +35,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.model.application import DELETION_APPROVED, Application, listed_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
-from reconciler.model.objects import APPLICATION, ObjectKey, mappings, text
+from reconciler.model.objects import APPLICATION, ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
 from reconciler.model.render import Render
@@ -86,10 +86,7 @@ def hooks_query(observed: Observed, requests: Sequence[Request]) -> Query:
         app_exists=lambda _: Unknown("they have not been looked up"),
         held=observed.patch.held,
         confirmed=False,
-        generated=any(
-            text(owner, "kind") == "ApplicationSet"
-            for owner in mappings(observed.app.raw, "metadata", "ownerReferences")
-        ),
+        generated=observed.app.is_generated,
         overdue=False,
         findings=None,
         fresh=False,

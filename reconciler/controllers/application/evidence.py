@@ -73,9 +73,14 @@ class Verifier:
             unchanged = {
                 index for index in range(len(render.sources)) if await self._is_unchanged(baseline, render, index)
             }
-        except RepositoryUnavailableError:
-            raise
         except LockstepError as error:
+            # An outage may pass, but a repository that the app has left may be gone for good.
+            if (
+                isinstance(error, RepositoryUnavailableError)
+                and baseline
+                and _urls(baseline.sources) <= _urls(self.synced.sources)
+            ):
+                raise
             if isinstance(error, KubeError) and error.transient:
                 raise
             return replace(found, baseline=baseline, baseline_render=str(error))
@@ -100,6 +105,10 @@ class Verifier:
 
     async def _afresh(self, sources: Sources, revisions: Sequence[str]) -> Render:
         return await self.renders.render(self.reader.request_for(sources), revisions, fresh=True, store=False)
+
+
+def _urls(sources: Sources) -> set[str]:
+    return {source.get("repoURL", "") for source in sources.items}
 
 
 @dataclass(frozen=True)

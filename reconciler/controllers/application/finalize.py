@@ -35,7 +35,13 @@ async def step(app: ManagedApp, state: Finalizing, observed: Observed) -> Step:
     refusal = _hook_refusal(observed)
     project = _own_project(app, stored) if context.itself else None
     teardown = Teardown(
-        context.itself, project, stored.finalizers, context.options, deletion_run(stored), state.failures
+        context.itself,
+        project,
+        stored.finalizers,
+        context.options,
+        deletion_run(stored),
+        state.failures,
+        stored.is_generated,
     )
     next_step = partial(tear_down, teardown, target.desired if target and not refusal else None, state.progress)
     _, observed = await app.deletions.decide(

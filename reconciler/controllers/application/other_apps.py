@@ -7,6 +7,8 @@ whose folder has changed, or that uses a plugin, is rendered past every cache.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -31,13 +33,14 @@ from reconciler.model.application import (
     revisions_within,
 )
 from reconciler.model.conditions import ConditionType, messages_of
-from reconciler.model.errors import LockstepError, RepositoryUnavailableError
+from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
 from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, dig
 from reconciler.model.repo_urls import normalize
 from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
 
 _RENDER_TIMEOUT = 30
+_PLUGIN_TIMEOUT = 300  # for all its renders, each of which may take 90 s
 _MOST_NAMES = 20  # beyond this many, reading every app is cheaper than searching each for the names
 _YIELD_EVERY = 200
 _MOST_FOLDERS = 4096
@@ -135,12 +138,8 @@ class OtherApps:
             is_near = not summary.compared or any(name in search.since for name, _ in summary.targets)
             is_current = record.terminating or not is_near or await self._render(key, record, summary, search)
             if is_current and record.destination.rstrip("/") in (cluster.server, cluster.name):
-                if (
-                    key in search.broken
-                    or len(needles) > _MOST_NAMES
-                    or any(needle in record.body for needle in needles)
-                ):
-                    listed = self._from_status(record.open(), reader)._replace(problem=search.broken.get(key, ""))
+                if len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles):
+                    listed = self._from_status(record.open(), reader)
                     rendered = search.found.get(key)
                     search.found[key] = listed._replace(wants=listed.wants | rendered.wants) if rendered else listed
 
@@ -150,9 +149,10 @@ class OtherApps:
             each for each in await self._summarize() if each[0] != app.key and each[1].destination.rstrip("/") in places
         ]
         await for_each(others, look_at, at_once=8)
-        search.children += _children(desired, reader.context.refuse) if desired and reader.context.itself else ()
+        if desired and reader.context.itself:
+            search.children += [(child, True) for child in _children(desired, reader.context.refuse)]
         await self._render_coming_children(app.key, search)
-        return search.outage or [other for _, other in sorted(search.found.items())]
+        return search.outage or [other for _, other in sorted(search.found.items())] + search.broken
 
     async def _summarize(self) -> list[tuple[AppKey, AppRecord, _Summary]]:
         records, known = list(self._applications.records()), self._summaries
@@ -181,17 +181,25 @@ class OtherApps:
         placement = Placement(reader.context.cluster.server, _namespace(app.raw["spec"]), instance, settings.tracking)
         return OtherApp(placement, wants, leaving=app.deleted_at is not None)
 
-    async def _render(self, key: AppKey, record: AppRecord | Application, summary: _Summary, search: "_Search") -> bool:
+    async def _render(
+        self,
+        key: AppKey,
+        record: AppRecord | Application,
+        summary: _Summary,
+        search: "_Search",
+        *,
+        is_new: bool = False,
+    ) -> bool:
         """Renders the app if its status may lack something. Says whether that status counts.
 
         It does for an app that cannot be rendered. An outage is waited for until the app itself reports it.
         """
         if self._renderer is None:
             return True
-        problem, has_changed = "its render takes too long", False
+        problem = "its render takes too long"
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
-            with anyio.move_on_after(_RENDER_TIMEOUT):
+            with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
                 alike = summary._replace(size=0)
                 if not summary.revisions or alike not in search.resolved:
                     search.resolved[alike] = await self._resolve(read(), summary, search)
@@ -200,23 +208,42 @@ class OtherApps:
                 has_changed = await self._has_changed(sources, revisions, search)
                 afresh = summary.uses_plugin or not summary.compared or has_changed
                 if afresh or revisions != summary.revisions:
-                    self._note(key, await self._rendered_now(read(), revisions, afresh, search), search)
+                    self._note(key, await self._rendered_now(read(), revisions, afresh, search), has_changed, search)
                 else:
                     self._rendered.pop(key, None)
                 return revisions == summary.revisions
         except RepositoryUnavailableError as error:
             problem = str(error)
         except LockstepError as error:
-            if has_changed:
-                search.broken[key] = str(error)
+            if not isinstance(error, InvalidSpecError) and (
+                is_new or await self._rendered_before(read(), summary, search)
+            ):
+                search.note_broken(read(), self._namespace, str(error))
             return True
         if not summary.failing:
             search.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
         return True
 
-    def _note(self, key: AppKey, rendered: _Rendered, search: "_Search") -> None:
+    async def _rendered_before(self, app: Application, summary: _Summary, search: "_Search") -> bool:
+        """Whether the app follows the same commits as the asking one, and rendered before those."""
+        asker, own = search.reader.app, search.reader.app.sources.items
+        resolved = search.resolved.get(summary._replace(size=0), ())
+        is_level = not set(revisions_within(asker.status.get("sync"))).isdisjoint(resolved)
+        if not is_level and set(summary.targets).isdisjoint(
+            (_repository(each), each.get("targetRevision") or "") for each in own
+        ):
+            return False
+        before = tuple(
+            now if source.get("chart") else search.since.get(_repository(source)) or now
+            for source, now in zip(app.sources.items, resolved, strict=False)
+        )
+        with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
+            return before != resolved and bool(await self._rendered_now(app, before, False, search))
+        return False
+
+    def _note(self, key: AppKey, rendered: _Rendered, has_changed: bool, search: "_Search") -> None:
         self._rendered[key] = rendered
-        search.children += rendered.children
+        search.children += [(child, has_changed) for child in rendered.children]
         if rendered.app.placement.server == search.reader.context.cluster.server:
             search.found[key] = rendered.app
 
@@ -273,13 +300,13 @@ class OtherApps:
     async def _render_coming_children(self, asker: AppKey, search: "_Search") -> None:
         done = {asker}
         while self._renderer and search.children:
-            child = search.children.pop()
+            child, is_new = search.children.pop()
             record = self._applications.last_seen(child.key)
             if child.key in done or (record and record.sources().same_as(child.sources)):
                 continue
             done.add(child.key)
             # It has no status in which to report an outage, so that would be waited for without end.
-            await self._render(child.key, child, _summary_of(child)._replace(failing=True), search)
+            await self._render(child.key, child, _summary_of(child)._replace(failing=True), search, is_new=is_new)
 
 
 class _Search:
@@ -289,9 +316,18 @@ class _Search:
         self.began = anyio.current_time()
         self.resolved: dict[_Summary, tuple[str, ...]] = {}
         self.found: dict[AppKey, OtherApp] = {}
-        self.broken: dict[AppKey, str] = {}
-        self.children: list[Application] = []
+        self.broken: list[OtherApp] = []
+        self.children: list[tuple[Application, bool]] = []  # and whether the commits in question may have brought each
         self.outage: Unknown | None = None
+
+    def note_broken(self, app: Application, control_namespace: str, problem: str) -> None:
+        context, destination = self.reader.context, app.raw["spec"]["destination"]
+        if (destination.get("server") or destination.get("name") or "").rstrip("/") in (
+            context.cluster.server,
+            context.cluster.name,
+        ):
+            placement = replace(context.placement, namespace="", instance=app.key.instance(control_namespace))
+            self.broken.append(OtherApp(placement, frozenset(), False, problem, ObjectKey(*APPLICATION, *app.key)))
 
 
 def _children(desired: Desired, refuse: Callable[[ObjectKey], object]) -> Iterator[Application]:

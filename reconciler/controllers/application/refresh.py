@@ -235,7 +235,11 @@ def _cluster_left_behind(stored: Application, context: AppContext) -> str:
 async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: StatusPatch) -> StatusPatch:
     """Takes up answers, and lets go of what is gone, wanted again, or has lost its reason to be held."""
     stored, snapshot, target, held = observed.app, observed.snapshot, observed.target, patch.held
-    held = holds.still_there(held, snapshot, observed.context.may_be_extra, deleting=stored.deleted_at is not None)
+    if holds.is_pinned(held) and stored.spec.automated and isinstance(state, Idle):
+        held = HeldSet()  # auto-sync leaves that revision behind
+    held = holds.still_there(
+        held, snapshot, observed.context.may_be_extra, observed.context.options, deleting=stored.deleted_at is not None
+    )
     held = held.with_annotation(parse_time(stored.annotations.get(DELETION_APPROVED))).with_answers_recorded()
     if isinstance(state, Idle) and target and patch.comparison and patch.is_current and not patch.error:
         held = holds.still_due(held, target.desired, set(patch.comparison.changed), observed.context.options)

@@ -4,6 +4,7 @@ from tests.support.controller import App, annotated, config_map
 from tests.support.deleting import (
     CASCADING,
     answer,
+    app_of,
     child_app,
     claim,
     codes,
@@ -17,11 +18,13 @@ from tests.support.deleting import (
     no_hold,
     owned_by,
     owner_of,
+    read,
     secret,
     takes,
     vanished,
 )
 from tests.support.syncing import definition, namespace, placed, widget, widget_kind
+from tests.support.waiting import eventually
 from tests.support.workloads import workload
 
 
@@ -171,3 +174,41 @@ async def test_a_claim_and_its_mount_in_a_later_wave_go_in_one_commit(world):
     await app.synced(await app.push({"all.yaml": annotated(workload("Deployment", "web"), sync_wave=1)}))
     assert "volumes" not in (await world.get("Deployment", "web"))["spec"]["template"]["spec"]
     await vanished(world, claim("data"))
+
+
+async def test_an_app_that_drops_its_own_manifest_keeps_what_git_still_has(world):
+    itself = child_app(world, "root", ".")
+    world.repo.commit({"self.yaml": itself, "all.yaml": maps("abc")})
+    await world.kube.create(itself, world.home)
+    root = app_of(world, itself)
+    await root.synced()
+    before = await existing(world, *maps("abc"))
+    world.repo.commit({"self.yaml": None})
+    await root.patch({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}})
+    await held(root, root.name)
+    await intact(world, *before)
+
+
+def stateful_set(name, policy, **fields):
+    obj = workload("StatefulSet", name)
+    template = {"metadata": {"name": "data"}, "spec": claim("data")["spec"]}
+    obj["spec"] |= {"volumeClaimTemplates": [template], "persistentVolumeClaimRetentionPolicy": {"whenDeleted": policy}}
+    return annotated(obj | {"spec": obj["spec"] | fields}, ignore_healthcheck="true", sync_options="Force=true")
+
+
+async def test_a_stateful_set_that_owns_its_claims_is_held(world):
+    await world.configure({"application.resourceTrackingMethod": "label"})
+    app = await world.app({"all.yaml": [config_map("a"), stateful_set("db", "Delete")]})
+
+    async def owned():
+        return (found := await read(world, claim("data-db-0")))["metadata"]["ownerReferences"] and found
+
+    data = await eventually(owned)
+    await app.push({"all.yaml": [config_map("a"), stateful_set("db", "Delete", serviceName="other")]})
+    assert (await held(app, "db"))["db"]["cause"] == "Recreate"
+    await app.finished(await app.push({"all.yaml": [config_map("a"), stateful_set("renamed", "Delete")]}))
+    assert takes((await held(app, "db"))["db"])["data-db-0"] == {"Data"}
+    await world.controller.restart()
+    await answer(app, action="Keep")
+    await no_hold(app)
+    await intact(world, data)

@@ -14,9 +14,10 @@ from tests.support.deleting import (
     maps,
     no_hold,
     owner_of,
+    takes,
     vanished,
 )
-from tests.support.syncing import results
+from tests.support.syncing import namespace, placed, results
 from tests.support.waiting import eventually
 
 
@@ -165,3 +166,72 @@ async def test_one_approval_covers_the_holds_of_two_commits(world):
     await held(app, *"bcdefgh")
     await answer(app)
     await vanished(world, *before)
+
+
+async def test_a_prune_can_be_approved_after_a_move_from_a_repository_that_is_gone(world, own_git_server):
+    old = own_git_server.create("old")
+    old.commit({"all.yaml": maps("abc")})
+    app = await world.app(source={"repoURL": old.url})
+    await app.synced()
+    world.repo.commit({"all.yaml": maps("ab", "2")})
+    await own_git_server.stop()
+    await world.controller.restart()  # so that it has no clone
+    await app.patch({"spec": {"source": {"repoURL": world.repo.url}}})
+    assert codes((await held(app, "c", idle=False))["c"]) == {"BaselineFails"}
+    await answer(app)
+    await vanished(world, config_map("c"))
+
+
+async def test_a_hold_for_a_mark_in_git_ends_once_the_live_object_is_marked(world):
+    app = await world.app({"all.yaml": maps(["a", "late"])}, automated=None)
+    await app.sync()
+    marked = config_map("late", sync_options="Prune=false")
+    await app.push({"all.yaml": [config_map("a"), marked]})
+    await app.push({"all.yaml": maps("a")})
+    await app.sync(prune=True)
+    await held(app, "late")
+    await world.kube.patch("ConfigMap", "late", world.namespace, marked)
+    await no_hold(app)
+
+
+async def test_a_claim_is_guarded_again_once_its_opt_out_has_been_removed(world):
+    files = {"a.yaml": maps(["a", "leftover"]), "data.yaml": claim("data", sync_options="PruneGuard=false")}
+    app = await world.app(files, automated={"selfHeal": True})
+    await app.synced()
+    await app.push({"a.yaml": maps("a")})
+    await app.finished(await app.push({"data.yaml": claim("data")}))
+    [data] = await existing(world, claim("data"))
+    assert "argocd.argoproj.io/sync-options" not in data["metadata"]["annotations"]
+    await app.push({"data.yaml": None})
+    await app.sync(prune=True)
+    await intact(world, data)
+
+
+async def test_the_hold_of_a_rollback_ends_when_auto_sync_is_on_again(world):
+    app = await world.app({"a.yaml": config_map("a")}, automated=None)
+    first = (await app.sync())["syncResult"]["revision"]
+    await app.push({"data.yaml": claim("data")})
+    await app.sync()
+    [data] = await existing(world, claim("data"))
+    await app.sync(prune=True, revision=first)
+    await held(app, "data")
+    await app.patch({"spec": {"syncPolicy": {"automated": {"prune": True, "selfHeal": True}}}})
+    await app.synced(await app.push({"README.md": "Docs"}))
+    await no_hold(app)
+    await intact(world, data)
+
+
+async def test_a_kept_claim_is_not_taken_by_its_approved_namespace(world):
+    own = f"{world.namespace}-own"
+    inside = [namespace(own), placed(claim("data"), own)]
+    app = await world.app({"a.yaml": maps("ab"), "own.yaml": inside})
+    await app.synced()
+    before = await existing(world, *inside)
+    await app.push({"own.yaml": None})
+    await held(app, own, "data")
+    await world.controller.stop()
+    await answer(app, "data", action="Keep")
+    await answer(app, own)
+    await world.controller.start()
+    assert "Data" in takes((await held(app, own))[own])["data"]
+    await intact(world, *before)

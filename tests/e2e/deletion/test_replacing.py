@@ -97,3 +97,18 @@ async def test_a_migration_finishes_though_its_application_is_replaced(world, tm
         return await world.get("ConfigMap", "a") or job["metadata"]["uid"] != running["metadata"]["uid"]
 
     await eventually(went_on)
+
+
+async def test_a_failed_sync_does_not_delete_a_hook_claim_of_an_earlier_sync(world):
+    helm = {"helm.sh/hook": "pre-install", "helm.sh/hook-delete-policy": "hook-failed"}
+    volume = claim("data")
+    volume["metadata"]["annotations"] |= helm | {"helm.sh/resource-policy": "keep"}
+    volume["spec"] |= {"storageClassName": ""}
+    await provision(world, "data")
+    app = await world.app({"all.yaml": [volume, config_map("a")]}, syncPolicy={"retry": {"limit": 0}})
+    await app.synced()
+    [data] = await existing(world, volume)
+    world.clock.offset += 5  # times of creation have whole seconds
+    failing = {"all.yaml": [volume, config_map("a", "2"), hook("smoke", "PostSync", outcome="fail")]}
+    assert (await app.finished(await app.push(failing)))["phase"] == "Failed"
+    await intact(world, data)

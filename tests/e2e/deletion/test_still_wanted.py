@@ -235,24 +235,3 @@ async def test_an_app_that_arrives_with_more_than_it_renders_is_held(kube, git_r
         await app.push({"app/all.yaml": maps("abcd", "2")})
         await held(app, *"efgh", idle=False)
         await intact(world, *before)
-
-
-async def test_an_object_stays_if_the_commit_that_moves_it_breaks_the_app_that_gets_it(world):
-    giver = await world.app({"a/all.yaml": maps(["a", "moved"]), "b/all.yaml": maps("b")}, source={"path": "a"})
-    taker = await world.app(name="taker", source={"path": "b"})
-    await giver.synced()
-    await taker.synced()
-    moved = await world.get("ConfigMap", "moved")
-    await giver.push(
-        {
-            "a/all.yaml": maps("a"),
-            "b/all.yaml": maps(["b", "moved"]),
-            "b/typo.yaml": "apiVersion: v1\nkind: Secret\nmetadata: [",
-        }
-    )
-    assert codes((await held(giver, "moved", idle=False))["moved"]) == {"OtherAppFails"}
-    await intact(world, moved)
-
-    await giver.synced(await giver.push({"b/typo.yaml": "# nothing"}))
-    await intact(world, moved)
-    assert await owner_of(world, moved) == taker.name

@@ -5,7 +5,9 @@ import pytest
 from tests.support.controller import App, config_map
 from tests.support.deleting import (
     CASCADING,
+    GENERATED,
     answer,
+    app_of,
     child_app,
     claim,
     codes,
@@ -167,12 +169,34 @@ async def test_the_data_of_an_app_that_its_application_set_drops_waits_for_appro
     app = await world.app({"all.yaml": [config_map("a"), claim("data")]}, metadata=CASCADING)
     await app.synced()
     before = await existing(world, config_map("a"), claim("data"))
-    # No such kind is served, so the garbage collector leaves the app alone.
-    owner = {"apiVersion": "example.com/v1", "kind": "ApplicationSet", "name": "previews", "uid": "1"}
-    await app.patch({"metadata": {"ownerReferences": [owner]}})
+    await app.patch({"metadata": GENERATED})
     await app.delete()
     await held(app, "data")
     await intact(world, *before)
     await answer(app)
     await deleted(app)
     await vanished(world, *before)
+
+
+async def test_the_data_of_a_child_of_an_app_that_its_application_set_drops_waits_for_approval(world):
+    child = child_app(world, "db")
+    files = {"root/all.yaml": child, "db/all.yaml": claim("data")}
+    root = await world.app(files, source={"path": "root"}, metadata=CASCADING | GENERATED)
+    [data] = await existing(world, claim("data"))
+    await app_of(world, child).synced()
+    await root.synced()
+    await root.delete()
+    await held(root, child["metadata"]["name"])
+    await intact(world, data)
+
+
+async def test_no_uninstaller_runs_while_an_app_that_its_application_set_drops_is_held(world):
+    files = {"all.yaml": [claim("data"), hook("uninstall", "PreDelete")]}
+    app = await world.app(files, metadata=CASCADING | GENERATED)
+    await app.synced()
+    await app.delete()
+    await held(app, "data")
+    assert not world.writes("jobs", method="POST")
+    await answer(app)
+    await deleted(app)
+    assert world.writes("jobs", method="POST")

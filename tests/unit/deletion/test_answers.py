@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from reconciler.deletion.authorize import review
-from reconciler.deletion.evidence import Request
+from reconciler.deletion.evidence import AppInfo, Request
 from reconciler.deletion.hold import Action, Answer, Cause, HeldSet, held_set_of, with_held_set
-from tests.support.evidence import CLAIM, STAYS, evidence_for, inside, newest, other_app, said, some
+from reconciler.model.objects import APP_PROJECT, ObjectKey
+from tests.support.evidence import CLAIM, STAYS, child, evidence_for, inside, newest, options, other_app, said, some
 from tests.support.given import NOW, application, live, obj
 
 DATA, MORE_DATA, SPACE = live(obj("data", CLAIM)), live(obj("more", CLAIM)), live(obj("own", "Namespace"))
@@ -178,3 +179,11 @@ def test_an_approval_of_a_huge_cascade_does_not_cover_what_comes_beyond_its_list
 def test_a_damaged_set_approves_nothing(stored):
     held = held_set_of(application().with_status(conditions=[{"type": "lockstep/hold", "message": stored}]))
     assert outcomes(DATA, held=held) == ["Hold Data"]
+
+
+def test_a_project_stays_held_while_its_child_app_is():
+    app, project = child("team-app"), replace(live(obj("team")), key=ObjectKey(*APP_PROJECT, "argocd", "team"))
+    apps = {app.key: AppInfo(project.key, 1, leaving=False)}
+    _, held = reviewed(app, takes=[inside(DATA, child_options=options())], apps=apps)
+    assert outcomes(project, app, apps=apps)[0] == "Permit"
+    assert outcomes(project, app, apps=apps, held=held)[0] == "Hold InUse"

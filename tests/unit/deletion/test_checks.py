@@ -11,7 +11,7 @@ from reconciler.deletion.evidence import AppInfo, Newest, Refusal, Request
 from reconciler.deletion.hold import Cause
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.objects import APP_PROJECT, ObjectKey, key_of
-from tests.support.evidence import CLAIM, STAYS, child, evidence_for, inside, newest, options, other_app, verdict
+from tests.support.evidence import CLAIM, STAYS, child, evidence_for, inside, newest, options, other_app, said, verdict
 from tests.support.given import desired, live, obj
 
 PRUNE, RECREATE, APP = Cause.PRUNE, Cause.RECREATE, Cause.APP_DELETION
@@ -256,7 +256,7 @@ def test_a_list_that_keeps_failing_is_not_waited_for_without_end(cause, forbidde
 @pytest.mark.parametrize("kind", [CLAIM, "PersistentVolume"])
 @pytest.mark.parametrize(
     ("cause", "expected"),
-    [(PRUNE, "Hold Data"), (RECREATE, "Hold Data"), (REPLACE, "Keep Data"), (CLEAN_UP, "Permit"), (APP, "Permit")],
+    [(PRUNE, "Hold Data"), (RECREATE, "Hold Data"), (REPLACE, "Keep Data"), (CLEAN_UP, "Keep Data"), (APP, "Permit")],
 )
 def test_data(kind, cause, expected):
     assert verdict(subject(cause, kind), cause=cause, confirmed=True) == expected
@@ -284,3 +284,9 @@ def test_prune_guard_false_counts_on_the_object_on_what_takes_it_along_and_on_it
     childs = content(CLAIM, tracked_by="preview")
     assert verdict(child("preview"), takes=[inside(childs, child_options=options())]) == "Hold Data"
     assert verdict(child("preview"), takes=[inside(childs, child_options=options("PruneGuard=false"))]) == "Permit"
+
+
+def test_a_hook_claim_is_cleaned_up_by_the_sync_that_made_it():
+    scratch = subject(CLEAN_UP, CLAIM)
+    request = Request(scratch, CLEAN_UP, predates_sync=False)
+    assert said(authorize(request, evidence_for(scratch, cause=CLEAN_UP))) == "Permit"

@@ -1,0 +1,99 @@
+"""A prune is held if the same commits break an app that the object may have moved to, and for no other broken app."""
+
+from tests.support.controller import config_map
+from tests.support.deleting import (
+    BROKEN,
+    app_of,
+    child_app,
+    codes,
+    existing,
+    held,
+    intact,
+    maps,
+    owner_of,
+    vanished,
+)
+
+
+async def test_a_child_app_and_its_folder_go_in_one_commit(world):
+    stays, goes = child_app(world, "stays"), child_app(world, "goes")
+    files = {"root/all.yaml": [stays, goes], "stays/a.yaml": config_map("a"), "goes/b.yaml": config_map("b")}
+    root = await world.app(files, source={"path": "root"})
+    await existing(world, *maps("ab"))
+    for app in (root, app_of(world, stays), app_of(world, goes)):
+        await app.synced()
+    await root.push({"root/all.yaml": stays, "goes/b.yaml": None})
+    await vanished(world, goes, config_map("b"))
+
+
+async def test_a_broken_preview_branch_does_not_stop_the_sync_of_main(world):
+    app = await world.app({"web/all.yaml": maps("ab")}, source={"path": "web"})
+    await app.synced()
+    world.repo.commit({"web/typo.yaml": BROKEN}, branch="feature")
+    elsewhere = {"server": "https://kubernetes.default.svc", "namespace": "preview"}
+    preview = await world.app(name="pr", source={"path": "web", "targetRevision": "feature"}, destination=elsewhere)
+    await preview.condition("ComparisonError")
+    await app.push({"web/all.yaml": maps("a", "2")})
+    await vanished(world, config_map("b"))
+
+
+async def test_an_object_stays_if_it_moves_to_a_new_app_that_does_not_render(world):
+    giver = child_app(world, "giver")
+    root = await world.app({"root/a.yaml": giver, "giver/all.yaml": maps(["a", "moved"])}, source={"path": "root"})
+    [moved] = await existing(world, config_map("moved"))
+    await root.synced()
+    await app_of(world, giver).synced()
+    files = {"root/b.yaml": child_app(world, "new"), "new/all.yaml": config_map("moved"), "new/typo.yaml": BROKEN}
+    await app_of(world, giver).push(files | {"giver/all.yaml": maps("a")})
+    await held(app_of(world, giver), "moved", idle=False)
+    await intact(world, moved)
+
+
+async def test_a_child_app_that_is_renamed_with_a_slip_in_its_path_keeps_its_objects(world):
+    old = child_app(world, "old", "web")
+    root = await world.app({"root/a.yaml": old, "web/all.yaml": maps("abc")}, source={"path": "root"})
+    before = await existing(world, *maps("abc"))
+    await root.synced()
+    await app_of(world, old).synced()
+    await root.push({"root/a.yaml": child_app(world, "new", "wbe")})
+    await held(root, old["metadata"]["name"], idle=False)
+    await intact(world, *before)
+
+
+async def test_an_object_stays_if_it_moves_into_a_kustomize_base_that_it_breaks(world):
+    files = {
+        "a/all.yaml": maps(["a", "moved"]),
+        "b/base/kustomization.yaml": "resources: [b.yaml]",
+        "b/base/b.yaml": config_map("b"),
+        "b/prod/kustomization.yaml": "resources: [../base]",
+    }
+    giver = await world.app(files, source={"path": "a"})
+    taker = await world.app(name="taker", source={"path": "b/prod"})
+    await giver.synced()
+    await taker.synced()
+    [moved] = await existing(world, config_map("moved"))
+    slip = {"b/base/moved.yaml": config_map("moved"), "b/base/kustomization.yaml": "resources: [b.yaml, moved.yml]"}
+    await giver.push({"a/all.yaml": maps("a")} | slip)
+    await held(giver, "moved", idle=False)
+    await intact(world, moved)
+
+
+async def test_an_object_stays_if_the_commit_that_moves_it_breaks_the_app_that_gets_it(world):
+    giver = await world.app({"a/all.yaml": maps(["a", "moved"]), "b/all.yaml": maps("b")}, source={"path": "a"})
+    taker = await world.app(name="taker", source={"path": "b"})
+    await giver.synced()
+    await taker.synced()
+    moved = await world.get("ConfigMap", "moved")
+    await giver.push(
+        {
+            "a/all.yaml": maps("a"),
+            "b/all.yaml": maps(["b", "moved"]),
+            "b/typo.yaml": BROKEN,
+        }
+    )
+    assert codes((await held(giver, "moved", idle=False))["moved"]) == {"OtherAppFails"}
+    await intact(world, moved)
+
+    await giver.synced(await giver.push({"b/typo.yaml": "# nothing"}))
+    await intact(world, moved)
+    assert await owner_of(world, moved) == taker.name

@@ -13,7 +13,6 @@ from cache.store import Unknown
 from queues.controller import Done, Result, requeue_at
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
-from reconciler.cluster.context import AppContext
 from reconciler.cluster.observe import Observed, Rendered, Work, observe
 from reconciler.controllers.application.deletions import forecast_query
 from reconciler.controllers.application.state import (
@@ -33,7 +32,7 @@ from reconciler.controllers.jobs import Job
 from reconciler.deletion.hold import HeldSet, held_set_of, with_held_set
 from reconciler.model.annotations import Phase
 from reconciler.model.application import DELETION_APPROVED, Application, Destination, Sources, convert, listed_key
-from reconciler.model.conditions import ConditionType, messages_of
+from reconciler.model.conditions import ConditionType
 from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
 from reconciler.model.objects import dig
@@ -205,7 +204,7 @@ def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
     patch = replace(patch, is_current=patch.is_current and app.target.settled)
     if patch.comparison is None and patch.error is None:
         return patch
-    if old_cluster := _cluster_left_behind(stored, context):
+    if old_cluster := _cluster_left_behind(observed):
         patch = with_leftovers(patch, old_cluster)
     if (comparison := patch.comparison) is None or patch.error or observed.target is None:
         return patch
@@ -221,14 +220,15 @@ def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
     return patch
 
 
-def _cluster_left_behind(stored: Application, context: AppContext) -> str:
+def _cluster_left_behind(observed: Observed) -> str:
+    stored, context = observed.app, observed.context
     try:
         before = convert(dig(stored.status, "sync", "comparedTo", "destination") or {}, Destination, "destination")
     except InvalidSpecError:
         return ""
     if before == stored.spec.destination or context.cluster in (found := context.settings.clusters_for(before)):
         return ""
-    was_a_typo = not found and messages_of(stored.status, ConditionType.INVALID_SPEC)
+    was_a_typo = not found and observed.snapshot.owned()  # its objects have been here all along
     return "" if was_a_typo else redacted(before.server or before.name)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -35,8 +36,11 @@ def simulate(*arguments, status=0):
 
 @pytest.mark.timeout(1200)
 def test_every_oracle_holds_through_every_kind_of_fault():
-    seen = json.loads(simulate("--seeds", "170").removeprefix("seen: ").splitlines()[0])
-    assert seen["seed"] == 170
+    seen = Counter()
+    # Few scenarios have hooks, so one that does gets seeds of its own.
+    for arguments in (("--seeds", "170"), ("--seeds", "30", "--scenario", "waves")):
+        seen.update(json.loads(simulate(*arguments).removeprefix("seen: ").splitlines()[0]))
+    assert seen["seed"] == 200
     faults = ("crash", "lost request", "lost reply", "missed event", "watch 410", "partial render", "failing hook")
     results = ("operation Succeeded", "operation Failed", "operation Terminating", "app deleted", "answer Delete")
     deletions = ("prune", "recreate", "hook deletion", "app deletion", "taken along")

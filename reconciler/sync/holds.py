@@ -53,6 +53,8 @@ def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: 
     """Less the objects that are wanted again as they are."""
 
     def stands(each: HeldObject) -> bool:
+        if each.cause == Cause.RECREATE and each.answer and not target.mentions(each.key):
+            return True  # the target may be a partial render, which the answer's sync will find out
         if each.cause == Cause.RECREATE:
             return each.key in changed and each.digest.startswith(digest_of(target.resources[each.key], options))
         return each.cause == Cause.APP_DELETION or not target.mentions(each.key)

@@ -63,10 +63,15 @@ class MassRemovals:
 
         def weight(key, obj):
             is_parent = key.kind == APPLICATION and cascades(obj)
-            return 1 + (sum(weight(*each) for each in inventory.get(key.name, {}).items()) if is_parent else 0)
+            taken = [each for each in inventory.get(key.name, {}).items() if is_parent and self._goes(each[0])]
+            return 1 + sum(weight(*each) for each in taken)
 
         before = sum(weight(*each) for each in had.items())
-        shrinkage = sum(weight(*each) for each in lost.items()) - len(synced - had.keys())
+        # What a stranger has deleted meanwhile is created anew.
+        intact = {
+            key for key in had if not any(each.actor == STRANGER and not each.new for each in self._server.changes[key])
+        }
+        shrinkage = sum(weight(*each) for each in lost.items()) - len(synced - intact)
         apps = sum(key.kind == APPLICATION and cascades(obj) for key, obj in lost.items())
         if apps >= _MANY or (shrinkage >= _MANY and shrinkage * 2 > before):
             self._members |= {uid_of(obj): git.head for obj in lost.values()}

@@ -57,6 +57,11 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
     assert re.match(rf"seed \d+ \({scenario}\): {oracle}: ", report), report
 
 
+@pytest.mark.parametrize("seed", [4197, 10004], ids=["a move with no baseline", "an approval beside a partial target"])
+def test_a_seed_that_once_failed_passes(seed):
+    assert simulate("--replay", str(seed)).endswith("every oracle held\n")
+
+
 def test_a_replay_tells_the_same_story_every_time():
     story = simulate("--replay", "1", "--scenario", "everything")
     assert "lockstep: Application/argocd/shop" in story

@@ -19,7 +19,7 @@ from reconciler.deletion.evidence import Findings, Newest, Refusal, Request
 from reconciler.diff.desired import Desired, Manifest
 from reconciler.kube.apply import apply_options, create
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.model.application import Sources, listed_key, revisions_within
+from reconciler.model.application import Application, Sources, listed_key, revisions_within
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, dig, mappings
 from reconciler.model.options import Options
@@ -130,15 +130,7 @@ class Collector:
         reader, keys = self.reader, [request.live.key for request in requests]
         refusals = await self._refusals(creations, keys)
         names = {key.name.partition(".")[2] if key.group_kind == CRD else key.name for key in keys}
-        baseline, deployed = (
-            verification and verification.baseline,
-            (reader.app.status.get("history") or [reader.app.operation_state.get("syncResult")])[-1],
-        )
-        since = (
-            (baseline.sources, baseline.revisions)
-            if baseline
-            else (Sources.within(deployed), revisions_within(deployed))
-        )
+        since = _last_deployed(reader.app, verification.baseline if verification else None)
         others = await self.other_apps.beside(reader, desired, names, since)
         target = await newest()
         finder = CascadeFinder(
@@ -181,6 +173,15 @@ class Collector:
                 {each for each in alike if _is_in_the_way(each, bodies.get(each), key, str(error))},
             )
         return None
+
+
+def _last_deployed(app: Application, baseline: Baseline | None) -> tuple[Sources, Sequence[str]]:
+    """The sources and revisions at which the app still had the objects. Empty if that is not known."""
+    if baseline:
+        return baseline.sources, baseline.revisions
+    last_sync = None if app.operation_in_progress else app.operation_state.get("syncResult")
+    deployed = (app.status.get("history") or [last_sync])[-1]
+    return Sources.within(deployed), revisions_within(deployed)
 
 
 def _is_in_the_way(old: ObjectKey, body: object, new: ObjectKey, refusal: str) -> bool:

@@ -263,6 +263,8 @@ class OtherApps:
         request = search.reader.request_for(search.reader.app.sources)
         for source, revision in zip(sources.items, revisions, strict=False):
             earlier = search.since.get(_repository(source))
+            if earlier == "" and not source.get("chart"):
+                return True  # there is no telling
             if earlier and earlier != revision and not source.get("chart"):
                 places = [(_repository(source), source.get("path") or "", each) for each in (earlier, revision)]
                 ids = [

@@ -57,7 +57,9 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
     assert re.match(rf"seed \d+ \({scenario}\): {oracle}: ", report), report
 
 
-@pytest.mark.parametrize("seed", [4197, 10004], ids=["a move with no baseline", "an approval beside a partial target"])
+@pytest.mark.parametrize(
+    "seed", [4197, 10004, 17696], ids=["no baseline", "a partial target", "a mark that a cached render lacks"]
+)
 def test_a_seed_that_once_failed_passes(seed):
     assert simulate("--replay", str(seed)).endswith("every oracle held\n")
 

@@ -374,9 +374,7 @@ class DeletionChecker:
             if synced:
                 self._target.refresh_unless_at(revisions)
             times = IN_A_ROW if synced and synced.uses_plugin else 1
-            renders = [
-                await renderer.render(request, revisions, fresh=bool(synced), store=not synced) for _ in range(times)
-            ]
+            renders = [await renderer.render(request, revisions, fresh=True, store=False) for _ in range(times)]
             return Newest([(await reader.prepare(sources, each)).desired for each in renders], "", unavailable=False)
         except LockstepError as error:
             is_outage = isinstance(error, RepositoryUnavailableError)

@@ -1,9 +1,8 @@
-"""Where sealed entries are kept."""
+"""Where the manifest cache keeps its encrypted entries: in Redis, or in memory."""
 
 import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Protocol
 from urllib.parse import urlsplit
 
 import anyio
@@ -31,16 +30,6 @@ class BadRedisUrlError(ValueError):
 
 class UnavailableError(Exception):
     """The backend did not do what was asked, or may not have."""
-
-
-class Backend(Protocol):
-    async def get(self, name: str) -> bytes | None: ...
-
-    async def set(self, name: str, entry: bytes) -> None: ...
-
-    async def delete(self, name: str) -> None: ...
-
-    async def aclose(self) -> None: ...
 
 
 class MemoryBackend:

@@ -3,7 +3,7 @@
 import hmac
 import os
 import struct
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import zstandard
@@ -11,13 +11,16 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 FORMAT = b"LSM1"
-_HEADER = struct.Struct(">4sII12s")  # format, object count, length of the ciphertext, nonce
+_HEADER = struct.Struct(">4sII12s")  # format, count of the type and the objects, length of the ciphertext, nonce
+
+
+class CachedRender(NamedTuple):
+    source_type: str  # kept with the objects: where a plugin is discovered by a command, only the run tells it
+    manifests: tuple[bytes, ...]
 
 
 class BadEntryError(Exception):
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    """Its text is the reason, as the metrics label it."""
 
 
 class Sealer:
@@ -29,13 +32,14 @@ class Sealer:
         """Keys are hashes of inputs such as Helm parameters, so a plain one would let a reader test guesses."""
         return "lockstep:manifests:" + hmac.digest(self._naming_key, key.encode(), "sha256").hex()
 
-    def seal(self, key: str, manifests: Sequence[bytes]) -> bytes:
-        packed = zstandard.compress(msgspec.msgpack.encode(manifests), 1)
+    def seal(self, key: str, render: CachedRender) -> bytes:
+        parts = (render.source_type.encode(), *render.manifests)
+        packed = zstandard.compress(msgspec.msgpack.encode(parts), 1)
         nonce = os.urandom(12)
-        header = _HEADER.pack(FORMAT, len(manifests), len(packed) + 16, nonce)
+        header = _HEADER.pack(FORMAT, len(parts), len(packed) + 16, nonce)
         return header + self._cipher.encrypt(nonce, packed, header + key.encode())
 
-    def unseal(self, key: str, entry: bytes) -> tuple[bytes, ...]:
+    def unseal(self, key: str, entry: bytes) -> CachedRender:
         if not entry:
             raise BadEntryError("empty")
         if not FORMAT.startswith(entry[: len(FORMAT)]):
@@ -50,9 +54,9 @@ class Sealer:
             packed = self._cipher.decrypt(nonce, sealed, header + key.encode())
         except InvalidTag:
             raise BadEntryError("authentication") from None
-        manifests = msgspec.msgpack.decode(zstandard.decompress(packed), type=tuple[bytes, ...])
-        if not manifests:
+        parts = msgspec.msgpack.decode(zstandard.decompress(packed), type=tuple[bytes, ...])
+        if not (manifests := parts[1:]):
             raise BadEntryError("empty")
-        if len(manifests) != count:
+        if len(parts) != count:
             raise BadEntryError("count")
-        return manifests
+        return CachedRender(parts[0].decode(), manifests)

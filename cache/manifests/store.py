@@ -1,22 +1,23 @@
-"""The manifest cache: returns an entry only if it passes every check."""
+"""The manifest cache: keeps renders, and returns one only if it passes every check.
+
+A render with no objects is neither stored nor returned, since a wrong one would prune a whole app. Callers need no
+check of their own. An entry that is damaged, or a Redis that is down, is a miss.
+"""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import anyio
 import structlog
 from anyio import to_thread
 from cachetools import LRUCache
 
-from cache.manifests.backends import Backend, MemoryBackend, RedisBackend, UnavailableError
-from cache.manifests.sealing import BadEntryError, Sealer
+from cache.manifests.backends import MemoryBackend, RedisBackend, UnavailableError
+from cache.manifests.sealing import BadEntryError, CachedRender, Sealer
 
 log = structlog.get_logger()
-
-T = TypeVar("T")
 
 _INLINE_BYTES = 64 * 1024  # below this, a thread costs more than the work
 
@@ -26,7 +27,6 @@ class CacheStats:
     hits: int = 0
     misses: int = 0
     stored: int = 0
-    unavailable: int = 0  # commands that Redis refused, did not answer, or was spared
     dropped: Counter[str] = field(default_factory=Counter)  # empty, truncated, format, authentication, count, doubted
     commands: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by name, and whether it failed
 
@@ -34,41 +34,36 @@ class CacheStats:
 class ManifestCache:
     """No method raises because of the backend or of what it holds."""
 
-    def __init__(self, backend: Backend, secret: bytes) -> None:
+    def __init__(self, backend: MemoryBackend | RedisBackend, secret: bytes) -> None:
         self.stats = CacheStats()
         self._backend = backend
         self._sealer = Sealer(secret)
         # Keys whose entry must go, but may have outlived an outage.
         self._tombstones: LRUCache[str, bool] = LRUCache(50_000)
 
-    async def get(self, key: str) -> tuple[bytes, ...] | None:
-        manifests = None
+    async def get(self, key: str) -> CachedRender | None:
+        render = None
         try:
-            manifests = await self._read(key)
-        except UnavailableError:
-            self.stats.unavailable += 1
+            render = await self._read(key)
         except BadEntryError as error:
-            log.warning("Dropped a manifest cache entry that failed its check", reason=error.reason)
-            self.stats.dropped[error.reason] += 1
+            log.warning("Dropped a manifest cache entry that failed its check", reason=str(error))
+            self.stats.dropped[str(error)] += 1
             await self.delete(key)
-        if manifests:
+        if render:
             self.stats.hits += 1
         else:
             self.stats.misses += 1
-        return manifests
+        return render
 
-    async def put(self, key: str, manifests: Sequence[bytes]) -> None:
-        if not manifests:
+    async def put(self, key: str, render: CachedRender) -> None:
+        if not render.manifests:
             return
-        if sum(map(len, manifests)) < _INLINE_BYTES:
-            entry = self._sealer.seal(key, manifests)
+        if sum(map(len, render.manifests)) < _INLINE_BYTES:
+            entry = self._sealer.seal(key, render)
         else:
-            entry = await to_thread.run_sync(self._sealer.seal, key, manifests)
-        try:
-            await self._counted("set", self._backend.set(self._sealer.name(key), entry))
-        except UnavailableError:
-            self.stats.unavailable += 1
-        else:
+            entry = await to_thread.run_sync(self._sealer.seal, key, render)
+        with self._command("set"):
+            await self._backend.set(self._sealer.name(key), entry)
             self.stats.stored += 1
             self._tombstones.pop(key, None)
 
@@ -79,27 +74,27 @@ class ManifestCache:
     async def delete(self, key: str) -> None:
         """This process never returns the entry again, even if Redis is down now and comes back with it."""
         self._tombstones[key] = True
-        try:
-            await self._counted("del", self._backend.delete(self._sealer.name(key)))
-        except UnavailableError:
-            self.stats.unavailable += 1
-        else:
+        with self._command("del"):
+            await self._backend.delete(self._sealer.name(key))
             self._tombstones.pop(key, None)
 
-    async def _counted(self, name: str, command: Awaitable[T]) -> T:
+    @contextmanager
+    def _command(self, name: str) -> Iterator[None]:
+        """Counts one command to the backend. If that is unavailable, the rest of the block is skipped."""
         try:
-            reply = await command
+            yield
         except UnavailableError:
             self.stats.commands[name, True] += 1
-            raise
-        self.stats.commands[name, False] += 1
-        return reply
+        else:
+            self.stats.commands[name, False] += 1
 
-    async def _read(self, key: str) -> tuple[bytes, ...] | None:
+    async def _read(self, key: str) -> CachedRender | None:
         if self._tombstones.get(key):
             await self.delete(key)
             return None
-        entry = await self._counted("get", self._backend.get(self._sealer.name(key)))
+        entry = None
+        with self._command("get"):
+            entry = await self._backend.get(self._sealer.name(key))
         if entry is None:
             return None
         if len(entry) < _INLINE_BYTES:

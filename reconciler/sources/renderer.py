@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import anyio
 import structlog
 
-from cache.manifests import ManifestCache
+from cache.manifests import CachedRender, ManifestCache
 from queues.tasks import background_tasks
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
@@ -219,15 +219,14 @@ class Renderer(anyio.AsyncContextManagerMixin):
 
         async def produce() -> SourceRender:
             for key in () if fresh else keys:
-                if entry := await self._cache.get(key):
+                if cached := await self._cache.get(key):
                     self.stats.cache_hits += 1
-                    return SourceRender(job.revision, entry[0].decode(), entry[1:], key)
+                    return SourceRender(job.revision, cached.source_type, cached.manifests, key)
             key, manifests = await self._run(job, narrow, whole)
             for outdated in keys if fresh and store else ():
                 await self._cache.delete(outdated)
-            if store and manifests:
-                # The type is kept with the objects: where a plugin is discovered by a command, only the run tells it.
-                await self._cache.put(key, (job.recipe.source_type.encode(), *manifests))
+            if store:
+                await self._cache.put(key, CachedRender(job.recipe.source_type, manifests))
             return SourceRender(job.revision, job.recipe.source_type, manifests, key)
 
         if fresh:

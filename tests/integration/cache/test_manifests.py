@@ -4,13 +4,15 @@ import anyio
 import pytest
 from redis.asyncio import Redis
 
-from cache.manifests import BadRedisUrlError, open_manifest_cache
+from cache.manifests import BadRedisUrlError, CachedRender, open_manifest_cache
 from cache.manifests.sealing import Sealer
 
 SECRET = b"shared between replicas"
-MANIFESTS = (b'{"kind":"Secret","data":{"password":"aHVudGVyMg=="}}', b'{"kind":"Service"}')
+RENDER = CachedRender("Helm", (b'{"kind":"Secret","data":{"password":"aHVudGVyMg=="}}', b'{"kind":"Service"}'))
+SMALLER = CachedRender("Helm", RENDER.manifests[:1])
+EMPTY = CachedRender("Helm", ())
 SEALER = Sealer(SECRET)
-GOOD = SEALER.seal("key", MANIFESTS)
+GOOD = SEALER.seal("key", RENDER)
 NAME = SEALER.name("key")
 
 
@@ -26,29 +28,33 @@ async def cache(redis_server):
         yield opened
 
 
+def failed_commands(cache):
+    return {name: count for (name, failed), count in cache.stats.commands.items() if failed}
+
+
 async def test_replicas_share_entries_that_redis_cannot_read(cache, redis, redis_server):
-    large = (os.urandom(200_000).hex().encode(),)
-    await cache.put("key", MANIFESTS)
+    large = CachedRender("Helm", (os.urandom(200_000).hex().encode(),))
+    await cache.put("key", RENDER)
     await cache.put("large", large)
     async with open_manifest_cache(redis_server.url, SECRET, deadline=60) as other:
-        assert (await other.get("key"), await other.get("large")) == (MANIFESTS, large)
+        assert (await other.get("key"), await other.get("large")) == (RENDER, large)
     assert b"aHVudGVy" not in await redis.get(NAME)
     assert await redis.ttl(NAME) > 0
 
 
 async def test_an_empty_render_is_never_stored(cache, redis):
-    await cache.put("key", ())
+    await cache.put("key", EMPTY)
     assert await redis.keys() == []
 
 
 BAD_ENTRIES = {
     "no bytes": (b"", "empty"),
-    "no objects": (SEALER.seal("key", ()), "empty"),
+    "no objects": (SEALER.seal("key", EMPTY), "empty"),
     "cut in the header": (GOOD[:10], "truncated"),
     "cut in the body": (GOOD[:-1], "truncated"),
     "extended": (GOOD + b"x", "authentication"),
-    "swapped with another key's": (SEALER.seal("other", MANIFESTS), "authentication"),
-    "under another secret": (Sealer(b"other").seal("key", MANIFESTS), "authentication"),
+    "swapped with another key's": (SEALER.seal("other", RENDER), "authentication"),
+    "under another secret": (Sealer(b"other").seal("key", RENDER), "authentication"),
     "another object count": (GOOD[:7] + b"\1" + GOOD[8:], "authentication"),
     "older format": (b"LSM0" + GOOD[4:], "format"),
     "plain JSON": (b'[{"kind":"Service"}]', "format"),
@@ -61,8 +67,8 @@ async def test_a_bad_entry_is_dropped_counted_and_replaced(cache, redis, entry, 
     assert await cache.get("key") is None
     assert cache.stats.dropped == {reason: 1}
     assert not await redis.exists(NAME)
-    await cache.put("key", MANIFESTS)
-    assert await cache.get("key") == MANIFESTS
+    await cache.put("key", RENDER)
+    assert await cache.get("key") == RENDER
 
 
 async def test_no_changed_byte_goes_unnoticed(cache, redis):
@@ -79,9 +85,9 @@ async def test_a_value_of_another_redis_type_is_dropped(cache, redis):
 
 
 async def test_readers_share_round_trips_and_each_gets_its_own_answer(cache, redis):
-    entries = {f"key-{number}": (b"%d" % number,) for number in range(100)}
-    for key, manifests in entries.items():
-        await cache.put(key, manifests)
+    entries = {f"key-{number}": CachedRender("Helm", (b"%d" % number,)) for number in range(100)}
+    for key, render in entries.items():
+        await cache.put(key, render)
     spoilt = dict.fromkeys(["key-0", "key-40"])  # the first of a batch, and one in the middle
     for key in spoilt:
         await redis.delete(SEALER.name(key))
@@ -100,28 +106,28 @@ async def test_readers_share_round_trips_and_each_gets_its_own_answer(cache, red
 
 
 async def test_a_flush_is_a_miss(cache, redis):
-    await cache.put("key", MANIFESTS)
+    await cache.put("key", RENDER)
     await redis.flushall()
     assert await cache.get("key") is None
 
 
 async def test_a_full_redis_still_serves_what_it_has(redis, redis_server):
     async with open_manifest_cache(redis_server.url, SECRET, deadline=60, pause=3600) as cache:
-        await cache.put("key", MANIFESTS)
+        await cache.put("key", RENDER)
         await redis.config_set("maxmemory", 1)
-        await cache.put("new", MANIFESTS)
-        assert (await cache.get("key"), await cache.get("new")) == (MANIFESTS, None)
-        assert cache.stats.unavailable == 1
+        await cache.put("new", RENDER)
+        assert (await cache.get("key"), await cache.get("new")) == (RENDER, None)
+        assert failed_commands(cache) == {"set": 1}
 
 
 async def test_an_outage_is_a_miss_and_the_cache_recovers(cache, redis_server):
-    await cache.put("key", MANIFESTS)
+    await cache.put("key", RENDER)
     await redis_server.stop()
-    await cache.put("key", MANIFESTS)
+    await cache.put("key", RENDER)
     assert await cache.get("key") is None
     await redis_server.start()
-    await cache.put("key", MANIFESTS)
-    assert await cache.get("key") == MANIFESTS
+    await cache.put("key", RENDER)
+    assert await cache.get("key") == RENDER
 
 
 async def test_a_redis_that_does_not_answer_is_left_alone_for_a_while(redis_server, redis):
@@ -131,17 +137,17 @@ async def test_a_redis_that_does_not_answer_is_left_alone_for_a_while(redis_serv
         assert await cache.get("key") is None
         redis_server.resume()
         assert await cache.get("key") is None
-        assert cache.stats.unavailable == 2
+        assert failed_commands(cache) == {"get": 2}
 
 
 async def test_a_late_answer_is_not_taken_for_the_next_one(redis_server, redis, eventually):
-    await redis.mset({NAME: GOOD, SEALER.name("other"): SEALER.seal("other", MANIFESTS[:1])})
+    await redis.mset({NAME: GOOD, SEALER.name("other"): SEALER.seal("other", SMALLER)})
     async with open_manifest_cache(redis_server.url, SECRET, deadline=0.3, pause=0) as cache:
         await eventually(lambda: cache.get("key"))
         redis_server.pause()
         assert await cache.get("key") is None
         redis_server.resume()
-        assert await eventually(lambda: cache.get("other")) == MANIFESTS[:1]
+        assert await eventually(lambda: cache.get("other")) == SMALLER
         assert not cache.stats.dropped
 
 
@@ -157,7 +163,7 @@ async def test_an_entry_doubted_during_an_outage_stays_gone(cache, redis, redis_
 async def test_the_memory_cache_forgets_the_least_recently_used():
     async with open_manifest_cache(None, SECRET, memory_bytes=25_000) as cache:
         for key in "abc":
-            await cache.put(key, (os.urandom(10_000),))
+            await cache.put(key, CachedRender("Helm", (os.urandom(10_000),)))
             await cache.get("a")
         assert [bool(await cache.get(key)) for key in "abc"] == [True, False, True]
 

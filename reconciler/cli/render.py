@@ -63,7 +63,7 @@ def render(
 
     from reconciler.model.render import Capabilities
     from reconciler.sources import local
-    from reconciler.sources.tool import OutsideRepositoryError
+    from reconciler.sources.tree import OutsideRepositoryError
 
     others = {pair["name"]: Path(pair["value"]) for pair in _pairs("--repo", repo)}
     for each in (folder, repo_root, *others.values()):

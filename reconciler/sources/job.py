@@ -17,8 +17,8 @@ from anyio import to_thread
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
 from reconciler.model.render import RenderRequest, encode_manifests
-from reconciler.sources.folder import FolderTree
-from reconciler.sources.tool import Recipe, Tree
+from reconciler.sources.tools.context import Recipe
+from reconciler.sources.tree import FolderTree, Tree
 
 # Raise this when the same inputs may give other objects, so that an upgrade does not use older entries.
 _KEY_FORMAT = 2

@@ -19,13 +19,13 @@ from reconciler.model.repo_urls import normalize, redacted
 from reconciler.sources import process
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
-from reconciler.sources.folder import FolderTree, export
 from reconciler.sources.options import MIB, RenderOptions
 from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
-from reconciler.sources.tool import Recipe
 from reconciler.sources.tools import paths
+from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.detect import prepare
 from reconciler.sources.tools.toolbox import ToolError
+from reconciler.sources.tree import FolderTree, export
 from reconciler.sources.yamlread import read_documents
 
 _SERVICE_NAMESPACE = "argocd"
@@ -115,16 +115,7 @@ async def render_local(
         objects = []
         for source, tree, revision in opened:
             if not is_only_ref(source):
-                recipe = await prepare(
-                    source,
-                    tree=tree,
-                    ref_trees=refs,
-                    request=request,
-                    revision=revision,
-                    options=options,
-                    charts=charts,
-                    warn=warn,
-                )
+                recipe = await prepare(source, Context(request, revision, tree, refs, options, charts), warn)
                 objects += await _generate(recipe, source, tree, refs, work)
     return objects
 

@@ -1,4 +1,8 @@
-"""From an Application's sources to their objects, through the manifest cache."""
+"""Resolves an Application's revisions, and renders its sources through the manifest cache.
+
+A render is complete or it is an error: if one source fails, no objects are returned, so nothing is pruned because of
+it. Apps that need the same render at the same time share one run of the tool.
+"""
 
 import posixpath
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -30,6 +34,7 @@ from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.slots import Slots
 from reconciler.sources.specs import check_one_commit_per_repository, check_sources, is_only_ref, is_packaged
+from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.detect import prepare
 from reconciler.sources.tools.directory import DirectoryRecipe
 from reconciler.sources.tools.plugin import PluginRecipe
@@ -104,24 +109,24 @@ class Renderer(anyio.AsyncContextManagerMixin):
         that started at or after `not_before`, on anyio's clock, is reused. So is the failure of a Git listing,
         whereas that of a chart repository or a registry goes only to the callers that were waiting for it.
         """
-        with self._presentable_errors():
+        with self._redacted_errors():
             check_sources(request.sources)
             resolved = []
             for source, override in zip_longest(request.sources, revisions[: len(request.sources)]):
                 store = self._charts if is_packaged(source) else self._git
                 wanted = source | {"targetRevision": override} if override else source
-                resolved.append(await _healing(partial(store.resolve, wanted, request.project, not_before)))
+                resolved.append(await _retry_if_damaged(partial(store.resolve, wanted, request.project, not_before)))
             return tuple(resolved)
 
     async def render(
         self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
     ) -> Render:
         """`revisions` come from `resolve`. A `fresh` render reads no cache and shares no render in flight."""
-        with self._presentable_errors():
+        with self._redacted_errors():
             check_sources(request.sources)
             if len(revisions) != len(request.sources):
                 raise InvalidSpecError(f"{len(revisions)} revisions were given for {len(request.sources)} sources")
-            return await _healing(partial(self._render, request, revisions, fresh, store))
+            return await _retry_if_damaged(partial(self._render, request, revisions, fresh, store))
 
     async def locate(
         self, request: RenderRequest, revisions: Sequence[str], api_version: str, kind: str, name: str
@@ -139,9 +144,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
     async def _locate(self, request: RenderRequest, source: Obj, revision: str, wanted: tuple[str, str, str]) -> str:
         if is_only_ref(source) or source.get("chart"):
             return ""
-        async with AsyncExitStack() as opened:
-            content = await self._open(source, request, revision, False, opened)
-            recipe: object = (await self._plan(request, source, revision, content, {}, False)).recipe
+        async with self._open(source, request, revision) as content:
+            recipe: object = await self._prepare(request, source, revision, content, {})
             if isinstance(recipe, PluginRecipe) and recipe.may_decline:
                 recipe = recipe.otherwise
             place = await recipe.locate(*wanted) if isinstance(recipe, DirectoryRecipe) else ""
@@ -149,9 +153,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
 
     async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
         """Equal for two revisions if the files under the source's path are."""
-        with self._presentable_errors():
-            async with AsyncExitStack() as opened:
-                content = await self._open(source, request, revision, False, opened)
+        with self._redacted_errors():
+            async with self._open(source, request, revision) as content:
                 path = posixpath.normpath(source.get("path") or ".").strip("/")
                 return await content.identify(None if path in ("", ".") else frozenset({path}))
 
@@ -162,58 +165,65 @@ class Renderer(anyio.AsyncContextManagerMixin):
 
     async def _render(self, request: RenderRequest, revisions: Sequence[str], fresh: bool, store: bool) -> Render:
         async with AsyncExitStack() as opened:
-            slots = list(zip(request.sources, revisions, strict=True))
-            contents = [await self._open(source, request, revision, fresh, opened) for source, revision in slots]
+            pinned = list(zip(request.sources, revisions, strict=True))
+            contents = [
+                await opened.enter_async_context(self._open(source, request, revision, fresh))
+                for source, revision in pinned
+            ]
             refs = {
                 source["ref"]: content
                 for source, content in zip(request.sources, contents, strict=True)
                 if source.get("ref") and not source.get("chart")
             }
             rendered = []
-            for index, (source, revision) in enumerate(slots):
+            for index, (source, revision) in enumerate(pinned):
                 if is_only_ref(source):
                     rendered.append(SourceRender(revision, "", ()))
                     continue
-                job = await self._plan(request, source, revision, contents[index], refs, fresh)
-                check_one_commit_per_repository(request.sources, revisions, index, job.recipe.inputs.ref_paths)
-                rendered.append(await self._produce(job, fresh, store))
+                recipe = await self._prepare(request, source, revision, contents[index], refs, fresh)
+                check_one_commit_per_repository(request.sources, revisions, index, recipe.inputs.ref_paths)
+                job = Job(request, source, revision, recipe, contents[index], refs)
+                rendered.append(await self._cached_or_run(job, fresh, store))
         return Render(tuple(rendered))
 
+    @asynccontextmanager
     async def _open(
-        self, source: Obj, request: RenderRequest, revision: str, fresh: bool, opened: AsyncExitStack
-    ) -> Content:
+        self, source: Obj, request: RenderRequest, revision: str, fresh: bool = False
+    ) -> AsyncIterator[Content]:
         if is_packaged(source):
-            return Package(
-                *await opened.enter_async_context(self._charts.open(source, request.project, revision, fresh))
-            )
-        return await opened.enter_async_context(self._git.open(source, request, revision, fresh))
+            async with self._charts.open(source, request.project, revision, fresh) as (folder, digest):
+                yield Package(folder, digest)
+        else:
+            async with self._git.open(source, request, revision, fresh) as tree:
+                yield tree
 
-    async def _plan(
+    async def _prepare(
         self,
         request: RenderRequest,
         source: Obj,
         revision: str,
-        content: Content,
+        tree: Content,
         refs: dict[str, Content],
-        fresh: bool,
-    ) -> Job:
-        recipe = await prepare(
-            source | {"path": ""} if source.get("chart") else source,
-            tree=content,
-            ref_trees=refs,
-            request=request,
-            revision=revision,
-            options=self._options,
-            charts=self._charts,
-            credentials=self._credentials,
-            fresh=fresh,
-            toolbox=self._toolbox,
-            app_tokens=self._app_tokens,
-            warn=lambda problem: log.warning("A source is not read in full", app=request.app_name, problem=problem),
-        )
-        return Job(request, source, revision, recipe, content, refs)
+        fresh: bool = False,
+    ) -> Recipe:
+        def warn(problem: str) -> None:
+            log.warning("A source is not read in full", app=request.app_name, problem=problem)
 
-    async def _produce(self, job: Job, fresh: bool, store: bool) -> SourceRender:
+        context = Context(
+            request,
+            revision,
+            tree,
+            refs,
+            self._options,
+            self._charts,
+            toolbox=self._toolbox,
+            credentials=self._credentials,
+            app_tokens=self._app_tokens,
+            fresh=fresh,
+        )
+        return await prepare(source, context, warn)
+
+    async def _cached_or_run(self, job: Job, fresh: bool, store: bool) -> SourceRender:
         narrow, whole = await job.key(whole=False), await job.key(whole=True)
         keys = (narrow,) if narrow == whole else (narrow, whole)
 
@@ -257,7 +267,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
             self._observer(repository, request_type, seconds)
 
     @contextmanager
-    def _presentable_errors(self) -> Iterator[None]:
+    def _redacted_errors(self) -> Iterator[None]:
         try:
             yield
         except LockstepError as error:
@@ -268,7 +278,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
             raise RenderError(f"cannot use the work folder {self._work_dir}: {error.strerror}") from error
 
 
-async def _healing(work: Callable[[], Awaitable[T]]) -> T:
+async def _retry_if_damaged(work: Callable[[], Awaitable[T]]) -> T:
     for _ in range(3):  # a repository and its submodules may each have to be fetched anew
         with suppress(DamagedCloneError):
             return await work()

@@ -1,21 +1,27 @@
-"""What every tool is told about the source that it renders, and the Git credentials that it may borrow."""
+"""The interface between the renderer and the tools (directory, Helm, Kustomize, plugins).
+
+A tool is given a `Context`, reads its trees and returns a `Recipe`, whose `Inputs` say what the render depends on. Only
+on a cache miss are those inputs written to disk and the recipe run.
+"""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from reconciler.model.errors import InvalidSpecError
+from reconciler.model.objects import Obj
 from reconciler.model.render import Capabilities, RenderRequest
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.remote import remote_environment, remote_for
 from reconciler.sources.options import RenderOptions
-from reconciler.sources.tool import Tree
 from reconciler.sources.tools.spec import Source
-from reconciler.sources.tools.toolbox import Toolbox, Workspace
+from reconciler.sources.tools.toolbox import LocalToolbox, Toolbox, ToolRunner
+from reconciler.sources.tree import Tree
 
 # Go's os.Expand: ${name}, a one-character shell name, a word, or a brace that never closes.
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([*#$@!?0-9-])|(\w+)|\{)", re.ASCII)
@@ -24,22 +30,49 @@ _OWN_TO_THE_TOOL = ("PATH", "HOME", "LC_ALL", "GIT_DIR", "GIT_ALLOW_PROTOCOL", "
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """Everything that one source's render depends on. `Job` makes the cache key from this."""
+
+    # Files and folders of the source's own tree. The tool sees no others. None is the whole commit.
+    paths: frozenset[str] | None
+    # The same for the trees behind `$ref`, by name.
+    ref_paths: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # Every other input as JSON: options after variable expansion, tool version, capabilities where they matter.
+    fingerprint: object = None
+
+
+class Recipe(Protocol):
+    """One source, detected and ready to render."""
+
+    @property
+    def source_type(self) -> str:
+        """Final only after `generate`, where a plugin's discovery command has a say."""
+
+    @property
+    def inputs(self) -> Inputs: ...
+
+    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
+        """Renders from `root`, a private export of the inputs that the tool may change. Raises RenderError."""
+
+
+@dataclass(frozen=True)
 class Context:
-    source: Source
-    path: str  # of the app within the tree
-    tree: Tree
-    ref_trees: Mapping[str, Tree]
     request: RenderRequest
     revision: str
+    tree: Tree  # for a chart source, the unpacked chart
+    ref_trees: Mapping[str, Tree]
     options: RenderOptions
     charts: ChartStore
-    credentials: Credentials | None
-    app_tokens: AppTokens | None
-    fresh: bool
-    toolbox: Toolbox
+    toolbox: Toolbox = LocalToolbox()
+    credentials: Credentials | None = None  # for Kustomize's remote bases, and plugins that ask for them
+    app_tokens: AppTokens | None = None
+    fresh: bool = False  # download a chart's dependencies again
+    # Filled in by `detect.prepare`:
+    source: Source = Source()
+    path: str = ""  # of the app within the tree
 
-    def workspace(self, root: Path, scratch: Path) -> Workspace:
-        return Workspace(root, scratch, self.options, self.toolbox)
+    def runner(self, root: Path, scratch: Path) -> ToolRunner:
+        return ToolRunner(root, scratch, self.options, self.toolbox)
 
     @cached_property
     def build_env(self) -> dict[str, str]:

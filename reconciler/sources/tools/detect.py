@@ -1,25 +1,20 @@
 """Decides which tool renders a source."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
-from reconciler.model.render import RenderRequest
-from reconciler.sources.charts.store import ChartStore
-from reconciler.sources.credentials import Credentials
-from reconciler.sources.git.github_app import AppTokens
-from reconciler.sources.options import RenderOptions
-from reconciler.sources.tool import Recipe, Tree
 from reconciler.sources.tools import paths
-from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.directory import prepare_directory
 from reconciler.sources.tools.helm import prepare_helm
 from reconciler.sources.tools.kustomize import prepare_kustomize
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS
 from reconciler.sources.tools.plugin import discover_plugin, prepare_plugin
 from reconciler.sources.tools.spec import Source, convert, known_fields, merge_patch, without_empty_blocks
-from reconciler.sources.tools.toolbox import LocalToolbox, Toolbox
+from reconciler.sources.tree import Tree
 from reconciler.sources.yamlread import read_mapping
 
 _FIXED_FIELDS = ("repoURL", "path", "chart", "targetRevision")
@@ -31,35 +26,16 @@ _TOOLS: dict[str, Callable[[Context], Awaitable[Recipe]]] = {
 }
 
 
-async def prepare(
-    source: Obj,
-    *,
-    tree: Tree,
-    ref_trees: Mapping[str, Tree],
-    request: RenderRequest,
-    revision: str,
-    options: RenderOptions,
-    charts: ChartStore,
-    credentials: Credentials | None = None,
-    fresh: bool = False,
-    toolbox: Toolbox | None = None,
-    app_tokens: AppTokens | None = None,
-    warn: Callable[[str], object] = lambda _: None,
-) -> Recipe:
-    """Reads the trees and starts no process. For a chart source, `tree` is the unpacked chart.
-
-    `credentials` and `app_tokens` serve Kustomize's remote bases and plugins that ask for them. With `fresh`, a
-    chart's dependencies are downloaded again.
-    """
+async def prepare(source: Obj, context: Context, warn: Callable[[str], object] = lambda _: None) -> Recipe:
+    """Reads the trees and starts no process."""
+    source = source | {"path": ""} if source.get("chart") else source
     fields = without_empty_blocks(_known(source, "source", warn, any_case=False))
-    path = _app_path(fields)
-    if not await tree.is_dir(path):
+    if (written := fields.get("path", "")).startswith("/"):
+        raise InvalidSpecError(f"{written}: app path is absolute; give it from the repository's root")
+    if not await context.tree.is_dir(path := paths.join("", written)):
         raise RenderError(f"{path}: app path does not exist, or is not a folder")
-    spec = await _with_overrides(fields, path, tree, request.instance, warn)
-    toolbox = toolbox or LocalToolbox()
-    context = Context(
-        spec, path, tree, ref_trees, request, revision, options, charts, credentials, app_tokens, fresh, toolbox
-    )
+    spec = await _with_overrides(fields, path, context.tree, context.request.instance, warn)
+    context, options = replace(context, source=spec, path=path), context.options
     chosen = [name for name in _TOOLS if getattr(spec, name) is not None]
     if len(chosen) > 1:
         raise InvalidSpecError(f"a source can use one tool, but this one sets {' and '.join(chosen)}")
@@ -68,13 +44,6 @@ async def prepare(
     if (spec.helm and not options.helm_enabled) or (spec.kustomize and not options.kustomize_enabled):
         raise InvalidSpecError(f"this source uses {chosen[0]}, but {chosen[0]}.enable is false in argocd-cm")
     return await _TOOLS[chosen[0]](context)
-
-
-def _app_path(fields: Obj) -> str:
-    path = "" if fields.get("chart") else fields.get("path") or ""
-    if path.startswith("/"):
-        raise InvalidSpecError(f"{path}: app path is absolute; give it from the repository's root")
-    return paths.join("", path)
 
 
 def _known(fields: Obj, origin: str, warn: Callable[[str], object], *, any_case: bool) -> Obj:

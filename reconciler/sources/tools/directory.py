@@ -12,14 +12,13 @@ from anyio import to_thread
 from reconciler.model import globs
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.folder import FolderTree
 from reconciler.sources.options import MIB
-from reconciler.sources.tool import Inputs
 from reconciler.sources.tools import paths
-from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.context import Context, Inputs
 from reconciler.sources.tools.jsonnet import Jsonnet
 from reconciler.sources.tools.manifests import objects_in
 from reconciler.sources.tools.spec import DirectorySpec
+from reconciler.sources.tree import FolderTree
 from reconciler.sources.yamlread import Document, Reader, Text, YamlError, YamlLimitError, decode
 
 _EXTENSIONS = (".yaml", ".yml", ".json", ".jsonnet")
@@ -40,7 +39,7 @@ class DirectoryRecipe:
     async def generate(self, root: Path, refs: object, scratch: Path) -> list[Obj]:
         by_file, programs = await to_thread.run_sync(self._read, FolderTree(root))
         if programs:
-            by_file |= await self.jsonnet.evaluate(programs, self.context.workspace(root, scratch))
+            by_file |= await self.jsonnet.evaluate(programs, self.context.runner(root, scratch))
         return [obj for file in self.files for obj in by_file.get(file, ())]
 
     async def locate(self, api_version: str, kind: str, name: str) -> str:
@@ -108,7 +107,7 @@ def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> list[str]
             and not globs.matches(spec.exclude, name)
         )
 
-    return paths.in_walk_order(filter(wanted, files))
+    return sorted(filter(wanted, files), key=lambda file: file.split("/"))  # the order of a walk
 
 
 def _line_of(wanted: tuple[str, str, str], data: bytes, file: str) -> int | None:

@@ -15,14 +15,13 @@ from anyio import to_thread
 
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.folder import FolderTree
-from reconciler.sources.tool import Inputs, Tree
 from reconciler.sources.tools import paths
-from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.context import Context, Inputs
 from reconciler.sources.tools.helm_schemas import check_schemas
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import HelmSpec
-from reconciler.sources.tools.toolbox import GO_TUNING, Program, ToolError, Workspace
+from reconciler.sources.tools.toolbox import GO_TUNING, Program, ToolError, ToolRunner
+from reconciler.sources.tree import FolderTree, Tree
 from reconciler.sources.yamlread import read_mapping
 from reconciler.sources.yamlwrite import write_yaml
 
@@ -50,7 +49,7 @@ class RemoteFile(NamedTuple):
 Location = RepoFile | RemoteFile
 
 
-def locate(entry: str, context: Context) -> Location:
+def _locate(entry: str, context: Context) -> Location:
     first, _, rest = entry.partition("/")
     if first.startswith("$") and first[1:] in context.ref_trees:
         return RepoFile(first[1:], paths.join("", "/" + context.expand(rest)))
@@ -62,9 +61,9 @@ def locate(entry: str, context: Context) -> Location:
     return RepoFile("", paths.join(context.path, expanded))
 
 
-async def value_files(spec: HelmSpec, context: Context) -> list[Location]:
+async def _value_files(spec: HelmSpec, context: Context) -> list[Location]:
     """In rising precedence. A file that is named outright keeps its place, even if a glob matches it too."""
-    entries = [locate(entry, context) for entry in spec.value_files]
+    entries = [_locate(entry, context) for entry in spec.value_files]
     files: list[Location] = []
     for written, entry in zip(spec.value_files, entries, strict=True):
         if isinstance(entry, RemoteFile):
@@ -74,7 +73,7 @@ async def value_files(spec: HelmSpec, context: Context) -> list[Location]:
             if not matches and not spec.ignore_missing_value_files:
                 raise RenderError(f"no value file matches {entry}{_hint(written, context)}")
             files += [match for match in matches if match not in entries]
-        elif await exists(entry, context):
+        elif await _exists(entry, context):
             files.append(entry)
         elif not spec.ignore_missing_value_files:
             raise RenderError(f"the value file {entry} does not exist{_hint(written, context)}")
@@ -87,7 +86,7 @@ def _hint(written: str, context: Context) -> str:
     return f"; no source of this app has `ref: {name[1]}`" if name and name[1] not in context.ref_trees else ""
 
 
-async def exists(file: RepoFile, context: Context) -> bool:
+async def _exists(file: RepoFile, context: Context) -> bool:
     tree = _tree_of(file, context)
     if await tree.is_dir(file.path):
         raise RenderError(f"{file} is a folder, where Helm needs a file" if file.path else "a Helm file has no name")
@@ -118,15 +117,15 @@ class HelmRecipe:
 
     async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
         context = self.context
-        workspace, chart = context.workspace(root, scratch), root / context.path
-        argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(workspace, refs)]
+        runner, chart = context.runner(root, scratch), root / context.path
+        argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(runner, refs)]
 
         async def template() -> list[Obj]:
             if "--skip-schema-validation" not in self.flags:
                 await to_thread.run_sync(check_schemas, chart, root)
-            async with workspace.session() as tools:
-                what = f"helm template {context.path or '.'}"
-                output = await tools.run(what, argv, folder=context.path, env=GO_TUNING)
+            output = await runner.run(
+                {f"helm template {context.path or '.'}": argv}, folder=context.path, env=GO_TUNING
+            )
             return await objects_from_output(output, "helm")
 
         if not self.has_dependencies or (chart / "charts").exists():  # otherwise this try is sure to fail
@@ -138,18 +137,18 @@ class HelmRecipe:
         await context.charts.build_dependencies(chart, root, context.request, context.fresh)
         return await template()
 
-    async def _file_flags(self, workspace: Workspace, refs: Mapping[str, Path]) -> list[str]:
+    async def _file_flags(self, runner: ToolRunner, refs: Mapping[str, Path]) -> list[str]:
         async def stage(file: Location) -> Path:
             if isinstance(file, RemoteFile):
-                return workspace.stage(await self.context.charts.download(file.url, self.context.request), str(file))
-            content = await FolderTree(refs[file.ref] if file.ref else workspace.root).read(file.path)
+                return runner.stage(await self.context.charts.download(file.url, self.context.request), str(file))
+            content = await FolderTree(refs[file.ref] if file.ref else runner.root).read(file.path)
             if content is None:
                 raise RenderError(f"{file} does not exist")
-            return workspace.stage(content, str(file))
+            return runner.stage(content, str(file))
 
         flags = [f"--values={await stage(file)}" for file in self.value_files]
         if self.inline_values:
-            flags.append(f"--values={workspace.stage(self.inline_values.encode(), 'helm.values')}")
+            flags.append(f"--values={runner.stage(self.inline_values.encode(), 'helm.values')}")
         return flags + [f"--set-file={name}={await stage(file)}" for name, file in self.file_parameters.items()]
 
 
@@ -158,7 +157,7 @@ async def prepare_helm(context: Context) -> HelmRecipe:
     if spec.version not in ("", "v3", "v4"):
         raise InvalidSpecError(f"helm.version {spec.version!r} is not supported; use v3, v4 or none")
     helm, flags = await context.toolbox.program("helm"), _flags(spec, context)
-    values = await value_files(spec, context)
+    values = await _value_files(spec, context)
     inline = spec.values if spec.values_object is None else write_yaml([spec.values_object])
     parameters = await _file_parameters(spec, context)
     dependencies = await _dependencies(context.tree, context.path)
@@ -218,8 +217,8 @@ async def _file_parameters(spec: HelmSpec, context: Context) -> dict[str, Locati
     for parameter in spec.file_parameters:
         if not _SINGLE_KEY.fullmatch(parameter.name):  # Helm would take the rest of `a=/some/file,b` as a path
             raise InvalidSpecError(f"the name of the file parameter {parameter.name!r} has a bare '=' or ','")
-        file = parameters[parameter.name] = locate(parameter.path, context)
-        if isinstance(file, RepoFile) and not await exists(file, context):
+        file = parameters[parameter.name] = _locate(parameter.path, context)
+        if isinstance(file, RepoFile) and not await _exists(file, context):
             raise RenderError(f"{file}, the file of the parameter {parameter.name}, does not exist")
     return parameters
 

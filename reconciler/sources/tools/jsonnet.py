@@ -5,7 +5,7 @@ import re
 import sys
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import Distribution, distribution
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Self
 
@@ -14,12 +14,12 @@ from anyio import to_thread
 
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.tool import OutsideRepositoryError, Tree
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
 from reconciler.sources.tools.manifests import objects_in
 from reconciler.sources.tools.spec import JsonnetSpec, JsonnetVariable
-from reconciler.sources.tools.toolbox import Workspace
+from reconciler.sources.tools.toolbox import ToolRunner
+from reconciler.sources.tree import OutsideRepositoryError, Tree
 from reconciler.sources.yamlread import Document, Reader, Text, YamlError
 
 # Jsonnet allows only literals after `import`. `odd` is a spelling that this pattern cannot follow.
@@ -81,15 +81,13 @@ class Jsonnet:
                 return file
         return None
 
-    async def evaluate(self, programs: list[str], workspace: Workspace) -> dict[str, list[Obj]]:
+    async def evaluate(self, programs: list[str], runner: ToolRunner) -> dict[str, list[Obj]]:
         """In a process of its own, since nothing else can stop a program that never ends."""
-        async with workspace.session() as tools:
-            output = await tools.run(
-                "Jsonnet",
-                [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")],
-                env={"PYTHONPATH": str(_evaluator().locate_file(""))},
-                stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
-            )
+        output = await runner.run(
+            {"Jsonnet": [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")]},
+            env={"PYTHONPATH": str(distribution("gojsonnet").locate_file(""))},
+            stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
+        )
         return await to_thread.run_sync(_objects_by_file, output)
 
 
@@ -106,10 +104,5 @@ def _objects_by_file(output: bytes) -> dict[str, list[Obj]]:
 
 
 @cache
-def _evaluator() -> Distribution:
-    return distribution("gojsonnet")
-
-
-@cache
 def _evaluator_version() -> str:
-    return _evaluator().version
+    return distribution("gojsonnet").version

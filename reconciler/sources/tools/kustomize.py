@@ -15,14 +15,13 @@ import msgspec
 
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.folder import FolderTree
-from reconciler.sources.tool import Inputs, OutsideRepositoryError
 from reconciler.sources.tools import paths
-from reconciler.sources.tools.context import Context, git_access
+from reconciler.sources.tools.context import Context, Inputs, git_access
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, InputScanner
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import KustomizeSpec, Replicas
 from reconciler.sources.tools.toolbox import GO_TUNING, Program
+from reconciler.sources.tree import FolderTree, OutsideRepositoryError
 from reconciler.sources.yamlread import read_mapping
 from reconciler.sources.yamlwrite import write_yaml
 
@@ -65,9 +64,8 @@ class KustomizeRecipe:
                 "outside the repository under these kustomize.buildOptions; list them as plain resources"
             )
         env = GO_TUNING | self.env | (await git_access(self.context, scratch) if scanner.remote else {}) | _NETWORK_ONLY
-        async with self.context.workspace(root, scratch).session() as tools:
-            argv = [self.kustomize.path, "build", str(root / path), *self.flags]
-            output = await tools.run(f"kustomize build {path or '.'}", argv, env=env)
+        argv = [self.kustomize.path, "build", str(root / path), *self.flags]
+        output = await self.context.runner(root, scratch).run({f"kustomize build {path or '.'}": argv}, env=env)
         return await objects_from_output(output, "kustomize")
 
 

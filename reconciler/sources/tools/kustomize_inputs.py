@@ -7,8 +7,8 @@ from typing import Any
 
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.tool import OutsideRepositoryError, Tree
 from reconciler.sources.tools import paths
+from reconciler.sources.tree import OutsideRepositoryError, Tree
 from reconciler.sources.yamlread import decode, read_documents, read_mapping
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")

@@ -2,11 +2,10 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
 
 from reconciler.model import globs
 from reconciler.model.errors import InvalidSpecError, RenderError
-from reconciler.sources.tool import OutsideRepositoryError, Tree
+from reconciler.sources.tree import OutsideRepositoryError, Tree
 
 
 def join(folder: str, path: str) -> str:
@@ -21,10 +20,6 @@ def join(folder: str, path: str) -> str:
 
 def relative(path: str, folder: str) -> str:
     return path.removeprefix(folder + "/") if folder else path
-
-
-def in_walk_order(paths: Iterable[str]) -> list[str]:
-    return sorted(paths, key=lambda path: path.split("/"))
 
 
 def is_glob(pattern: str) -> bool:

@@ -12,13 +12,12 @@ from anyio import to_thread
 
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError
 from reconciler.model.objects import Obj
-from reconciler.sources.tool import Inputs, Recipe
 from reconciler.sources.tools import paths
-from reconciler.sources.tools.context import Context, expand, git_access
+from reconciler.sources.tools.context import Context, Inputs, Recipe, expand, git_access
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.plugin_config import Command, Plugin
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
-from reconciler.sources.tools.toolbox import Session, ToolError, Workspace
+from reconciler.sources.tools.toolbox import ToolError, ToolRunner
 
 
 @dataclass
@@ -37,40 +36,37 @@ class PluginRecipe:
         return all(map(_discovers_by_command, self.candidates))
 
     async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
-        workspace = self.context.workspace(root, scratch)
+        runner = self.context.runner(root, scratch)
         for plugin in self.candidates:
-            if await self._accepts(plugin, workspace):
-                return await self._render(plugin, workspace)
+            if await self._accepts(plugin, runner):
+                return await self._render(plugin, runner)
         if isinstance(self.otherwise, LockstepError):
             raise self.otherwise
         self.source_type = self.otherwise.source_type
         return await self.otherwise.generate(root, refs, scratch)
 
-    async def _accepts(self, plugin: Plugin, workspace: Workspace) -> bool:
+    async def _accepts(self, plugin: Plugin, runner: ToolRunner) -> bool:
         if not _discovers_by_command(plugin):
             return True
         try:
-            async with workspace.session() as tools:
-                output = await self._run(plugin, "discover", plugin.settings.discover.find, tools, self.env)
+            output = await self._run(plugin, {"discover": plugin.settings.discover.find}, runner, self.env)
             return bool(output.strip(b"\n"))
         except ToolError:  # such as grep's way to say no. One that hangs, is killed or is missing is an error
             return False
 
-    async def _render(self, plugin: Plugin, workspace: Workspace) -> list[Obj]:
+    async def _render(self, plugin: Plugin, runner: ToolRunner) -> list[Obj]:
         settings = plugin.settings
         if not settings.preserve_file_mode:
-            await to_thread.run_sync(_drop_execute_permissions, workspace.root)
-        env = self.env | (await git_access(self.context, workspace.scratch) if settings.provide_git_creds else {})
-        async with workspace.session() as tools:
-            if settings.init.command:
-                await self._run(plugin, "init", settings.init, tools, env)
-            output = await self._run(plugin, "generate", settings.generate, tools, env)
+            await to_thread.run_sync(_drop_execute_permissions, runner.root)
+        env = self.env | (await git_access(self.context, runner.scratch) if settings.provide_git_creds else {})
+        init = {"init": settings.init} if settings.init.command else {}
+        output = await self._run(plugin, init | {"generate": settings.generate}, runner, env)
         return await objects_from_output(output, f"plugin {plugin.name}")
 
-    async def _run(self, plugin: Plugin, step: str, command: Command, tools: Session, env: dict[str, str]) -> bytes:
-        what, argv = f"plugin {plugin.name}: {step}", [*command.command, *command.args]
+    async def _run(self, plugin: Plugin, steps: dict[str, Command], runner: ToolRunner, env: dict[str, str]) -> bytes:
+        commands = {f"plugin {plugin.name}: {name}": [*step.command, *step.args] for name, step in steps.items()}
         # The plugin's folder stands in for the image of a sidecar: programs in it are found first.
-        return await tools.run(what, argv, folder=self.context.path, env=env, search_first=plugin.folder)
+        return await runner.run(commands, folder=self.context.path, env=env, search_first=plugin.folder)
 
 
 async def prepare_plugin(context: Context) -> Recipe:

@@ -41,6 +41,7 @@ _QUOTED_INPUT = re.compile(
 _SECRET_DATA = re.compile(r"\b(?:stringData|data)\\?\"?:(.*)")
 # Helm and Kustomize live briefly. Collecting garbage less often saves a fifth of their CPU, for up to half more memory.
 GO_TUNING = {"GOGC": "400", "GOMEMLIMIT": "512MiB"}
+_NOISE = ("# Warning: ", "Use --debug flag", "level=INFO ")
 _MAX_MESSAGE = 2000
 
 
@@ -112,7 +113,9 @@ class ToolError(RenderError):
 
 
 @dataclass(frozen=True)
-class Workspace:
+class ToolRunner:
+    """Runs tools on `root`, the private copy of one source's files."""
+
     root: Path
     scratch: Path
     options: RenderOptions
@@ -126,15 +129,46 @@ class Workspace:
         self.labels[str(path)] = label
         return path
 
-    @asynccontextmanager
-    async def session(self) -> AsyncIterator["Session"]:
-        """Every input must be in place by now: the tools may get a copy."""
-        async with self.toolbox.working_on((self.root, self.scratch)) as invoke:
-            yield Session(self, invoke)
+    async def run(
+        self,
+        commands: Mapping[str, Sequence[str | Path]],
+        *,
+        folder: str = "",
+        env: Mapping[str, str],
+        stdin: bytes | None = None,
+        search_first: str = "",
+    ) -> bytes:
+        """Runs the commands in order, and returns the last one's output. A command's key opens its failure's message.
 
-    def readable(self, stderr: bytes) -> str:
+        Every input must be in place by now. The commands see each other's changes, but may be working on a copy.
+        """
+        scratch, options = str(self.scratch), self.options
+        cwd = str(self.root / folder)
+        env = {"HOME": scratch, "TMPDIR": scratch, "LANG": "C.UTF-8", "KUBECONFIG": os.devnull, **env}
+        async with self.toolbox.working_on((self.root, self.scratch)) as invoke:
+            for what, argv in commands.items():
+                call = Invocation(
+                    list(map(str, argv)), cwd, env, stdin, options.timeout, options.max_output, search_first
+                )
+                output = await self._checked(what, invoke, call)
+        return output
+
+    async def _checked(self, what: str, invoke: Invoke, call: Invocation) -> bytes:
+        try:
+            done = await invoke(call)
+        except process.ProcessError as error:
+            raise type(error)(f"{what}: {error}") from None
+        if done.returncode != 0:
+            ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
+            password = call.env.get("REPO_PASSWORD", "").encode()  # a GitHub App's token is in no Secret
+            message = self._readable(done.stderr.replace(password, b"***") if password else done.stderr)
+            failure = ToolError if done.returncode > 0 else process.ProcessError
+            raise failure(f"{what} failed: {message or ending}")
+        return done.stdout
+
+    def _readable(self, stderr: bytes) -> str:
         lines = stderr.decode(errors="replace").splitlines()
-        message = " ".join(line.strip() for line in lines if line.strip() and not _is_noise(line))
+        message = " ".join(line.strip() for line in lines if line.strip() and not line.startswith(_NOISE))
         for path, label in self.labels.items():
             message = message.replace(path, label)
         for folder, name in ((self.root, "."), (self.scratch, "~")):
@@ -146,51 +180,6 @@ class Workspace:
         if len(message) > _MAX_MESSAGE:
             message = f"{message[: _MAX_MESSAGE // 2]} [...] {message[-_MAX_MESSAGE // 2 :]}"
         return message
-
-
-@dataclass(frozen=True)
-class Session:
-    """Runs that see each other's files."""
-
-    workspace: Workspace
-    invoke: Invoke
-
-    async def run(
-        self,
-        what: str,
-        argv: Sequence[str | Path],
-        *,
-        folder: str = "",
-        env: Mapping[str, str] | None = None,
-        stdin: bytes | None = None,
-        search_first: str = "",
-    ) -> bytes:
-        """The standard output. `what` opens the message of a failure."""
-        workspace, scratch = self.workspace, str(self.workspace.scratch)
-        call = Invocation(
-            argv=list(map(str, argv)),
-            cwd=str(workspace.root / folder),
-            env={"HOME": scratch, "TMPDIR": scratch, "LANG": "C.UTF-8", "KUBECONFIG": os.devnull, **(env or {})},
-            stdin=stdin,
-            timeout=workspace.options.timeout,
-            max_output=workspace.options.max_output,
-            search_first=search_first,
-        )
-        try:
-            done = await self.invoke(call)
-        except process.ProcessError as error:
-            raise type(error)(f"{what}: {error}") from None
-        if done.returncode != 0:
-            ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
-            lent = call.env.get("REPO_PASSWORD", "").encode()  # a GitHub App's token is in no Secret
-            said = workspace.readable(done.stderr.replace(lent, b"***") if lent else done.stderr)
-            failure = ToolError if done.returncode > 0 else process.ProcessError
-            raise failure(f"{what} failed: {said or ending}")
-        return done.stdout
-
-
-def _is_noise(line: str) -> bool:
-    return line.startswith(("# Warning: ", "Use --debug flag", "level=INFO "))
 
 
 def _masked(match: re.Match[str]) -> str:

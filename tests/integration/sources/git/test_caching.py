@@ -13,10 +13,11 @@ from cache.manifests import open_manifest_cache
 from reconciler.model.errors import RenderError
 from reconciler.model.render import Capabilities, Render, SourceRender, encode_manifests
 from reconciler.sandbox.git import Symlink
-from reconciler.sources.folder import FolderTree
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer, RendererStats
+from reconciler.sources.tools.context import Context
 from reconciler.sources.tools.detect import prepare
+from reconciler.sources.tree import FolderTree
 from tests.support.chartservers import Helm, WebServer, chart_files
 from tests.support.engine import app, app_of, config_map, latest, latest_of_all, names, open_renderer
 
@@ -246,8 +247,8 @@ async def check_out(repo, commit, root):
 async def from_a_checkout(root, request, commit):
     """The tool on a complete checkout by git, with neither keys nor exports: it would show an input that both miss."""
     scratch = Path(tempfile.mkdtemp(dir=root.parent))
-    context = {"request": request, "revision": commit, "options": RenderOptions(), "charts": None, "ref_trees": {}}
-    recipe = await prepare(request.sources[0], tree=FolderTree(root), **context)
+    context = Context(request, commit, FolderTree(root), {}, RenderOptions(), charts=None)
+    recipe = await prepare(request.sources[0], context)
     return Render((SourceRender(commit, "", encode_manifests(await recipe.generate(root, {}, scratch))),))
 
 

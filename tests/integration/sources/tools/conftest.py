@@ -7,10 +7,11 @@ from pathlib import PurePath
 import pytest
 
 from reconciler.model.render import RenderRequest
-from reconciler.sources.folder import FolderTree
 from reconciler.sources.local import Checkouts, render_local
 from reconciler.sources.options import RenderOptions
+from reconciler.sources.tools.context import Context
 from reconciler.sources.tools.detect import prepare
+from reconciler.sources.tree import FolderTree
 from reconciler.sources.yamlwrite import write_yaml
 
 URL = "https://git.example.com/team/repo.git"
@@ -51,16 +52,8 @@ class Repo:
 
     async def recipe(self, path="app", *, revision=REVISION, credentials=None, **source):
         request, tree = self.request({"path": path, **source}), FolderTree(self.root)
-        return await prepare(
-            request.sources[0],
-            tree=tree,
-            ref_trees={"values": tree},
-            request=request,
-            revision=revision,
-            options=self.options,
-            charts=None,
-            credentials=credentials,
-        )
+        context = Context(request, revision, tree, {"values": tree}, self.options, charts=None, credentials=credentials)
+        return await prepare(request.sources[0], context)
 
     async def depends_on_revision(self, path="app", **source):
         first, second = [await self.recipe(path, revision=revision, **source) for revision in ("a" * 40, "b" * 40)]

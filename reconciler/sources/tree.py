@@ -1,7 +1,7 @@
-"""A folder on disk as a `Tree` of sources.
+"""`Tree`, the files that a tool reads, and its implementation for a folder on disk. That for a commit is in `git/`.
 
-No path or symlink may lead out of it. `export` copies the parts that a render needs, so that no tool ever works in a
-user's own folder.
+No path or symlink may lead out of a tree. `export` copies the parts that a render needs, so that no tool ever works in
+a user's own folder.
 """
 
 import os
@@ -9,11 +9,28 @@ import posixpath
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from anyio import to_thread
 
 from reconciler.model.errors import RenderError
-from reconciler.sources.tool import OutsideRepositoryError
+
+
+class OutsideRepositoryError(RenderError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} leads outside the repository")
+
+
+class Tree(Protocol):
+    """One revision of a repository, or a local folder. Paths are normalised, POSIX, from its root ("" is the root)."""
+
+    async def read(self, path: str) -> bytes | None:
+        """A file's content, following symlinks within the tree. None if there is no such file."""
+
+    async def is_dir(self, path: str) -> bool: ...
+
+    async def files(self, path: str) -> Sequence[str]:
+        """Every file at or below `path`, sorted."""
 
 
 class FolderTree:

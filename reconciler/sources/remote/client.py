@@ -20,7 +20,6 @@ from reconciler.sources.remote.protocol import (
     ClosedError,
     FindProgram,
     ListPlugins,
-    ListVariables,
     ProtocolError,
     Query,
     Reply,
@@ -52,9 +51,6 @@ class RemoteToolbox:
 
     async def plugins(self, folder: Path | None) -> Installed:
         return await self._ask(ListPlugins(str(folder.absolute()) if folder else None), Installed)
-
-    async def plugin_variables(self) -> dict[str, str]:
-        return await self._ask(ListVariables(), dict[str, str])
 
     @asynccontextmanager
     async def working_on(self, folders: Sequence[Path]) -> AsyncIterator[Invoke]:

@@ -19,9 +19,9 @@ from reconciler.sources.options import MIB
 from reconciler.sources.process import DeadlineError, OutputLimitError, ProcessError
 from reconciler.sources.tools.toolbox import Invocation
 
-_BATCH_SIZE = MIB
 T = TypeVar("T")
 
+_BATCH_SIZE = MIB
 _LENGTH_SIZE = 4
 _ERRORS = {kind.__name__: kind for kind in (ProcessError, DeadlineError, OutputLimitError)}
 
@@ -88,17 +88,13 @@ class ListPlugins(msgspec.Struct, frozen=True, tag=True):
     folder: str | None  # used only by a renderer that has no --plugins of its own
 
 
-class ListVariables(msgspec.Struct, frozen=True, tag=True):
-    pass
-
-
 class AddFiles(msgspec.Struct, frozen=True, tag=True):
     """To a folder that lasts as long as the connection. The answer is its path."""
 
     entries: list[Entry]
 
 
-Query = FindProgram | ListPlugins | ListVariables
+Query = FindProgram | ListPlugins
 Request = Query | AddFiles | Invocation
 
 

@@ -20,7 +20,6 @@ from reconciler.sources.remote.protocol import (
     ClosedError,
     FindProgram,
     ListPlugins,
-    ListVariables,
     ProtocolError,
     Reply,
     Request,
@@ -95,8 +94,6 @@ class _Session:
                 return await self._toolbox.program(name)
             case ListPlugins(folder):
                 return await self._toolbox.plugins(self._plugins or (Path(folder) if folder else None))
-            case ListVariables():
-                return await self._toolbox.plugin_variables()
             case AddFiles(entries):
                 self._folder = self._folder or await self._kept.enter_async_context(self._workspace.scratch())
                 await to_thread.run_sync(write_files, entries, self._folder)

@@ -80,7 +80,7 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
     read: frozenset[str] | None = None
     env: dict[str, str] = {}
     if _has(flags, "--enable-alpha-plugins"):  # these are programs, which may read any file and variable
-        fingerprint["env"] = env = await context.toolbox.plugin_variables() | context.build_env
+        fingerprint["env"] = env = (await context.toolbox.plugins(None)).variables | context.build_env
     else:
         scanner = InputScanner(context.tree)
         with suppress(OutsideRepositoryError):  # a symlink may bring it back inside; `generate` decides

@@ -15,7 +15,7 @@ from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs, Recipe, expand, git_access
 from reconciler.sources.tools.manifests import objects_from_output
-from reconciler.sources.tools.plugin_config import Command, Plugin
+from reconciler.sources.tools.plugin_config import Command, Installed, Plugin
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
 from reconciler.sources.tools.toolbox import ToolError, ToolRunner
 
@@ -70,48 +70,53 @@ class PluginRecipe:
 
 
 async def prepare_plugin(context: Context) -> Recipe:
-    name = (context.source.plugin or PluginSpec()).name
-    if not name:
-        return await _recipe(context, await _discovered(context), RenderError("no plugin's discovery rule matches"))
-    plugins, broken = await context.toolbox.plugins(context.options.plugins)
-    plugin = next((plugin for plugin in plugins if plugin.name == name), None)
+    """For a source that has a `plugin` block."""
+    installed = await context.toolbox.plugins(context.options.plugins)
+    if not (name := (context.source.plugin or PluginSpec()).name):
+        refusal = RenderError("no plugin's discovery rule matches")
+        return _recipe(context, installed, await _discovered(context, installed), refusal)
+    plugin = next((plugin for plugin in installed.plugins if plugin.name == name), None)
     if plugin is None:
-        known = ", ".join(plugin.name for plugin in plugins) or "none, see --plugins"
-        raise InvalidSpecError("; ".join([f"the plugin {name} is not installed (installed: {known})", *broken]))
+        known = ", ".join(plugin.name for plugin in installed.plugins) or "none, see --plugins"
+        raise InvalidSpecError(
+            "; ".join([f"the plugin {name} is not installed (installed: {known})", *installed.broken])
+        )
     refusal = RenderError(f"the discovery rule of the plugin {name} does not match {context.path or '.'}")
-    return await _recipe(context, [] if await _has_files(plugin, context) is False else [plugin], refusal)
+    return _recipe(context, installed, [] if await _has_files(plugin, context) is False else [plugin], refusal)
 
 
 async def discover_plugin(context: Context, otherwise: Callable[[], Awaitable[Recipe]]) -> Recipe:
-    candidates = await _discovered(context)
-    if not candidates:
+    """For a source that names no tool."""
+    installed = await context.toolbox.plugins(context.options.plugins)
+    if not (candidates := await _discovered(context, installed)):
         return await otherwise()
     try:
-        return await _recipe(context, candidates, await otherwise())
+        return _recipe(context, installed, candidates, await otherwise())
     except LockstepError as error:  # it counts only if no plugin takes the source
-        return await _recipe(context, candidates, error)
+        return _recipe(context, installed, candidates, error)
 
 
-async def _recipe(context: Context, candidates: list[Plugin], otherwise: Recipe | LockstepError) -> PluginRecipe:
+def _recipe(
+    context: Context, installed: Installed, candidates: list[Plugin], otherwise: Recipe | LockstepError
+) -> PluginRecipe:
     if not candidates and isinstance(otherwise, LockstepError):
         raise otherwise
-    env = await context.toolbox.plugin_variables() | _variables(context)
+    env = installed.variables | _variables(context)
+    fallback = Inputs(None) if isinstance(otherwise, LockstepError) else otherwise.inputs
     fingerprint = {
         "env": env,
         "plugins": [(each.name, msgspec.to_builtins(each.settings), each.stamps) for each in candidates],
-        "otherwise": None if isinstance(otherwise, LockstepError) else otherwise.inputs.fingerprint,
+        "otherwise": fallback.fingerprint,
     }
-    ref_paths = {} if isinstance(otherwise, LockstepError) else otherwise.inputs.ref_paths
-    return PluginRecipe(Inputs(None, ref_paths, fingerprint), context, env, candidates, otherwise)
+    return PluginRecipe(Inputs(None, fallback.ref_paths, fingerprint), context, env, candidates, otherwise)
 
 
-async def _discovered(context: Context) -> list[Plugin]:
+async def _discovered(context: Context, installed: Installed) -> list[Plugin]:
     """Those to ask in order, up to the first whose files are there."""
-    plugins, broken = await context.toolbox.plugins(context.options.plugins)
-    if broken:  # it might have claimed this source, and another tool would then render the wrong objects
-        raise RenderError(f"plugin discovery is not possible: {broken[0]}")
+    if installed.broken:  # it might have claimed this source, and another tool would then render the wrong objects
+        raise RenderError(f"plugin discovery is not possible: {installed.broken[0]}")
     candidates = []
-    for plugin in plugins:
+    for plugin in installed.plugins:
         if _discovers_by_command(plugin):
             candidates.append(plugin)
         elif await _has_files(plugin, context):

@@ -1,5 +1,6 @@
 """Config management plugins as the operator installs them: one `plugin.yaml` in each folder."""
 
+import os
 import stat
 from contextlib import suppress
 from functools import lru_cache
@@ -11,6 +12,8 @@ import msgspec
 from reconciler.model.errors import RenderError
 from reconciler.sources.tools.spec import Fields, convert, known_fields
 from reconciler.sources.yamlread import read_mapping
+
+_VARIABLE_PREFIX = "LOCKSTEP_PLUGIN_ENV_"
 
 
 class Command(Fields, frozen=True):
@@ -57,11 +60,14 @@ class Plugin(NamedTuple):
 class Installed(NamedTuple):
     plugins: list[Plugin]  # in the order of discovery
     broken: list[str]  # a message for each file that cannot be read
+    variables: dict[str, str]  # what the operator hands to plugins on purpose, such as the address of a secret store
 
 
 def installed(folder: Path | None) -> Installed:
+    given = sorted(name for name in os.environ if name.startswith(_VARIABLE_PREFIX))
+    variables = {name.removeprefix(_VARIABLE_PREFIX): os.environ[name] for name in given}
     if folder is None:
-        return Installed([], [])
+        return Installed([], [], variables)
     if not folder.is_dir():
         raise RenderError(f"the plugin folder {folder} does not exist")
     plugins, broken = [], []
@@ -73,7 +79,7 @@ def installed(folder: Path | None) -> Installed:
             broken.append(f"{file}: {error.strerror}")
         except RenderError as error:
             broken.append(str(error))
-    return Installed(sorted(plugins, key=lambda plugin: plugin.name), broken)
+    return Installed(sorted(plugins, key=lambda plugin: plugin.name), broken, variables)
 
 
 def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:

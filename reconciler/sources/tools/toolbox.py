@@ -22,7 +22,6 @@ from reconciler.sources.tools.plugin_config import Installed, installed
 
 # What a tool needs to find programs and reach the network. Nothing else of the service's environment gets through.
 _INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_FOR_PLUGINS = "LOCKSTEP_PLUGIN_ENV_"
 # The places where Helm and Kustomize repeat their input, which may be a Secret. The group is what gets masked.
 _QUOTED_INPUT = re.compile(
     "|".join(
@@ -71,9 +70,6 @@ class Toolbox(Protocol):
 
     async def plugins(self, folder: Path | None) -> Installed: ...
 
-    async def plugin_variables(self) -> dict[str, str]:
-        """What the operator hands to plugins on purpose, such as the address of a secret store."""
-
     def working_on(self, folders: Sequence[Path]) -> AbstractAsyncContextManager[Invoke]:
         """Runs see the folders as they are now, and each other's changes. The caller may never see those."""
 
@@ -90,9 +86,6 @@ class LocalToolbox:
 
     async def plugins(self, folder: Path | None) -> Installed:
         return installed(folder)
-
-    async def plugin_variables(self) -> dict[str, str]:
-        return {k.removeprefix(_FOR_PLUGINS): v for k, v in sorted(os.environ.items()) if k.startswith(_FOR_PLUGINS)}
 
     @asynccontextmanager
     async def working_on(self, folders: Sequence[Path]) -> AsyncIterator[Invoke]:

@@ -71,6 +71,11 @@ class RepoAccess:
     def has_credentials(self) -> bool:
         return bool(self.username or self.tls_client_cert_data or self.use_azure_workload_identity or self._secrets)
 
+    @property
+    def authorization(self) -> str:
+        """The HTTP header's value, or nothing."""
+        return f"Bearer {self.bearer_token}" if self.bearer_token else basic_auth(self.username, self.password)
+
     @cached_property
     def identity(self) -> str:
         """Equal for equal credentials and trust. What was fetched under one identity is not shown to another."""
@@ -87,7 +92,7 @@ class RepoAccess:
         for secret in self._secrets:
             yield from (secret, quote(secret, safe=""), *secret.splitlines())
         if self.password:
-            yield base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+            yield basic_auth(self.username, self.password).removeprefix("Basic ")
 
 
 _KEYED_FIELDS = [each for each in dataclasses.fields(RepoAccess) if each.metadata]
@@ -179,6 +184,10 @@ class Credentials:
     def _masked(self) -> list[str]:
         forms = {form.strip() for each in self.repositories + self.templates for form in each.secret_forms()}
         return sorted((form for form in forms if len(form) >= _SHORTEST_MASKED), key=len, reverse=True)
+
+
+def basic_auth(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode() if username or password else ""
 
 
 def _name_of(secret: Obj) -> str:

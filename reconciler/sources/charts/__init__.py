@@ -1,5 +1,1 @@
 """Charts from Helm repositories, and content from OCI registries."""
-
-from reconciler.sources.charts.store import ChartStore
-
-__all__ = ["ChartStore"]

@@ -13,17 +13,8 @@ from reconciler.sources import semver
 from reconciler.sources.charts.cache import ChartCache, Download
 from reconciler.sources.charts.recent import Recent
 from reconciler.sources.charts.slim_yaml import Shape, read_fields
-from reconciler.sources.charts.transport import (
-    NotFoundError,
-    Request,
-    Transport,
-    authorization_of,
-    basic_auth,
-    parse_url,
-    same_server,
-    shown,
-)
-from reconciler.sources.credentials import RepoAccess
+from reconciler.sources.credentials import RepoAccess, basic_auth
+from reconciler.sources.transport import NotFoundError, Request, Transport, parse_url, same_server, shown
 
 _SHAPE: dict[str, Shape] = {"apiVersion": str, "entries": {"*": [{"version": str, "urls": [str]}]}}
 _REUSED_FOR_DOWNLOADS = 300  # seconds
@@ -129,4 +120,4 @@ def _locate(repository: URL, reference: str) -> URL:
 
 
 def _login(chart: IndexedChart) -> str:
-    return authorization_of(chart.access) or basic_auth(chart.repository.user or "", chart.repository.password or "")
+    return chart.access.authorization or basic_auth(chart.repository.user or "", chart.repository.password or "")

@@ -11,17 +11,8 @@ from yarl import URL
 from reconciler.model.errors import RenderError
 from reconciler.sources.charts.cache import Download
 from reconciler.sources.charts.recent import Recent
-from reconciler.sources.charts.transport import (
-    Reply,
-    Request,
-    Transport,
-    authorization_of,
-    basic_auth,
-    parse_url,
-    same_server,
-    shown,
-)
-from reconciler.sources.credentials import RepoAccess
+from reconciler.sources.credentials import RepoAccess, basic_auth
+from reconciler.sources.transport import Reply, Request, Transport, parse_url, same_server, shown
 
 T = TypeVar("T")
 
@@ -149,7 +140,7 @@ class Registries:
     async def _log_in(self, artifact: Artifact, challenge: str) -> str:
         access = artifact.access
         if access.bearer_token or not challenge.lower().startswith("bearer "):
-            return authorization_of(access)
+            return access.authorization
         fields = {name.lower(): quoted or bare for name, quoted, bare in _CHALLENGE_FIELD.findall(challenge)}
         realm = parse_url(fields.get("realm", ""), base=artifact.server)
         if realm.scheme != "https" and artifact.server.scheme == "https":

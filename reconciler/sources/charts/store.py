@@ -24,16 +24,8 @@ from reconciler.sources.charts.cache import ChartCache, Package
 from reconciler.sources.charts.dependencies import Dependency, pack_local
 from reconciler.sources.charts.index import ChartRepositories, IndexedChart
 from reconciler.sources.charts.registry import DIGEST, TAG, Artifact, Registries
-from reconciler.sources.charts.transport import (
-    AccessDeniedError,
-    NotFoundError,
-    Request,
-    Transport,
-    authorization_of,
-    parse_url,
-    shown,
-)
 from reconciler.sources.credentials import Credentials, RepoAccess
+from reconciler.sources.transport import AccessDeniedError, NotFoundError, Request, Transport, parse_url, shown
 
 _Origin: TypeAlias = IndexedChart | Artifact
 
@@ -112,7 +104,7 @@ class ChartStore:
             location, credentials = parse_url(url), self._credentials()
             permitted = repo_permitted(shown(location), request.permitted_repos)
             access = credentials.lookup(shown(location), request.project) if permitted else credentials.anonymous(url)
-            wanted = Request(location, access, _VALUES_LIMIT, authorization_of(access), compress=True)
+            wanted = Request(location, access, _VALUES_LIMIT, access.authorization, compress=True)
             return (await self._transport.send(wanted)).checked().body
 
     def _origin_of(self, source: Obj, project: str) -> _Origin:

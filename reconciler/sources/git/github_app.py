@@ -1,13 +1,12 @@
 """Installation tokens of GitHub Apps."""
 
-import ssl
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import aiohttp
+import anyio
 import msgspec
 from anyio import to_thread
 from cachetools import TLRUCache
@@ -15,9 +14,11 @@ from cryptography.exceptions import UnsupportedAlgorithm
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
-from reconciler.sources.credentials import RepoAccess
+from reconciler.sources.credentials import Credentials, RepoAccess
 from reconciler.sources.git.remote import Remote
+from reconciler.sources.options import MIB
 from reconciler.sources.singleflight import SingleFlight
+from reconciler.sources.transport import Request, Transport, parse_url
 
 _RENEW_EARLY = 600  # seconds: a token must outlast the fetch that uses it
 
@@ -54,43 +55,26 @@ def _installation_key(remote: Remote) -> str:
 async def _request_token(remote: Remote) -> _Token:
     access = remote.access
     api = (access.github_app_enterprise_base_url or "https://api.github.com").rstrip("/")
-    headers = {"Authorization": f"Bearer {await to_thread.run_sync(_app_jwt, access)}"}
+    authorization = f"Bearer {await to_thread.run_sync(_app_jwt, access)}"
     failure = f"cannot get a token for GitHub App {access.github_app_id}"
+
+    async def call(method: str, path: str) -> Obj:
+        async with aclosing(Transport(Credentials)) as transport:
+            reply = await transport.send(Request(parse_url(api + path), access, MIB, authorization, method=method))
+        return msgspec.json.decode(reply.checked().body, type=Obj)
+
     try:
-        tls = await to_thread.run_sync(_tls_context, access)
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls),
-            timeout=aiohttp.ClientTimeout(total=20),
-            headers=headers,
-            proxy=access.proxy or None,
-            trust_env=True,
-        ) as session:
+        with anyio.fail_after(20):
             installation = access.github_app_installation_id
             if not installation:
                 repository = urlsplit(remote.url).path.removesuffix(".git")
-                installation = (await _call(session, "GET", f"{api}/repos{repository}/installation"))["id"]
-            reply = await _call(session, "POST", f"{api}/app/installations/{installation}/access_tokens")
+                installation = (await call("GET", f"/repos{repository}/installation"))["id"]
+            reply = await call("POST", f"/app/installations/{installation}/access_tokens")
         return _Token(str(reply["token"]), datetime.fromisoformat(reply["expires_at"]).timestamp())
-    except (aiohttp.ClientError, OSError, RenderError) as error:
+    except (OSError, RenderError) as error:
         raise RepositoryUnavailableError(f"{failure}: {str(error) or 'no answer in time'}") from None
     except (KeyError, TypeError, ValueError, msgspec.DecodeError):
         raise RepositoryUnavailableError(f"{failure}: the answer is not one of GitHub's API") from None
-
-
-async def _call(session: aiohttp.ClientSession, method: str, url: str) -> Obj:
-    async with session.request(method, url, allow_redirects=False) as response:
-        if response.status not in (200, 201):
-            raise RenderError(f"{urlsplit(url).path} answered {response.status} {response.reason}")
-        return msgspec.json.decode(await response.read(), type=Obj)
-
-
-def _tls_context(access: RepoAccess) -> ssl.SSLContext | bool:
-    if access.insecure:
-        return False
-    context = ssl.create_default_context()
-    if access.ca_data:
-        context.load_verify_locations(cadata=access.ca_data)
-    return context
 
 
 def _app_jwt(access: RepoAccess) -> str:

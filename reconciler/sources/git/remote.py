@@ -1,6 +1,5 @@
 """A repository's address with the credentials for it, and how git is given them."""
 
-import base64
 import hashlib
 import os
 import shlex
@@ -9,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from reconciler.model.errors import RenderError
-from reconciler.sources.credentials import Credentials, RepoAccess
+from reconciler.sources.credentials import Credentials, RepoAccess, basic_auth
 from reconciler.sources.git.address import Address, parse_address
 from reconciler.sources.git.command import environment
 
@@ -84,7 +83,7 @@ def _http_settings(remote: Remote, username: str, password: str) -> dict[str, st
     if remote.access.bearer_token and not password:
         authorization = f"Bearer {remote.access.bearer_token}"
     elif remote.access.force_http_basic_auth and password:
-        authorization = "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+        authorization = basic_auth(username, password)
     else:
         return settings | ({f"credential.{origin}.helper": _CREDENTIAL_HELPER} if username or password else {})
     # git would send a fixed header on to wherever a redirect points.

@@ -5,7 +5,7 @@ import pytest
 
 from reconciler.sandbox.certificates import Authority
 from reconciler.sandbox.processes import LOOPBACK, Workspace
-from reconciler.sources.charts import ChartStore
+from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from tests.support.chartservers import Helm, Registry, WebServer, chart_files
 

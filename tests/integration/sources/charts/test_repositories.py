@@ -8,7 +8,7 @@ import pytest
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.model.render import RenderRequest
-from reconciler.sources.charts import ChartStore
+from reconciler.sources.charts.store import ChartStore
 from tests.support.chartservers import BASIC, LOGIN, Answer, chart_files, digest_of, secret
 
 

@@ -153,6 +153,16 @@ async def test_a_github_apps_token_fetches_a_remote_base_and_shows_in_no_failure
         await latest(renderer, app(url, plugin=talkative))
 
 
+@pytest.mark.parametrize("exempt", [False, True])
+async def test_a_github_apps_token_takes_the_same_proxy_as_git(renderer, https, repo, github_app, exempt):
+    url = https.private(repo)
+    async with tunnelling_proxy(int(https.url.rpartition(":")[2])) as (proxy, requests):
+        secret = {"url": url, "githubAppInstallationID": "42", "proxy": proxy, "noProxy": "127.0.0.1" if exempt else ""}
+        renderer.configure(credentials=credentials(github_app | secret, ca=https.ca))
+        await resolve(renderer, app(url))
+    assert len(requests) == (0 if exempt else 2)
+
+
 async def test_a_github_apps_token_is_renewed_before_it_expires(renderer, https, repo, github_app):
     url, https.app_token_lifetime = https.private(repo), 120
     renderer.configure(credentials=credentials(github_app | {"url": url}, ca=https.ca))

@@ -1,11 +1,14 @@
-"""Bounded HTTP downloads that hand credentials only to the server they belong to."""
+"""The HTTP client for chart repositories, registries, value files and GitHub's API.
 
-import base64
+A reply has a limit on its size and its time. Redirects are followed here and not by aiohttp, so that credentials and
+client certificates go only to the server that they belong to. No error shows a URL's userinfo or query.
+"""
+
 import hashlib
 import ipaddress
 import ssl
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import lru_cache
 from http import HTTPStatus
@@ -21,9 +24,10 @@ from yarl import URL
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.model.objects import comma_list
-from reconciler.sources.credentials import Credentials, RepoAccess
+from reconciler.sources.credentials import Credentials, RepoAccess, basic_auth
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_SUCCESS = (HTTPStatus.OK, HTTPStatus.CREATED)
 _MAX_REDIRECTS = 10
 _DEADLINE = 300  # seconds, for one download with its redirects
 _TIMEOUTS = aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=60)
@@ -57,7 +61,7 @@ class Reply(NamedTuple):
     digest: str = ""
 
     def checked(self) -> "Reply":
-        if self.status != HTTPStatus.OK:
+        if self.status not in _SUCCESS:
             raise _status_error(self.url, self.status)
         return self
 
@@ -72,7 +76,7 @@ class Transport:
             await self._session.close()
 
     async def send(self, request: Request) -> Reply:
-        """Follows redirects. The body is read only with status 200."""
+        """Follows redirects. The body is read only on success."""
         url = request.url
         with anyio.move_on_after(_DEADLINE):
             for _ in range(_MAX_REDIRECTS):
@@ -96,10 +100,10 @@ class Transport:
                 allow_redirects=False,
                 auto_decompress=request.compress,
                 ssl=await self._tls(url, request.access, trusted),
-                proxy=proxy_for(url, request.access, getproxies_environment()),
+                proxy=_proxy_for(url, request.access),
             ) as response:
                 reply = Reply(url, response.status, response.headers)
-                return await _read_body(response, request, reply) if reply.status == HTTPStatus.OK else reply
+                return await _read_body(response, request, reply) if reply.status in _SUCCESS else reply
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _network_error(url, error) from None  # aiohttp's own text holds whole URLs
         except ValueError:
@@ -147,19 +151,12 @@ def same_server(first: URL, second: URL) -> bool:
     return first.host == second.host and (ends[0] == ends[1] or ends == (("http", 80), ("https", 443)))
 
 
-def basic_auth(username: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode() if username or password else ""
-
-
-def authorization_of(access: RepoAccess) -> str:
-    return f"Bearer {access.bearer_token}" if access.bearer_token else basic_auth(access.username, access.password)
-
-
-def proxy_for(url: URL, access: RepoAccess, environment: Mapping[str, str]) -> str | None:
+def _proxy_for(url: URL, access: RepoAccess) -> str | None:
     """The repository's own proxy, else the process's, which never applies to loopback."""
     if access.proxy:
         proxy, exempt = access.proxy, access.no_proxy
     else:
+        environment = getproxies_environment()
         proxy, exempt = environment.get(url.scheme, ""), environment.get("no", "") + ",localhost,127.0.0.0/8,::1"
     if not proxy or any(_exempts(entry.lower(), url) for entry in comma_list(exempt)):
         return None

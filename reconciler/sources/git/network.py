@@ -1,5 +1,6 @@
 """Runs the git commands that talk to a remote, with its credentials, a timeout and a limit on concurrency."""
 
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -27,6 +28,21 @@ _HINTS = {
     "SSL certificate problem": "add the host's CA to argocd-tls-certs-cm",
     "returned error: 30": "use the URL that the server redirects to",
 }
+_NOT_OFFERED = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|no such remote ref")
+_CLONE_FAULT = re.compile(r"\.lock'|bad object|corrupt|necessary objects|unresolved delta")
+_SERVER_FAULT = re.compile(
+    r"unable to (access|connect|look up)|remote repository|Authentication failed|could not read Username|not found"
+    r"|remote error|RPC failed|early EOF|hung up|disconnect|Connection reset"
+)
+
+
+class GitError(RepositoryUnavailableError):
+    """git ran and failed. Its exit code tells no causes apart, so they are read from its own words."""
+
+    def __init__(self, message: str, stderr: str = "") -> None:
+        super().__init__(message)
+        self.commit_not_offered = bool(_NOT_OFFERED.search(stderr))
+        self.clone_may_be_damaged = bool(_CLONE_FAULT.search(stderr)) or not _SERVER_FAULT.search(stderr)
 
 
 class Network:
@@ -67,10 +83,11 @@ class Network:
                 self._observer(remote.url, arguments[0], anyio.current_time() - started)
         if completed.returncode == 0:
             return completed.stdout
-        message = complaint(completed)
-        if "Authentication failed" in message:
+        message = stderr = complaint(completed)
+        if "Authentication failed" in stderr:
             self._tokens.forget(remote)
         for secret in filter(None, (token, remote.address.password, remote.address.username)):
             message = message.replace(secret, "***")
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in message), "")
-        raise RepositoryUnavailableError(f"cannot reach {remote.url}: {message}{hint}")
+        # git repeats the URL, and a name such as anti-corruption.git is no sign of damage.
+        raise GitError(f"cannot reach {remote.url}: {message}{hint}", stderr.replace(remote.url, ""))

@@ -5,7 +5,6 @@ Apps that ask at the same time share one `ls-remote` or fetch. A listing is reus
 """
 
 import math
-import re
 from typing import NamedTuple
 
 import anyio
@@ -13,7 +12,7 @@ import structlog
 
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sources.git.clone import Clone, Commit, DamagedCloneError, Memo
-from reconciler.sources.git.network import Network
+from reconciler.sources.git.network import GitError, Network
 from reconciler.sources.git.remote import Remote
 from reconciler.sources.git.revisions import Refs, is_commit, is_short_commit, not_found
 from reconciler.sources.singleflight import SingleFlight
@@ -22,12 +21,6 @@ log = structlog.get_logger()
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
 _FAILURE_LASTS = 5  # seconds
-_NOT_OFFERED = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|no such remote ref")
-_OUR_FAULT = re.compile(r"\.lock'|bad object|corrupt|necessary objects|unresolved delta")
-_THEIR_FAULT = re.compile(
-    r"unable to (access|connect|look up)|remote repository|Authentication failed|could not read Username|not found"
-    r"|no answer|remote error|RPC failed|early EOF|hung up|disconnect|Connection reset|GitHub App"
-)
 
 
 class _Listing(NamedTuple):
@@ -67,7 +60,7 @@ class Repository:
         commit = (await self._refs(remote, not_before)).find(revision, tag_prefix)
         if commit is None and is_short_commit(revision):
             if not await self.clone.find_commit(revision):
-                await self._obtain(remote, revision)
+                await self._share_fetch(remote, revision)
             commit = await self.clone.find_commit(revision)
         if commit is None:
             raise not_found(remote.url, revision, tag_prefix)
@@ -76,7 +69,7 @@ class Repository:
     async def commit(self, remote: Remote, oid: str, memo: Memo) -> Commit:
         commit = await self.clone.commit(oid, memo)
         if commit is None:
-            await self._obtain(remote, oid)
+            await self._share_fetch(remote, oid)
             commit = await self.clone.commit(oid, memo)
         if commit is None:
             raise self._missing_commit(remote, oid)
@@ -103,7 +96,7 @@ class Repository:
         except RenderError as error:
             self._listing = _Listing(started, error)
 
-    async def _obtain(self, remote: Remote, commit: str) -> None:
+    async def _share_fetch(self, remote: Remote, commit: str) -> None:
         await self._singleflight.share((self, commit), lambda: self._fetch_once(remote, commit), always_finish=True)
 
     async def _fetch_once(self, remote: Remote, commit: str) -> None:
@@ -114,7 +107,7 @@ class Repository:
             await self.clone.remove_partial_packs()
             started = anyio.current_time()
             try:
-                await self._fetch_or_start_over(remote, commit)
+                await self._fetch_or_clone(remote, commit)
                 self._failure = None
             except RenderError as error:
                 self._failure = _Failure(started, anyio.current_time(), commit, error)
@@ -132,13 +125,13 @@ class Repository:
         ):
             raise failure.error.with_traceback(None)
 
-    async def _fetch_or_start_over(self, remote: Remote, commit: str) -> None:
+    async def _fetch_or_clone(self, remote: Remote, commit: str) -> None:
         if self.clone.folder.exists():
             try:
                 if not self.clone.damaged:
                     return await self._fetch(remote, commit)
-            except RepositoryUnavailableError as error:
-                if _THEIR_FAULT.search(str(error)) and not _OUR_FAULT.search(str(error)):
+            except GitError as error:
+                if not error.clone_may_be_damaged:
                     raise
             log.warning("A clone is damaged; fetching it anew", repo=remote.url)
         await self.clone.create()
@@ -167,6 +160,6 @@ class Repository:
         options = [f"--depth={remote.access.depth}"] if remote.access.depth else []
         try:
             await self._network.fetch(remote, self.clone.folder, options, [f"+{commit}:refs/origin/wanted"])
-        except RepositoryUnavailableError as error:
-            if not _NOT_OFFERED.search(str(error)):
+        except GitError as error:
+            if not error.commit_not_offered:
                 raise

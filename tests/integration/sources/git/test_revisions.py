@@ -106,8 +106,9 @@ async def test_a_local_repository_works(renderer, repo, prefix):
     assert names(await latest(renderer, app(f"{prefix}{repo.path}"))) == ["first"]
 
 
-async def test_a_known_commit_renders_while_git_is_down(renderer, own_git_server):
-    repo = own_git_server.create("down")
+@pytest.mark.parametrize("name", ["down", "anti-corruption"])  # the second has a word by which git reports damage
+async def test_a_known_commit_renders_while_git_is_down(renderer, own_git_server, name):
+    repo = own_git_server.create(name)
     commit = change(repo, "first")
     await latest(renderer, app(repo.url))
     await own_git_server.stop()

@@ -18,8 +18,8 @@ from reconciler.model.render import Render, RenderRequest, SourceRender, encode_
 from reconciler.model.repo_urls import normalize
 from reconciler.sources import local, process
 from reconciler.sources.credentials import Credentials
-from reconciler.sources.git.address import parse_address
 from reconciler.sources.git.command import MAX_OUTPUT, complaint
+from reconciler.sources.git.remote import parse_address
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer
 from reconciler.sources.specs import is_only_ref, is_packaged

@@ -32,7 +32,7 @@ class Content(Tree, Protocol):
     async def export(self, paths: frozenset[str] | None, destination: Path) -> None: ...
 
 
-class Package(FolderTree):
+class PackageTree(FolderTree):
     """An unpacked chart or OCI artifact, which is always taken whole."""
 
     def __init__(self, folder: Path, digest: str) -> None:
@@ -64,7 +64,7 @@ class Job:
         inputs = self.recipe.inputs
         trees = [(name, await content.identify(paths)) for name, content, paths in self._parts(whole)]
         # A plugin is told the commit. For a package, `trees` says it all.
-        commit = self.revision if inputs.paths is None and not isinstance(self.content, Package) else ""
+        commit = self.revision if inputs.paths is None and not isinstance(self.content, PackageTree) else ""
         # Dependencies are fetched with the project's credentials, so projects share no entries.
         scope = (self.request.project, self.request.permitted_repos)
         spec = {name: value for name, value in self.source.items() if name != "targetRevision"}

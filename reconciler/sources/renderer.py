@@ -27,7 +27,7 @@ from reconciler.sources.git.clone import DamagedCloneError
 from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.network import Network, Observer
 from reconciler.sources.git.store import Clones, GitStore
-from reconciler.sources.job import Content, Job, Package
+from reconciler.sources.job import Content, Job, PackageTree
 from reconciler.sources.options import Limits, RenderOptions
 from reconciler.sources.process import ProcessError
 from reconciler.sources.remote.client import RemoteToolbox
@@ -192,7 +192,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
     ) -> AsyncIterator[Content]:
         if is_packaged(source):
             async with self._charts.open(source, request.project, revision, fresh) as (folder, digest):
-                yield Package(folder, digest)
+                yield PackageTree(folder, digest)
         else:
             async with self._git.open(source, request, revision, fresh) as tree:
                 yield tree

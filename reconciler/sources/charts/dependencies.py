@@ -14,7 +14,7 @@ from reconciler.model.errors import RenderError
 from reconciler.model.globs import matches
 from reconciler.sources import semver
 from reconciler.sources.charts.archives import read_chart_file
-from reconciler.sources.charts.slim_yaml import Shape, read_fields
+from reconciler.sources.charts.yaml_fields import Shape, read_fields
 
 _SHAPE: dict[str, Shape] = {
     "apiVersion": str,
@@ -53,8 +53,8 @@ class Plan(NamedTuple):
 
 def plan(chart_dir: Path, root: Path, limit: int) -> Plan:
     """Nothing if every dependency is in charts/ already. Otherwise all are fetched, the vendored archives too."""
-    chart = read_metadata(chart_dir / "Chart.yaml", root)
-    legacy = read_metadata(chart_dir / "requirements.yaml", root)
+    chart = _read_metadata(chart_dir / "Chart.yaml", root)
+    legacy = _read_metadata(chart_dir / "requirements.yaml", root)
     wanted = _listed(legacy) or _listed(chart)
     vendored = _vendored(confined(chart_dir / "charts", root), root, limit)
     missing = [dependency for dependency in wanted if dependency.name not in vendored.values()]
@@ -64,7 +64,7 @@ def plan(chart_dir: Path, root: Path, limit: int) -> Plan:
         raise RenderError(f"dependency {nowhere.name} has no repository and is not in the charts folder")
     lock_name = "requirements.lock" if _listed(legacy) or chart.get("apiVersion", "v1") == "v1" else "Chart.lock"
     fetch = [dependency for dependency in wanted if dependency.repository]
-    if lock := _listed(read_metadata(chart_dir / lock_name, root)):
+    if lock := _listed(_read_metadata(chart_dir / lock_name, root)):
         fetch = [pinned for dependency in fetch for pinned in _pin(dependency, lock, lock_name)]
     kept = {dependency.name for dependency in wanted if not dependency.repository}
     outdated = [path for path, name in vendored.items() if name not in kept and not path.is_dir()]
@@ -79,7 +79,7 @@ def confined(path: Path, root: Path) -> Path:
     raise RenderError(f"{path.name} lies outside the repository")
 
 
-def read_metadata(file: Path, root: Path) -> dict[str, Any]:
+def _read_metadata(file: Path, root: Path) -> dict[str, Any]:
     """A chart's name, version and dependencies. Empty if there is no such file."""
     return read_fields(file.read_bytes(), _SHAPE, file.name) if confined(file, root).is_file() else {}
 
@@ -99,7 +99,7 @@ def _vendored(charts: Path, root: Path, limit: int) -> dict[Path, str]:
     names = {}
     for path in sorted(charts.glob("[!._]*")):
         if confined(path, root).is_dir():
-            names[path] = read_metadata(path / "Chart.yaml", root).get("name", "")
+            names[path] = _read_metadata(path / "Chart.yaml", root).get("name", "")
         elif path.suffix == ".tgz":
             try:
                 names[path] = read_fields(read_chart_file(path, limit), _SHAPE, "Chart.yaml").get("name", "")
@@ -131,7 +131,7 @@ def _pin(dependency: Dependency, lock: list[Dependency], lock_name: str) -> list
 def pack_local(dependency: Dependency, chart_dir: Path, root: Path, archive: Path, limit: int) -> str:
     """Writes the archive and returns the chart's version."""
     folder = confined(chart_dir / dependency.repository.removeprefix("file://"), root)
-    if not (metadata := read_metadata(folder / "Chart.yaml", root)):
+    if not (metadata := _read_metadata(folder / "Chart.yaml", root)):
         raise RenderError(f"there is no chart at {dependency.repository}")
     version: str = metadata.get("version", "")
     if not semver.is_version(version) or not dependency.accepts(version):

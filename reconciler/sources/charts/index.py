@@ -12,7 +12,7 @@ from reconciler.model.errors import RenderError
 from reconciler.sources import semver
 from reconciler.sources.charts.cache import ChartCache, Download
 from reconciler.sources.charts.recent import Recent
-from reconciler.sources.charts.slim_yaml import Shape, read_fields
+from reconciler.sources.charts.yaml_fields import Shape, read_fields
 from reconciler.sources.credentials import RepoAccess, basic_auth
 from reconciler.sources.transport import NotFoundError, Request, Transport, parse_url, same_server, shown
 

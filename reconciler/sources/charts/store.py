@@ -59,8 +59,8 @@ class ChartStore:
     async def resolve(self, source: Obj, project: str, not_before: float) -> str:
         """A chart's version, or an `oci://` source's digest, from listings that began at or after `not_before`."""
         origin, target = self._origin_of(source, project), str(source.get("targetRevision") or "").strip()
-        with self._about(origin):
-            if _is_generic(source) and isinstance(origin, Artifact):
+        with self._errors_about(origin):
+            if _is_oci_artifact(source) and isinstance(origin, Artifact):
                 return await self._resolve_digest(origin, "latest" if target in ("", "HEAD") else target, not_before)
             if not target:
                 raise RenderError("a chart needs a targetRevision")
@@ -73,7 +73,7 @@ class ChartStore:
         """The unpacked content, which is shared and must not be changed, and the digest of its archive."""
         origin = self._origin_of(source, project)
         async with AsyncExitStack() as stack:
-            with self._about(origin):
+            with self._errors_about(origin):
                 package = await stack.enter_async_context(self._borrow(origin, revision, fresh))
             yield package.content, package.digest
 
@@ -82,11 +82,11 @@ class ChartStore:
     ) -> None:
         """Fills chart_dir/charts, if a dependency is missing there. `file://` cannot leave `root`."""
         began = anyio.current_time()
-        with self._about("chart dependencies"):
+        with self._errors_about("chart dependencies"):
             plan = await to_thread.run_sync(dependencies.plan, chart_dir, root, self._max_size)
         installed = set()
         for dependency in plan.fetch:
-            with self._about(f"dependency {dependency.name}"):
+            with self._errors_about(f"dependency {dependency.name}"):
                 async with self._cache.scratch_file() as archive:
                     if dependency.is_local:
                         pack = partial(pack_local, dependency, chart_dir, root, archive, self._max_size)
@@ -100,7 +100,7 @@ class ChartStore:
 
     async def download(self, url: str, request: RenderRequest) -> bytes:
         """A value file. It gets the credentials that cover its URL only if the project permits that URL."""
-        with self._about("value file"):
+        with self._errors_about("value file"):
             location, credentials = parse_url(url), self._credentials()
             permitted = repo_permitted(shown(location), request.permitted_repos)
             access = credentials.lookup(shown(location), request.project) if permitted else credentials.anonymous(url)
@@ -110,8 +110,8 @@ class ChartStore:
     def _origin_of(self, source: Obj, project: str) -> _Origin:
         url, chart = str(source.get("repoURL") or "").strip(), str(source.get("chart") or "")
         credentials = self._credentials()
-        with self._about("repoURL " + redacted(url).partition("?")[0]):
-            if _is_generic(source):
+        with self._errors_about("repoURL " + redacted(url).partition("?")[0]):
+            if _is_oci_artifact(source):
                 return Artifact.at(url, credentials.lookup_registry(url, project))
             access = credentials.lookup(url, project) if "://" in url else credentials.lookup_registry(url, project)
             return _chart_at(url, chart, access, bool(dig(source, "helm", "passCredentials")))
@@ -155,8 +155,8 @@ class ChartStore:
         return version
 
     @contextmanager
-    def _about(self, subject: object) -> Iterator[None]:
-        """Says in each error what it concerns."""
+    def _errors_about(self, subject: object) -> Iterator[None]:
+        """Starts each error's message with `subject`, and redacts it."""
         try:
             yield
         except RenderError as error:
@@ -165,7 +165,7 @@ class ChartStore:
             raise RenderError(f"{subject}: {error.strerror}") from None
 
 
-def _is_generic(source: Obj) -> bool:
+def _is_oci_artifact(source: Obj) -> bool:
     return str(source.get("repoURL")).strip().startswith("oci://")
 
 

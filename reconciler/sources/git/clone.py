@@ -27,7 +27,6 @@ from reconciler.sources.workspace import Workspace
 
 FOLDER, EXECUTABLE, SYMLINK, SUBMODULE = "40000", "100755", "120000", "160000"
 
-
 _TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
@@ -133,11 +132,9 @@ class Clone:
             return None
         return found[0] if found else None
 
-    async def contents(self, oids: Sequence[str]) -> list[bytes]:
+    async def contents(self, oids: Sequence[str], generation: object = None) -> list[bytes]:
         """The content of the first objects, at least one. They belong to a commit that is here, so they must be."""
-        return await self._contents(oids, self._generation)
-
-    async def _contents(self, oids: Sequence[str], generation: object) -> list[bytes]:
+        generation = generation or self._generation
         try:
             answers = await self.reader.read(oids)
         except UnreadableError:
@@ -162,7 +159,7 @@ class Clone:
         # After a commit, every app asks for the same new root at once, and the first batch brings it.
         found = {(wanted, memo): known for wanted, memo in asked if (known := memo.get(wanted)) is not None}
         missing = list(dict.fromkeys(wanted for wanted, memo in asked if (wanted, memo) not in found))
-        contents = await self._contents([wanted.oid for wanted in missing], generation) if missing else []
+        contents = await self.contents([wanted.oid for wanted in missing], generation) if missing else []
         read = {wanted: wanted.parse(content) for wanted, content in zip(missing, contents, strict=False)}
         for wanted, memo in asked:
             if wanted in read:

@@ -1,20 +1,88 @@
-"""A repository's address with the credentials for it, and how git is given them."""
+"""A Git remote: which URLs are accepted, the credentials for one, and how git is given them.
+
+Credentials travel in variables and private files, never in arguments or a clone's configuration, and only to the server
+that they belong to.
+"""
 
 import hashlib
 import os
+import posixpath
+import re
 import shlex
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from reconciler.model.errors import RenderError
+from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.repo_urls import redacted
 from reconciler.sources.credentials import Credentials, RepoAccess, basic_auth
-from reconciler.sources.git.address import Address, parse_address
 from reconciler.sources.git.command import environment
 
+_HOST = r"(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"
+_USER = r"\w[\w.+~-]*"
+_FORMS = (
+    ("file", re.compile(r"(?:file://)?/.+")),
+    ("ssh", re.compile(rf"ssh://(?:{_USER}@)?{_HOST}(?::\d+)?/.+|{_USER}@{_HOST}:[^:-].*")),
+    ("git", re.compile(rf"git://{_HOST}(?::\d+)?/.+")),
+)
+_HTTP = re.compile(rf"(https?)://(?:([^/?#]*)@)?({_HOST}(?::\d+)?(?:/.*)?)")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 _CREDENTIAL_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$REPO_USERNAME" "$REPO_PASSWORD"; }; f"""
+
+
+class Address(NamedTuple):
+    url: str  # safe to show and to pass as an argument
+    protocol: str  # https, http, ssh, git or file
+    username: str = ""  # as written in an HTTP URL
+    password: str = ""
+
+    def __repr__(self) -> str:
+        return self.url
+
+    @property
+    def origin(self) -> str:
+        """The protocol, host and port: what a credential is good for."""
+        url = self.url if "://" in self.url else f"{self.protocol}://{self.url.rpartition(':')[0]}"
+        return f"{self.protocol}://{urlsplit(url).netloc.lower()}"
+
+
+@lru_cache(maxsize=1024)
+def parse_address(written: str) -> Address:
+    url = written.strip().rstrip("/")
+    if url.isprintable():
+        if http := _HTTP.fullmatch(url):
+            username, _, password = (http[2] or "").partition(":")
+            return Address(f"{http[1]}://{http[3]}", http[1], unquote(username), unquote(password))
+        for protocol, form in _FORMS:
+            if form.fullmatch(url):
+                return Address(url, protocol)
+    # A malformed URL may hold a password anywhere before an "@".
+    shown = redacted(url) if url.count("@") != 1 else "..." + url[url.index("@") :]
+    raise InvalidSpecError(
+        f"{shown!r} is not a Git URL: use http(s)://, ssh://, user@host:path, git://, file:// or an absolute path"
+    )
+
+
+def submodule_address(parent: Address, written: str) -> Address:
+    try:
+        address = _relative(parent, written) if written.startswith(("./", "../")) else parse_address(written)
+    except InvalidSpecError as error:
+        raise RenderError(str(error)) from None
+    if address.protocol == "file" and parent.protocol != "file":
+        raise RenderError(f"a remote repository cannot use the local path {address.url}")
+    return address
+
+
+def _relative(parent: Address, written: str) -> Address:
+    found = re.match(r"[a-z]+://[^/]*/?|/|[^/]*:", parent.url)
+    assert found
+    path = posixpath.normpath(posixpath.join(parent.url[found.end() :], written))
+    if path.partition("/")[0] == "..":
+        raise RenderError(f"{written} climbs above the root of {parent.url}")
+    return parent._replace(url=parse_address(found[0] + ("" if path == "." else path)).url)
 
 
 @dataclass(frozen=True)

@@ -17,21 +17,20 @@ from reconciler.model.objects import Obj
 from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import repo_permitted
 from reconciler.sources.credentials import Credentials
-from reconciler.sources.git.address import submodule_address
 from reconciler.sources.git.clone import Clone, Memo
 from reconciler.sources.git.network import Network
-from reconciler.sources.git.remote import Remote, remote_for
+from reconciler.sources.git.remote import Remote, remote_for, submodule_address
 from reconciler.sources.git.repository import Repository
 from reconciler.sources.git.revisions import check_revision, is_commit
 from reconciler.sources.git.tree import GitTree, Mount
 from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.workspace import Workspace, disk_usage
 
-_MOST_SUBMODULES = 500
 log = structlog.get_logger()
 
-_MOST_CLONES = 5000
-_MOST_IDLE_READERS = 8
+_MAX_SUBMODULES = 500
+_MAX_CLONES = 5000
+_MAX_IDLE_READERS = 8
 _READER_IDLE_SECONDS = 60
 
 
@@ -63,8 +62,8 @@ class GitStore:
                 parent = mounts[top := waiting.pop()]
                 for name, (url, oid) in parent.commit.submodules.items():
                     path = f"{top}/{name}".lstrip("/")
-                    if len(mounts) > _MOST_SUBMODULES:
-                        raise RenderError(f"the repository has more than {_MOST_SUBMODULES} submodules")
+                    if len(mounts) > _MAX_SUBMODULES:
+                        raise RenderError(f"the repository has more than {_MAX_SUBMODULES} submodules")
                     try:
                         mounts[path] = await self._mount(
                             self._submodule(parent.remote, url, request), oid, memo, in_use
@@ -151,7 +150,7 @@ class Clones:
     async def _close_idle_readers(self) -> None:
         reading = [each for each in self._newest_first() if each.is_idle and each.clone.reader.is_open]
         for rank, repository in enumerate(reading):
-            if rank >= _MOST_IDLE_READERS or anyio.current_time() > repository.last_used + _READER_IDLE_SECONDS:
+            if rank >= _MAX_IDLE_READERS or anyio.current_time() > repository.last_used + _READER_IDLE_SECONDS:
                 await repository.clone.reader.close()
 
     async def _evict(self) -> None:
@@ -164,7 +163,7 @@ class Clones:
         repositories = self._newest_first()
         total = sum(each.size or 0 for each in repositories)
         for repository in reversed(repositories[1:]):
-            if total <= self._budget and len(self._repositories) <= _MOST_CLONES:
+            if total <= self._budget and len(self._repositories) <= _MAX_CLONES:
                 break
             if repository.is_idle:
                 total -= repository.size or 0

@@ -20,7 +20,7 @@ from reconciler.sources.git.remote import Remote
 from reconciler.sources.git.repository import Repository
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
-_MOST_HOPS = 40  # as in Linux
+_MAX_HOPS = 40  # as in Linux
 _BATCH_BYTES = 4 << 20
 
 
@@ -55,7 +55,14 @@ class GitTree:
         self._memo = memo
         self._export_bytes = export_bytes
         key = ("symlinks", *((path, mount.commit.tree) for path, mount in mounts.items()))
-        self._symlinks: Symlinks = memo.get(key) or self._check_symlinks(key)
+        if (symlinks := memo.get(key)) is None:
+            targets = {
+                _join(top, path): target
+                for top, mount in mounts.items()
+                for path, target in mount.commit.symlinks.items()
+            }
+            memo.put(key, symlinks := Symlinks(targets), 200 * (len(targets) + 2))
+        self._symlinks: Symlinks = symlinks
 
     async def read(self, path: str) -> bytes | None:
         node = await self._at(self._symlinks.follow(path).end)
@@ -143,16 +150,6 @@ class GitTree:
             return _Node(FOLDER, mount.commit.tree, mount)
         return _Node(mode, oid, parent)
 
-    def _check_symlinks(self, key: tuple[object, ...]) -> "Symlinks":
-        targets = {
-            _join(top, path): target
-            for top, mount in self._mounts.items()
-            for path, target in mount.commit.symlinks.items()
-        }
-        symlinks = Symlinks(targets)
-        self._memo.put(key, symlinks, 200 * (len(targets) + 2))
-        return symlinks
-
 
 def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder and name else folder or name
@@ -169,6 +166,8 @@ class Route(NamedTuple):
 
 
 class Symlinks:
+    """All symlinks of a commit and its submodules, by path."""
+
     def __init__(self, targets: Mapping[str, str]) -> None:
         """Raises RenderError if any of them is absolute or leads outside."""
         self._targets = targets
@@ -181,7 +180,7 @@ class Symlinks:
         ahead = path.split("/")[::-1]
         links: list[str] = []
         left = []
-        while ahead and len(links) <= _MOST_HOPS:
+        while ahead and len(links) <= _MAX_HOPS:
             step = ahead.pop()
             if step == "..":
                 if not here:
@@ -196,7 +195,7 @@ class Symlinks:
                     links.append(link)
                     here.pop()
                     ahead += target.split("/")[::-1]
-        return Route("/".join(here) if len(links) <= _MOST_HOPS else None, links, left)
+        return Route("/".join(here) if len(links) <= _MAX_HOPS else None, links, left)
 
     def below(self, folder: str) -> Sequence[str]:
         if not folder:
@@ -214,6 +213,8 @@ class Symlinks:
 
 
 class Export:
+    """Writes files to disk, a batch for each thread call, up to `budget` bytes in all."""
+
     def __init__(self, root: Path, budget: int) -> None:
         self._root = root
         self._budget = budget

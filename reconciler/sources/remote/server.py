@@ -3,6 +3,7 @@
 import fcntl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -60,10 +61,10 @@ async def _listening(socket: Path) -> AsyncIterator[SocketListener]:
 async def _serve_connection(workspace: Workspace, plugins: Path | None, stream: SocketStream) -> None:
     try:
         async with stream, AsyncExitStack() as kept, background_tasks() as tasks:
-            session = _Session(Channel(stream), workspace, plugins, kept)
+            connection = _Connection(Channel(stream), workspace, plugins, kept)
             # Reading goes on during a run, so that a controller that hangs up stops it.
             while True:
-                tasks.start_soon(session.answer, await session.channel.receive(Request, _REQUEST_SIZE))
+                tasks.start_soon(connection.answer, await connection.channel.receive(Request, _REQUEST_SIZE))
     except ClosedError:
         pass
     except ProtocolError as error:
@@ -72,14 +73,13 @@ async def _serve_connection(workspace: Workspace, plugins: Path | None, stream: 
         log.exception("a request failed")
 
 
-class _Session:
-    def __init__(self, channel: Channel, workspace: Workspace, plugins: Path | None, kept: AsyncExitStack) -> None:
-        self.channel = channel
-        self._workspace = workspace
-        self._plugins = plugins
-        self._kept = kept
-        self._toolbox = LocalToolbox()
-        self._folder: Path | None = None
+@dataclass
+class _Connection:
+    channel: Channel
+    workspace: Workspace
+    plugins: Path | None
+    kept: AsyncExitStack  # until the connection closes
+    folder: Path | None = None
 
     async def answer(self, request: Request) -> None:
         with suppress(ClosedError):
@@ -91,12 +91,12 @@ class _Session:
     async def _do(self, request: Request) -> object:
         match request:
             case FindProgram(name):
-                return await self._toolbox.program(name)
+                return await LocalToolbox().program(name)
             case ListPlugins(folder):
-                return await self._toolbox.plugins(self._plugins or (Path(folder) if folder else None))
+                return await LocalToolbox().plugins(self.plugins or (Path(folder) if folder else None))
             case AddFiles(entries):
-                self._folder = self._folder or await self._kept.enter_async_context(self._workspace.scratch())
-                await to_thread.run_sync(write_files, entries, self._folder)
-                return str(self._folder)
+                self.folder = self.folder or await self.kept.enter_async_context(self.workspace.scratch())
+                await to_thread.run_sync(write_files, entries, self.folder)
+                return str(self.folder)
             case Invocation():
                 return await invoke(request)

@@ -73,7 +73,7 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
     spec = context.source.kustomize or KustomizeSpec()
     kustomize, flags = await _program(spec.version, context), _flags(spec, context)
     file, original = await _kustomization(context)
-    fields = edited(original, spec, await _components(spec, context), context.expand)
+    fields = _edited(original, spec, await _components(spec, context), context.expand)
     overridden = None if fields == original else fields
     fingerprint: dict[str, object] = {"kustomize": kustomize, "path": context.path, "flags": flags, "edit": overridden}
 
@@ -136,7 +136,7 @@ async def _components(spec: KustomizeSpec, context: Context) -> list[str]:
     return components
 
 
-def edited(kustomization: Obj, spec: KustomizeSpec, components: Sequence[str], expand: Callable[[str], str]) -> Obj:
+def _edited(kustomization: Obj, spec: KustomizeSpec, components: Sequence[str], expand: Callable[[str], str]) -> Obj:
     """`components` are those of the spec that are to be added, with their globs resolved."""
     fields = {_EDITED_FIELDS.get(key.casefold(), key): value for key, value in kustomization.items()}
     names = {"namePrefix": spec.name_prefix, "nameSuffix": spec.name_suffix, "namespace": spec.namespace}

@@ -66,12 +66,12 @@ class InputScanner:
         for kind in ("generators", "transformers", "validators"):
             for entry in _strings(fields, kind):
                 if "\n" in entry or "{" in entry:  # may be the settings themselves
-                    await self._plugins(entry.encode(), folder, file)
+                    self._plugins(entry.encode(), folder, file)
                 await self._resource(entry, folder, file, plugins_of=folder)
-        await self._files(fields, _FILES, folder, file)
+        self._files(fields, _FILES, folder, file)
         for kind in ("helmCharts", "helmChartInflationGenerator"):
             for chart in _values(fields, kind):
-                await self._chart([chart, *_values(fields, "helmGlobals")], folder, file)
+                self._chart([chart, *_values(fields, "helmGlobals")], folder, file)
 
     async def _resource(self, entry: str, folder: str, file: str, plugins_of: str | None) -> None:
         path = self._reference(entry, folder, file)
@@ -82,9 +82,9 @@ class InputScanner:
             return
         self._add(path)
         if plugins_of is not None and (data := await self._tree.read(path)):
-            await self._plugins(data, plugins_of, path)
+            self._plugins(data, plugins_of, path)
 
-    async def _plugins(self, data: bytes, folder: str, file: str) -> None:
+    def _plugins(self, data: bytes, folder: str, file: str) -> None:
         """The settings of built-in plugins name files too, as seen from the kustomization that uses them."""
         if _MERGE_OR_TAG.search(decode(data).content):
             self.unknown = file
@@ -92,13 +92,13 @@ class InputScanner:
         while todo:
             settings = todo.pop()
             todo += _values(settings, "items")
-            await self._files(settings, _PLUGIN_FILES, folder, file)
+            self._files(settings, _PLUGIN_FILES, folder, file)
             if "HelmChartInflationGenerator" in _strings(settings, "kind"):
-                await self._chart([settings], folder, file)
+                self._chart([settings], folder, file)
 
-    async def _chart(self, settings: list[Any], folder: str, file: str) -> None:
+    def _chart(self, settings: list[Any], folder: str, file: str) -> None:
         self.remote |= any(_strings(settings, "repo")) or any(_strings(settings, "chartRepoUrl"))
-        await self._files(settings, tuple(zip((*_CHART_FILES, "configHome", "helmHome"))), folder, file)
+        self._files(settings, tuple(zip((*_CHART_FILES, "configHome", "helmHome"))), folder, file)
         for home in [home for home in _strings(settings, "chartHome") if home] or ["charts"]:
             for name in (*_strings(settings, "name"), *_strings(settings, "chartName")):
                 for version in ("", *_strings(settings, "version"), *_strings(settings, "chartVersion")):
@@ -106,7 +106,7 @@ class InputScanner:
                     chart = f"{home}/{name}-{version}/{name}" if version else f"{home}/{name}"
                     self.paths.add(self._reference(chart, folder, file))
 
-    async def _files(self, settings: Any, places: tuple[tuple[str, ...], ...], folder: str, file: str) -> None:
+    def _files(self, settings: Any, places: tuple[tuple[str, ...], ...], folder: str, file: str) -> None:
         for place in places:
             for entry in _strings(settings, *place):
                 name = entry.split("=", 1)[-1] if place[-1] == "files" else entry

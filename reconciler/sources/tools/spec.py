@@ -11,6 +11,7 @@ from reconciler.model.objects import Obj
 
 T = TypeVar("T")
 
+# Without labels or annotations to modify, these do nothing.
 _KUSTOMIZE_MODIFIERS = (
     *("force_common_labels", "label_without_selector", "label_include_templates"),
     *("force_common_annotations", "common_annotations_envsubst"),
@@ -133,8 +134,9 @@ class Source(Fields, frozen=True):
 
 
 def convert(fields: Obj, model: type[T], origin: str, failure: type[LockstepError] = InvalidSpecError) -> T:
+    """`fields` come from `known_fields`."""
     try:
-        return msgspec.convert(_without_nulls(fields), model)
+        return msgspec.convert(fields, model)
     except msgspec.ValidationError as error:
         raise failure(f"{origin}: {str(error).replace('`$.', '`')}") from None
 
@@ -175,9 +177,7 @@ def _shape_of(model: type) -> inspect.Type:
 def without_empty_blocks(fields: Obj) -> Obj:
     """`helm: {}` or `directory: {recurse: false}` in an Application chooses no tool. `plugin: {}` does."""
     source = convert(fields, Source, "source")
-    modifiers = {
-        name: getattr(source.kustomize, name, False) for name in _KUSTOMIZE_MODIFIERS
-    }  # alone, they do nothing
+    modifiers = {name: getattr(source.kustomize, name, False) for name in _KUSTOMIZE_MODIFIERS}
     kustomize = msgspec.structs.replace(KustomizeSpec(), **modifiers)
     empty = {"helm": HelmSpec(), "kustomize": kustomize, "directory": DirectorySpec()}
     return {name: value for name, value in fields.items() if name not in empty or getattr(source, name) != empty[name]}

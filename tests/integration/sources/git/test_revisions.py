@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from reconciler.model.errors import InvalidSpecError, RenderError, RepositoryUnavailableError
-from reconciler.sources.git.address import parse_address, submodule_address
+from reconciler.sources.git.remote import parse_address, submodule_address
 from tests.support.engine import app, app_of, config_map, credentials, latest, names, resolve
 
 

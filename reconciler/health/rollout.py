@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.health.fields import degraded, progressing
-from reconciler.health.workloads import updates_on_delete
+from reconciler.health.kinds import updates_on_delete
 from reconciler.model.conditions import some_of
 from reconciler.model.health import Health
 from reconciler.model.objects import GroupKind, Obj, annotation, dig, kind_of, number, text

@@ -1,4 +1,8 @@
-"""Writes a manifest to a cluster, or asks what that would do. docs/reference/diffing.md describes the cases."""
+"""Writes a manifest to a cluster, or asks what that would do. docs/reference/diffing.md describes the cases.
+
+An apply is server-side where the server and the object's field managers allow it, and client-side otherwise. A write
+that was worked out from a stale object is worked out again. Nothing here deletes, and no error quotes a Secret.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,14 +13,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from reconciler.diff import IgnoreRules, differs, mask_secret_values, normalize
 from reconciler.diff.manifest import is_secret, recorded_text, with_record
-from reconciler.diff.merge import empties_a_field, merged
+from reconciler.diff.merge import empties_a_field, merge_patch, merged
 from reconciler.diff.ownership import Ownership, ownership_of
 from reconciler.diff.values import Place
-from reconciler.kube.apply_requests import Requests
-from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.client import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH, KubeClient
+from reconciler.kube.errors import ApiError, KubeError, suppress_status
 from reconciler.kube.resource import ApiResource
-from reconciler.model.objects import Obj, dig
+from reconciler.model.objects import FIELD_MANAGER, Obj, dig
 from reconciler.model.options import Options
 
 _ATTEMPTS = 5
@@ -68,14 +71,14 @@ async def apply(
     rework: Rework | None = None,
 ) -> Applied:
     """Give `rework` if `desired` holds values from `live`. They are then never written over a newer version."""
-    requests = replace(_requests(client, resource, desired, options), guards_applies=rework is not None)
+    requests = _Requests(client, resource, desired, options, guards_applies=rework is not None)
     sent = normalize(desired)
     with _safe_errors(desired, live or {}):
         if live is not None and (reason := _reason_to_recreate(sent, live, options)):
             await _check_as_new(requests, sent)
             raise RecreateNeeded(reason)
         try:
-            result, before = await _write_through_races(requests, sent, live, options, rework)
+            result, before = await _write_with_retries(requests, sent, live, rework)
         except ApiError as error:
             if live is None or not options.force or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
@@ -91,7 +94,7 @@ async def apply(
 async def create(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Obj:
     """Fails with 409 if the object exists."""
     with _safe_errors(obj):
-        return await _requests(client, resource, obj, options).create(normalize(obj))
+        return await _Requests(client, resource, obj, options).create(normalize(obj))
 
 
 async def predict(
@@ -102,42 +105,104 @@ async def predict(
     A replace also wipes what controllers added, and a migration what another tool did. Neither counts here.
     """
     options = replace(options, dry_run=True, replace=False, migration_manager="")
-    requests = _requests(client, resource, desired, options)
+    requests = _Requests(client, resource, desired, options)
     sent = normalize(desired)
     with _safe_errors(desired, live or {}):
         current = await _in_version(requests, live)
         try:
-            predicted, _ = await _write_through_races(requests, sent, current, options)
+            predicted, _ = await _write_with_retries(requests, sent, current)
         except ApiError as error:
             if current is None or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
             await _check_as_new(requests, sent)
             predicted = merged(sent, current, ownership_of(current))  # valid, but it changes an immutable field
-        if current is not None and _overtaken(sent, current, predicted):
+        if current is not None and _met_newer_version(sent, current, predicted):
             predicted = await _rebased(requests, sent, current, predicted)
     if live is not None and current is not None and current is not live:
         return predicted if differs(sent, current, predicted, IgnoreRules()) else live
     return predicted
 
 
-def _overtaken(sent: Obj, live: Obj, predicted: Obj) -> bool:
+@dataclass(frozen=True)
+class _Requests:
+    """The single requests that an apply is made of."""
+
+    client: KubeClient
+    resource: ApiResource
+    manifest: Obj  # says which object
+    options: ApplyOptions
+    guards_applies: bool = False  # whether a server-side apply, too, fails if the object has changed
+
+    def as_dry_run(self) -> "_Requests":
+        return replace(self, options=replace(self.options, dry_run=True))
+
+    async def read(self) -> Obj | None:
+        with suppress_status(HTTPStatus.NOT_FOUND):
+            return await self.client.json("GET", self._path)
+        return None
+
+    async def create(self, obj: Obj) -> Obj:
+        return await self._send("POST", self.resource.path(self._metadata("namespace")), obj)
+
+    async def put(self, obj: Obj, live: Obj) -> Obj:
+        return await self._send("PUT", self._path, _guarded(obj, live))
+
+    async def apply_server_side(self, obj: Obj, live: Obj | None = None) -> Obj:
+        if live is not None and self.guards_applies and not self.options.dry_run:
+            obj = _guarded(obj, live)
+        return await self._send("PATCH", self._path, obj, APPLY_PATCH, force="true")
+
+    async def apply_client_side(self, desired: Obj, live: Obj, ownership: Ownership) -> Obj:
+        patch = merge_patch(live, merged(desired, live, ownership))
+        body = patch if self.options.dry_run else _guarded(patch, live)
+        return await self._send("PATCH", self._path, body, MERGE_PATCH)
+
+    async def overwrite(self, obj: Obj) -> Obj:
+        """Like a replace, but whatever the present version is."""
+        values = {f"/{name}": value for name, value in obj.items() if name not in ("metadata", "status")}
+        for name, empty in (("labels", {}), ("annotations", {}), ("finalizers", []), ("ownerReferences", [])):
+            values[f"/metadata/{name}"] = dig(obj, "metadata", name) or empty
+        patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+        return await self._send("PATCH", self._path, patch, JSON_PATCH)
+
+    async def take_over(self, live: Obj, ownership: Ownership) -> Obj:
+        patch = {"metadata": {"managedFields": ownership.managed_fields(live["apiVersion"])}}
+        return await self._send("PATCH", self._path, _guarded(patch, live), MERGE_PATCH)
+
+    @property
+    def _path(self) -> str:
+        if not (name := self._metadata("name")):  # the path would be that of the collection
+            raise KubeError(f"a {self.resource.kind} has no metadata.name")
+        return self.resource.path(self._metadata("namespace"), name)
+
+    def _metadata(self, field: str) -> str:
+        return str(dig(self.manifest, "metadata", field) or "")
+
+    async def _send(self, method: str, path: str, body: object, content_type: str = JSON, **params: str) -> Obj:
+        params |= {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict" if self.options.validate else "Ignore"}
+        if self.options.dry_run:
+            params["dryRun"] = "All"
+        return await self.client.json(method, path, params=params, body=body, content_type=content_type)
+
+
+def _guarded(body: Obj, live: Obj) -> Obj:
+    version = dig(live, "metadata", "resourceVersion")
+    return {**body, "metadata": {**body.get("metadata", {}), "resourceVersion": version}}
+
+
+def _met_newer_version(sent: Obj, live: Obj, predicted: Obj) -> bool:
     """Whether the dry run met a newer object than `live`, so that another writer's change may pass for a difference."""
     versions = {dig(obj, "metadata", "resourceVersion") for obj in (live, predicted)}
     return len(versions) > 1 and differs(sent, live, predicted, IgnoreRules())
 
 
-async def _rebased(requests: Requests, sent: Obj, live: Obj, predicted: Obj) -> Obj:
+async def _rebased(requests: _Requests, sent: Obj, live: Obj, predicted: Obj) -> Obj:
     try:
         return await requests.overwrite(merged(sent, live, ownership_of(live)))
     except ApiError as error:
         if error.transient:
             raise
         return predicted  # the other writer's change cannot be undone, even in a dry run
-
-
-def _requests(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Requests:
-    namespace, name = (str(dig(obj, "metadata", field) or "") for field in ("namespace", "name"))
-    return Requests(client, resource, namespace, name, options.validate, options.dry_run)
 
 
 def _reason_to_recreate(sent: Obj, live: Obj, options: ApplyOptions) -> str:
@@ -149,24 +214,24 @@ def _reason_to_recreate(sent: Obj, live: Obj, options: ApplyOptions) -> str:
     return ""
 
 
-async def _check_as_new(requests: Requests, sent: Obj) -> None:
+async def _check_as_new(requests: _Requests, sent: Obj) -> None:
     """Raises if `sent` is invalid in itself. The server checks that before it notices that the name is taken."""
     try:
-        await replace(requests, dry_run=True).create(sent)
+        await requests.as_dry_run().create(sent)
     except ApiError as error:
         held_by_the_old_object = "already allocated" in error.message
         if error.transient or (error.status in _INVALID and not held_by_the_old_object):
             raise
 
 
-async def _in_version(requests: Requests, live: Obj | None) -> Obj | None:
+async def _in_version(requests: _Requests, live: Obj | None) -> Obj | None:
     if live is None or live.get("apiVersion") == requests.resource.api_version:
         return live
     return await requests.read()
 
 
-async def _write_through_races(
-    requests: Requests, sent: Obj, cached: Obj | None, options: ApplyOptions, rework: Rework | None = None
+async def _write_with_retries(
+    requests: _Requests, sent: Obj, cached: Obj | None, rework: Rework | None = None
 ) -> tuple[Obj, Obj | None]:
     """The result, and the object as it was before. A write that rests on a stale object is worked out again."""
     live, attempts_left = await _in_version(requests, cached), _ATTEMPTS
@@ -175,7 +240,7 @@ async def _write_through_races(
             sent = normalize(await rework(live))
         try:
             with _safe_errors(live or {}):  # it may have values that the caller has not seen
-                return await (_replace if options.replace else _merge)(requests, sent, live, options), live
+                return await _write(requests, sent, live), live
         except ApiError as error:
             attempts_left -= 1
             stale = error.status == HTTPStatus.CONFLICT or (error.status == HTTPStatus.NOT_FOUND and live is not None)
@@ -184,35 +249,34 @@ async def _write_through_races(
         live = await requests.read()
 
 
-async def _replace(requests: Requests, sent: Obj, live: Obj | None, _: ApplyOptions) -> Obj:
-    return await (requests.create(sent) if live is None else requests.replace(_recorded(sent, live), live))
-
-
-async def _merge(requests: Requests, sent: Obj, live: Obj | None, options: ApplyOptions) -> Obj:
+async def _write(requests: _Requests, sent: Obj, live: Obj | None) -> Obj:
+    options = requests.options
+    if options.replace:
+        return await (requests.create(sent) if live is None else requests.put(_recorded(sent, live), live))
     ownership = ownership_of(live or {}, options.migration_manager)
     if ownership.untracked and not options.server_side:  # a server-side apply would never drop its present fields
-        return await _fall_back(requests, sent, live, ownership)
+        return await _apply_client_side(requests, sent, live, ownership)
     body, latest = _recorded(sent, live), live
     if live is not None and (options.migrate or not options.server_side or not ownership.needs_takeover):
         if empties_a_field(sent, ownership.ours, Place.root_of(live)):
             return await requests.apply_client_side(body, live, ownership)
         if ownership.needs_takeover:
             # A dry run cannot see the result of another one, so it cannot rehearse a takeover and then an apply.
-            if requests.dry_run or not (options.server_side or await _accepted(requests, body)):
-                return await _fall_back(requests, sent, live, ownership)
+            if options.dry_run or not (options.server_side or await _accepted(requests, body)):
+                return await _apply_client_side(requests, sent, live, ownership)
             latest = await requests.take_over(live, ownership)
     try:
         return await requests.apply_server_side(body, latest)
     except ApiError as error:
         if options.server_side or not _client_side_may_pass(error, live):
             raise
-    return await _fall_back(requests, sent, live, ownership)
+    return await _apply_client_side(requests, sent, live, ownership)
 
 
-async def _accepted(requests: Requests, body: Obj) -> bool:
+async def _accepted(requests: _Requests, body: Obj) -> bool:
     """Asked before a takeover, or an object that can only be applied client-side would change hands on each sync."""
     try:
-        await replace(requests, dry_run=True).apply_server_side(body)
+        await requests.as_dry_run().apply_server_side(body)
     except ApiError as error:
         if not _client_side_may_pass(error, body):
             raise
@@ -220,7 +284,7 @@ async def _accepted(requests: Requests, body: Obj) -> bool:
     return True
 
 
-async def _fall_back(requests: Requests, sent: Obj, live: Obj | None, ownership: Ownership) -> Obj:
+async def _apply_client_side(requests: _Requests, sent: Obj, live: Obj | None, ownership: Ownership) -> Obj:
     if live is None:
         return await requests.create(with_record(sent, None))
     return await requests.apply_client_side(with_record(sent, live), live, ownership)

@@ -7,12 +7,11 @@ lost its Lease.
 
 import copy
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, closing, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypedDict, Unpack
 
 import aiohttp
 import anyio
@@ -22,19 +21,20 @@ from cachetools import FIFOCache
 
 from reconciler.kube.auth import Authenticator, Credential
 from reconciler.kube.connection import Connection
-from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, SilenceError, TransportError
-from reconciler.kube.transport import LineSplitter, Params, Pool, encode_body, encode_target, keep_alive, warning_texts
+from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, TransportError
+from reconciler.kube.transport import Params, Pool, Request, encode_body, warning_texts
 from reconciler.model.objects import Obj
 
 log = structlog.get_logger()
 
 JSON = "application/json"
+APPLY_PATCH = "application/apply-patch+yaml"
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
 TIMEOUT = 30
 QUEUE_TIMEOUT = 120
 MAX_THROTTLED_RETRIES = 5
 _REMEMBERED_WARNINGS = 1000
-# A POST to these groups asks a question, and stores nothing.
-_REVIEWS = ("/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/")
 
 # Called just before each attempt to send a write that is no dry run, after all waiting. It may raise to stop it.
 write_fence: ContextVar[Callable[[], None] | None] = ContextVar("write_fence", default=None)
@@ -49,23 +49,12 @@ class Reply(NamedTuple):
     body: bytes
 
 
-@dataclass(frozen=True, repr=False)
-class _Request:
-    method: str
-    path: str
-    target: str
-    headers: Sequence[tuple[str, str]]
+class _Options(TypedDict, total=False):
+    params: Params | None
+    body: object
+    content_type: str
+    accept: str
     timeout: float
-    body: bytes | None = None
-    dry_run: bool = False
-
-    @property
-    def writes(self) -> bool:
-        return not (self.method in ("GET", "HEAD") or self.dry_run or self.path.startswith(_REVIEWS))
-
-    @property
-    def timed_out(self) -> str:
-        return f"no reply to {self.method} {self.path} within {self.timeout:g} s"
 
 
 class KubeClient:
@@ -77,10 +66,10 @@ class KubeClient:
         *,
         concurrency: int = 32,
         read_only: bool = False,
-        observer: Observer | None = None,
+        observer: Observer = lambda *_: None,
     ) -> None:
         self.connection = connection
-        self.read_only = read_only
+        self._read_only = read_only
         self._observer = observer
         self._slots = anyio.Semaphore(concurrency, fast_acquire=True)
         self._authenticator = Authenticator(connection.credentials)
@@ -119,26 +108,14 @@ class KubeClient:
         if encoded is not None:
             headers.append(("Content-Type", content_type))
         method = method.upper()
-        dry_run = _is_dry_run(method, params, body)
-        request = _Request(method, path, encode_target(path, params), headers, timeout, encoded, dry_run)
-        if request.writes and self.read_only:
+        request = Request(method, path, params, headers, timeout, encoded, _is_dry_run(method, params, body))
+        if request.writes and self._read_only:
             raise ReadOnlyError(f"{method} {path} was not sent: this client is read-only")
-        return (await self._exchange(request)).body
+        _, reply = await self._send(request)
+        return reply
 
-    async def json(
-        self,
-        method: str,
-        path: str,
-        *,
-        params: Params | None = None,
-        body: object = None,
-        content_type: str = JSON,
-        accept: str = JSON,
-        timeout: float = TIMEOUT,
-    ) -> Obj:
-        reply = await self.request(
-            method, path, params=params, body=body, content_type=content_type, accept=accept, timeout=timeout
-        )
+    async def json(self, method: str, path: str, **options: Unpack[_Options]) -> Obj:
+        reply = await self.request(method, path, **options)
         try:
             return msgspec.json.decode(reply, type=dict[str, Any])
         except ValueError:
@@ -147,72 +124,41 @@ class KubeClient:
     async def get_if_changed(self, path: str, etag: str, *, accept: str = JSON, timeout: float = TIMEOUT) -> Reply:
         """The reply's status is 304 if `etag` still holds."""
         headers = self._headers(accept) + ([("If-None-Match", etag)] if etag else [])
-        return await self._exchange(_Request("GET", path, encode_target(path, None), headers, timeout))
+        response, body = await self._send(Request("GET", path, None, headers, timeout))
+        return Reply(response.status, response.headers, body)
 
     @asynccontextmanager
     async def stream(
         self, path: str, params: Params | None = None, *, accept: str = JSON, idle_timeout: float = 600
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a long reply. They end when the server ends it; a cut or silence raises TransportError."""
-        request = _Request("GET", path, encode_target(path, params), self._headers(accept), min(TIMEOUT, idle_timeout))
-        opened: list[aiohttp.ClientResponse] = []
-
-        async def attempt(credential: Credential) -> Reply:
-            async with self._attempt(request, credential, idle_timeout) as response:
-                opened.append(response)
-                body = b"" if response.status == HTTPStatus.OK else await response.read()
-                return Reply(response.status, response.headers, body)
-
-        try:
-            await self._until_accepted(request, attempt)
-            keep_alive(opened[-1])
-            async with aclosing(self._lines(opened[-1], f"{path} was silent for {idle_timeout:g} s")) as lines:
+        timeout = min(TIMEOUT, idle_timeout)
+        request = Request("GET", path, params, self._headers(accept), timeout, idle_timeout=idle_timeout)
+        response, _ = await self._send(request)
+        with closing(response):
+            async with aclosing(self._pool.lines(request, response)) as lines:
                 yield lines
-        finally:
-            for response in opened:
-                response.close()
 
-    async def _lines(self, response: aiohttp.ClientResponse, timed_out: str) -> AsyncGenerator[bytes]:
-        splitter = LineSplitter()
-        with self._pool.failures(timed_out):
-            try:
-                while chunk := await response.content.readany():
-                    for line in splitter.feed(chunk):
-                        yield line
-            except aiohttp.SocketTimeoutError:
-                raise SilenceError(f"{self.connection.server}: {timed_out}") from None
-        if splitter.mid_line:
-            raise TransportError(f"{self.connection.server}: the stream ended in the middle of a line")
-
-    async def _exchange(self, request: _Request) -> Reply:
-        async def attempt(credential: Credential) -> Reply:
-            async with self._attempt(request, credential) as response:
-                return Reply(response.status, response.headers, await response.read())
-
-        return await self._until_accepted(request, attempt, queue=True)
-
-    async def _until_accepted(
-        self, request: _Request, attempt: Callable[[Credential], Awaitable[Reply]], *, queue: bool = False
-    ) -> Reply:
+    async def _send(self, request: Request) -> tuple[aiohttp.ClientResponse, bytes]:
         """Tries again only after a 401 or a 429, with which the server says that it did nothing."""
         renewed, throttled, waited = False, 0, 0.0
         while True:
-            async with self._slot() if queue else nullcontext():
+            async with self._slot() if request.idle_timeout is None else nullcontext():
                 credential = await self._authenticator.current()
-                reply = await attempt(credential)
-            if reply.status < HTTPStatus.MULTIPLE_CHOICES or reply.status == HTTPStatus.NOT_MODIFIED:
-                return reply
-            if reply.status == HTTPStatus.UNAUTHORIZED and not renewed:
+                response, body = await self._attempt(request, credential)
+            if response.status < HTTPStatus.MULTIPLE_CHOICES or response.status == HTTPStatus.NOT_MODIFIED:
+                return response, body
+            if response.status == HTTPStatus.UNAUTHORIZED and not renewed:
                 renewed = True
                 if await self._authenticator.replace(credential):
                     continue
-            if reply.status == HTTPStatus.TOO_MANY_REQUESTS and throttled < MAX_THROTTLED_RETRIES:
-                delay = _retry_after(reply.headers)
+            if response.status == HTTPStatus.TOO_MANY_REQUESTS and throttled < MAX_THROTTLED_RETRIES:
+                delay = _retry_after(response.headers)
                 throttled, waited = throttled + 1, waited + delay
                 if waited <= request.timeout:
                     await anyio.sleep(delay * random.uniform(1, 1.2))  # so that a throttled burst returns spread out
                     continue
-            raise ApiError.from_reply(reply.status, reply.body)
+            raise ApiError.from_reply(response.status, body)
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:
@@ -225,41 +171,22 @@ class KubeClient:
         finally:
             self._slots.release()
 
-    @asynccontextmanager
-    async def _attempt(
-        self, request: _Request, credential: Credential, idle_timeout: float | None = None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _attempt(self, request: Request, credential: Credential) -> tuple[aiohttp.ClientResponse, bytes]:
         try:
-            with self._pool.failures(request.timed_out), anyio.fail_after(request.timeout):
-                response = await self._pool.send(
-                    request.method,
-                    request.target,
-                    request.headers,
-                    request.body,
-                    credential,
-                    idle_timeout=idle_timeout,
-                    before_sending=write_fence.get() if request.writes else None,
-                )
-                self._log_warnings(request, response.headers.getall("Warning", ()))
-                yield response
+            response, body = await self._pool.send(request, credential, write_fence.get() if request.writes else None)
         except TransportError:
-            self._observe(request, 0)
+            self._observer(request.method, request.path, 0, request.dry_run)
             raise
-        self._observe(request, response.status)
+        self._observer(request.method, request.path, response.status, request.dry_run)
+        for text in warning_texts(response.headers.getall("Warning", ())):
+            if text not in self._warned:
+                self._warned[text] = None
+                log.warning("the API server warns", warning=text, server=self.connection.server, path=request.path)
+        return response, body
 
     def _headers(self, accept: str) -> list[tuple[str, str]]:
         encoding = "gzip" if self.connection.compress else "identity"
         return [("Accept", accept), ("Accept-Encoding", encoding), ("User-Agent", "lockstep"), *self._impersonation]
-
-    def _observe(self, request: _Request, status: int) -> None:
-        if self._observer:
-            self._observer(request.method, request.path, status, request.dry_run)
-
-    def _log_warnings(self, request: _Request, headers: Sequence[str]) -> None:
-        for text in warning_texts(headers):
-            if text not in self._warned:
-                self._warned[text] = None
-                log.warning("the API server warns", warning=text, server=self.connection.server, path=request.path)
 
 
 def _is_dry_run(method: str, params: Params | None, body: object) -> bool:

@@ -79,7 +79,7 @@ def _credentials(settings: _Config, connection: Connection) -> CredentialSource:
     tls = settings.tls_client_config
     pair = Stored(certificate=from_base64(tls.cert_data, "certData"), key=from_base64(tls.key_data, "keyData"))
     if settings.aws_auth_config:
-        return ExecPlugin(*_aws_command(settings.aws_auth_config), beside=pair)
+        return ExecPlugin(*_aws_command(settings.aws_auth_config), stored=pair)
     if plugin := settings.exec_provider_config:
         return ExecPlugin(
             command=plugin.command,
@@ -88,7 +88,7 @@ def _credentials(settings: _Config, connection: Connection) -> CredentialSource:
             api_version=plugin.api_version,
             install_hint=plugin.install_hint,
             cluster=cluster_info(connection, plugin.config) if plugin.provide_cluster_info else None,
-            beside=pair,
+            stored=pair,
         )
     return replace(pair, authorization=authorization_for(settings.bearer_token, settings.username, settings.password))
 

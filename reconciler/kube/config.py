@@ -75,7 +75,7 @@ def _in_pod() -> bool:
 
 def _from_kubeconfigs(paths: Sequence[Path], context: str | None, *, interactive: bool) -> Connection:
     try:
-        connection = connection_from_files(paths, context, interactive=interactive)
+        connection = _read_connection(paths, context, interactive=interactive)
         connection.check()
     except KubeError as error:
         raise ConfigError(f"kubeconfig {os.pathsep.join(map(str, paths))}: {error}") from None
@@ -144,7 +144,7 @@ class _User(msgspec.Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
-def connection_from_files(paths: Sequence[Path], context_name: str | None, *, interactive: bool) -> Connection:
+def _read_connection(paths: Sequence[Path], context_name: str | None, *, interactive: bool) -> Connection:
     files = _Files(paths)
     context_name = context_name or files.current_context
     if not context_name:
@@ -243,7 +243,7 @@ def _stored(user: _User, folder: Path) -> Stored:
     )
 
 
-def _plugin(settings: _Exec, folder: Path, cluster: Obj, beside: Stored, interactive: bool) -> ExecPlugin:
+def _plugin(settings: _Exec, folder: Path, cluster: Obj, stored: Stored, interactive: bool) -> ExecPlugin:
     return ExecPlugin(
         command=str(folder / settings.command) if "/" in settings.command else settings.command,
         args=settings.args,
@@ -252,7 +252,7 @@ def _plugin(settings: _Exec, folder: Path, cluster: Obj, beside: Stored, interac
         install_hint=settings.install_hint,
         cluster=cluster if settings.provide_cluster_info else None,
         interactive=interactive and settings.interactive_mode != "Never",
-        beside=beside,
+        stored=stored,
     )
 
 

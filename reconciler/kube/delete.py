@@ -4,8 +4,8 @@ from http import HTTPStatus
 
 from reconciler.deletion.authorize import Permit
 from reconciler.deletion.hold import Cause
-from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.client import MERGE_PATCH, KubeClient
+from reconciler.kube.errors import KubeError, suppress_status
 from reconciler.kube.resource import ApiResource
 from reconciler.model.live import Live
 from reconciler.model.objects import STATUS_MANAGER, Obj, ObjectKey, dig
@@ -19,11 +19,8 @@ async def delete(client: KubeClient, resource: ApiResource, permit: Permit) -> N
     # A hook that is being terminated changes all the time, and its stamp has shown whose it is.
     version = {} if request.cause == Cause.HOOK_CLEANUP else {"resourceVersion": str(live.version)}
     options = {"preconditions": {"uid": live.uid, **version}, "propagationPolicy": request.propagation}
-    try:
+    with suppress_status(HTTPStatus.NOT_FOUND):
         await client.request("DELETE", _path(resource, live.key, live.uid), body=options)
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
 
 
 async def patch_metadata(client: KubeClient, resource: ApiResource, live: Live, metadata: Obj) -> Obj:
@@ -33,7 +30,7 @@ async def patch_metadata(client: KubeClient, resource: ApiResource, live: Live, 
         _path(resource, live.key, live.uid),
         params={"fieldManager": STATUS_MANAGER},
         body={"metadata": {**metadata, "resourceVersion": str(live.version)}},
-        content_type="application/merge-patch+json",
+        content_type=MERGE_PATCH,
     )
 
 
@@ -41,16 +38,13 @@ async def remove_finalizer(
     client: KubeClient, resource: ApiResource, key: ObjectKey, *, uid: str, finalizer: str
 ) -> Obj | None:
     """The object without that finalizer, or None if the object with that UID is gone, or goes with the finalizer."""
-    attempts_left = _ATTEMPTS
-    while True:
-        try:
-            return await _try_removal(client, _path(resource, key, uid), uid, finalizer)
-        except ApiError as error:
-            attempts_left -= 1
-            if error.status == HTTPStatus.NOT_FOUND:
-                return None
-            if error.status != HTTPStatus.CONFLICT or not attempts_left:
-                raise
+    path = _path(resource, key, uid)
+    with suppress_status(HTTPStatus.NOT_FOUND):
+        for _ in range(_ATTEMPTS - 1):
+            with suppress_status(HTTPStatus.CONFLICT):
+                return await _try_removal(client, path, uid, finalizer)
+        return await _try_removal(client, path, uid, finalizer)
+    return None
 
 
 async def _try_removal(client: KubeClient, path: str, uid: str, finalizer: str) -> Obj | None:
@@ -62,15 +56,14 @@ async def _try_removal(client: KubeClient, path: str, uid: str, finalizer: str) 
         return live
     others = [name for name in metadata["finalizers"] if name != finalizer]
     patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}}
-    result = await client.json("PATCH", path, body=patch, content_type="application/merge-patch+json")
+    result = await client.json("PATCH", path, body=patch, content_type=MERGE_PATCH)
     # The write that lets a terminating object go is answered with that object, but stores no new version of it.
     gone = "deletionTimestamp" in metadata and dig(result, "metadata", "resourceVersion") == metadata["resourceVersion"]
     return None if gone and not others else result
 
 
 def _path(resource: ApiResource, key: ObjectKey, uid: str) -> str:
-    if (
-        not key.name or not uid or (resource.namespaced and not key.namespace)
-    ):  # without a name, it is a whole collection
+    # Without a name, the path is that of a whole collection.
+    if not key.name or not uid or (resource.namespaced and not key.namespace):
         raise KubeError(f"refusing to touch {key}: its name, namespace or UID is missing")
     return resource.path(key.namespace, key.name)

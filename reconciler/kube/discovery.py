@@ -18,7 +18,7 @@ import msgspec
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource, api_root, join_api_version
-from reconciler.model.objects import GroupKind
+from reconciler.model.objects import GroupKind, split_api_version
 from reconciler.model.render import Capabilities
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Discovery:
 
     def lacks(self, api_version: str, kind: str) -> bool:
         """True only if the cluster is known not to serve it."""
-        return self.resource(api_version, kind) is None and api_version.rpartition("/")[0] not in self.failed_groups
+        return self.resource(api_version, kind) is None and split_api_version(api_version)[0] not in self.failed_groups
 
     def is_namespaced(self, kind: GroupKind) -> bool | None:
         resource = self.preferred(kind)

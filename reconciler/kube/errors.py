@@ -1,6 +1,8 @@
 """How talking to a cluster can fail."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from http.client import responses
 
@@ -10,8 +12,8 @@ from reconciler.model.errors import LockstepError
 from reconciler.model.objects import Obj
 
 _TRANSIENT_STATUSES = frozenset({429, 502, 503, 504})
-# A 500 is also the answer to an unknown field in an apply, so only its text tells whether it will pass.
-_PASSING_FAULT = re.compile(
+# A 500 is also the answer to an unknown field in an apply, so only its text tells whether it is transient.
+_TRANSIENT_MESSAGE = re.compile(
     r"etcdserver: (request timed out|leader changed|no leader|too many requests|server stopped)"
     r"|rpc error: code = (Unavailable|DeadlineExceeded)"
     r"|context deadline exceeded|Handler timeout|resource quota evaluation timed out"
@@ -66,7 +68,7 @@ class ApiError(KubeError):
     @property
     def transient(self) -> bool:
         if self.status == HTTPStatus.INTERNAL_SERVER_ERROR:
-            return self.reason in ("ServerTimeout", "Timeout") or bool(_PASSING_FAULT.search(self.message))
+            return self.reason in ("ServerTimeout", "Timeout") or bool(_TRANSIENT_MESSAGE.search(self.message))
         return self.status in _TRANSIENT_STATUSES
 
     @property
@@ -75,11 +77,10 @@ class ApiError(KubeError):
         return self.status == HTTPStatus.FORBIDDEN and " cannot " in self.message
 
     @classmethod
-    def from_status(cls, status: Obj, code: int = 500) -> "ApiError":
+    def from_status(cls, status: Obj) -> "ApiError":
         """From a `Status` object, such as that of a watch's ERROR event."""
-        return cls(
-            status.get("code") or code, status.get("reason") or "", status.get("message") or "", status.get("details")
-        )
+        code = status.get("code") or HTTPStatus.INTERNAL_SERVER_ERROR.value
+        return cls(code, status.get("reason") or "", status.get("message") or "", status.get("details"))
 
     @classmethod
     def from_reply(cls, code: int, body: bytes) -> "ApiError":
@@ -94,3 +95,13 @@ class ApiError(KubeError):
         error = cls(code, phrase.replace(" ", ""), f"the server answered HTTP {code} {phrase}".rstrip())
         error.body = body
         return error
+
+
+@contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for an ApiError with one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise

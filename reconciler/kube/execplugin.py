@@ -53,7 +53,7 @@ class ExecPlugin:
     install_hint: str = ""
     cluster: Obj | None = field(default=None, hash=False)  # for a plugin that asks with provideClusterInfo
     interactive: bool = False  # whether it may use the terminal, if there is one
-    beside: Stored = field(default_factory=Stored)  # a client certificate that goes with the plugin's token
+    stored: Stored = field(default_factory=Stored)  # a client certificate that goes with the plugin's token
     timeout: float = 60
 
     def __post_init__(self) -> None:
@@ -64,7 +64,7 @@ class ExecPlugin:
         status = self._parse(await self._run())
         certificate, key = status.client_certificate_data.encode(), status.client_key_data.encode()
         if not certificate:
-            stored = await self.beside.fetch()
+            stored = await self.stored.fetch()
             certificate, key = stored.certificate, stored.key
         expires_at = status.expiration_timestamp.timestamp() if status.expiration_timestamp else math.inf
         margin = min(_RENEW_MARGIN, (expires_at - time.time()) / 2)

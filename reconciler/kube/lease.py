@@ -9,16 +9,14 @@ from http import HTTPStatus
 
 import msgspec
 
-from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import ApiError
+from reconciler.kube.client import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH, KubeClient
+from reconciler.kube.errors import suppress_status
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.watch import ListWatch
 from reconciler.model.objects import Obj
 
 LEASES = ApiResource("coordination.k8s.io", "v1", "Lease", "leases", namespaced=True)
 _MANAGER = {"fieldManager": "lockstep"}
-_MERGE_PATCH = "application/merge-patch+json"
-_JSON_PATCH = "application/json-patch+json"
 _RACED = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -73,21 +71,18 @@ class Leases:
     """A method gives False if the Lease was no longer as expected, and raises KubeError for any other failure."""
 
     def __init__(self, client: KubeClient, namespace: str, timeout: float) -> None:
-        self.feed = ListWatch(client, LEASES, _decode, namespace)
+        self.list_watch = ListWatch(client, LEASES, _decode, namespace)
         self._client = client
         self._namespace = namespace
         self._timeout = timeout
 
     async def take(self, claim: Claim, seen: Lease | None) -> bool:
-        if seen is None:
-            try:
-                await self._send("POST", "", _manifest(claim))
-            except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT:
-                    raise
-                return False
+        if seen is not None:
+            return await self._change_from(seen, claim.spec() | {"leaseTransitions": seen.transitions + 1})
+        with suppress_status(HTTPStatus.CONFLICT):
+            await self._send("POST", "", _manifest(claim))
             return True
-        return await self._change_from(seen, claim.spec() | {"leaseTransitions": seen.transitions + 1})
+        return False
 
     async def renew(self, claim: Claim) -> bool:
         return await self._change_own(claim, "renewTime", _timestamp())
@@ -101,7 +96,7 @@ class Leases:
 
     async def announce(self, claim: Claim) -> None:
         """Creates or renews a Lease whose name nobody else uses."""
-        await self._send("PATCH", claim.name, _manifest(claim), "application/apply-patch+yaml")
+        await self._send("PATCH", claim.name, _manifest(claim), APPLY_PATCH)
 
     async def delete(self, name: str, seen: Lease | None = None) -> bool:
         guards = {"uid": seen.uid, "resourceVersion": str(seen.version)} if seen else {}
@@ -109,7 +104,7 @@ class Leases:
 
     async def _change_from(self, seen: Lease, spec: Obj) -> bool:
         patch = {"metadata": {"resourceVersion": str(seen.version)}, "spec": spec}
-        return await self._unless_raced("PATCH", seen.name, patch, _MERGE_PATCH)
+        return await self._unless_raced("PATCH", seen.name, patch, MERGE_PATCH)
 
     async def _change_own(self, claim: Claim, name: str, value: str) -> bool:
         """Needs no version, so it is safe to repeat when a reply is late or lost."""
@@ -118,18 +113,15 @@ class Leases:
             {"op": "test", "path": "/spec/acquireTime", "value": claim.since},
             {"op": "add", "path": f"/spec/{name}", "value": value},
         ]
-        return await self._unless_raced("PATCH", claim.name, patch, _JSON_PATCH)
+        return await self._unless_raced("PATCH", claim.name, patch, JSON_PATCH)
 
-    async def _unless_raced(self, method: str, name: str, body: object, content_type: str = "application/json") -> bool:
-        try:
+    async def _unless_raced(self, method: str, name: str, body: object, content_type: str = JSON) -> bool:
+        with suppress_status(*_RACED):
             await self._send(method, name, body, content_type)
-        except ApiError as error:
-            if error.status not in _RACED:
-                raise
-            return False
-        return True
+            return True
+        return False
 
-    async def _send(self, method: str, name: str, body: object, content_type: str = "application/json") -> None:
+    async def _send(self, method: str, name: str, body: object, content_type: str = JSON) -> None:
         path = LEASES.path(self._namespace, name)
         params = None if method == "DELETE" else _MANAGER
         await self._client.request(

@@ -8,8 +8,10 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http import HTTPStatus
 from types import SimpleNamespace
 from typing import TypeAlias
 from urllib.parse import quote, urlencode
@@ -21,19 +23,44 @@ from yarl import URL
 
 from reconciler.kube.auth import Credential
 from reconciler.kube.connection import Connection, is_loopback
-from reconciler.kube.errors import KubeError, TransportError
+from reconciler.kube.errors import KubeError, SilenceError, TransportError
 from reconciler.kube.library import Configuration, RESTClientObject
 
 CONNECT_TIMEOUT = 10
 _READ_BUFFER = 1 << 16
 # A peer that is gone without a word is noticed after about a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+# A POST to these groups asks a question, and stores nothing.
+_REVIEWS = ("/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/")
 Params: TypeAlias = Mapping[str, str | int | None]
 
 # The server reads an apply as YAML, which refuses or alters these when they are bare: U+007F-009F, U+2028, U+2029,
 # U+FEFF, U+FFFE and U+FFFF. All else must stay bare, since it also refuses escaped surrogate pairs.
 _UNSAFE_IN_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]")
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    method: str
+    path: str
+    params: Params | None
+    headers: Sequence[tuple[str, str]]
+    timeout: float
+    body: bytes | None = None
+    dry_run: bool = False
+    idle_timeout: float | None = None  # set for a stream, and only then
+
+    @property
+    def writes(self) -> bool:
+        return not (self.method in ("GET", "HEAD") or self.dry_run or self.path.startswith(_REVIEWS))
+
+    @property
+    def target(self) -> str:
+        params = self.params or {}
+        pairs = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in params.items() if v is not None]
+        target = quote(self.path, safe="/%:@?=&,+")
+        return f"{target}{'&' if '?' in target else '?'}{urlencode(pairs)}" if pairs else target
 
 
 class Pool:
@@ -60,38 +87,52 @@ class Pool:
         await self._session.close()
 
     async def send(
-        self,
-        method: str,
-        target: str,
-        headers: Sequence[tuple[str, str]],
-        body: bytes | None,
-        credential: Credential,
-        *,
-        idle_timeout: float | None = None,
-        before_sending: Callable[[], None] | None = None,
-    ) -> aiohttp.ClientResponse:
-        """Returns once the reply's headers are in. `before_sending` runs when the connection is ready."""
+        self, request: Request, credential: Credential, before_sending: Callable[[], None] | None
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        """The reply and its body. That of an accepted stream is left for `lines`, and the caller closes the reply.
+
+        `before_sending` runs when the connection is ready.
+        """
         if self._session.closed:
             raise KubeError(f"the client for {self._connection.server} is closed")
+        headers = list(request.headers)
         if credential.authorization and self._may_authenticate:
-            headers = [*headers, ("Authorization", credential.authorization)]
-        return await self._session.request(
-            method,
-            URL(self._base + target, encoded=True),
-            headers=headers,
-            data=body,
-            ssl=await self._tls_context(credential) if self._secure else True,
-            server_hostname=(self._secure and self._connection.tls.server_name) or None,
-            proxy=self._proxy,
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=idle_timeout),
-            read_bufsize=_READ_BUFFER,
-            middlewares=() if method == "GET" else (self._never_resend,),
-            trace_request_ctx=before_sending,
-        )
+            headers.append(("Authorization", credential.authorization))
+        timed_out = f"no reply to {request.method} {request.path} within {request.timeout:g} s"
+        with self._failures(timed_out), anyio.fail_after(request.timeout):
+            response = await self._session.request(
+                request.method,
+                URL(self._base + request.target, encoded=True),
+                headers=headers,
+                data=request.body,
+                ssl=await self._tls_context(credential) if self._secure else True,
+                server_hostname=(self._secure and self._connection.tls.server_name) or None,
+                proxy=self._proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=request.idle_timeout),
+                read_bufsize=_READ_BUFFER,
+                middlewares=() if request.method == "GET" else (self._never_resend,),
+                trace_request_ctx=before_sending,
+            )
+            if request.idle_timeout is not None and response.status == HTTPStatus.OK:
+                _keep_alive(response)
+                return response, b""
+            return response, await response.read()
+
+    async def lines(self, request: Request, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
+        splitter, timed_out = LineSplitter(), f"{request.path} was silent for {request.idle_timeout:g} s"
+        with self._failures(timed_out):
+            try:
+                while chunk := await response.content.readany():
+                    for line in splitter.feed(chunk):
+                        yield line
+            except aiohttp.SocketTimeoutError:
+                raise SilenceError(f"{self._connection.server}: {timed_out}") from None
+        if splitter.mid_line:
+            raise TransportError(f"{self._connection.server}: the stream ended in the middle of a line")
 
     @contextmanager
-    def failures(self, timed_out: str) -> Iterator[None]:
+    def _failures(self, timed_out: str) -> Iterator[None]:
         """Turns what the network can raise into TransportError. `timed_out` says what a timeout means here."""
         try:
             yield
@@ -121,7 +162,7 @@ class Pool:
         return self._context[1]
 
 
-def keep_alive(response: aiohttp.ClientResponse) -> None:
+def _keep_alive(response: aiohttp.ClientResponse) -> None:
     """Has the kernel probe the connection of a long reply, on which silence is normal."""
     transport = response.connection.transport if response.connection else None
     sock = transport.get_extra_info("socket") if transport else None
@@ -178,12 +219,6 @@ def encode_body(body: object) -> bytes:
     if encoded.isascii() and b"\x7f" not in encoded:
         return encoded
     return _UNSAFE_IN_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
-
-
-def encode_target(path: str, params: Params | None) -> str:
-    pairs = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in (params or {}).items() if v is not None]
-    target = quote(path, safe="/%:@?=&,+")
-    return f"{target}{'&' if '?' in target else '?'}{urlencode(pairs)}" if pairs else target
 
 
 def warning_texts(headers: Iterable[str]) -> Iterator[str]:

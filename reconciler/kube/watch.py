@@ -1,4 +1,8 @@
-"""Lists and watches one resource type as raw bytes, for an informer."""
+"""Lists and watches one resource type, for an informer.
+
+Objects stay raw bytes until the caller's `decode` picks what it needs. Every failure becomes a `ListWatchError`, and a
+watch that has gone silent is ended, so that a dead connection never passes for a quiet kind.
+"""
 
 import random
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
@@ -26,7 +30,7 @@ _LONG_WATCH = 6
 _LONGEST_SILENCE = 0.8
 _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
 # A kind that has just been added or removed, and credentials that are being renewed.
-_PASSING_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
+_TRANSIENT_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
 
 
 class _Versioned(msgspec.Struct, rename="camel"):
@@ -49,11 +53,6 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 @dataclass
-class _LastWatch:
-    bookmarks_advanced: bool = False
-
-
-@dataclass(frozen=True)
 class ListWatch(Generic[K, R]):
     """`decode` makes a key and a record of one object. The items of a list may lack `apiVersion` and `kind`.
 
@@ -69,7 +68,7 @@ class ListWatch(Generic[K, R]):
     selectors: Mapping[str, str] = field(default_factory=dict)
     metadata_only: bool = False
     watch_seconds: float = 90
-    _last_watch: _LastWatch = field(default_factory=_LastWatch, init=False, compare=False)
+    _bookmarks_advanced: bool = field(default=False, init=False, compare=False)  # in the last watch
 
     def narrowed(self, namespace: str, **selectors: str) -> Self:
         return replace(self, namespace=namespace, selectors=selectors)
@@ -102,7 +101,7 @@ class ListWatch(Generic[K, R]):
 
     @asynccontextmanager
     async def watch(self, version: int) -> AsyncIterator[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]:
-        is_long, self._last_watch.bookmarks_advanced = self._last_watch.bookmarks_advanced, False
+        is_long, self._bookmarks_advanced = self._bookmarks_advanced, False
         seconds = max(1, round(self.watch_seconds * (_LONG_WATCH if is_long else 1) * random.uniform(0.7, 1)))
         idle_timeout = self.watch_seconds * _LONGEST_SILENCE if is_long else seconds * 1.1 + 2
         params = {
@@ -122,7 +121,7 @@ class ListWatch(Generic[K, R]):
                 try:
                     yield events
                 except SilenceError:
-                    self._last_watch.bookmarks_advanced = False
+                    self._bookmarks_advanced = False
                     if not is_long:
                         raise
                     log.info("replacing a watch that fell silent", path=path)
@@ -137,10 +136,10 @@ class ListWatch(Generic[K, R]):
             if event.type == "BOOKMARK":
                 version = int(_decode_list(event.object).metadata.resource_version)
                 if version > marked:
-                    self._last_watch.bookmarks_advanced, marked = True, version
+                    self._bookmarks_advanced, marked = True, version
                     yield Bookmark(version)
                 elif is_long:
-                    self._last_watch.bookmarks_advanced = False
+                    self._bookmarks_advanced = False
                     return
                 continue
             key, record = self.decode(event.object)
@@ -154,7 +153,7 @@ class ListWatch(Generic[K, R]):
             # The second is what a server says whose history was rewound.
             if error.status == HTTPStatus.GONE or "Too large resource version" in error.message:
                 raise ExpiredError(error.message) from None
-            transient = error.transient or error.status in _PASSING_STATUSES
+            transient = error.transient or error.status in _TRANSIENT_STATUSES
             raise ListWatchError(str(error), transient=transient, status=error.status) from None
         except KubeError as error:
             raise ListWatchError(str(error), transient=error.transient or isinstance(error, CredentialError)) from None

@@ -29,20 +29,27 @@ from reconciler.kube.watch import ListWatch
 from reconciler.manager.shards import ObservedLease, Share, purpose_of, replica_lease, shard_lease, shard_of, share_of
 from reconciler.model.application import AppKey
 
+log = structlog.get_logger()
+
+_RETRY = Backoff(first=0.05, limit=2)
+_RELEASE_TIMEOUT = 2  # if it takes longer, the Lease is left to expire
+
 
 class LeaseCache:
-    def __init__(self, feed: ListWatch[str, Lease], on_change: Callable[[], None]) -> None:
+    """The Leases of our replicas, each with the time at which it was last seen to change."""
+
+    def __init__(self, list_watch: ListWatch[str, Lease], on_change: Callable[[], None]) -> None:
         self.observed: dict[str, ObservedLease] = {}
         self.store: Store[str, Lease] = Store(self._note)
-        self._feed = feed
+        self._list_watch = list_watch
         self._on_change = on_change
 
     async def run(self) -> NoReturn:
-        await Informer("Lease", self._feed, self.store, lambda _: self._on_change()).run()
+        await Informer("Lease", self._list_watch, self.store, lambda _: self._on_change()).run()
 
     async def reread(self) -> None:
         """Makes the cache as current as a consistent read. Raises ListWatchError."""
-        pages = [page async for page in self._feed.pages()]
+        pages = [page async for page in self._list_watch.pages()]
         self.store.replace({name: lease for page in pages for name, lease in page.items}, pages[0].version)
 
     def lease(self, name: str) -> Lease | None:
@@ -61,12 +68,6 @@ class LeaseCache:
         self._on_change()
 
 
-log = structlog.get_logger()
-
-_RETRY = Backoff(first=0.05, limit=2)
-_RELEASE_TIMEOUT = 2  # if it takes longer, the Lease is left to expire
-
-
 class Elector:
     """`on_change(shard)` is called when a term begins, and when it has ended."""
 
@@ -83,14 +84,14 @@ class Elector:
         self._third = duration / 3
         self._on_change = on_change
         self._api = Leases(client, namespace, timeout=2 * self._third)
-        self.leases = LeaseCache(self._api.feed, self._notify)
+        self.leases = LeaseCache(self._api.list_watch, self._notify)
         self._presence = Claim(replica_lease(suffix, shards), self.identity, duration)
         self._announced = False
         self._claims: dict[int, Claim] = {}  # from before a Lease is asked for until after it is released
         self._changed = anyio.Event()
         self._leaving = False
         self._failures = 0
-        self._complaint = ""
+        self._last_warning = ""
 
     def term_for(self, key: AppKey) -> LeaseTerm | None:
         term = self.terms.get(shard_of(key, self._shards))
@@ -101,10 +102,10 @@ class Elector:
             tasks.start_soon(self.leases.run)
             while self.leases.store.doubt:
                 await self._pause(self._third)
-            tasks.start_soon(self._maintain)
+            tasks.start_soon(self._keep_replica_leases)
             while True:
                 now = uptime()
-                self._give_and_take(tasks, self._share(now))
+                self._rebalance(tasks, self._share(now))
                 expiries = (each.expiry - now for each in self.leases.observed.values() if each.holder_at(now))
                 await self._pause(min([self._third, *expiries]))
 
@@ -136,7 +137,7 @@ class Elector:
     def _share(self, now: float) -> Share:
         return share_of(self.identity, self._shards, self.leases.observed.values(), now)
 
-    def _give_and_take(self, tasks: TaskGroup, share: Share) -> None:
+    def _rebalance(self, tasks: TaskGroup, share: Share) -> None:
         for shard, term in self.terms.items():
             lease = self.leases.lease(shard_lease(shard, self._shards))
             if term.open and (lease is None or lease.holder != self.identity):
@@ -144,7 +145,7 @@ class Elector:
         if self._leaving:
             return
         if share.rival_count and not self._claims:
-            self._complain(f"waiting for the replicas that run with --shards {share.rival_count} to stop")
+            self._warn_once(f"waiting for the replicas that run with --shards {share.rival_count} to stop")
         kept = [term for term in self.terms.values() if term.open]
         for term in kept[share.quota :]:
             term.closing.set()
@@ -152,11 +153,11 @@ class Elector:
         free = list(share.free.difference(self._claims))
         for shard in random.sample(free, max(0, min(room, len(free)))):
             claim = self._claims[shard] = Claim(shard_lease(shard, self._shards), self.identity, self._duration)
-            tasks.start_soon(self._occupy, shard, claim, self.leases.lease(claim.name))
+            tasks.start_soon(self._take_and_hold, shard, claim, self.leases.lease(claim.name))
 
-    async def _occupy(self, shard: int, claim: Claim, expired: Lease | None) -> None:
+    async def _take_and_hold(self, shard: int, claim: Claim, expired: Lease | None) -> None:
         if term := await self._take(claim, expired):
-            self._failures, self._complaint = 0, ""
+            self._failures, self._last_warning = 0, ""
             await self._hold(shard, claim, term)
         else:
             self._failures += 1
@@ -172,7 +173,7 @@ class Elector:
             # so at least one of them sees the other.
             await self.leases.reread()
         except (KubeError, ListWatchError) as error:
-            self._complain(f"cannot take a Lease: {error}")
+            self._warn_once(f"cannot take a Lease: {error}")
             return None
         term = LeaseTerm(asked + 2 * self._third)
         if won and (self._share(asked).rival_count or self._leaving or not term.valid):
@@ -202,11 +203,11 @@ class Elector:
             try:
                 if await self._api.renew(claim):
                     term.extend(asked + 2 * self._third)
-                    self._complaint = ""
+                    self._last_warning = ""
                 else:
                     self._lose(shard, term, "it was taken or deleted")
             except KubeError as error:
-                self._complain(f"cannot renew a Lease: {error}")
+                self._warn_once(f"cannot renew a Lease: {error}")
 
         while term.valid:
             due_in = term.valid_until - self._third - uptime()
@@ -222,27 +223,27 @@ class Elector:
         term.revoke()
 
     async def _release(self, claim: Claim) -> bool:
-        return await _briefly(self._api.release(claim))
+        return await _best_effort(self._api.release(claim))
 
     async def _withdraw(self) -> None:
         if self._announced:
             self._announced = False
-            await _briefly(self._api.delete(self._presence.name))
+            await _best_effort(self._api.delete(self._presence.name))
 
-    async def _maintain(self) -> NoReturn:
+    async def _keep_replica_leases(self) -> NoReturn:
         while True:
             try:
                 if self.terms:
                     await self._withdraw()  # its shards show that it is there
-                    await self._tidy()
+                    await self._remove_stale_leases()
                 elif self._shards > 1 and not self._leaving:
                     self._announced = True
                     await self._api.announce(self._presence)
             except KubeError as error:
-                self._complain(f"cannot update the Leases of replicas: {error}")
+                self._warn_once(f"cannot update the Leases of replicas: {error}")
             await anyio.sleep(self._third)
 
-    async def _tidy(self) -> None:
+    async def _remove_stale_leases(self) -> None:
         """Removes the Leases of dead replicas, and those of another number of shards."""
         for name, record in list(self.leases.observed.items()):
             shard, count = record.purpose
@@ -253,13 +254,13 @@ class Elector:
             else:
                 await self._api.delete(name, record.lease)
 
-    def _complain(self, complaint: str) -> None:
-        if complaint != self._complaint:
-            self._complaint = complaint
-            log.warning(complaint)
+    def _warn_once(self, warning: str) -> None:
+        if warning != self._last_warning:
+            self._last_warning = warning
+            log.warning(warning)
 
 
-async def _briefly(request: Awaitable[bool]) -> bool:
+async def _best_effort(request: Awaitable[bool]) -> bool:
     with anyio.move_on_after(_RELEASE_TIMEOUT), suppress(KubeError):
         return await request
     return False

@@ -75,7 +75,7 @@ def test_a_late_renewal_does_not_revive_a_tenure():
 async def test_a_late_release_does_not_touch_the_next_spell_of_the_same_holder(kube, namespace):
     leases, earlier = Leases(kube.client, namespace, timeout=60), Claim(ONLY, "me", 15)
     assert await leases.take(earlier, None)
-    ((_, stored),) = (await leases.feed.page("")).items
+    ((_, stored),) = (await leases.list_watch.page("")).items
     later = Claim(ONLY, "me", 15)
     assert await leases.take(later, stored)
     assert not await leases.take(Claim(ONLY, "another", 15), stored)

@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import anyio
 import structlog
 
+from queues.controller import Controller, Done
 from reconciler.cluster.applications import Applications
 from reconciler.cluster.facts import AppFacts, operation_began, operation_ended
 from reconciler.controllers.ownership import Ownership
@@ -28,7 +29,7 @@ _SPACING = 0.1
 _LULL = 1
 _SETTLING = 5  # a status that is back within this time, as in a quick sync, makes no Event
 _LONGEST_MESSAGE = 1024
-_COMPLAIN_EVERY = 300
+_WARN_EVERY = 300
 _KEYS_PER_EVENT = 10
 _LOGGED_AS = {
     "DeletionHeld": "deletions are held",
@@ -91,6 +92,7 @@ def hold_notices(before: HeldSet, after: HeldSet) -> list[Notice]:
 
 
 def status_notices(before: AppFacts, after: AppFacts) -> list[Notice]:
+    """Worded as by Argo CD, since alerts match the text. So a new app's old status is empty: "status:  -> Synced"."""
     changes = (("sync", before.sync, after.sync), ("health", before.health, after.health))
     return [
         Notice("ResourceUpdated", f"Updated {name} status: {old} -> {new}") for name, old, new in changes if old != new
@@ -104,8 +106,8 @@ class EventRecorder:
         self._applications = applications
         self._ownership = ownership
         self._queue, self._queued = anyio.create_memory_object_stream[_Occurrence](_QUEUE_SIZE)
-        self._unsettled: dict[AppKey, tuple[AppFacts, float]] = {}  # as it was, and until when to wait; oldest first
-        self._unsettling = anyio.Event()
+        self._unsettled: dict[AppKey, AppFacts] = {}  # as each was before its status changed
+        self._settling: Controller[AppKey, None] = Controller(workers=1)
         self._quiet_until = 0.0
         self._busy_until = 0.0
 
@@ -116,30 +118,25 @@ class EventRecorder:
         for notice in hold_notices(before.held or HeldSet(), after.held or HeldSet()):
             (log.warning if notice.type == "Warning" else log.info)(_LOGGED_AS[notice.reason], message=notice.message)
             self._add(app.key, app.uid, notice)
-        if status_notices(before, after):
-            self._unsettled.setdefault(app.key, (before, anyio.current_time() + _SETTLING))
-            self._unsettling.set()
+        if app.key not in self._unsettled and status_notices(before, after):
+            self._unsettled[app.key] = before
+            self._settling.enqueue(app.key, delay=_SETTLING)
 
     async def run(self) -> None:
         with self._queue, self._queued:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._report_settled)
+                tasks.start_soon(self._settling.run, self._report_settled)
                 async for occurrence in self._queued:
                     if anyio.current_time() < self._busy_until:
                         await anyio.sleep(_SPACING)
                     self.outcomes[await self._send(occurrence.key, _event(*occurrence))] += 1
 
-    async def _report_settled(self) -> NoReturn:
-        while True:
-            await self._unsettling.wait()
-            while self._unsettled:
-                key, (before, due) = next(iter(self._unsettled.items()))
-                await anyio.sleep_until(due)
-                del self._unsettled[key]
-                if record := self._applications.last_seen(key):
-                    for notice in status_notices(before, record.facts):
-                        self._add(key, record.uid, notice)
-            self._unsettling = anyio.Event()
+    async def _report_settled(self, key: AppKey) -> Done:
+        before = self._unsettled.pop(key)
+        if record := self._applications.last_seen(key):
+            for notice in status_notices(before, record.facts):
+                self._add(key, record.uid, notice)
+        return Done()
 
     def _add(self, key: AppKey, uid: str, notice: Notice) -> None:
         try:
@@ -155,7 +152,7 @@ class EventRecorder:
                 await self._client.request("POST", _EVENTS.path(key.namespace), body=event, timeout=10)
         except KubeError as error:
             if anyio.current_time() >= self._quiet_until:
-                self._quiet_until = anyio.current_time() + _COMPLAIN_EVERY
+                self._quiet_until = anyio.current_time() + _WARN_EVERY
                 log.warning("cannot record an Event", app=str(key), error=str(error))
             return "failed"
         return "sent"

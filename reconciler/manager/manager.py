@@ -38,7 +38,7 @@ from reconciler.manager.probes import ActiveReconciles, Liveness, Watched, Watch
 from reconciler.manager.relay import RefreshRelay
 from reconciler.manager.settings import SettingsWatch
 from reconciler.manager.shards import shard_of
-from reconciler.manager.startup import check_access, private_cache_key, renderer_answers, shared_cache_key
+from reconciler.manager.startup import check_access, private_cache_key, shared_cache_key, wait_for_renderer
 from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, Obj
@@ -126,9 +126,9 @@ class Manager(anyio.AsyncContextManagerMixin):
 
     async def _work(self, tasks: TaskGroup) -> None:
         await self._settings_read.wait()
-        if self.elector and self.config.renderer_socket:
-            await renderer_answers(self.config.renderer_socket)
         config = self.config
+        if self.elector and config.renderer_socket:
+            await wait_for_renderer(config.renderer_socket)
         dependencies = Dependencies(
             config.namespace,
             config.clock,
@@ -142,9 +142,8 @@ class Manager(anyio.AsyncContextManagerMixin):
             tasks,
             self.controller.enqueue,
         )
-        reconciler = self.reconciler = (config.shadow.reconciler if config.shadow else ApplicationReconciler)(
-            dependencies
-        )
+        make_reconciler = config.shadow.reconciler if config.shadow else ApplicationReconciler
+        reconciler = self.reconciler = make_reconciler(dependencies)
         if self.elector:
             tasks.start_soon(self.elector.run)  # not sooner: a replica that cannot work must hold no Lease
         if not config.shadow:

@@ -1,4 +1,4 @@
-"""Whether the service's loops still turn, and how far behind they are."""
+"""Liveness: whether the service's loops still run. And lag: how far behind its watches and its event loop are."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ class Liveness:
 
     @property
     def stuck(self) -> str:
-        """What only a restart would mend, or "". An outage of something else is no such thing."""
+        """What only a restart would fix, or "". An outage of something else is no such thing."""
         if self.silent_pass > _LONGEST_SILENT_PASS:
             return f"a pass has made no progress for {self.silent_pass:.0f} s"
         if self.idle_dispatcher > _LONGEST_IDLE_DISPATCHER:

@@ -1,4 +1,4 @@
-"""Keeps the settings current."""
+"""Watches the ConfigMaps, Secrets and AppProjects of the control namespace, and keeps the `Settings` current."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import anyio
 import msgspec
 import structlog
 
-from cache.informer import Informer, ListWatchError
+from cache.informer import Informer
 from cache.store import Store
 from reconciler.cluster.live_cache import metadata_of
 from reconciler.kube.client import KubeClient
@@ -62,10 +62,9 @@ class SettingsWatch:
     async def run(self) -> NoReturn:
         async with anyio.create_task_group() as informers:
             for resource, store in self._stores.items():
-                feed = ListWatch(self._client, resource, partial(_decode, resource), self._namespace)
-                informers.start_soon(
-                    Informer(f"{resource.kind} in {self._namespace}", feed, store, self._note_state).run
-                )
+                list_watch = ListWatch(self._client, resource, partial(_decode, resource), self._namespace)
+                name = f"{resource.kind} in {self._namespace}"
+                informers.start_soon(Informer(name, list_watch, store, lambda _: self._changed.set()).run)
             while True:
                 await self._changed.wait()
                 self._changed = anyio.Event()
@@ -76,9 +75,6 @@ class SettingsWatch:
     def _note_change(self, _: str, old: _Record | None, new: _Record | None) -> None:
         if (old and old.setting) or (new and new.setting):
             self._changed.set()
-
-    def _note_state(self, _: ListWatchError | None) -> None:
-        self._changed.set()
 
     def _publish(self) -> None:
         config_maps, secrets, projects = (

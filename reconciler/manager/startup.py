@@ -9,11 +9,11 @@ import anyio
 import structlog
 
 from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import ApiError, KubeError, suppress_status
 from reconciler.kube.lease import LEASES
 from reconciler.kube.resource import APP_PROJECTS, APPLICATIONS, CONFIG_MAPS, SECRETS
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import dig
+from reconciler.model.objects import Obj, dig
 from reconciler.sources.options import Limits
 from reconciler.sources.remote.client import RemoteToolbox
 
@@ -42,31 +42,24 @@ async def check_access(client: KubeClient, namespace: str, *, leases: bool) -> N
                     raise LockstepError(f"cannot list {resource.plural} in namespace {namespace}: {error}") from None
 
 
-async def renderer_answers(socket: Path) -> None:
-    """Waits until it does. A replica whose renderer cannot start must not take apps from those that can render."""
-    toolbox, complaint = RemoteToolbox(socket, Limits().renderer_timeout), ""
+async def wait_for_renderer(socket: Path) -> None:
+    """A replica whose renderer cannot start must not take apps from those that can render."""
+    toolbox, logged = RemoteToolbox(socket, Limits().renderer_timeout), ""
     while True:
         try:
             await toolbox.plugins(None)
             return
         except LockstepError as error:
-            if complaint != str(error):
-                complaint = str(error)
-                log.warning("waiting for the renderer", error=complaint)
+            if logged != str(error):
+                logged = str(error)
+                log.warning("waiting for the renderer", error=logged)
         await anyio.sleep(0.25)
 
 
 async def shared_cache_key(client: KubeClient, namespace: str) -> bytes:
     """The key that replicas seal Redis entries with. The first to start creates it."""
-    path = SECRETS.path(namespace, CACHE_KEY_SECRET)
     try:
-        try:
-            secret = await client.json("GET", path)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            await _create_key(client, namespace)
-            secret = await client.json("GET", path)
+        secret = await _get_or_create_key(client, namespace)
     except KubeError as error:
         raise LockstepError(
             f"cannot get the Secret {CACHE_KEY_SECRET}, which protects Redis entries: {error}"
@@ -79,14 +72,15 @@ async def shared_cache_key(client: KubeClient, namespace: str) -> bytes:
     return key
 
 
-async def _create_key(client: KubeClient, namespace: str) -> None:
+async def _get_or_create_key(client: KubeClient, namespace: str) -> Obj:
+    path = SECRETS.path(namespace, CACHE_KEY_SECRET)
+    with suppress_status(HTTPStatus.NOT_FOUND):
+        return await client.json("GET", path)
     data = {"key": base64.b64encode(private_cache_key()).decode()}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": CACHE_KEY_SECRET}, "data": data}
-    try:
+    with suppress_status(HTTPStatus.CONFLICT):  # another replica was first
         await client.request("POST", SECRETS.path(namespace), body=secret)
-    except ApiError as error:
-        if error.status != HTTPStatus.CONFLICT:
-            raise
+    return await client.json("GET", path)
 
 
 def private_cache_key() -> bytes:

@@ -26,3 +26,20 @@ async def test_a_hard_refresh_that_is_requested_meanwhile_stays_hard_though_the_
             await relaying.wait()
             await app.patch({"metadata": {"annotations": {REFRESH: "hard"}}})
         assert (await eventually(stamped))[REFRESH] == "hard"
+
+
+async def test_a_refresh_that_meets_an_outage_is_tried_again(world):
+    app = await world.app(metadata={"annotations": {ARGO + "skip-reconcile": "true"}})
+    service, key = world.controller.manager, AppKey(world.home, app.name)
+    await eventually(lambda: service.applications.last_seen(key))
+    relay = RefreshRelay(service.client, service.applications)
+
+    async def requested():
+        return (await app.get())["metadata"]["annotations"].get(REFRESH)
+
+    outage = world.proxy.fail(503, method="PATCH", path="/applications/", count=2)
+    async with background_tasks() as tasks:
+        tasks.start_soon(relay.run)
+        relay.ask(key)
+        assert await eventually(requested) == "normal"
+    assert len(outage.hits) == 2

@@ -43,7 +43,7 @@ async def test_a_status_that_lasts_makes_an_event(world, monkeypatch):
         messages = [message for _, message in await recorded(world, app, "ResourceUpdated")]
         assert all(any(message.endswith(ending) for message in messages) for ending in endings)
 
-    await eventually(lambda: shows("-> OutOfSync", "-> Missing"))
+    await eventually(lambda: shows("Updated sync status:  -> OutOfSync", "Updated health status:  -> Missing"))
     await app.sync()
     await eventually(lambda: shows("Updated sync status: OutOfSync -> Synced", "-> Healthy"))
 

@@ -21,7 +21,7 @@ _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE | re.ASCII)
 
 def refuse_other_sites(request: web.Request) -> None:
     """No cookie counts here, but a proxy in front may turn one into a token."""
-    if site := request.headers.get("Sec-Fetch-DirectReader"):
+    if site := request.headers.get("Sec-Fetch-Site"):
         is_own = site in ("same-origin", "none")
     else:
         origin = request.headers.get("Origin")

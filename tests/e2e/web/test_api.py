@@ -174,7 +174,7 @@ async def test_bad_requests_are_refused_with_their_cause_and_change_nothing(worl
         (400, "malformed", "POST", sync, {"data": "{", "headers": as_json}),
         (400, "query parameter", "POST", f"{sync}?dryRun=true", {"json": {}}),
         (400, "lower-case", "GET", f"applications/{app.name}?namespace=../x", {}),
-        (403, "other sites", "POST", sync, {"json": {}, "headers": {"Sec-Fetch-DirectReader": "same-site"}}),
+        (403, "other sites", "POST", sync, {"json": {}, "headers": {"Sec-Fetch-Site": "same-site"}}),
         (403, "other sites", "POST", sync, {"json": {}, "headers": {"Origin": "https://example.com"}}),
         (404, "no app absent", "GET", "applications/absent/tree", {}),
         (404, "no such endpoint", "GET", "apps", {}),

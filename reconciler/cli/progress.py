@@ -1,14 +1,15 @@
 """An operation's progress, as a line for each step that starts or ends."""
 
-import re
 from dataclasses import dataclass, field
 
 import anyio
 
 from reconciler.cli.follower import Follower
 from reconciler.cli.terminal import Styled, short, span_of_time, status
+from reconciler.deletion.hold import held_set_of
 from reconciler.explain.results import Ref, Step, Timeline, TimelineWave
 from reconciler.model.application import Application
+from reconciler.sync.progress import UNCHANGED
 
 _MARKS = {"Running": "…", "Succeeded": "✓", "Failed": "✗", "Skipped": "-"}
 
@@ -50,7 +51,7 @@ class ProgressView:
         elif step.state == "Running" and line.stage.startswith(f"{wave.phase} wave"):
             self._places[task] = line.stage
         message = step.message.removeprefix(f"{step.ref.key} ")
-        if re.fullmatch(r"unchanged( \(dry run\))?", message) and step.state != "Failed":
+        if message.startswith(UNCHANGED) and step.state != "Failed":
             self._unchanged.add(step.ref)
             return
         if was_running and step.state == "Succeeded" and step.action == "apply":
@@ -67,5 +68,6 @@ class ProgressView:
             follower.out.paragraph(f"{follower.key.name}: {line.message.rstrip('.')}{unchanged}.")
             return
         follower.conclude(app, f"Done in {span_of_time(anyio.current_time() - follower.started)}{unchanged}. ")
-        if any("requires pruning" in step.message for wave in line.waves for step in wave.steps):
+        left = {step.ref.key for wave in line.waves for step in wave.steps if step.action == "prune"}
+        if not line.prune and left - {each.key for each in held_set_of(app).objects}:
             follower.say("Objects that the source does not have were left in place: --prune deletes them.")

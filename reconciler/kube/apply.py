@@ -21,6 +21,7 @@ from reconciler.kube.errors import ApiError, KubeError, suppress_status
 from reconciler.kube.resource import ApiResource
 from reconciler.model.objects import FIELD_MANAGER, Obj, dig
 from reconciler.model.options import Options
+from reconciler.sync.progress import UNCHANGED
 
 _ATTEMPTS = 5
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -88,7 +89,7 @@ async def apply(
         return Applied(result, "created")
     if options.replace:
         return Applied(result, "replaced")
-    return Applied(result, "configured" if differs(sent, before, result, IgnoreRules()) else "unchanged")
+    return Applied(result, "configured" if differs(sent, before, result, IgnoreRules()) else UNCHANGED)
 
 
 async def create(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Obj:

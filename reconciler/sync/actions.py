@@ -12,7 +12,7 @@ from reconciler.model.live import Live
 from reconciler.model.objects import ObjectKey
 from reconciler.model.options import Options
 from reconciler.sync.plan import Task, TaskId, kind_rank
-from reconciler.sync.progress import Failure, Progress, ResultCode, TaskResult, TaskState
+from reconciler.sync.progress import UNCHANGED, Failure, Progress, ResultCode, TaskResult, TaskState
 
 _RESEND = Backoff(first=0.1, limit=30)
 
@@ -121,7 +121,7 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
             case Apply(task=task, options=options), Accepted(verb=verb):
                 result = TaskResult.of(task, TaskState.RUNNING, ResultCode.SYNCED, f"{key} {verb}")
                 once = recreating.pop(key, None) is not None or options.on("Force")
-                results[task.id] = replace(result, changed_at=None if verb == "unchanged" else now, once=once)
+                results[task.id] = replace(result, changed_at=None if verb == UNCHANGED else now, once=once)
             case Apply(task=task), Refused(message=message):
                 results[task.id] = TaskResult.of(task, TaskState.FAILED, ResultCode.SYNC_FAILED, message)
             case Apply(live=Live(uid=uid)), NeedsRecreating():

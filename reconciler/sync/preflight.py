@@ -22,7 +22,7 @@ from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
 from reconciler.sync.actions import Decision, Ending, Wait
 from reconciler.sync.plan import Plan, Run, Task, TaskId, plan_sync
-from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
+from reconciler.sync.progress import UNCHANGED, Progress, ResultCode, TaskResult, TaskState
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.step import apply_options_of, prune_request, unknown_wait
 
@@ -32,7 +32,7 @@ Verdicts: TypeAlias = Mapping[tuple[Cause, str], deletion.Verdict]
 class Effect(StrEnum):
     CREATE = "created"
     UPDATE = "configured"
-    NONE = "unchanged"
+    NONE = UNCHANGED
     PRUNE = "pruned"
     KEEP = "ignored"
     HOLD = "held"

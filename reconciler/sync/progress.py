@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from reconciler.model.annotations import Phase
 from reconciler.model.objects import ObjectKey, split_api_version
 from reconciler.sync.plan import Task, TaskId
+
+# In a result's message, after the key. The stored result has no code for it, so the CLI looks for this word.
+UNCHANGED: Final = "unchanged"
 
 
 class TaskState(StrEnum):

@@ -26,7 +26,7 @@ from reconciler.model.pods import ONE_SHOT_KINDS
 from reconciler.sync.actions import Action, Apply, Decision, Delete, Disown, Ending, Release, Wait, proceed
 from reconciler.sync.hooks import has_finished, reaction_deadline, releases, settle_hooks, task_of
 from reconciler.sync.plan import Plan, Task, TaskId, Wave
-from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
+from reconciler.sync.progress import UNCHANGED, Progress, ResultCode, TaskResult, TaskState
 from reconciler.sync.snapshot import Snapshot
 
 HOOK_DELETION_LIMIT = 300
@@ -245,7 +245,7 @@ def _start_apply(task: Task, live: Live | None, plan: Plan, progress: Progress, 
         return _make_room(task, live, progress, snapshot)
     always_written = (options.on("Replace") or options.on("Force")) and not options.on("ApplyOutOfSyncOnly")
     if task.key in snapshot.unchanged and not always_written:
-        result = TaskResult.of(task, TaskState.RUNNING, ResultCode.SYNCED, f"{task.key} unchanged")
+        result = TaskResult.of(task, TaskState.RUNNING, ResultCode.SYNCED, f"{task.key} {UNCHANGED}")
         # An earlier process may have changed it just before it crashed.
         return replace(result, changed_at=progress.resumed_at)
     return Apply(task, live, options)

@@ -37,6 +37,7 @@ from reconciler.sync.actions import (
     Retryable,
     batch_of,
 )
+from reconciler.sync.progress import UNCHANGED
 
 log = structlog.get_logger()
 
@@ -143,7 +144,7 @@ class Executor:
         if live and live["metadata"].get("deletionTimestamp"):
             return Retryable("it is being deleted, and will be created anew")
         if live and not has_metadata:
-            return Accepted("unchanged")
+            return Accepted(UNCHANGED)
         options = replace(apply_options(action.options), replace=False, force=False, server_side=True, migrate=False)
         return Accepted((await apply(self._client, NAMESPACES, desired, live, options)).verb)
 

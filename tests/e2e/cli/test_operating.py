@@ -44,7 +44,11 @@ async def test_sync_takes_dry_run_resource_prune_and_revision_and_rollback_goes_
     assert await world.names("ConfigMap") == {"a"}
     operation = (await app.status())["operationState"]["operation"]
     assert (operation["sync"]["syncOptions"], operation["retry"]) == (["PruneLast=true"], retry)
-    await cli("sync", app)
+    assert "successfully synced (dry run) (1 unchanged)." in (await cli("sync", app, "--dry-run")).out
+    said = (await cli("sync", app)).out
+    assert "(1 unchanged)" in said
+    assert "ConfigMap a" not in said
+    assert "--prune" not in said
     assert "no other revision" in (await cli("rollback", app, code=1)).err
 
     second = world.repo.commit({"a.yaml": config_map("a", "2"), "b.yaml": None})

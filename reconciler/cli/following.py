@@ -16,11 +16,11 @@ from reconciler.deletion.hold import held_set_of
 from reconciler.explain import actions
 from reconciler.explain.actions import request_id
 from reconciler.explain.apps import read_app, watch_apps
-from reconciler.explain.readiness import Goal, failure, is_operating, obstacle
+from reconciler.explain.readiness import Goal, failure, hold_notice, is_operating, is_stopped_by_hold, obstacle
 from reconciler.explain.timeline import timeline
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
-from reconciler.model.application import AppKey, Application
+from reconciler.model.application import AppKey, Application, command_for
 from reconciler.model.errors import LockstepError
 
 _FAILED, _TIMED_OUT = 1, 3
@@ -82,9 +82,12 @@ async def _follow_operation(follower: Follower, asked: Application) -> None:
             raise LockstepError(f"the sync of {name} was withdrawn, or another took its place")
         line = timeline(app.replacing(operation=None) if is_recorded else app)
         assert line
-        progress.show(line, held_set_of(app).describe(app.key))
+        progress.show(line)
         if is_recorded and not app.operation_in_progress:
             break
+        if is_recorded and is_stopped_by_hold(app):
+            give_up = f"To give up, run `{command_for(app.key, 'terminate')}`."
+            raise LockstepError(f"the sync of {name} waits for your answer. {hold_notice(app)} {give_up}")
         follower.tick()
     if line.phase != "Succeeded":
         raise LockstepError(f"the sync of {name} failed: {line.message.rstrip('.')}. {follower.hint}")

@@ -7,6 +7,7 @@ import anyio
 from reconciler.cli.follower import Follower
 from reconciler.cli.terminal import Styled, short, span_of_time, status
 from reconciler.deletion.hold import held_set_of
+from reconciler.explain.readiness import hold_notice
 from reconciler.explain.results import Ref, Step, Timeline, TimelineWave
 from reconciler.model.application import Application
 from reconciler.sync.progress import UNCHANGED
@@ -22,7 +23,7 @@ class ProgressView:
     _announced: set[object] = field(default_factory=set)
     _unchanged: set[Ref] = field(default_factory=set)
 
-    def show(self, line: Timeline, held: str) -> None:
+    def show(self, line: Timeline) -> None:
         follower = self.follower
         if line.revisions and (line.waves or line.held) and self._is_news("start"):
             to = ", ".join(short(each) for each in line.revisions if each)
@@ -32,8 +33,6 @@ class ProgressView:
                 self._show_step(line, wave, step)
         if line.retries and line.phase == "Running" and self._is_news(("retry", line.retries)):
             follower.say(follower.elapsed, Styled(line.message, "yellow"))
-        if held and self._is_news(held):
-            follower.out.paragraph(held, Styled(f"{follower.label}Held: ", "yellow"))
         follower.report(f"waiting for {line.wait}" if line.wait else line.message or "starting")
 
     def _is_news(self, what: object) -> bool:
@@ -71,3 +70,6 @@ class ProgressView:
         left = {step.ref.key for wave in line.waves for step in wave.steps if step.action == "prune"}
         if not line.prune and left - {each.key for each in held_set_of(app).objects}:
             follower.say("Objects that the source does not have were left in place: --prune deletes them.")
+        if held_set_of(app).waiting:
+            said = f"The sync succeeded, apart from what is held. {hold_notice(app)}"
+            follower.out.paragraph(said, Styled(f"{follower.label}Held: ", "yellow"))

@@ -26,7 +26,8 @@ def sync(
 ) -> None:
     """Sync apps, and show the progress.
 
-    Exits with 0 if the sync succeeds, 1 if it fails, and 3 on a timeout. The sync goes on if this command ends.
+    Exits with 0 if the sync succeeds, 1 if it fails or a hold stops it, and 3 on a timeout. The sync goes on if this
+    command ends.
     """
     from reconciler.cli.following import run_operations
     from reconciler.cli.selection import selected

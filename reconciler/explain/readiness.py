@@ -95,6 +95,17 @@ def _last_operation_shipped(app: Application, goal: Goal) -> bool:
     return sources.same_as(app.sources) and revisions == revisions_within(app.status.get("sync"))
 
 
+def hold_notice(app: Application) -> str:
+    return f"{held_set_of(app).headline} To review, run `{command_for(app.key, 'approve')}`."
+
+
+def is_stopped_by_hold(app: Application) -> bool:
+    """Whether the running sync has got as far as it can without an answer."""
+    saved = record.saved_state(app) if app.operation_in_progress else None
+    blocking = {each.key for each in held_set_of(app).waiting if each.blocks_sync}
+    return bool(saved and blocking and (saved.hold or blocking.intersection(saved.awaited)))
+
+
 def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
     """Why waiting is in vain, or "". `witnessed` says that an operation ran during the wait."""
     if app.deleted_at is not None:
@@ -106,7 +117,7 @@ def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
         if not is_operating(app) or (
             any(each.blocks_sync for each in held.waiting) and _last_operation_shipped(app, goal)
         ):
-            return f"it is held. {held.headline} To review, run `{command_for(app.key, 'approve')}`"
+            return f"it is held. {hold_notice(app)}"
     phase = app.operation_state.get("phase")
     if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
         return ""

@@ -12,9 +12,10 @@ from reconciler.explain.results import AppSummary, Event, Explanation, Finding, 
 from reconciler.explain.summary import PENDING, hold_of, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.explain.tree import TreeNode
+from reconciler.model.annotations import parse_annotations
 from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key
 from reconciler.model.conditions import ConditionType, some_of
-from reconciler.model.objects import ObjectKey, dig, text
+from reconciler.model.objects import ObjectKey, annotations_of, dig, text
 from reconciler.sync.comparison import OUT_OF_SYNC
 from reconciler.sync.record import saved_state
 from reconciler.sync.step import TERMINATED
@@ -179,7 +180,7 @@ class Diagnosis:
             for status, severity in _UNWELL.items()
             for member in self.members.values()
             if text(member.entry, "health", "status") == status
-            if member.key not in self._explained and not member.entry.get("hook")
+            if member.key not in self._explained and self._counts_for_health(member)
         ]
         for severity, member in unwell[:_MOST_OBJECTS]:
             said = ": ".join(filter(None, (text(member.entry, "health", part) for part in ("status", "message"))))
@@ -187,6 +188,13 @@ class Diagnosis:
         if len(unwell) > _MOST_OBJECTS:
             said = f"{len(unwell) - _MOST_OBJECTS} more objects are not Healthy."
             yield Finding("info", said, next_step=f"`{self._command('get')}` lists them all.")
+
+    def _counts_for_health(self, member: TreeNode) -> bool:
+        if member.entry.get("hook"):
+            return False
+        if member.obj is None:  # its annotations could not be read, but a Healthy app has left it out
+            return self._summary.health != "Healthy"
+        return not parse_annotations(annotations_of(member.obj)).ignore_health
 
     def _looked_into(self, severity: Severity, said: str, keys: Sequence[ObjectKey], last_step: str = "") -> Finding:
         members = [self.members[key] for key in keys if key in self.members][:_MOST_OBJECTS]

@@ -1,4 +1,5 @@
 from tests.support.controller import CASCADE, config_map
+from tests.support.deleting import claim
 from tests.support.syncing import hook
 from tests.support.waiting import eventually
 from tests.support.workloads import pod, workload
@@ -76,3 +77,14 @@ async def test_why_tells_a_bad_spec_a_sync_window_and_a_missing_controller(world
     await says(cli, app, "Auto-sync has to wait. Blocked by a sync window: a deny window is open")
     await world.controller.stop()
     assert "No controller has looked at it yet" in (await cli("why", await world.app(name="new"))).out
+
+
+async def test_why_does_not_blame_an_object_that_the_apps_health_leaves_out(world, cli):
+    app = await world.app({"data.yaml": claim("data")})
+    await app.synced()
+    reader = await cli.with_rights(home=(["get"], ["applications"]))
+    for user in (cli, reader):
+        assert (await user("why", app)).out == f"{app.name} is Synced and Healthy. Nothing is waiting.\n"
+
+    await app.push({"pod.yaml": pod("crasher", outcome="crash-loop")})
+    assert "PersistentVolumeClaim" not in await says(cli, app, "crasher is Degraded")

@@ -56,5 +56,5 @@ def approve(
         if keep
         else f"Approved the deletions of {key.name}."
     )
-    if only and (left := len(held) - len(set(only))):
+    if left := len(held) - len(set(only) or held) + hold.unlisted:
         out.line(f"{left} more {'is' if left == 1 else 'are'} still held.")

@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.controller import ARGO, annotated, config_map
+from tests.support.deleting import CASCADING, GENERATED, deleted, held
 from tests.support.site import CHANGE, READ, open_site
 from tests.support.syncing import gone, hook, namespace, placed, steer_pods
 from tests.support.waiting import eventually
@@ -275,6 +276,45 @@ async def test_a_recreate_is_approved_on_a_phone_and_cannot_be_kept(world, site,
 
     await eventually(is_recreated)
     assert "deletionTimestamp" not in (await world.get("PersistentVolumeClaim", "old"))["metadata"]
+
+
+async def test_objects_that_do_not_fit_the_list_are_counted_and_offered_next(world, site, operator, page, monkeypatch):
+    monkeypatch.setattr("reconciler.deletion.hold._BUDGET", 400)  # room for two
+    app = await world.app({"all.yaml": [*map(config_map, "abcd"), *map(claim, "xyz")]})
+    await app.synced()
+    await app.push({"all.yaml": [*map(config_map, "abcd")]})
+    await held(app, "x", "y")
+    await open_app(page, site, operator, app)
+    dialog = await review(page)
+    await expect(dialog).to_contain_text("Listed once these have an answer: 1 more object.")
+    await dialog.get_by_label("All 2 listed objects").check()
+    await expect(dialog.get_by_role("status")).to_contain_text("1 stays held.")
+    await confirm(page, "Approve and delete")
+
+    await held(app, "z")
+    assert await world.names("PersistentVolumeClaim") == {"z"}
+    await expect(page.locator(".app-header")).to_contain_text("1 deletion held")
+
+
+async def test_a_held_app_deletion_is_answered_in_parts_and_then_goes_on(world, site, operator, page):
+    objects = [config_map("a"), claim("kept"), claim("spent")]
+    app = await world.app({"all.yaml": objects}, metadata=CASCADING | GENERATED)
+    await app.synced()
+    await app.delete()
+    await held(app, "kept", "spent")
+    await open_app(page, site, operator, app)
+    dialog = await review(page)
+    await expect(dialog).to_contain_text("Nothing goes until every held object has an answer")
+    await dialog.get_by_label("/spent").check()
+    await confirm(page, "Approve and delete")
+    await expect(page.locator(".app-header")).to_contain_text("1 deletion held")
+    assert await world.names("PersistentVolumeClaim") == {"kept", "spent"}
+
+    await review(page)
+    await dialog.get_by_label("goes with the app").check()
+    await confirm(page, "Keep and release from the app")
+    await deleted(app)
+    assert (await world.names("PersistentVolumeClaim"), await world.names("ConfigMap")) == ({"kept"}, set())
 
 
 @pytest.mark.usefixtures("quick_rechecks")

@@ -12,13 +12,16 @@ const CAUSES = new Map([
   ["Recreate", "to be deleted and created again"],
   ["AppDeletion", "goes with the app"],
 ]);
+const APP_DELETION =
+  "The app is being deleted, and no answer stops that. Nothing goes until every held object has an answer. " +
+  "Then the app's other objects go too.";
 
 const isVolume = ({ group, kind }) => !group && ["PersistentVolumeClaim", "PersistentVolume"].includes(kind);
 const canBeKept = ({ cause }) => cause !== "Recreate";
 const fullName = ({ namespace, name }) => (namespace ? `${namespace}/${name}` : name);
 
 export function askToApprove(app, { deletions, unlisted, stopsSync }) {
-  const choice = new Choice(deletions);
+  const choice = new Choice(deletions, unlisted);
   const answer = (keep) => {
     const { chosen } = choice;
     // To the server, an empty list means every object.
@@ -39,7 +42,8 @@ export function askToApprove(app, { deletions, unlisted, stopsSync }) {
     danger: true,
     content: [
       stopsSync && notice("The whole sync is held, not only these deletions."),
-      choice.view(unlisted),
+      app.deleting && notice(APP_DELETION),
+      choice.view(),
     ],
     submit: () => answer(false),
     other: deletions.some(canBeKept) && { label: "Keep and release from the app", submit: () => answer(true) },
@@ -51,8 +55,10 @@ class Choice {
   #all = h("input", { type: "checkbox", onchange: ({ target }) => this.#tick(() => target.checked) });
   #tally = h("p", { class: "tally", role: "status" });
   #rows;
+  #unlisted;
 
-  constructor(deletions) {
+  constructor(deletions, unlisted) {
+    this.#unlisted = unlisted;
     this.#rows = deletions.map((deletion) => ({
       deletion,
       box: h("input", { type: "checkbox", onchange: () => this.#update() }),
@@ -65,8 +71,8 @@ class Choice {
     return this.#rows.filter(({ box }) => box.checked).map(({ deletion }) => deletion);
   }
 
-  view(unlisted) {
-    const rows = this.#rows;
+  view() {
+    const [rows, unlisted] = [this.#rows, this.#unlisted];
     const isMixed = new Set(rows.map(({ deletion }) => deletion.data)).size > 1;
     const onclick = () => this.#tick(({ data }) => !data);
     return [
@@ -74,7 +80,7 @@ class Choice {
         h(
           "div",
           { class: "bulk" },
-          h("label", { class: "choice" }, this.#all, `All ${count(rows.length, "object")}`),
+          h("label", { class: "choice" }, this.#all, `All ${count(rows.length, unlisted ? "listed object" : "object")}`),
           isMixed && h("button", { type: "button", class: "link", onclick }, "Only those without data"),
         ),
       h("ul", { class: "deletions", "aria-label": "Held deletions" }, rows.map(row)),
@@ -93,7 +99,7 @@ class Choice {
     const byId = (parts) => new Map(parts.map(({ ref }) => [refId(ref), ref]));
     const lost = byId([...chosen, ...chosen.flatMap(({ takes }) => takes)]);
     const [along, volumes] = [lost.size - chosen.length, [...lost.values()].filter(isVolume).length];
-    const left = this.#rows.filter(({ deletion }) => !lost.has(refId(deletion.ref))).length;
+    const left = this.#rows.filter(({ deletion }) => !lost.has(refId(deletion.ref))).length + this.#unlisted;
     this.#all.checked = chosen.length === this.#rows.length;
     this.#all.indeterminate = chosen.length > 0 && !this.#all.checked;
     for (const { deletion, box, note } of this.#rows) {

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from reconciler.cli.terminal import Styled, Terminal, escaped, one_line, short
+from reconciler.cli.terminal import Styled, Terminal, escaped, one_line, print_error, print_notes, short
 from reconciler.explain.results import ObjectDiff, PlannedHook, Preview
 from reconciler.model.conditions import clip
 
@@ -15,6 +15,18 @@ _ACTION_COLOURS = {"create": "green", "update": "yellow", "prune": "red", "keep"
 _COMMENT_SIZE = 60_000  # GitHub takes 65,536 characters
 _LONGEST_DIFF = 15_000
 _MOST_ITEMS = 20
+
+
+def print_preview(name: str, preview: Preview, output: str | None) -> None:
+    if output == "markdown":
+        Terminal().write(markdown(name, preview))
+    elif output:
+        Terminal().data(preview, output)
+    else:
+        _show_preview(Terminal(), preview)
+        print_notes(preview.notes)
+    for error in preview.errors:
+        print_error(error)
 
 
 def _unified(diff: ObjectDiff) -> list[str]:
@@ -38,7 +50,7 @@ def _hook(hook: PlannedHook) -> str:
     return f"{hook.phase} wave {hook.wave}: {hook.ref.key}" + " (only if the sync fails)" * (hook.phase == "SyncFail")
 
 
-def show_preview(out: Terminal, preview: Preview) -> None:
+def _show_preview(out: Terminal, preview: Preview) -> None:
     for diff in preview.objects:
         out.line(Styled(f"{_action(diff)} ", _ACTION_COLOURS[diff.action]), Styled(str(diff.ref.key), "bold"))
         if diff.note:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
@@ -15,11 +14,6 @@ from reconciler.model.errors import LockstepError
 
 if TYPE_CHECKING:
     from reconciler.model.objects import Obj
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 class _Row(NamedTuple):
@@ -35,13 +29,13 @@ def health(
     health_scripts: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Lua scripts, as DIR/<group>/<Kind>/health.lua.")
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TABLE,
+    output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
 ) -> None:
     """Judge saved objects, as from `kubectl get -o yaml`."""
     import anyio
 
     rows = anyio.run(_assess, [(file, obj) for file in files for obj in _objects_in(file)], health_scripts)
-    if output is Output.JSON:
+    if output == "json":
         print(json.dumps([row._asdict() for row in rows], indent=2))
     else:
         _print_table(rows)
@@ -87,10 +81,10 @@ async def _assess(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[
         if kind_of(crd) == CRD and prints_ready(crd)
     }
     rows = []
-    async with HealthChecker(scripts) as judge:
+    async with HealthChecker(scripts) as checker:
         for file, obj in objects:
-            verdict, _ = await judge.assess(obj, crd_prints_ready=kind_of(obj) in promise_ready)
-            status, message = verdict or ("", "No health check applies")
+            found, _ = await checker.assess(obj, crd_prints_ready=kind_of(obj) in promise_ready)
+            status, message = found or ("", "No health check applies")
             rows.append(_Row(file, obj["kind"], text(obj, "metadata", "name"), str(status), message))
     return rows
 

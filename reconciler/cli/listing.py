@@ -3,7 +3,6 @@
 import sys
 from dataclasses import dataclass, field
 
-from reconciler.cli.session import print_data
 from reconciler.cli.terminal import Span, Terminal, status
 from reconciler.cli.views import list_heading, list_row
 from reconciler.explain.apps import list_apps, watch_apps
@@ -26,7 +25,7 @@ class Listing:
         apps = [summarize(app) async for app in list_apps(client, self.namespace, self.selector)]
         apps = sorted(filter(self._is_wanted, apps), key=lambda app: (app.namespace, app.name))
         if self.output in ("json", "yaml"):
-            print_data(self._out, apps, self.output)
+            self._out.data(apps, self.output)
         elif apps:
             self._print(apps)
         else:
@@ -65,7 +64,7 @@ class Listing:
         if self.output in ("json", "yaml"):
             for app in apps:
                 self._out.write("---\n" * (self.output == "yaml"))
-                print_data(self._out, app, self.output)
+                self._out.data(app, self.output)
         elif apps:
             has_heading = not self._widths and self.output != "name"
             head = [list_heading(wide=self.output == "wide", namespaces=not self.namespace)] * has_heading

@@ -3,37 +3,37 @@
 import os
 import signal
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import typer
 from typer.core import TyperGroup, TyperOption
 
+from reconciler.cli import demo, health, loadtest, operating, render, sandbox, service, soak, viewing
 from reconciler.model.errors import LockstepError
 
-# Each is the function of that name in the module of that name.
-COMMANDS = (
-    "list",
-    "get",
-    "why",
-    "diff",
-    "sync",
-    "wait",
-    "refresh",
-    "terminate",
-    "approve",
-    "history",
-    "rollback",
-    "run",
-    "demo",
-    "sandbox",
-    "crds",
-    "render",
-    "health",
-    "renderer",
-    "loadtest",
-    "soak",
-)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": viewing.list_,
+    "get": viewing.get,
+    "why": viewing.why,
+    "diff": viewing.diff,
+    "sync": operating.sync,
+    "wait": operating.wait,
+    "refresh": operating.refresh,
+    "terminate": operating.terminate,
+    "approve": operating.approve,
+    "history": viewing.history,
+    "rollback": operating.rollback,
+    "run": service.run,
+    "demo": demo.demo,
+    "sandbox": sandbox.sandbox,
+    "crds": service.crds,
+    "render": render.render,
+    "health": health.health,
+    "renderer": service.renderer,
+    "loadtest": loadtest.loadtest,
+    "soak": soak.soak,
+}
 _INTERRUPTED = 128 + signal.SIGINT
 _LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
@@ -59,8 +59,8 @@ def build() -> TyperGroup:
         pretty_exceptions_enable=False,  # its tracebacks print local variables, which may hold Secrets
         rich_markup_mode=None,
     )
-    for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"reconciler.cli.{name}"), name))
+    for name, function in COMMANDS.items():
+        app.command(name)(function)
     group = typer.main.get_command(app)
     assert isinstance(group, TyperGroup)
     for command in group.commands.values():

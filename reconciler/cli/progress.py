@@ -1,22 +1,64 @@
-"""An operation's progress, as a line for each step that starts or ends."""
+"""Requests syncs and follows them to their end, with a line for each step that starts or ends."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 import anyio
 
-from reconciler.cli.follower import Follower
-from reconciler.cli.terminal import Styled, short, span_of_time, status
+from reconciler.cli.follow import Follower, follow_each
+from reconciler.cli.session import Choice, who_am_i
+from reconciler.cli.terminal import Styled, short, short_duration, status
 from reconciler.deletion.hold import held_set_of
-from reconciler.explain.readiness import hold_notice
+from reconciler.explain.actions import request_id
+from reconciler.explain.readiness import hold_notice, is_stopped_by_hold
 from reconciler.explain.results import Ref, Step, Timeline, TimelineWave
-from reconciler.model.application import Application
+from reconciler.explain.timeline import timeline
+from reconciler.kube.client import KubeClient
+from reconciler.model.application import Application, command_for
+from reconciler.model.errors import LockstepError
 from reconciler.sync.progress import UNCHANGED
 
 _MARKS = {"Running": "…", "Succeeded": "✓", "Failed": "✗", "Skipped": "-"}
 
+Request = Callable[[Follower, str], Awaitable[Application]]  # takes the user's name, and gives the app as written
+
+
+async def run_operations(client: KubeClient, choice: Choice, request: Request, detached: bool, timeout: float) -> None:
+    user = await who_am_i(client)
+
+    async def work(follower: Follower) -> None:
+        asked = await request(follower, user)
+        if detached:
+            follower.out.line(f"Asked for a sync of {follower.key.name}.")
+        else:
+            await _follow_operation(follower, asked)
+
+    await follow_each(client, choice, work, timeout)
+
+
+async def _follow_operation(follower: Follower, asked: Application) -> None:
+    name, ours, progress = follower.key.name, request_id(asked.requested_operation), _Progress(follower)
+    while True:
+        app = await follower.next(asked)
+        is_recorded = request_id(app.operation_state.get("operation")) == ours
+        if not is_recorded and request_id(app.requested_operation) != ours:
+            raise LockstepError(f"the sync of {name} was withdrawn, or another took its place")
+        line = timeline(app.replacing(operation=None) if is_recorded else app)
+        assert line
+        progress.show(line)
+        if is_recorded and not app.operation_in_progress:
+            break
+        if is_recorded and is_stopped_by_hold(app):
+            give_up = f"To give up, run `{command_for(app.key, 'terminate')}`."
+            raise LockstepError(f"the sync of {name} waits for your answer. {hold_notice(app)} {give_up}")
+        follower.tick()
+    if line.phase != "Succeeded":
+        raise LockstepError(f"the sync of {name} failed: {line.message.rstrip('.')}. {follower.hint}")
+    progress.finish(app, line)
+
 
 @dataclass
-class ProgressView:
+class _Progress:
     follower: Follower
     _shown: dict[tuple[str, Ref], str] = field(default_factory=dict)
     _places: dict[tuple[str, Ref], str] = field(default_factory=dict)
@@ -66,7 +108,7 @@ class ProgressView:
         if line.dry_run:
             follower.out.paragraph(f"{follower.key.name}: {line.message.rstrip('.')}{unchanged}.")
             return
-        follower.conclude(app, f"Done in {span_of_time(anyio.current_time() - follower.started)}{unchanged}. ")
+        follower.conclude(app, f"Done in {short_duration(anyio.current_time() - follower.started)}{unchanged}. ")
         left = {step.ref.key for wave in line.waves for step in wave.steps if step.action == "prune"}
         if not line.prune and left - {each.key for each in held_set_of(app).objects}:
             follower.say("Objects that the source does not have were left in place: --prune deletes them.")

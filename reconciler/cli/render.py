@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -15,11 +15,6 @@ from reconciler.model.errors import LockstepError
 if TYPE_CHECKING:
     from reconciler.model.objects import Obj
     from reconciler.sources.options import RenderOptions
-
-
-class Output(StrEnum):
-    YAML = "yaml"
-    JSON = "json"
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -31,7 +26,7 @@ Many = list[str] | None
 
 def render(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The source. With --app, its repository.")],
-    output: Annotated[Output, typer.Option("--output", "-o", help="JSON is one array.")] = Output.YAML,
+    output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON is one array.")] = "yaml",
     app: Annotated[Path | None, _option("FILE", "Take the sources and names from this Application.")] = None,
     name: Annotated[str, _option("NAME", "The app's name, and so Helm's release. Default: the folder's.")] = "",
     namespace: Annotated[str, _option("NAME", "The destination namespace.", "--namespace", "-n")] = "",
@@ -158,15 +153,12 @@ def _options(settings: Path | None, plugins: Path | None) -> RenderOptions:
     return RenderOptions.from_settings(data, plugins)
 
 
-def _print(objects: list[Obj], output: Output) -> None:
-    import json
-
+def _print(objects: list[Obj], output: str) -> None:
     from reconciler.sources.yamlwrite import write_yaml
 
-    text = (
-        json.dumps(objects, indent=2, ensure_ascii=False, sort_keys=True) + "\n"
-        if output is Output.JSON
-        else write_yaml(objects)
-    )
+    if output == "json":
+        text = json.dumps(objects, indent=2, ensure_ascii=False, sort_keys=True) + "\n"
+    else:
+        text = write_yaml(objects)
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()

@@ -3,7 +3,6 @@
 import signal
 import socket
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
 
 import anyio
 import structlog
@@ -19,7 +18,7 @@ log = structlog.get_logger()
 
 _DEFAULT_ADDRESS = "127.0.0.1", 8082
 
-Until: TypeAlias = Callable[[Manager], Awaitable[None]]
+Until = Callable[[Manager], Awaitable[None]]
 
 
 def serve(config: Config, address: tuple[str, int] | None, until: Until | None = None) -> None:
@@ -36,7 +35,7 @@ def _default_listener() -> socket.socket:
         return listen(_DEFAULT_ADDRESS[0], 0)
 
 
-async def _serve(config: Config, listener: socket.socket, until: Until | None = None) -> None:
+async def _serve(config: Config, listener: socket.socket, until: Until | None) -> None:
     running, started = anyio.CancelScope(), False
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 

@@ -1,41 +1,42 @@
-"""What the app commands have in common: a connection with the user's rights, and ways to name and follow apps."""
+"""What the app commands share: a connection with the user's rights, and the ways to name apps and objects."""
 
 import getpass
-import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
-import msgspec
 import typer
 
 from reconciler.cli.logs import configure_logs
-from reconciler.cli.terminal import Terminal
 from reconciler.explain.apps import list_apps
+from reconciler.explain.results import Ref
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_user_connection
 from reconciler.kube.errors import ApiError
-from reconciler.model.application import AppKey, Application
+from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import dig
-
-if TYPE_CHECKING:
-    from reconciler.explain.inspector import Inspector
+from reconciler.model.objects import ObjectKey, dig
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _APP = re.compile(r"(?:([a-z0-9-]+)/)?([a-z0-9][a-z0-9.-]*)")
-_COMPLETION_PATIENCE = 3
+_PLACE = r"(?:(?P<namespace>[a-z0-9-]+)/)?(?P<name>[^/]+)"
+_AS_KUBECTL = re.compile(rf"(?P<kind>\w+)(?:\.(?P<group>[\w.-]+))?/{_PLACE}")
+_AS_ARGO_CD = re.compile(rf"(?P<group>[\w.-]*):(?P<kind>\w+):{_PLACE}")
+_COMPLETION_TIMEOUT = 3
 
 
-def run(kubeconfig: Path | None, context: str | None, work: Callable[[KubeClient], Awaitable[T]]) -> T:
+def run(kubeconfig: Path | None, context: str | None, work: Callable[[KubeClient, *Ts], Awaitable[T]], *args: *Ts) -> T:
+    """Connects, and runs `work(client, *args)` to its end."""
+
     async def connected() -> T:
         async with KubeClient(connection) as client:
-            return await work(client)
+            return await work(client, *args)
 
     configure_logs("error")
     connection = load_user_connection(kubeconfig, context)
@@ -68,17 +69,24 @@ class Choice:
         return keys
 
 
-@asynccontextmanager
-async def inspecting(
-    client: KubeClient, app: Application, control_namespace: str, *, allow_exec: bool, plugins: Path | None = None
-) -> AsyncIterator["Inspector"]:
-    # Only some commands need these, and they take as long to import as all the rest.
-    from reconciler.explain.inspector import Inspector
-    from reconciler.explain.user_settings import Machine
+def select_objects(keys: Sequence[ObjectKey], texts: Sequence[str], refusal: str) -> Iterator[Ref]:
+    """For `--resource`. A name that matches nothing goes into `refusal`, since a request for nothing would succeed."""
+    for text in texts:
+        if not (wanted := _AS_KUBECTL.fullmatch(text) or _AS_ARGO_CD.fullmatch(text)):
+            raise typer.BadParameter(f"{text!r} is not KIND/NAME or GROUP:KIND:NAME", param_hint="--resource")
+        found = [key for key in keys if _fits(key, wanted)]
+        if not found:
+            alike = [f"{key.kind}/{key.name}" for key in keys if key.name == wanted["name"]]
+            raise LockstepError(refusal.format(text) + (f". Did you mean {' or '.join(alike)}?" if alike else ""))
+        if len(found) > 1:
+            choices = ", ".join(f"{key.group_kind}/{key.namespace}/{key.name}" for key in found)
+            raise LockstepError(f"{text} could be any of {choices}")
+        yield Ref.of(found[0])
 
-    namespace = control_namespace or app.status.get("controllerNamespace") or app.key.namespace
-    async with Inspector(client, namespace, machine=Machine(plugins, allow_exec)) as inspector:
-        yield inspector
+
+def _fits(key: ObjectKey, wanted: re.Match[str]) -> bool:
+    is_named = (key.kind.lower(), key.name) == (wanted["kind"].lower(), wanted["name"])
+    return is_named and wanted["group"] in (None, key.group) and wanted["namespace"] in (None, key.namespace)
 
 
 async def who_am_i(client: KubeClient) -> str:
@@ -91,20 +99,9 @@ async def who_am_i(client: KubeClient) -> str:
     return "unknown"
 
 
-def print_data(out: Terminal, value: object, output: str) -> None:
-    """As JSON or YAML."""
-    data = msgspec.json.decode(msgspec.json.encode(value))
-    if output == "json":
-        out.write(json.dumps(data, indent=2) + "\n")
-    else:
-        import yaml
-
-        out.write(yaml.safe_dump(data, sort_keys=False, width=1 << 30))
-
-
 def complete_app_names(params: Mapping[str, Any], incomplete: str) -> list[str]:
     async def names(client: KubeClient) -> list[str]:
-        with anyio.fail_after(_COMPLETION_PATIENCE):
+        with anyio.fail_after(_COMPLETION_TIMEOUT):
             return [app.key.name async for app in list_apps(client, params.get("namespace") or "argocd", "")]
 
     kubeconfig = params.get("kubeconfig")

@@ -1,5 +1,6 @@
 """Writes to a terminal or a pipe. Text gets here as it came from a repository or a cluster, and leaves as mere text."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,9 @@ import time
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TextIO
+
+import msgspec
+import yaml
 
 from reconciler.model.times import parse_time
 
@@ -64,7 +68,7 @@ class Terminal:
         self._stream = stream or sys.stdout
         self.interactive = self._stream.isatty() and os.environ.get("TERM") != "dumb"
         self._coloured = self.interactive and not os.environ.get("NO_COLOR")
-        self._passing = False
+        self._has_status_line = False
 
     @property
     def columns(self) -> int:
@@ -72,18 +76,27 @@ class Terminal:
 
     def write(self, safe_text: str) -> None:
         encoding = self._stream.encoding or "utf-8"
-        erase, self._passing = _ERASE_LINE * self._passing, False
+        erase = _ERASE_LINE if self._has_status_line else ""
+        self._has_status_line = False
         self._stream.write(erase + safe_text.encode(encoding, "replace").decode(encoding))
         self._stream.flush()
 
     def line(self, *spans: Span) -> None:
         self.write(self._joined(map(_cleaned, spans)) + "\n")
 
-    def passing(self, text: str) -> None:
+    def data(self, value: object, output: str) -> None:
+        """As JSON or YAML."""
+        plain = msgspec.json.decode(msgspec.json.encode(value))
+        if output == "json":
+            self.write(json.dumps(plain, indent=2) + "\n")
+        else:
+            self.write(yaml.safe_dump(plain, sort_keys=False, width=1 << 30))
+
+    def status_line(self, text: str) -> None:
         """A line that the next output replaces. A pipe gets none."""
         if self.interactive:
             self.write(self._joined([Styled(_cut(one_line(text), self.columns - 1), "dim")]))
-            self._passing = True
+            self._has_status_line = True
 
     def clear(self) -> None:
         self.write("\x1b[H\x1b[J" if self.interactive else "\n")
@@ -146,7 +159,7 @@ def print_error(message: str) -> None:
     errors.table([f"  {line}"] for line in rest)
 
 
-def span_of_time(seconds: float) -> str:
+def short_duration(seconds: float) -> str:
     whole = max(0, int(seconds))
     units = ((86400, "d"), (3600, "h"), (60, "m"))
     return next((f"{whole // size}{unit}" for size, unit in units if whole >= 2 * size), f"{whole}s")
@@ -154,7 +167,7 @@ def span_of_time(seconds: float) -> str:
 
 def age(timestamp: str) -> str:
     moment = parse_time(timestamp)
-    return "" if moment is None else span_of_time(time.time() - moment)
+    return "" if moment is None else short_duration(time.time() - moment)
 
 
 def short(revision: str) -> str:

@@ -5,18 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short, status
-from reconciler.explain.results import (
-    AppSummary,
-    Event,
-    Explanation,
-    HeldDeletion,
-    HistoryEntry,
-    Hold,
-    Node,
-    SourceSummary,
-    Timeline,
-)
+from reconciler.explain import results
 from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from reconciler.model.conditions import ConditionType
 
 _NONE = "-"
 _SEVERITIES = {"error": Styled("✗ ", "red"), "warning": Styled("! ", "yellow"), "info": Styled("· ", "blue")}
@@ -29,10 +20,10 @@ def list_heading(*, wide: bool, namespaces: bool) -> list[Span]:
     return heading(*["NAMESPACE"] * namespaces, *names)
 
 
-def list_row(app: AppSummary, *, wide: bool, namespaces: bool) -> list[Span]:
+def list_row(app: results.AppSummary, *, wide: bool, namespaces: bool) -> list[Span]:
     sources = ",".join(_source(source) for source in app.sources)
     more = (app.project, _policy(app), _cluster(app), sources or _NONE) if wide else ()
-    kinds = dict.fromkeys(each.type for each in app.conditions if not each.type.startswith("PruneHeld"))
+    kinds = dict.fromkeys(each.type for each in app.conditions if each.type != ConditionType.PRUNE_HELD)
     notes = [*["Deleting"] * app.deleting, *kinds]
     return [
         *[app.namespace] * namespaces,
@@ -47,24 +38,24 @@ def list_row(app: AppSummary, *, wide: bool, namespaces: bool) -> list[Span]:
     ]
 
 
-def _revisions(sources: Sequence[SourceSummary]) -> str:
+def _revisions(sources: Sequence[results.SourceSummary]) -> str:
     return ",".join(dict.fromkeys(short(source.revision) for source in sources if source.revision)) or _NONE
 
 
-def _source(source: SourceSummary) -> str:
+def _source(source: results.SourceSummary) -> str:
     part = source.chart or source.path
     return f"{source.repo_url}{f'//{part}' if part.strip('.') else ''}@{source.target_revision or 'HEAD'}"
 
 
-def _cluster(app: AppSummary) -> str:
+def _cluster(app: results.AppSummary) -> str:
     return IN_CLUSTER_NAME if app.cluster == IN_CLUSTER_SERVER else app.cluster or _NONE
 
 
-def _policy(app: AppSummary) -> str:
+def _policy(app: results.AppSummary) -> str:
     return ",".join(["on", *["prune"] * app.auto_prune, *["selfHeal"] * app.self_heal]) if app.auto_sync else "off"
 
 
-def show_app(out: Terminal, app: AppSummary, operation: Timeline | None) -> None:
+def show_app(out: Terminal, app: results.AppSummary, operation: results.Timeline | None) -> None:
     def field(name: str, *spans: Span) -> None:
         out.line(Styled(f"{name:13}", "dim"), *spans)
 
@@ -80,13 +71,8 @@ def show_app(out: Terminal, app: AppSummary, operation: Timeline | None) -> None
         when = f", {age(operation.finished_at)} ago" if operation.finished_at else ""
         when = when or (f" for {age(operation.started_at)}" if operation.started_at else "")
         by = f", by {operation.initiated_by}" if operation.initiated_by else ""
-        field(
-            "Operation",
-            status("Held" if operation.held else operation.phase),
-            " (dry run)" * operation.dry_run,
-            when,
-            by,
-        )
+        phase = status("Held" if operation.held else operation.phase)
+        field("Operation", phase, " (dry run)" * operation.dry_run, when, by)
         if operation.message and operation.phase != "Succeeded" and not operation.held:
             out.paragraph(operation.message, " " * 13)
     for condition in app.conditions:
@@ -96,8 +82,8 @@ def show_app(out: Terminal, app: AppSummary, operation: Timeline | None) -> None
         out.paragraph(condition.message, "  ")
 
 
-def show_tree(out: Terminal, nodes: Sequence[Node], destination: str, *, wide: bool) -> None:
-    def rows(node: Node, branch: str, stem: str) -> Iterator[list[Span]]:
+def show_tree(out: Terminal, nodes: Sequence[results.Node], destination: str, *, wide: bool) -> None:
+    def rows(node: results.Node, branch: str, stem: str) -> Iterator[list[Span]]:
         ref, is_own = node.ref, not branch
         name = ref.name if ref.namespace in ("", destination) or not is_own else f"{ref.namespace}/{ref.name}"
         message = "" if node.health == "Healthy" else node.message
@@ -113,7 +99,7 @@ def show_tree(out: Terminal, nodes: Sequence[Node], destination: str, *, wide: b
     out.table([head, *(row for node in nodes for row in rows(node, "", ""))], fit=not wide)
 
 
-def show_events(out: Terminal, events: Sequence[Event]) -> None:
+def show_events(out: Terminal, events: Sequence[results.Event]) -> None:
     rows: list[list[Span]] = [
         [age(each.last_seen), status(each.type), each.reason, f"{each.ref.kind}/{each.ref.name}", each.message]
         for each in reversed(events)
@@ -121,7 +107,7 @@ def show_events(out: Terminal, events: Sequence[Event]) -> None:
     out.table([heading("LAST SEEN", "TYPE", "REASON", "OBJECT", "MESSAGE"), *rows])
 
 
-def show_history(out: Terminal, entries: Sequence[HistoryEntry], *, wide: bool) -> None:
+def show_history(out: Terminal, entries: Sequence[results.HistoryEntry], *, wide: bool) -> None:
     rows: list[list[Span]] = [heading("ID", "DEPLOYED", "AGE", "REVISION", "BY", *["SOURCE"] * wide)]
     for entry in entries:
         revisions = ",".join(source.revision for source in entry.sources) if wide else _revisions(entry.sources)
@@ -130,7 +116,7 @@ def show_history(out: Terminal, entries: Sequence[HistoryEntry], *, wide: bool) 
     out.table(rows)
 
 
-def show_explanation(out: Terminal, explanation: Explanation) -> None:
+def show_explanation(out: Terminal, explanation: results.Explanation) -> None:
     out.paragraph(explanation.headline, style="bold")
     for finding, following in zip_longest(explanation.findings, explanation.findings[1:]):
         out.line()
@@ -149,23 +135,19 @@ def _with_ages(text: str) -> str:
     return _TIMESTAMP.sub(with_age, text)
 
 
-def show_hold(out: Terminal, hold: Hold, deletions: Sequence[HeldDeletion], *, keep: bool = False) -> None:
+def show_hold(out: Terminal, hold: results.Hold, deletions: Sequence[results.HeldDeletion], *, keep: bool) -> None:
     """A reason that they all share stands once, at the top."""
     common = set.intersection(*(set(each.reasons) for each in hold.deletions)) if len(hold.deletions) > 1 else set()
     rows: list[list[Span]] = []
     for each in deletions:
         own = [reason for reason in each.reasons if reason not in common or reason not in hold.reason]
-        rows.append(
-            [
-                Styled(f"  {each.ref.key}", "red"),
-                "; ".join([*["to be created anew"] * (each.cause == "Recreate"), *own]),
-            ]
-        )
+        remarks = ["to be created anew", *own] if each.cause == "Recreate" else own
+        rows.append([Styled(f"  {each.ref.key}", "red"), "; ".join(remarks)])
         rows += [[f"    with {taken.ref.key}", "; ".join(taken.reasons)] for taken in each.takes]
     out.paragraph(hold.reason)
     out.line()
     out.line(Styled("To be kept:" if keep else "It would delete:", "bold"))
-    out.table(rows, fit=False)
+    out.table(rows)
     if hold.unlisted:
         out.line(f"{hold.unlisted} more objects are held. They are listed once these have an answer.")
     out.line()

@@ -1,22 +1,46 @@
-"""The work of `lockstep get`."""
+"""What `get`, `why` and `diff` need beyond the Application. It takes as long to import as all the rest."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
 
 import anyio
 
-from reconciler.cli.session import print_data
+from reconciler.cli import session
 from reconciler.cli.terminal import Terminal, print_notes
 from reconciler.cli.views import show_app, show_events, show_tree
-from reconciler.explain.apps import watch_apps
+from reconciler.explain.apps import read_app, watch_apps
 from reconciler.explain.inspector import Inspector
 from reconciler.explain.results import AppSummary, Event, Events, Node, Timeline
 from reconciler.explain.summary import summarize
 from reconciler.explain.timeline import timeline
+from reconciler.explain.user_settings import Machine
 from reconciler.kube.client import KubeClient
-from reconciler.model.application import Application, Part
+from reconciler.model.application import AppKey, Application, Part
 from reconciler.model.errors import LockstepError
 
+T = TypeVar("T")
+
 _REREAD_EVERY = 3  # a Pod can change without a trace in the app's status
+
+
+@dataclass(frozen=True)
+class Inspection:
+    kubeconfig: Path | None
+    context: str | None
+    control_namespace: str
+    allow_exec: bool
+    plugins: Path | None = None
+
+    def run(self, key: AppKey, work: Callable[[Inspector, Application], Awaitable[T]]) -> T:
+        async def inspect(client: KubeClient) -> T:
+            app = await read_app(client, key)
+            namespace = self.control_namespace or app.status.get("controllerNamespace") or key.namespace
+            async with Inspector(client, namespace, machine=Machine(self.plugins, self.allow_exec)) as inspector:
+                return await work(inspector, app)
+
+        return session.run(self.kubeconfig, self.context, inspect)
 
 
 class _Report(Part, frozen=True, omit_defaults=True):
@@ -29,19 +53,20 @@ class _Report(Part, frozen=True, omit_defaults=True):
 
 @dataclass
 class Reporter:
-    inspector: Inspector
+    """The work of `lockstep get`."""
+
     output: str
     with_events: bool
     _out: Terminal = field(default_factory=Terminal)
 
-    async def show(self, app: Application) -> None:
-        self._print(await self._report(app))
+    async def show(self, inspector: Inspector, app: Application) -> None:
+        self._print(await self._report(inspector, app))
 
-    async def follow(self, client: KubeClient, app: Application) -> None:
+    async def follow(self, inspector: Inspector, app: Application) -> None:
         shown = None
-        async with watch_apps(client, app.key.namespace, name=app.key.name) as watch:
+        async with watch_apps(inspector.client, app.key.namespace, name=app.key.name) as watch:
             while True:
-                if (report := await self._report(app)) != shown:
+                if (report := await self._report(inspector, app)) != shown:
                     if self.output == "yaml":
                         self._out.write("---\n")
                     elif self.output != "json" and (shown or self._out.interactive):
@@ -53,16 +78,16 @@ class Reporter:
                         raise LockstepError(f"{app.key.name} has been deleted")
                     app = latest
 
-    async def _report(self, app: Application) -> _Report:
-        tree = await self.inspector.tree(app)
-        found = await self.inspector.events(app) if self.with_events else Events(())
+    async def _report(self, inspector: Inspector, app: Application) -> _Report:
+        tree = await inspector.tree(app)
+        found = await inspector.events(app) if self.with_events else Events(())
         notes = tuple(dict.fromkeys((*tree.notes, *found.notes)))
         return _Report(summarize(app), timeline(app), tree.nodes, notes, found.events if self.with_events else None)
 
     def _print(self, report: _Report) -> None:
         out = self._out
         if self.output in ("json", "yaml"):
-            print_data(out, report, self.output)
+            out.data(report, self.output)
             return
         if self.output == "name":
             out.table([f"{node.ref.key.group_kind}/".lower() + node.ref.name] for node in report.resources)

@@ -1,3 +1,8 @@
+"""The commands that make up an installation: the controller, its renderer and its CRDs."""
+
+import signal
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -72,3 +77,55 @@ def run(
         run_shadow(config, listen_at, once=once, output=output)
     else:
         serve(config, listen_at)
+
+
+def renderer(
+    socket: Annotated[Path, typer.Option(metavar="PATH", help="The Unix socket to listen on.")],
+    plugins: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="Holds */plugin.yaml. Default: the controller's.")
+    ] = None,
+    work_dir: Annotated[Path | None, typer.Option(help="For the files of each run. Default: a temporary one.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only ask whether a renderer answers on the socket.")] = False,
+) -> None:
+    """Run Helm, Kustomize, Jsonnet and plugins for a controller, away from its credentials."""
+    import anyio
+
+    if check:
+        anyio.run(_check_renderer, socket)
+    else:
+        anyio.run(_serve_renderer, socket, plugins, work_dir)
+
+
+async def _check_renderer(socket: Path) -> None:
+    from reconciler.sources.options import Limits
+    from reconciler.sources.remote.client import RemoteToolbox
+
+    await RemoteToolbox(socket, Limits().renderer_timeout).plugins(None)
+
+
+async def _serve_renderer(socket: Path, plugins: Path | None, work_dir: Path | None) -> None:
+    import tempfile
+
+    import anyio
+    import structlog
+
+    from reconciler.cli.logs import configure_logs
+    from reconciler.sources.remote.server import serving
+
+    configure_logs()
+    with (
+        anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals,
+        nullcontext(work_dir) if work_dir else tempfile.TemporaryDirectory(prefix="lockstep-renderer-") as folder,
+    ):
+        async with serving(socket, Path(folder), plugins):
+            structlog.get_logger().info("listening", socket=str(socket))
+            await anext(signals)
+
+
+def crds() -> None:
+    """Print the Application and AppProject CRDs, for `kubectl apply -f -` on a cluster without Argo CD's."""
+    import yaml
+
+    from reconciler.kube.crds import manifests
+
+    yaml.safe_dump_all(manifests(), sys.stdout, sort_keys=False, explicit_start=True)

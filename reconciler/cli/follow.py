@@ -1,0 +1,157 @@
+"""Watches apps for a command that waits, and shows on the terminal what it is waiting for."""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
+
+import anyio
+import typer
+
+from queues.tasks import for_each
+from reconciler.cli.session import Choice
+from reconciler.cli.terminal import Span, Styled, Terminal, print_error, print_notes, short, short_duration, status
+from reconciler.deletion.hold import held_set_of
+from reconciler.explain import actions
+from reconciler.explain.apps import AppWatch, read_app, version_of, watch_apps
+from reconciler.explain.readiness import Goal, failure, is_operating, obstacle
+from reconciler.explain.summary import summarize
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError
+from reconciler.model.application import AppKey, Application, command_for
+from reconciler.model.errors import LockstepError
+
+_FAILED, _TIMED_OUT = 1, 3
+_APPS_AT_ONCE = 32
+_TICK = 0.25
+_QUIET_WAIT = 1  # in a pipe, a wait that is over sooner gets no line
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+class TimedOutError(LockstepError):
+    """The command gives up. What it asked for goes on."""
+
+
+@dataclass
+class Follower:
+    """One app's watch, and its lines on the terminal."""
+
+    client: KubeClient
+    key: AppKey
+    watch: AppWatch
+    out: Terminal
+    deadline: float
+    label: str  # starts each line, where several apps are followed at once
+    started: float = field(default_factory=anyio.current_time)
+    _state: str = "no controller has answered yet"
+    _state_since: float = field(default_factory=anyio.current_time)
+    _printed_state: str = ""
+    _uid: str = ""
+
+    def say(self, *spans: Span) -> None:
+        self.out.line(Styled(self.label, "bold"), *spans)
+
+    def report(self, state: str) -> None:
+        """What is being waited for now."""
+        if state != self._state:
+            self._state, self._state_since = state, anyio.current_time()
+
+    async def next(self, since: Application | None = None) -> Application:
+        """The app's next version that is no older than `since`."""
+        while True:
+            with anyio.move_on_after(_TICK):
+                _, app = await self.watch.next()
+                if app is None or app.uid != (self._uid or app.uid):
+                    raise LockstepError(f"{self.key.name} has been deleted")
+                self._uid = app.uid
+                if since is None or version_of(app) >= version_of(since):
+                    return app
+            self.tick()
+
+    def tick(self) -> None:
+        """Shows what is being waited for. Raises once the deadline has passed."""
+        now = anyio.current_time()
+        state = f"the cluster cannot be reached: {self.watch.outage}" if self.watch.outage else self._state
+        if now >= self.deadline:
+            raise TimedOutError(f"timed out on {self.key.name}: {state.rstrip('.')}. {self.hint}")
+        spinner = _SPINNER[int(now / _TICK) % len(_SPINNER)]
+        self.out.status_line(f"{self.label}{spinner} {short_duration(now - self._state_since)} {state}")
+        if not self.out.interactive and state != self._printed_state and now >= self._state_since + _QUIET_WAIT:
+            self.say(self.elapsed, state)
+            self._printed_state = state
+
+    @property
+    def hint(self) -> str:
+        return f"`{command_for(self.key, 'why')}` says more"
+
+    @property
+    def elapsed(self) -> Styled:
+        minutes, seconds = divmod(int(anyio.current_time() - self.started), 60)
+        return Styled(f"{minutes:2}:{seconds:02}  ", "dim")
+
+    async def refreshed(self, asked: Application) -> Application:
+        self.report("no controller has answered the refresh yet")
+        while (app := await self.next(asked)).refresh_request:
+            self.tick()
+        return app
+
+    def conclude(self, app: Application, lead: str = "") -> None:
+        summary = summarize(app)
+        revisions = ", ".join(short(source.revision) for source in summary.sources if source.revision)
+        at = f" {'to' if summary.sync == 'Synced' else 'with'} {revisions}" if revisions else ""
+        self.out.line(f"{lead}{summary.name} is ", status(summary.sync), f"{at} and ", status(summary.health), ".")
+
+
+async def follow_each(
+    client: KubeClient, choice: Choice, work: Callable[[Follower], Awaitable[None]], timeout: float
+) -> None:
+    """Each app is watched before `work` starts, so that no answer is missed. One app's failure stops no other."""
+    deadline = anyio.current_time() + timeout if timeout else math.inf
+    keys, out, codes = await choice.keys(client), Terminal(), set()
+
+    async def follow(key: AppKey) -> None:
+        try:
+            async with watch_apps(client, key.namespace, name=key.name) as watch:
+                if not watch.store:
+                    await read_app(client, key)  # raises, unless it has come this very moment
+                await work(Follower(client, key, watch, out, deadline, f"{key.name}  " * (len(keys) > 1)))
+        except LockstepError as error:
+            out.write("")
+            print_error(str(error))
+            codes.add(_TIMED_OUT if isinstance(error, TimedOutError) else _FAILED)
+
+    try:
+        await for_each(keys, follow, at_once=_APPS_AT_ONCE)
+    finally:
+        out.write("")
+    if codes:
+        raise typer.Exit(min(codes))
+
+
+async def await_goal(follower: Follower, goal: Goal, *, refresh: bool) -> None:
+    """Until a refresh has been answered, the status may be about the commit before the one that was just pushed."""
+    app, asked = await follower.next(), None
+    witnessed = is_operating(app)
+    if goal.revision in (source.get("targetRevision") for source in app.sources.items):
+        goal = replace(goal, revision="")  # the status has only what that resolves to
+    try:
+        asked = await actions.refresh(follower.client, follower.key, hard=False) if refresh else None
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        if not goal.revision:
+            note = f"You may not refresh {app.key.name}, so its status may be of an older commit: use --revision."
+            print_notes([note])
+    app = await follower.refreshed(asked) if asked else app
+    while True:
+        witnessed = witnessed or is_operating(app)
+        if problem := failure(app, goal, witnessed=witnessed):
+            raise LockstepError(f"{app.key.name}: {problem.rstrip('.')}. {follower.hint}")
+        if not (lacking := obstacle(app, goal)):
+            follower.conclude(app)
+            print_notes(filter(None, [held_set_of(app).describe(app.key)]))
+            return
+        waiting = held_set_of(app).waiting
+        follower.report(f"{lacking}; deletions are held" if waiting else lacking)
+        follower.tick()
+        app = await follower.next()

@@ -1,0 +1,209 @@
+"""The commands that act on apps, or wait for them: sync, rollback, wait, refresh, terminate and approve."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import flags
+from reconciler.model.errors import LockstepError
+
+
+def sync(
+    apps: flags.Apps = None,
+    selector: flags.Selector = "",
+    prune: flags.Prune = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and report, and change nothing.")] = False,
+    resource: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND/NAME", help="Only this object, and no hooks. Can be repeated.", show_default=False),
+    ] = None,
+    revision: flags.Revision = "",
+    async_: flags.Async = False,
+    timeout: flags.Timeout = 0,
+    namespace: flags.Namespace = "argocd",
+    kubeconfig: flags.UserKubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Sync apps, and show the progress.
+
+    Exits with 0 if the sync succeeds, 1 if it fails or a hold stops it, and 3 on a timeout. The sync goes on if this
+    command ends.
+    """
+    from reconciler.cli import follow, progress, session
+    from reconciler.explain import actions
+    from reconciler.explain.rendering import spread_revision
+    from reconciler.model.application import Application, listed_key
+
+    async def request(follower: follow.Follower, user: str) -> Application:
+        app = await follower.next()
+        revisions = spread_revision(app.sources.items, revision)
+        keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
+        refusal = f"{app.key.name} has no {{}}: if it is new in the source, refresh the app first"
+        only = tuple(session.select_objects(keys, resource or (), refusal))
+        return await actions.sync(follower.client, app.key, actions.SyncChoice(prune, dry_run, revisions, only), user)
+
+    choice = session.Choice(apps or (), selector, namespace)
+    session.run(kubeconfig, context, progress.run_operations, choice, request, async_, timeout)
+
+
+def rollback(
+    app: flags.App,
+    entry: Annotated[
+        int | None, typer.Argument(metavar="ID", help="From `lockstep history`. By default, the last other revision.")
+    ] = None,
+    prune: flags.Prune = False,
+    async_: flags.Async = False,
+    timeout: flags.Timeout = 0,
+    namespace: flags.Namespace = "argocd",
+    kubeconfig: flags.UserKubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Sync an app to an entry of its history.
+
+    No hooks run. Auto-sync must be off, since it would undo the rollback.
+    """
+    from reconciler.cli import follow, progress, session
+    from reconciler.explain import actions, summary
+    from reconciler.model.application import Application
+
+    async def request(follower: follow.Follower, user: str) -> Application:
+        chosen = summary.last_other_entry(await follower.next()) if entry is None else entry
+        if chosen is None:
+            raise LockstepError(f"the history of {follower.key.name} has no other revision to go back to")
+        return await actions.rollback(follower.client, follower.key, chosen, prune, user)
+
+    choice = session.Choice([app], "", namespace)
+    session.run(kubeconfig, context, progress.run_operations, choice, request, async_, timeout)
+
+
+def wait(
+    apps: flags.Apps = None,
+    selector: flags.Selector = "",
+    revision: Annotated[
+        str, typer.Option(metavar="SHA", help="At this commit, or this version of a chart.", show_default=False)
+    ] = "",
+    sync: Annotated[bool, typer.Option("--sync", help="Until it is Synced.")] = False,
+    health: Annotated[bool, typer.Option("--health", help="Until it is Healthy.")] = False,
+    operation: Annotated[
+        bool, typer.Option("--operation", help="Until its sync has ended; fail if that does.")
+    ] = False,
+    no_refresh: Annotated[bool, typer.Option("--no-refresh", help="Do not look for a new revision first.")] = False,
+    timeout: flags.Timeout = 600,
+    namespace: flags.Namespace = "argocd",
+    kubeconfig: flags.UserKubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Wait until apps are deployed, for a pipeline.
+
+    Without --sync, --health or --operation it waits for all three. Exits with 0 once they hold, 1 if the sync fails
+    or a hold stands in the way, and 3 on a timeout.
+    """
+    from reconciler.cli import follow, session
+    from reconciler.explain.readiness import Goal
+
+    everything = not (sync or health or operation)
+    goal = Goal(sync or everything, health or everything, operation or everything, revision)
+
+    async def work(follower: follow.Follower) -> None:
+        await follow.await_goal(follower, goal, refresh=not no_refresh)
+
+    session.run(kubeconfig, context, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
+
+
+def refresh(
+    apps: flags.Apps = None,
+    selector: flags.Selector = "",
+    hard: Annotated[bool, typer.Option("--hard", help="Also render again, past every cache.")] = False,
+    async_: flags.Async = False,
+    timeout: flags.Timeout = 120,
+    namespace: flags.Namespace = "argocd",
+    kubeconfig: flags.UserKubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Have apps look for a new revision now."""
+    from reconciler.cli import follow, session
+    from reconciler.explain import actions
+
+    async def work(follower: follow.Follower) -> None:
+        asked = await actions.refresh(follower.client, follower.key, hard)
+        if async_:
+            follower.out.line(f"Asked for a refresh of {follower.key.name}.")
+        else:
+            follower.conclude(await follower.refreshed(asked))
+
+    session.run(kubeconfig, context, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
+
+
+def terminate(
+    app: flags.App,
+    async_: flags.Async = False,
+    timeout: flags.Timeout = 120,
+    namespace: flags.Namespace = "argocd",
+    kubeconfig: flags.UserKubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Stop an app's running sync.
+
+    Hooks that still run are deleted. What has been applied stays.
+    """
+    from reconciler.cli import follow, session
+    from reconciler.explain import actions
+
+    async def work(follower: follow.Follower) -> None:
+        asked, name = await actions.terminate(follower.client, follower.key), follower.key.name
+        if not asked.operation_in_progress:
+            follower.out.line(f"Withdrew the sync of {name}, which had not started.")
+        elif async_:
+            follower.out.line(f"Asked for the sync of {name} to stop.")
+        else:
+            while (state := (await follower.next(asked)).operation_state).get("phase") == "Terminating":
+                follower.report(f"terminating: {state.get('message', '')}")
+            follower.out.line(f"Terminated the sync of {name}.")
+
+    session.run(kubeconfig, context, follow.follow_each, session.Choice([app], "", namespace), work, timeout)
+
+
+def approve(
+    app: flags.App,
+    resource: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND/NAME", help="Only this object. Can be repeated.", show_default=False),
+    ] = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Delete nothing, and release the objects from the app.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what is held.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. A script is never asked.")] = False,
+    namespace: flags.Namespace = "argocd",
+    kubeconfig: flags.UserKubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Let an app's held deletions go ahead, or keep the objects."""
+    from reconciler.cli import session, terminal, views
+    from reconciler.deletion.hold import Action, Answer
+    from reconciler.explain import actions, apps, summary
+    from reconciler.kube.client import KubeClient
+
+    key, out = session.app_key(app, namespace), terminal.Terminal()
+    found = session.run(kubeconfig, context, apps.read_app, key)
+    if not (hold := summary.hold_of(found)):
+        raise LockstepError(f"{key.name} has no deletion that waits for approval")
+    held = [each.ref.key for each in hold.deletions]
+    only = list(session.select_objects(held, resource or (), f"{key.name} holds no deletion of {{}}"))
+    views.show_hold(out, hold, [each for each in hold.deletions if not only or each.ref in only], keep=keep)
+    if dry_run:
+        return
+    question = "Keep them, and release them from the app?" if keep else "Delete them?"
+    if not yes and sys.stdin.isatty() and not typer.confirm(question, err=True):
+        raise LockstepError("nothing was approved")
+
+    async def answer(client: KubeClient) -> None:
+        given = Answer(Action.KEEP if keep else Action.DELETE, await session.who_am_i(client))
+        await actions.answer_hold(client, key, summary.summarize(found).awaiting_approval, given, only)
+
+    session.run(kubeconfig, context, answer)
+    if keep:
+        out.line(f"Nothing is deleted: {key.name} will no longer manage these objects.")
+    else:
+        out.line(f"Approved the deletions of {key.name}.")
+    if left := len(held) - len(set(only) or held) + hold.unlisted:
+        out.line(f"{left} more {'is' if left == 1 else 'are'} still held.")

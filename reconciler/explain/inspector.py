@@ -62,7 +62,7 @@ class Inspector:
         health: HealthChecker | None = None,
         machine: Machine | None = None,
     ) -> None:
-        self._client = client
+        self.client = client
         self._namespace = control_namespace
         self._settings = settings
         self._renderer = renderer
@@ -79,6 +79,9 @@ class Inspector:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
         await self._opened.aclose()
 
     async def tree(self, app: Application) -> Tree:
@@ -89,7 +92,7 @@ class Inspector:
 
     async def events(self, app: Application) -> Events:
         objects = await self._objects(app, ())
-        found = [await read_events(self._client, {ObjectKey(*APPLICATION, *app.key): app.uid})]
+        found = [await read_events(self.client, {ObjectKey(*APPLICATION, *app.key): app.uid})]
         if objects.reader:
             found.append(await _events_of(objects.reader, objects.members))
         notes = (*objects.notes, *(note for each in found for note in each.notes))
@@ -136,7 +139,7 @@ class Inspector:
                 return await self._reader(child, await self._known_settings(child))
 
             return await Previewer(
-                reader, rendering, (self._client, self._namespace), locate, list(known.gaps)
+                reader, rendering, (self.client, self._namespace), locate, list(known.gaps)
             ).preview(render)
 
     async def _differences(
@@ -172,7 +175,7 @@ class Inspector:
         if self._settings:
             known = KnownSettings(self._settings())
         else:
-            known = await read_as_user(self._client, self._namespace, app, self._machine)
+            known = await read_as_user(self.client, self._namespace, app, self._machine)
         if self._owns_health:
             self._health.configure(known.settings.config)
         return known
@@ -196,7 +199,7 @@ class Inspector:
     async def _client_for(self, cluster: ClusterSpec, known: KnownSettings) -> KubeClient:
         key = cluster.server, cluster.config
         if key not in self._clients:
-            connection = connection_for(cluster, self._client.connection, allow_exec=known.allow_exec)
+            connection = connection_for(cluster, self.client.connection, allow_exec=known.allow_exec)
             self._clients[key] = await self._opened.enter_async_context(KubeClient(connection))
         return self._clients[key]
 

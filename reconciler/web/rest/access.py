@@ -15,7 +15,7 @@ from reconciler.kube.resource import APPLICATIONS
 from reconciler.model.application import AppKey
 from reconciler.model.objects import Obj
 from reconciler.sources.charts.recent import Recent
-from reconciler.web.rest.messages import HttpError
+from reconciler.web.common import HttpError
 from reconciler.web.rest.quota import Quota
 
 T = TypeVar("T")
@@ -58,16 +58,15 @@ class Access:
         digest = hashlib.sha256(token.encode()).hexdigest()
 
         async def ask() -> Obj:
-            async with self._new_tokens.turn(""):
+            async with self._new_tokens.slot(""):
                 status = await _review(self._client, f"{_AUTHENTICATION}/tokenreviews", {"token": token})
             return status.get("user") or {} if status.get("authenticated") else {}
 
-        if not (found := await _remembered(self._users, digest, ask)):
+        if not (found := await _cached(self._users, digest, ask)):
             raise HttpError(HTTPStatus.UNAUTHORIZED, "the cluster does not accept this token: it may have expired")
         name = found.get("username", "")
-        return User(
-            name, {"user": name} | {each: found.get(each) for each in ("uid", "groups", "extra")}, digest, token
-        )
+        identity = {"user": name} | {each: found.get(each) for each in ("uid", "groups", "extra")}
+        return User(name, identity, digest, token)
 
     async def require_reading(self, user: User, key: AppKey) -> None:
         if not await self._may(user, "get", *key):
@@ -102,7 +101,7 @@ class Access:
                 status = await _review(self._client, f"{_AUTHORIZATION}/subjectaccessreviews", spec)
             return status.get("allowed") is True
 
-        return await _remembered(self._answers, (user.digest, verb, namespace, name), ask)
+        return await _cached(self._answers, (user.digest, verb, namespace, name), ask)
 
     async def _named_in_roles(self, user: User, namespace: str) -> frozenset[str]:
         """Only candidates. Asking about every app instead would take thousands of reviews."""
@@ -119,11 +118,11 @@ class Access:
                 for name in rule.get("resourceNames") or ()
             )
 
-        return await _remembered(self._answers, (user.digest, namespace), ask)
+        return await _cached(self._answers, (user.digest, namespace), ask)
 
 
-async def _remembered(memory: Recent[Any], key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-    return cast(T, await memory.get(key, anyio.current_time() - REMEMBER, lambda _: ask()))
+async def _cached(cache: Recent[Any], key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+    return cast(T, await cache.get(key, anyio.current_time() - REMEMBER, lambda _: ask()))
 
 
 async def _review(client: KubeClient, path: str, spec: Obj, *, optional: bool = False) -> Obj:

@@ -1,8 +1,7 @@
-"""What the endpoints share: the apps as this replica sees them, access, and quotas."""
+"""What the endpoints share: the apps as this replica sees them, and who may see and change them."""
 
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -13,11 +12,13 @@ from reconciler.explain.inspector import Inspector
 from reconciler.explain.results import AppSummary
 from reconciler.explain.summary import history, hold_of, summarize
 from reconciler.explain.timeline import timeline
+from reconciler.kube.client import KubeClient
 from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey, Application
 from reconciler.settings import Settings
 from reconciler.web.rest.access import Access, Scope, User
-from reconciler.web.rest.messages import AppDetail, HttpError
+from reconciler.web.common import HttpError
+from reconciler.web.rest.messages import AppDetail
 
 _SLICE = 0.005  # seconds of work between two turns of the event loop
 
@@ -26,9 +27,13 @@ class Backend:
     def __init__(self, manager: Manager) -> None:
         self.manager = manager
         self.access = Access(manager.client)
-        self.resources = AsyncExitStack()
-        self._inspector: Inspector | None = None
-        self._opening = anyio.Lock()
+        self.inspector = Inspector(
+            manager.client,
+            manager.config.namespace,
+            settings=self.settings,
+            renderer=manager.renderer,
+            health=manager.health,
+        )
         self._summarizing = anyio.Lock()
 
     def settings(self) -> Settings:
@@ -43,20 +48,6 @@ class Backend:
             raise NoSuchAppError(f"there is no app {key.name} in the namespace {key.namespace}")
         return record.open()
 
-    async def inspector(self) -> Inspector:
-        async with self._opening:
-            if self._inspector is None:
-                manager = self.manager
-                inspector = Inspector(
-                    manager.client,
-                    manager.config.namespace,
-                    settings=self.settings,
-                    renderer=manager.renderer,
-                    health=manager.health,
-                )
-                self._inspector = await self.resources.enter_async_context(inspector)
-            return self._inspector
-
     async def scope(self, user: User) -> Scope:
         self.settings()
         namespaces = {key.namespace for key, _ in self.manager.applications.records()}
@@ -66,11 +57,6 @@ class Backend:
         if self.manager.config.shadow:
             return "Lockstep runs with --shadow, and writes nothing"
         return await self.access.why_not_change(user, key)
-
-    async def detail(self, user: User, app: Application) -> AppDetail:
-        return AppDetail(
-            summarize(app), timeline(app), history(app), hold_of(app), await self.why_read_only(user, app.key)
-        )
 
     async def summaries(self, keys: Iterable[AppKey]) -> AsyncIterator[tuple[AppSummary, ...]]:
         """In small batches. However many ask, the controller has a turn after each. Apps that are gone are left out."""
@@ -97,3 +83,11 @@ class Call:
     @property
     def app(self) -> Application:
         return self.backend.app(self.key)
+
+    @property
+    def client(self) -> KubeClient:
+        return self.backend.manager.client
+
+    async def detail(self, app: Application) -> AppDetail:
+        read_only = await self.backend.why_read_only(self.user, app.key)
+        return AppDetail(summarize(app), timeline(app), history(app), hold_of(app), read_only)

@@ -18,11 +18,10 @@ from reconciler.kube.errors import KubeError
 from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
-from reconciler.web.pages import SECURITY_HEADERS
-from reconciler.web.rest import intake
+from reconciler.web.common import SECURITY_HEADERS, HttpError, read_body
 from reconciler.web.rest.backend import Backend, Call
 from reconciler.web.rest.endpoints import ENDPOINTS, Cost, Endpoint
-from reconciler.web.rest.messages import HttpError, Problem
+from reconciler.web.rest.messages import Problem
 from reconciler.web.rest.openapi import JSON, JSON_LINES, describe
 from reconciler.web.rest.quota import Quota
 
@@ -40,7 +39,11 @@ _STATUSES = (
     (LockstepError, HTTPStatus.UNPROCESSABLE_ENTITY),
 )
 _ROUTES = [(re.compile(each.path.replace("{name}", "(?P<name>[^/]+)")), each) for each in ENDPOINTS]
-_SEND_DEADLINE = 30
+_SEND_TIMEOUT = 30
+_READ_TIMEOUT = 10
+MAX_BODY = 256 * 1024
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE | re.ASCII)
 
 
 class Api:
@@ -55,7 +58,7 @@ class Api:
         }
 
     async def close(self) -> None:
-        await self._backend.resources.aclose()
+        await self._backend.inspector.aclose()
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
         try:
@@ -65,19 +68,19 @@ class Api:
             return _reply(problem, problem.status)
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
-        intake.refuse_other_sites(request)
+        _refuse_other_sites(request)
         path = request.match_info["path"]
         if (request.method, path) == ("GET", "/openapi.json"):
             return _reply(await to_thread.run_sync(_description))
-        user = await self._backend.access.authenticate(intake.token_of(request))
+        user = await self._backend.access.authenticate(_token_of(request))
         endpoint, name = _route(request, path)
         namespace = request.query.get("namespace") or self._backend.manager.config.namespace
-        key = intake.app_key(namespace, name) if name else AppKey(namespace, "")
+        key = _app_key(namespace, name) if name else AppKey(namespace, "")
         call = Call(self._backend, user, key, request.query)
         if name:
             await self._backend.access.require_reading(user, key)
-        arguments = [await self._admit_action(call, endpoint, request)] if endpoint.method == "POST" else []
-        async with self._quotas[endpoint.cost].turn(user.name):
+        arguments = [await _action_body(call, endpoint, request)] if endpoint.method == "POST" else []
+        async with self._quotas[endpoint.cost].slot(user.name):
             if endpoint.cost == "streams":
                 return await _stream(request, endpoint.handler(call))
             result = await endpoint.handler(call, *arguments)
@@ -85,15 +88,45 @@ class Api:
             log.info("action requested", action=endpoint.handler.__name__, app=str(key), user=user.name)
         return _reply(result)
 
-    async def _admit_action(self, call: Call, endpoint: Endpoint, request: web.Request) -> object:
-        """Returns its body."""
-        if refusal := await self._backend.why_read_only(call.user, call.key):
-            raise HttpError(HTTPStatus.FORBIDDEN, refusal)
-        self._backend.app(call.key)  # one in a namespace that is not ours is another controller's
-        return await intake.body_of(request, endpoint.types["body"])
-
 
 _description = cache(describe)
+
+
+def _refuse_other_sites(request: web.Request) -> None:
+    """No cookie counts here, but a proxy in front may turn one into a token."""
+    if site := request.headers.get("Sec-Fetch-Site"):
+        is_own = site in ("same-origin", "none")
+    else:
+        origin = request.headers.get("Origin")
+        is_own = origin is None or origin.partition("://")[2] == request.host
+    if not is_own:
+        raise HttpError(HTTPStatus.FORBIDDEN, "requests from other sites are refused")
+
+
+def _token_of(request: web.Request) -> str:
+    if not (found := _BEARER.fullmatch(request.headers.get("Authorization", "").strip())):
+        raise HttpError(HTTPStatus.UNAUTHORIZED, "send a Kubernetes token as `Authorization: Bearer TOKEN`")
+    return found[1]
+
+
+def _app_key(namespace: str, name: str) -> AppKey:
+    if not (_NAME.fullmatch(namespace) and _NAME.fullmatch(name)):
+        raise HttpError(HTTPStatus.BAD_REQUEST, "names and namespaces are lower-case letters, digits, `-` and `.`")
+    return AppKey(namespace, name)
+
+
+async def _action_body(call: Call, endpoint: Endpoint, request: web.Request) -> object:
+    """It is read only for a user who may change the app."""
+    if refusal := await call.backend.why_read_only(call.user, call.key):
+        raise HttpError(HTTPStatus.FORBIDDEN, refusal)
+    call.backend.app(call.key)  # one in a namespace that is not ours is another controller's
+    if request.content_type != JSON:  # which no form can send
+        raise HttpError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send `Content-Type: application/json`")
+    body = await read_body(request, limit=MAX_BODY, timeout=_READ_TIMEOUT)
+    try:
+        return msgspec.json.decode(body or b"{}", type=endpoint.types["body"])
+    except (ValueError, RecursionError) as error:
+        raise HttpError(HTTPStatus.BAD_REQUEST, f"the body is malformed: {error}") from None
 
 
 def _route(request: web.Request, path: str) -> tuple[Endpoint, str]:
@@ -132,7 +165,7 @@ async def _stream(request: web.Request, messages: AsyncGenerator[object]) -> web
         with suppress(ConnectionError, TimeoutError):  # the reader has gone, or has stopped reading
             await response.prepare(request)
             while True:
-                with anyio.fail_after(_SEND_DEADLINE):
+                with anyio.fail_after(_SEND_TIMEOUT):
                     await response.write(msgspec.json.encode(message) + b"\n")
                 if isinstance(message, Problem):
                     break

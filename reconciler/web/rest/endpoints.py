@@ -13,53 +13,45 @@ from reconciler.deletion.hold import Action, Answer
 from reconciler.explain import actions
 from reconciler.explain.results import Events, Explanation, Preview, Tree
 from reconciler.web.rest.backend import Call
-from reconciler.web.rest.messages import (
-    AppDetail,
-    AppList,
-    ApproveRequest,
-    HttpError,
-    RefreshRequest,
-    RollbackRequest,
-    Session,
-    SyncRequest,
-    TerminateRequest,
-)
+from reconciler.web.common import HttpError
+from reconciler.web.rest import messages
+from reconciler.web.rest.messages import AppDetail
 from reconciler.web.rest.streams import follow_app, follow_apps
 
 Cost = Literal["requests", "lists", "inspections", "diffs", "streams"]
 
 
-async def get_session(call: Call) -> Session:
+async def get_session(call: Call) -> messages.Session:
     """Who the token belongs to, and how the service runs."""
     config = call.backend.manager.config
-    return Session(call.user.name, config.namespace, config.shadow is not None)
+    return messages.Session(call.user.name, config.namespace, config.shadow is not None)
 
 
-async def list_apps(call: Call) -> AppList:
+async def list_apps(call: Call) -> messages.AppList:
     """The apps that the user may list, or may get by a name that a role gives."""
     scope = await call.backend.scope(call.user)
     keys = (key for key, _ in call.backend.manager.applications.records() if key in scope)
-    return AppList(tuple([summary async for batch in call.backend.summaries(keys) for summary in batch]))
+    return messages.AppList(tuple([summary async for batch in call.backend.summaries(keys) for summary in batch]))
 
 
 async def get_app(call: Call) -> AppDetail:
     """An app's summary, its present or last operation, and its history."""
-    return await call.backend.detail(call.user, call.app)
+    return await call.detail(call.app)
 
 
 async def get_tree(call: Call) -> Tree:
     """The app's objects and what they own, down to Pods."""
-    return await (await call.backend.inspector()).tree(call.app)
+    return await call.backend.inspector.tree(call.app)
 
 
 async def get_why(call: Call) -> Explanation:
     """Why the app is waiting, held, OutOfSync or Degraded, and what to do next."""
-    return await (await call.backend.inspector()).why(call.app)
+    return await call.backend.inspector.why(call.app)
 
 
 async def get_events(call: Call) -> Events:
     """The Kubernetes events of the app and of its objects."""
-    return await (await call.backend.inspector()).events(call.app)
+    return await call.backend.inspector.events(call.app)
 
 
 async def get_diff(call: Call) -> Preview:
@@ -68,36 +60,34 @@ async def get_diff(call: Call) -> Preview:
     revision = call.query.get("revision", "")
     if revision and (refusal := await call.backend.access.why_not_change(call.user, call.key)):
         raise HttpError(HTTPStatus.FORBIDDEN, f"{refusal}, which a diff at another revision takes")
-    return await (await call.backend.inspector()).diff(call.app, revision=revision)
+    return await call.backend.inspector.diff(call.app, revision=revision)
 
 
-async def sync(call: Call, body: SyncRequest) -> AppDetail:
+async def sync(call: Call, body: messages.SyncRequest) -> AppDetail:
     """Requests a sync."""
-    app = await actions.sync(call.backend.manager.client, call.key, body, call.user.name)
-    return await call.backend.detail(call.user, app)
+    return await call.detail(await actions.sync(call.client, call.key, body, call.user.name))
 
 
-async def refresh(call: Call, body: RefreshRequest) -> AppDetail:
+async def refresh(call: Call, body: messages.RefreshRequest) -> AppDetail:
     """Requests a look for new revisions. A hard one also renders anew."""
-    return await call.backend.detail(call.user, await actions.refresh(call.backend.manager.client, call.key, body.hard))
+    return await call.detail(await actions.refresh(call.client, call.key, body.hard))
 
 
-async def terminate(call: Call, body: TerminateRequest) -> AppDetail:
+async def terminate(call: Call, body: messages.TerminateRequest) -> AppDetail:
     """Ends the operation in progress."""
-    return await call.backend.detail(call.user, await actions.terminate(call.backend.manager.client, call.key))
+    return await call.detail(await actions.terminate(call.client, call.key))
 
 
-async def rollback(call: Call, body: RollbackRequest) -> AppDetail:
+async def rollback(call: Call, body: messages.RollbackRequest) -> AppDetail:
     """Requests a sync to an entry of the history."""
-    app = await actions.rollback(call.backend.manager.client, call.key, body.id, body.prune, call.user.name)
-    return await call.backend.detail(call.user, app)
+    return await call.detail(await actions.rollback(call.client, call.key, body.id, body.prune, call.user.name))
 
 
-async def approve(call: Call, body: ApproveRequest) -> AppDetail:
+async def approve(call: Call, body: messages.ApproveRequest) -> AppDetail:
     """Lets held deletions go ahead, or keeps their objects."""
     answer = Answer(Action.KEEP if body.keep else Action.DELETE, call.user.name)
-    app = await actions.answer_hold(call.backend.manager.client, call.key, body.shown, answer, body.resources)
-    return await call.backend.detail(call.user, app)
+    app = await actions.answer_hold(call.client, call.key, body.shown, answer, body.resources)
+    return await call.detail(app)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,8 @@
-"""What the API takes and gives, beside the results of insight."""
-
-from http import HTTPStatus
+"""What the API takes and gives, beside the types of `explain.results`."""
 
 from reconciler.explain.actions import SyncChoice
 from reconciler.explain.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
 from reconciler.model.application import Part
-from reconciler.model.errors import LockstepError
-
-
-class HttpError(LockstepError):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 class Problem(Part, frozen=True, tag="problem"):

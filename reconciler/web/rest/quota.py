@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 import anyio
 
-from reconciler.web.rest.messages import HttpError
+from reconciler.web.common import HttpError
 
 
 class Quota:
@@ -22,7 +22,7 @@ class Quota:
         self._admitted: Counter[str] = Counter()
 
     @asynccontextmanager
-    async def turn(self, user: str) -> AsyncIterator[None]:
+    async def slot(self, user: str) -> AsyncIterator[None]:
         if self._admitted[user] >= self._per_user or self._admitted.total() >= self._in_all:
             raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, f"too many {self._what} at once: try again in a moment")
         self._admitted[user] += 1

@@ -18,7 +18,7 @@ async def follow_apps(call: Call) -> AsyncGenerator[Changes | Heartbeat]:
     backend, applications = call.backend, call.backend.manager.applications
     sent: set[AppKey] | None = None
     changed: set[AppKey] = set()
-    with applications.changes() as feed:
+    with applications.changes() as changes:
         while True:
             scope = await backend.scope(await backend.access.authenticate(call.user.token))
             visible = {key for key, _ in applications.records() if key in scope}
@@ -27,29 +27,29 @@ async def follow_apps(call: Call) -> AsyncGenerator[Changes | Heartbeat]:
                 yield Changes(batch, (), complete=sent is not None)
             removed = tuple(map(str, sorted(known - visible)))
             yield Changes((), removed, complete=True) if removed or sent is None else Heartbeat()
-            sent, changed = visible, await _news(feed)
+            sent, changed = visible, await _next_changes(changes)
 
 
 async def follow_app(call: Call) -> AsyncGenerator[AppDetail | Heartbeat]:
     """The app as it is, and again each time that the Application changes."""
     backend, key = call.backend, call.key
     sent = None
-    with backend.manager.applications.changes() as feed:
+    with backend.manager.applications.changes() as changes:
         while True:
             user = await backend.access.authenticate(call.user.token)
             await backend.access.require_reading(user, key)
             app = call.app
             state = app.raw["metadata"]["resourceVersion"], await backend.why_read_only(user, key)
-            yield Heartbeat() if state == sent else await backend.detail(user, app)
+            yield Heartbeat() if state == sent else await call.detail(app)
             sent = state
-            await _news(feed, about=key)
+            await _next_changes(changes, about=key)
 
 
-async def _news(feed: ChangeStream, about: AppKey | None = None) -> set[AppKey]:
+async def _next_changes(changes: ChangeStream, about: AppKey | None = None) -> set[AppKey]:
     """Empty when it is time for a heartbeat."""
     await anyio.sleep(_GATHER)
     with anyio.move_on_after(HEARTBEAT):
-        async for keys in feed:
+        async for keys in changes:
             if about is None or about in keys:
                 return keys
     return set()

@@ -8,7 +8,7 @@ import anyio
 import jsonschema
 import pytest
 
-from reconciler.web.rest.intake import MAX_BODY
+from reconciler.web.rest.dispatch import MAX_BODY
 from tests.support.controller import config_map
 from tests.support.deleting import claim, existing, held, intact, owner_of, vanished
 from tests.support.site import READ, Visitor

@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import Executable, Symlink, git_environment
-from reconciler.web.webhook_providers import parse
+from reconciler.web.webhook import parse
 from tests.support.waiting import eventually
 
 

@@ -2,15 +2,21 @@ import base64
 import hmac
 import io
 import json
+import threading
+from types import SimpleNamespace
+
+import anyio
 from urllib.parse import urlencode
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from reconciler.web.webhook import MAX_PAYLOAD, webhook_handler
-from reconciler.web.webhook_providers import WebhookRejectedError, parse
-from reconciler.web.webhook_push import Push
+from reconciler.web.webhook import MAX_PAYLOAD, parse, webhook_handler
+from reconciler.web.common import HttpError
+from reconciler.web.server import build_app
+from reconciler.web.push import Push
+from tests.support.waiting import eventually
 
 URL = "https://git.example.com/team/shop"
 MAIN = "refs/heads/main"
@@ -71,7 +77,7 @@ def deliver(provider, secrets, signed_with=None, body=None):
 
 
 def status_of(*arguments, **options):
-    with pytest.raises(WebhookRejectedError) as caught:
+    with pytest.raises(HttpError) as caught:
         deliver(*arguments, **options)
     return caught.value.status
 
@@ -207,3 +213,24 @@ async def test_the_endpoint_answers_with_the_count_or_the_reason():
         status, answer = await post(json.dumps(GITHUB))
     assert (status, len(pushes)) == (401, 2)
     assert "webhook.github.secret" in answer["error"]
+
+
+async def test_the_server_waits_for_its_secrets_and_then_parses_two_payloads_at_a_time(monkeypatch):
+    manager, parsing, go_on = SimpleNamespace(settings=None), [], threading.Event()
+
+    def slow_parse(*_):
+        parsing.append(None)
+        go_on.wait()
+
+    monkeypatch.setattr("reconciler.web.webhook.parse", slow_parse)
+    async with TestClient(TestServer(build_app(manager), host="127.0.0.1")) as client:
+        assert (await client.post("/api/webhook")).status == 503
+        manager.settings = SimpleNamespace(webhook_secrets={})
+        async with anyio.create_task_group() as tasks:
+            for _ in range(5):
+                tasks.start_soon(client.post, "/api/webhook")
+            await eventually(lambda: len(parsing) >= 2)
+            await anyio.sleep(0.2)
+            at_once = len(parsing)
+            go_on.set()
+    assert (at_once, len(parsing)) == (2, 5)

@@ -14,8 +14,8 @@ from reconciler.cli.terminal import Span, Styled, Terminal, print_error, print_n
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain import actions
 from reconciler.explain.apps import AppWatch, read_app, version_of, watch_apps
-from reconciler.explain.readiness import Goal, failure, is_operating, obstacle
-from reconciler.explain.summary import summarize
+from reconciler.explain.readiness import Goal, failure, obstacle
+from reconciler.explain.summary import is_operating, summarize
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey, Application, command_for

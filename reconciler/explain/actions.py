@@ -15,6 +15,7 @@ import anyio
 from reconciler.deletion.hold import Action, Answer, Cause, held_set_of, with_held_set
 from reconciler.explain.apps import read_app
 from reconciler.explain.results import Ref
+from reconciler.explain.summary import is_operating
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resource import APPLICATIONS
@@ -95,7 +96,7 @@ async def rollback(client: KubeClient, key: AppKey, history_id: int, prune: bool
 def _requesting(app: Application, fields: Obj, user: str, *, retry: Obj | None) -> Application:
     if app.deleted_at is not None:
         raise RefusedError(f"{app.key.name} is being deleted")
-    if app.requested_operation is not None or app.operation_in_progress:
+    if is_operating(app):
         raise RefusedError(f"another operation of {app.key.name} is in progress: wait for it, or terminate it")
     fields = fields | {"syncOptions": list(app.spec.sync_policy.sync_options)}
     operation = {

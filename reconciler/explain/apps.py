@@ -76,24 +76,24 @@ class AppWatch:
         self.store: Store[AppKey, _Record] = Store(self._note_change)
         self.outage = ""  # why the cluster cannot be seen at the moment
         self._changes: deque[tuple[AppKey, _Record | None]] = deque()
-        self._news = anyio.Event()
+        self._changed = anyio.Event()
         self._error: ListWatchError | None = None
         self._listed = False
 
     def _note_change(self, key: AppKey, _: _Record | None, new: _Record | None) -> None:
         self._changes.append((key, new))
-        self._news.set()
+        self._changed.set()
 
     def note_state(self, error: ListWatchError | None) -> None:
         self._listed = self._listed or self.store.doubt is None
         self.outage = str(error or "")
         if error and not (error.transient and self._listed):
             self._error = error
-        self._news.set()
+        self._changed.set()
 
     async def listed(self) -> None:
         while not self._listed:
-            await self._await_news()
+            await self._await_change()
 
     def drain(self) -> list[tuple[AppKey, Application | None]]:
         return [self._take() for _ in range(len(self._changes))]
@@ -101,18 +101,18 @@ class AppWatch:
     async def next(self) -> tuple[AppKey, Application | None]:
         """None for an app that is gone."""
         while not self._changes:
-            await self._await_news()
+            await self._await_change()
         return self._take()
 
     def _take(self) -> tuple[AppKey, Application | None]:
         key, record = self._changes.popleft()
         return key, record.open() if record else None
 
-    async def _await_news(self) -> None:
+    async def _await_change(self) -> None:
         if self._error:
             raise _failure(self._error)
-        await self._news.wait()
-        self._news = anyio.Event()
+        await self._changed.wait()
+        self._changed = anyio.Event()
 
 
 @asynccontextmanager
@@ -120,8 +120,8 @@ async def watch_apps(
     client: KubeClient, namespace: str, *, labels: str = "", name: str = ""
 ) -> AsyncIterator[AppWatch]:
     selectors = {"labelSelector": labels, "fieldSelector": f"metadata.name={name}" if name else ""}
-    watch, feed = AppWatch(), ListWatch(client, APPLICATIONS, _decode, namespace, selectors)
+    watch, source = AppWatch(), ListWatch(client, APPLICATIONS, _decode, namespace, selectors)
     async with background_tasks() as tasks:
-        tasks.start_soon(Informer("Application", feed, watch.store, watch.note_state).run)
+        tasks.start_soon(Informer("Application", source, watch.store, watch.note_state).run)
         await watch.listed()
         yield watch

@@ -21,39 +21,39 @@ def kubectl_name(key: ObjectKey) -> str:
 
 def causes_of(root: TreeNode, events: Sequence[Event]) -> list[Cause]:
     alike: dict[tuple[str, str], list[tuple[TreeNode, Cause]]] = {}
-    troubled = {root.key}
-    for member in root.walk():
-        own = list(_own_causes(member))
+    with_warnings = {root.key}
+    for node in root.walk():
+        own = list(_own_causes(node))
         for cause in own:
-            alike.setdefault((member.key.kind, cause.text.replace(member.key.name, "")), []).append((member, cause))
+            alike.setdefault((node.key.kind, cause.text.replace(node.key.name, "")), []).append((node, cause))
         # The old warnings of a Pod that has since recovered explain nothing.
-        if own or member.key.group_kind != POD:
-            troubled.add(member.key)
+        if own or node.key.group_kind != POD:
+            with_warnings.add(node.key)
     causes = []
-    for (member, cause), *others in list(alike.values())[:_MOST_CAUSES]:
+    for (node, cause), *others in list(alike.values())[:_MOST_CAUSES]:
         more = f" (like {len(others)} more)" if others else ""
-        causes.append(Cause(f"{member.key.kind} {member.key.name}{more} {cause.text}", cause.remedy))
-    warnings = {e.reason: e for e in reversed(events) if e.type == "Warning" and e.ref.key in troubled}
+        causes.append(Cause(f"{node.key.kind} {node.key.name}{more} {cause.text}", cause.remedy))
+    warnings = {e.reason: e for e in reversed(events) if e.type == "Warning" and e.ref.key in with_warnings}
     for event in list(warnings.values())[-_MOST_EVENTS:]:
         times = f", {event.count} times" if event.count > 1 else ""
         causes.append(Cause(f"Event on {event.ref.kind} {event.ref.name} ({event.reason}{times}): {event.message}"))
     return [cause._replace(text=clip(cause.text, _LONGEST_CAUSE)) for cause in causes]
 
 
-def _own_causes(member: TreeNode) -> Iterator[Cause]:
-    if member.obj is None:
+def _own_causes(node: TreeNode) -> Iterator[Cause]:
+    if node.obj is None:
         return
-    if not (deleted := text(member.obj, "metadata", "deletionTimestamp")):
-        yield from pod_causes(member.obj) if member.key.group_kind == POD else ()
+    if not (deleted := text(node.obj, "metadata", "deletionTimestamp")):
+        yield from pod_causes(node.obj) if node.key.group_kind == POD else ()
         return
-    finalizers = [name for name in dig(member.obj, "metadata", "finalizers") or () if name != HOOK_FINALIZER]
-    name = kubectl_name(member.key)
+    finalizers = [name for name in dig(node.obj, "metadata", "finalizers") or () if name != HOOK_FINALIZER]
+    name = kubectl_name(node.key)
     if foreign := [each for each in finalizers if each != "foregroundDeletion"]:
         yield Cause(
             f"has been terminating since {deleted}, held by the finalizer {', '.join(foreign)}",
             f"Check the controller that owns the finalizer. If that is gone, take it off: `kubectl edit {name}`.",
         )
-    elif member.key.group_kind == POD:
+    elif node.key.group_kind == POD:
         remedy = f"If it does not stop by then, look at its node: `kubectl describe {name}`."
         yield Cause(f"is shutting down, and its grace period ends at {deleted}", remedy)
     else:

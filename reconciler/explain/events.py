@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from cache.informer import ListWatchError
+from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.live_cache import Cached, metadata_of
 from reconciler.explain.results import Event, Events, Ref
 from reconciler.explain.tree import TreeNode
@@ -18,8 +19,10 @@ _EVENTS = ApiResource("", "v1", "Event", "events", namespaced=True)
 _MOST = 200
 
 
-def subjects_of(roots: Iterable[TreeNode]) -> dict[ObjectKey, str]:
-    return {member.key: text(member.obj, "metadata", "uid") for root in roots for member in root.walk()}
+async def read_tree_events(reader: DirectReader, roots: Iterable[TreeNode]) -> Events:
+    scope = reader.context.cluster.scope
+    nodes = (node for root in roots for node in root.walk() if not scope.refusal(node.key.namespace))
+    return await read_events(reader.client, {node.key: text(node.obj, "metadata", "uid") for node in nodes})
 
 
 async def read_events(client: KubeClient, subjects: Mapping[ObjectKey, str]) -> Events:
@@ -38,12 +41,12 @@ async def read_events(client: KubeClient, subjects: Mapping[ObjectKey, str]) -> 
         if len(kinds := {key.kind for key in subjects if key.namespace == namespace}) == 1:
             fields += f",involvedObject.kind={kinds.pop()}"
         # The events of cluster-scoped objects are kept in the default namespace.
-        feed = ListWatch(client, _EVENTS, keep).narrowed(namespace or "default", fieldSelector=fields)
+        listing = ListWatch(client, _EVENTS, keep).narrowed(namespace or "default", fieldSelector=fields)
         try:
-            async for _ in feed.pages():
+            async for _ in listing.pages():
                 pass
         except ListWatchError as error:
-            notes.append(f"Cannot read the events in {feed.namespace}: {error}")
+            notes.append(f"Cannot read the events in {listing.namespace}: {error}")
     return newest_first(found, notes)
 
 

@@ -13,13 +13,13 @@ from reconciler.cluster.clusters import connection_for
 from reconciler.cluster.context import AppContext, UnknownClusterError, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.health import HealthChecker
-from reconciler.explain.events import newest_first, read_events, subjects_of
+from reconciler.explain.events import newest_first, read_events, read_tree_events
 from reconciler.explain.preview import Previewer
 from reconciler.explain.rendering import open_rendering, render_folder, spread_revision
 from reconciler.explain.results import Events, Explanation, ObjectDiff, Preview, Tree
-from reconciler.explain.tree import TreeNode, listed_members, node_of, read_family
+from reconciler.explain.tree import TreeNode, listed_nodes, node_of, read_tree
 from reconciler.explain.user_settings import KnownSettings, Machine, read_as_user
-from reconciler.explain.why import Diagnosis, suspects
+from reconciler.explain.why import Diagnosis, objects_to_inspect
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery, discover
 from reconciler.model.application import IN_CLUSTER_SERVER, Application, revisions_within
@@ -36,7 +36,7 @@ _RENDER_TIMEOUT = 30  # how long an explanation waits for the render that names 
 class _Objects:
     """What could be learnt about an app's objects. Without a reader, that is only what its status says."""
 
-    members: list[TreeNode]
+    nodes: list[TreeNode]
     known: KnownSettings | None = None
     reader: DirectReader | None = None
     problems: list[str] = field(default_factory=list)
@@ -87,30 +87,30 @@ class Inspector:
     async def tree(self, app: Application) -> Tree:
         # Argo CD keeps the health of objects out of the status, so if it wrote last, it is assessed here.
         elsewhere = app.status.get("resourceHealthSource") == "appTree"
-        objects = await self._objects(app, {member.key for member in listed_members(app)} if elsewhere else ())
-        return Tree(tuple([await node_of(member, self._health) for member in objects.members]), tuple(objects.notes))
+        objects = await self._objects(app, {node.key for node in listed_nodes(app)} if elsewhere else ())
+        return Tree(tuple([await node_of(node, self._health) for node in objects.nodes]), tuple(objects.notes))
 
     async def events(self, app: Application) -> Events:
         objects = await self._objects(app, ())
         found = [await read_events(self.client, {ObjectKey(*APPLICATION, *app.key): app.uid})]
         if objects.reader:
-            found.append(await _events_of(objects.reader, objects.members))
+            found.append(await read_tree_events(objects.reader, objects.nodes))
         notes = (*objects.notes, *(note for each in found for note in each.notes))
         return newest_first((event for each in found for event in each.events), notes)
 
     async def why(self, app: Application) -> Explanation:
-        keys = suspects(app)
+        keys = objects_to_inspect(app)
         objects = await self._objects(app, keys)
         events, diffs, window = Events(()), {}, None
         if objects.reader:
-            events = await _events_of(objects.reader, [member for member in objects.members if member.key in keys])
+            events = await read_tree_events(objects.reader, [node for node in objects.nodes if node.key in keys])
             window = objects.reader.context.window_block(manual=False, now=time.time())
         notes = [*objects.notes, *events.notes]
         is_idle = not app.operation_in_progress and app.deleted_at is None
         if objects.reader and objects.known and is_idle and dig(app.status, "sync", "status") == OUT_OF_SYNC:
             diffs = await self._differences(app, objects.known, objects.reader, notes)
-        members = {member.key: member for member in objects.members}
-        diagnosis = Diagnosis(app, members, events.events, diffs, window.message if window else "")
+        nodes = {node.key: node for node in objects.nodes}
+        diagnosis = Diagnosis(app, nodes, events.events, diffs, window.message if window else "")
         return diagnosis.explain(list(dict.fromkeys(notes)))
 
     async def diff(self, app: Application, *, revision: str = "", local: Path | None = None) -> Preview:
@@ -138,9 +138,8 @@ class Inspector:
             async def locate(child: Application) -> DirectReader:
                 return await self._reader(child, await self._known_settings(child))
 
-            return await Previewer(
-                reader, rendering, (self.client, self._namespace), locate, list(known.gaps)
-            ).preview(render)
+            previewer = Previewer(reader, rendering, (self.client, self._namespace), locate, list(known.gaps))
+            return await previewer.preview(render)
 
     async def _differences(
         self, app: Application, known: KnownSettings, reader: DirectReader, notes: list[str]
@@ -159,14 +158,14 @@ class Inspector:
         return {}
 
     async def _objects(self, app: Application, also: Collection[ObjectKey]) -> _Objects:
-        objects = _Objects(listed_members(app))
+        objects = _Objects(listed_nodes(app))
         try:
             objects.known = await self._known_settings(app)
             context = self._context(app, objects.known)
-            objects.members = [member for member in objects.members if not context.hides(member.key)]
-            if objects.members:
+            objects.nodes = [node for node in objects.nodes if not context.hides(node.key)]
+            if objects.nodes:
                 objects.reader = await self._reader(app, objects.known)
-                objects.members = await read_family(objects.reader, objects.members, also)
+                await read_tree(objects.reader, objects.nodes, also)
         except LockstepError as error:
             objects.problems.append(f"This shows the app's status alone: {error}")
         return objects
@@ -202,9 +201,3 @@ class Inspector:
             connection = connection_for(cluster, self.client.connection, allow_exec=known.allow_exec)
             self._clients[key] = await self._opened.enter_async_context(KubeClient(connection))
         return self._clients[key]
-
-
-async def _events_of(reader: DirectReader, members: list[TreeNode]) -> Events:
-    scope = reader.context.cluster.scope
-    subjects = {key: uid for key, uid in subjects_of(members).items() if not scope.refusal(key.namespace)}
-    return await read_events(reader.client, subjects)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain.results import AppSummary
-from reconciler.explain.summary import PENDING, summarize
+from reconciler.explain.summary import PENDING, is_operating, summarize
 from reconciler.model.application import Application, Sources, command_for, listed_key, revisions_within
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import dig, text
@@ -29,10 +29,6 @@ class Goal:
         )
 
 
-def is_operating(app: Application) -> bool:
-    return app.requested_operation is not None or app.operation_in_progress
-
-
 def obstacle(app: Application, goal: Goal) -> str:
     """What is still lacking, or "". Nothing counts while an operation runs, since that is about to change it."""
     summary = summarize(app)
@@ -40,7 +36,7 @@ def obstacle(app: Application, goal: Goal) -> str:
         return "no controller has started the requested sync"
     if app.operation_in_progress:
         return f"a sync is {summary.operation}: {summary.operation_message}".rstrip(": ")
-    if is_outdated(app):
+    if _is_outdated(app):
         return "its status does not show the present spec yet"
     if goal.revision and not _is_at_revision(app, goal):
         shown = ", ".join(revisions_within(app.status.get("sync"))) or "no revision"
@@ -58,7 +54,7 @@ def _errors(summary: AppSummary) -> str:
     return next((f": {each.message}" for each in summary.conditions if each.type.endswith("Error")), "")
 
 
-def is_outdated(app: Application) -> bool:
+def _is_outdated(app: Application) -> bool:
     """Whether the status is from before the last change of source or destination, or before the last operation."""
     compared = dig(app.status, "sync", "comparedTo")
     destinations = (dig(compared, "destination"), dig(app.raw, "spec", "destination"))
@@ -112,19 +108,18 @@ def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
         return "it is being deleted"
     held = held_set_of(app)
     # An automated sync that is held gives way to a newer commit, whose status comes first.
-    is_current = not is_outdated(app) and (not goal.revision or goal.is_among(revisions_within(app.status.get("sync"))))
-    if is_current and held.waiting and (goal.sync or any(each.blocks_sync for each in held.waiting)):
-        if not is_operating(app) or (
-            any(each.blocks_sync for each in held.waiting) and _last_operation_shipped(app, goal)
-        ):
+    compared = revisions_within(app.status.get("sync"))
+    is_current = not _is_outdated(app) and (not goal.revision or goal.is_among(compared))
+    blocks_sync = any(each.blocks_sync for each in held.waiting)
+    if is_current and held.waiting and (goal.sync or blocks_sync):
+        if not is_operating(app) or (blocks_sync and _last_operation_shipped(app, goal)):
             return f"it is held. {hold_notice(app)}"
     phase = app.operation_state.get("phase")
     if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
         return ""
     # An automated sync that was seen to fail may be for the commit before, with the next one about to start.
-    was_asked_for = (
-        witnessed and not goal.revision and not dig(app.operation_state, "operation", "initiatedBy", "automated")
-    )
-    if was_asked_for or (not is_outdated(app) and _last_operation_shipped(app, goal)):
+    is_manual = not dig(app.operation_state, "operation", "initiatedBy", "automated")
+    was_asked_for = witnessed and is_manual and not goal.revision
+    if was_asked_for or (not _is_outdated(app) and _last_operation_shipped(app, goal)):
         return f"its sync ended with {phase}: {app.operation_state.get('message', '')}"
     return ""

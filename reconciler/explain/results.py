@@ -1,4 +1,4 @@
-"""What insight answers with. Times are RFC 3339, and "" stands for none.
+"""What the CLI and the API show of an app. Times are RFC 3339, and "" stands for none.
 
 Every string may come from a repository or a cluster: show it as text. None holds a Secret's value.
 """

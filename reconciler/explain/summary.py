@@ -5,16 +5,7 @@ from itertools import zip_longest
 
 from reconciler.deletion.hold import held_set_of
 from reconciler.deletion.reasons import Code
-from reconciler.explain.results import (
-    AppCondition,
-    AppSummary,
-    HeldDeletion,
-    HistoryEntry,
-    Hold,
-    Ref,
-    SourceSummary,
-    TakenObject,
-)
+from reconciler.explain import results
 from reconciler.model.application import Application, Sources, Spec, revisions_within
 from reconciler.model.conditions import shown_conditions
 from reconciler.model.errors import InvalidSpecError
@@ -26,12 +17,12 @@ from reconciler.sync.comparison import OUT_OF_SYNC, UNKNOWN
 PENDING = "Pending"
 
 
-def summarize(app: Application) -> AppSummary:
+def summarize(app: Application) -> results.AppSummary:
     spec, sync, phase = _spec_of(app), app.status.get("sync"), operation_phase(app)
     state = {} if phase == PENDING else app.operation_state
     compared = [entry for entry in app.listed_resources if not entry.get("hook")]
     automated = spec.automated
-    return AppSummary(
+    return results.AppSummary(
         namespace=app.key.namespace,
         name=app.key.name,
         project=spec.project or "default",
@@ -41,7 +32,7 @@ def summarize(app: Application) -> AppSummary:
         health_message=dig(app.status, "health", "message") or "",
         cluster=spec.destination.name or redacted(spec.destination.server),
         destination_namespace=spec.destination.namespace,
-        sources=summarize_sources(app.sources, revisions_within(sync)),
+        sources=_summarize_sources(app.sources, revisions_within(sync)),
         auto_sync=automated is not None,
         auto_prune=bool(automated and automated.prune),
         self_heal=bool(automated and automated.self_heal),
@@ -53,13 +44,17 @@ def summarize(app: Application) -> AppSummary:
         refreshing=app.refresh_request is not None,
         deleting=app.deleted_at is not None,
         conditions=tuple(
-            AppCondition(entry.get("type", ""), entry.get("message", ""), entry.get("lastTransitionTime", ""))
+            results.AppCondition(entry.get("type", ""), entry.get("message", ""), entry.get("lastTransitionTime", ""))
             for entry in shown_conditions(app)
         ),
         resources=len(compared),
         out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
         created_at=app.raw["metadata"].get("creationTimestamp", ""),
     )
+
+
+def is_operating(app: Application) -> bool:
+    return app.requested_operation is not None or app.operation_in_progress
 
 
 def operation_phase(app: Application) -> str:
@@ -69,9 +64,9 @@ def operation_phase(app: Application) -> str:
     return str(app.operation_state.get("phase", ""))
 
 
-def summarize_sources(sources: Sources, revisions: Sequence[str]) -> tuple[SourceSummary, ...]:
+def _summarize_sources(sources: Sources, revisions: Sequence[str]) -> tuple[results.SourceSummary, ...]:
     return tuple(
-        SourceSummary(
+        results.SourceSummary(
             redacted(source.get("repoURL") or ""),
             source.get("path") or "",
             source.get("chart") or "",
@@ -87,21 +82,22 @@ def initiator(holder: object) -> str:
     return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
 
 
-def hold_of(app: Application) -> Hold | None:
+def hold_of(app: Application) -> results.Hold | None:
     held = held_set_of(app)
     if not held.waiting:
         return None
     deletions = tuple(
-        HeldDeletion(
-            Ref.of(each.key),
+        results.HeldDeletion(
+            results.Ref.of(each.key),
             each.cause.value,
             Code.DATA in each.codes,
             tuple(map(str, each.reasons)),
-            tuple(TakenObject(Ref.of(taken.key), tuple(map(str, taken.reasons))) for taken in each.takes),
+            tuple(results.TakenObject(results.Ref.of(part.key), tuple(map(str, part.reasons))) for part in each.takes),
         )
         for each in held.waiting
     )
-    return Hold(held.headline, tuple(str(each.key) for each in held.waiting), deletions, held.unlisted, held.stops_sync)
+    names = tuple(str(each.key) for each in held.waiting)
+    return results.Hold(held.headline, names, deletions, held.unlisted, held.stops_sync)
 
 
 def _spec_of(app: Application) -> Spec:
@@ -111,12 +107,12 @@ def _spec_of(app: Application) -> Spec:
         return Spec()  # a condition says what is wrong with it
 
 
-def history(app: Application) -> tuple[HistoryEntry, ...]:
+def history(app: Application) -> tuple[results.HistoryEntry, ...]:
     """The newest first."""
     return tuple(
-        HistoryEntry(
+        results.HistoryEntry(
             entry.get("id", 0),
-            summarize_sources(Sources.within(entry), revisions_within(entry)),
+            _summarize_sources(Sources.within(entry), revisions_within(entry)),
             entry.get("deployStartedAt", ""),
             entry.get("deployedAt", ""),
             initiator(entry),
@@ -131,9 +127,7 @@ def last_other_entry(app: Application) -> int | None:
     sources, revisions = record.pinned(app)
     if entries and (not revisions or dig(app.operation_state, "operation", "sync", "dryRun")):
         sources, revisions = Sources.within(entries[-1]), revisions_within(entries[-1])
-    others = (
-        each
-        for each in entries[::-1]
-        if revisions_within(each) != revisions or not sources.same_as(Sources.within(each))
-    )
-    return next((each.get("id", 0) for each in others), None)
+    for entry in reversed(entries):
+        if revisions_within(entry) != revisions or not sources.same_as(Sources.within(entry)):
+            return int(entry.get("id", 0))
+    return None

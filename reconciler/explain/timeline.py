@@ -1,5 +1,6 @@
 """An app's present or last operation, laid out in phases and waves. Pure."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -85,10 +86,8 @@ def _recorded(app: Application, request: SyncRequest) -> Iterator[tuple[_Place, 
     for result in dig(app.operation_state, "syncResult", "resources") or ():
         step, phase = _step(result, app.operation_in_progress), result.get("syncPhase") or Phase.SYNC.value
         if step.action == "prune":
-            yield (
-                _Place(phase, float("inf" if prunes_last or step.ref.key.group_kind in PRUNED_LAST else "-inf"), None),
-                step,
-            )
+            is_last = prunes_last or step.ref.key.group_kind in PRUNED_LAST
+            yield _Place(phase, math.inf if is_last else -math.inf, None), step
         elif (wave := waves.get(step.ref.key)) is None:
             yield _Place(phase, reached.get(phase, -1e18) + 0.5, None), step
         else:

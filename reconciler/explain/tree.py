@@ -32,6 +32,7 @@ from reconciler.model.summary import POD_MAKERS, PodOwner, pod_selector, templat
 
 _REPLICA_SET, _JOB = GroupKind("apps", "ReplicaSet"), GroupKind("batch", "Job")
 _MADE_BY_OPERATORS = (*(GroupKind("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")), _JOB, POD)
+_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "Rollout")
 _MOST_SELECTORS = 5  # beyond this many in a namespace, one list is cheaper
 
 
@@ -48,15 +49,12 @@ class TreeNode:
             yield from child.walk()
 
 
-def listed_members(app: Application) -> list[TreeNode]:
+def listed_nodes(app: Application) -> list[TreeNode]:
     return [TreeNode(listed_key(entry), entry) for entry in app.listed_resources]
 
 
-async def read_family(
-    reader: DirectReader, members: Iterable[TreeNode], also: Collection[ObjectKey] = ()
-) -> list[TreeNode]:
-    """Reads those that may have Pods, and `also`. The status says enough about the rest."""
-    roots = [member for member in members if not reader.context.hides(member.key)]
+async def read_tree(reader: DirectReader, roots: list[TreeNode], also: Collection[ObjectKey]) -> None:
+    """Fills in the roots that may have Pods, and `also`, with their children. The status says enough about the rest."""
     read = await reader.get_all(root.key for root in roots if _may_have_pods(root.key) or root.key in also)
     objects = {key: obj for key, obj in read.items() if isinstance(obj, dict)}
     for root in roots:
@@ -65,7 +63,6 @@ async def read_family(
     owned = {key: obj for key, obj in made.items() if _owner_uids(obj) & set(map(_uid, objects.values()))}
     made |= await _select(reader, _workloads_queries(objects | owned))
     _adopt(roots, {key: obj for key, obj in made.items() if key not in objects})
-    return roots
 
 
 def _may_have_pods(key: ObjectKey) -> bool:
@@ -134,44 +131,40 @@ def _adopt(roots: list[TreeNode], unplaced: dict[ObjectKey, Obj]) -> None:
     strays = {key: PodFacts.decode(msgspec.json.encode(obj)) for key, obj in unplaced.items() if key.group_kind == POD}
     for root in roots:
         if root.obj and (owner := PodOwner.of(root.obj)):
-            root.children += [
-                TreeNode(key, obj=unplaced[key]) for key, pod in sorted(strays.items()) if owner.owns(pod)
-            ]
+            owned = sorted(key for key, pod in strays.items() if owner.owns(pod))
+            root.children += [TreeNode(key, obj=unplaced[key]) for key in owned]
 
 
-def _is_retired(member: TreeNode) -> bool:
-    return member.key.group_kind == _REPLICA_SET and not member.children and not number(member.obj, "spec", "replicas")
+def _is_retired(node: TreeNode) -> bool:
+    return node.key.group_kind == _REPLICA_SET and not node.children and not number(node.obj, "spec", "replicas")
 
 
-_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "Rollout")
-
-
-async def node_of(member: TreeNode, checker: HealthChecker) -> Node:
-    entry, obj = member.entry, member.obj
+async def node_of(node: TreeNode, checker: HealthChecker) -> Node:
+    entry, obj = node.entry, node.obj
     health, message = text(entry, "health", "status"), text(entry, "health", "message")
     if not health and obj and (assessed := (await checker.assess(obj)).health):
         health, message = assessed.status.value, assessed.message
     return Node(
-        ref=Ref.of(member.key),
+        ref=Ref.of(node.key),
         version=entry.get("version") or split_api_version(text(obj, "apiVersion"))[1],
         sync=entry.get("status", ""),
         health=health,
         message=message,
-        info=_info(member, obj) if obj else "",
+        info=_info(node, obj) if obj else "",
         hook=bool(entry.get("hook")),
         requires_pruning=bool(entry.get("requiresPruning")),
         wave=entry.get("syncWave", 0),
         images=tuple(template_images(obj)) if obj else (),
         created_at=text(obj, "metadata", "creationTimestamp"),
-        children=tuple([await node_of(child, checker) for child in member.children]),
+        children=tuple([await node_of(child, checker) for child in node.children]),
     )
 
 
-def _info(member: TreeNode, obj: Obj) -> str:
-    if member.key.group_kind == POD:
+def _info(node: TreeNode, obj: Obj) -> str:
+    if node.key.group_kind == POD:
         return pod_info(obj)
-    if member.key.kind in _REPLICATED:
+    if node.key.kind in _REPLICATED:
         return f"{number(obj, 'status', 'readyReplicas')}/{number(obj, 'spec', 'replicas')} ready"
-    if member.key.kind == "DaemonSet":
+    if node.key.kind == "DaemonSet":
         return f"{number(obj, 'status', 'numberReady')}/{number(obj, 'status', 'desiredNumberScheduled')} ready"
     return ""

@@ -1,4 +1,8 @@
-"""Says in plain words why an app is as it is, and what to do next. Pure."""
+"""Says in plain words why an app is as it is, and what to do next. Pure.
+
+Each method of `Diagnosis` looks at one aspect and yields findings, the most pressing first. An object is explained
+once: if a waiting sync has named it, the part on health leaves it out.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,14 +11,14 @@ from typing import Literal
 
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain.causes import causes_of, kubectl_name
-from reconciler.explain.drift import explain_drift
-from reconciler.explain.results import AppSummary, Event, Explanation, Finding, ObjectDiff, Ref, Timeline
-from reconciler.explain.summary import PENDING, hold_of, summarize
+from reconciler.explain.pods import counted
+from reconciler.explain.results import AppSummary, Event, Explanation, FieldChange, Finding, ObjectDiff, Ref, Timeline
+from reconciler.explain.summary import PENDING, hold_of, is_operating, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.explain.tree import TreeNode
 from reconciler.model.annotations import parse_annotations
 from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key
-from reconciler.model.conditions import ConditionType, some_of
+from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import ObjectKey, annotations_of, dig, text
 from reconciler.sync.comparison import OUT_OF_SYNC
 from reconciler.sync.record import saved_state
@@ -24,9 +28,11 @@ from reconciler.sync.teardown import FINALIZERS
 Severity = Literal["error", "warning", "info"]
 
 _MOST_OBJECTS = 10
+_MOST_FIELDS = 5
+_FAILED = ("Failed", "Error")
 _IS_IT_RUNNING = "Check that `lockstep run` is running, and that it watches this namespace."
-_UNWELL: dict[str, Severity] = {"Degraded": "error", "Unknown": "warning", "Progressing": "info", "Suspended": "info"}
-_TOLD_ELSEWHERE = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT)
+_SEVERITY: dict[str, Severity] = {"Degraded": "error", "Unknown": "warning", "Progressing": "info", "Suspended": "info"}
+_HAVE_OWN_FINDING = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT)
 _REMEDIES: dict[str, str] = {
     ConditionType.INVALID_SPEC: "Mend the Application's spec, or its AppProject.",
     ConditionType.COMPARISON: "Mend the source or the access to it. `{refresh}` tries again at once.",
@@ -36,10 +42,10 @@ _REMEDIES: dict[str, str] = {
 }
 
 
-def suspects(app: Application) -> set[ObjectKey]:
+def objects_to_inspect(app: Application) -> set[ObjectKey]:
     """The objects that an explanation may have to look into."""
-    unwell = {listed_key(entry) for entry in app.listed_resources if text(entry, "health", "status") in _UNWELL}
-    return unwell | set(_awaited(app)) | set(_failed(timeline(app)))
+    unhealthy = {listed_key(entry) for entry in app.listed_resources if text(entry, "health", "status") in _SEVERITY}
+    return unhealthy | set(_awaited(app)) | set(_failed(timeline(app)))
 
 
 def _awaited(app: Application) -> list[ObjectKey]:
@@ -60,7 +66,7 @@ def _failed(line: Timeline | None) -> dict[ObjectKey, str]:
 @dataclass
 class Diagnosis:
     app: Application
-    members: Mapping[ObjectKey, TreeNode]
+    nodes: Mapping[ObjectKey, TreeNode]
     events: Sequence[Event]
     diffs: Mapping[ObjectKey, ObjectDiff]
     window: str = ""  # why a sync window keeps auto-sync from starting
@@ -71,16 +77,10 @@ class Diagnosis:
         return summarize(self.app)
 
     def explain(self, notes: Sequence[str]) -> Explanation:
-        findings = [*self._unattended(), *self._hold(), *self._deletion(), *self._operation()]
+        findings = [*self._controller(), *self._hold(), *self._deletion(), *self._operation()]
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
-            held = {each.key for each in held_set_of(self.app).waiting}
-            drifted = [
-                each
-                for each in self.members.values()
-                if each.entry.get("status") == OUT_OF_SYNC and each.key not in held
-            ]
-            findings += explain_drift(self.app, drifted, self.diffs, self.window)
+            findings += self._drift()
         return Explanation(self._headline(bool(findings)), tuple(findings), tuple(notes))
 
     def _headline(self, has_findings: bool) -> str:
@@ -93,9 +93,9 @@ class Diagnosis:
         if summary.awaiting_approval:
             blocks = self.app.operation_in_progress and any(each.blocks_sync for each in held_set_of(self.app).waiting)
             return f"{state}, and {'its sync is' if blocks else 'deletions are'} held."
-        if self.app.operation_in_progress or summary.operation == PENDING:
+        if is_operating(self.app):
             return f"{state}, and a sync is under way."
-        if summary.operation in ("Failed", "Error"):
+        if summary.operation in _FAILED:
             return f"{state}, and its last {self._kind_of_operation} failed."
         return f"{state}." if has_findings else f"{state}. Nothing is waiting."
 
@@ -106,7 +106,7 @@ class Diagnosis:
     def _command(self, verb: str) -> str:
         return command_for(self.app.key, verb)
 
-    def _unattended(self) -> Iterator[Finding]:
+    def _controller(self) -> Iterator[Finding]:
         if self.app.annotations.get(SKIP_RECONCILE) == "true":
             said = f"The controller leaves it alone, because it has the annotation {SKIP_RECONCILE}."
             yield Finding("warning", said, next_step="Take the annotation off.")
@@ -135,7 +135,7 @@ class Diagnosis:
             return
         if FINALIZERS.intersection(self.app.finalizers):
             said = self._summary.health_message or "Being deleted: its objects go first"
-            yield self._looked_into("warning", f"{said}.", _awaited(self.app))
+            yield self._with_causes("warning", f"{said}.", _awaited(self.app))
         if foreign := [name for name in self.app.finalizers if name not in FINALIZERS]:
             said = f"The Application has the finalizer {', '.join(foreign)}, which is not Lockstep's."
             yield Finding("warning", said, next_step="Check the controller that owns it.")
@@ -148,15 +148,15 @@ class Diagnosis:
         if line.wait:
             stage = f" It has been at {line.stage} since {line.stage_since}." if line.stage else ""
             said = f"The sync is waiting for {line.wait.rstrip('.')}.{stage}"
-            yield self._looked_into("warning", said, _awaited(self.app), stop)
+            yield self._with_causes("warning", said, _awaited(self.app), stop)
         elif self.app.operation_in_progress:
-            yield self._looked_into("error" if failed else "info", f"The sync says: {line.message}", list(failed), stop)
+            yield self._with_causes("error" if failed else "info", f"The sync says: {line.message}", list(failed), stop)
         elif self.app.deleted_at is None:
             said = f"The last {self._kind_of_operation} ended at {line.finished_at}: {line.message}"
-            yield self._looked_into("warning" if line.dry_run else "error", said, list(failed), self._way_on(line))
+            severity: Severity = "warning" if line.dry_run else "error"
+            yield self._with_causes(severity, said, list(failed), self._after_failure(line))
 
-    def _way_on(self, line: Timeline) -> str:
-        """After an operation that failed."""
+    def _after_failure(self, line: Timeline) -> str:
         if line.dry_run:
             return "It changed nothing, and holds up no sync."
         again, operation = f"run `{self._command('sync')}`", self.app.operation_state.get("operation")
@@ -168,42 +168,107 @@ class Diagnosis:
 
     def _conditions(self) -> Iterator[Finding]:
         for condition in self._summary.conditions:
-            is_last_sync = condition.type == ConditionType.SYNC and self._summary.operation in ("Failed", "Error")
-            if condition.type not in _TOLD_ELSEWHERE and not is_last_sync:
+            is_last_sync = condition.type == ConditionType.SYNC and self._summary.operation in _FAILED
+            if condition.type not in _HAVE_OWN_FINDING and not is_last_sync:
                 remedy = _REMEDIES.get(condition.type, "").format(refresh=self._command("refresh"))
                 severity: Severity = "error" if condition.type.endswith("Error") else "warning"
                 yield Finding(severity, f"{condition.type}: {condition.message}", next_step=remedy)
 
     def _health(self) -> Iterator[Finding]:
-        unwell = [
-            (severity, member)
-            for status, severity in _UNWELL.items()
-            for member in self.members.values()
-            if text(member.entry, "health", "status") == status
-            if member.key not in self._explained and self._counts_for_health(member)
+        unhealthy = [
+            (severity, node)
+            for status, severity in _SEVERITY.items()
+            for node in self.nodes.values()
+            if text(node.entry, "health", "status") == status
+            if node.key not in self._explained and self._counts_for_health(node)
         ]
-        for severity, member in unwell[:_MOST_OBJECTS]:
-            said = ": ".join(filter(None, (text(member.entry, "health", part) for part in ("status", "message"))))
-            yield self._looked_into(severity, f"{member.key} is {said.rstrip('.')}.", [member.key])
-        if len(unwell) > _MOST_OBJECTS:
-            said = f"{len(unwell) - _MOST_OBJECTS} more objects are not Healthy."
+        for severity, node in unhealthy[:_MOST_OBJECTS]:
+            said = ": ".join(filter(None, (text(node.entry, "health", part) for part in ("status", "message"))))
+            yield self._with_causes(severity, f"{node.key} is {said.rstrip('.')}.", [node.key])
+        if len(unhealthy) > _MOST_OBJECTS:
+            said = f"{len(unhealthy) - _MOST_OBJECTS} more objects are not Healthy."
             yield Finding("info", said, next_step=f"`{self._command('get')}` lists them all.")
 
-    def _counts_for_health(self, member: TreeNode) -> bool:
-        if member.entry.get("hook"):
+    def _counts_for_health(self, node: TreeNode) -> bool:
+        if node.entry.get("hook"):
             return False
-        if member.obj is None:  # its annotations could not be read, but a Healthy app has left it out
+        if node.obj is None:  # its annotations could not be read, but a Healthy app has left it out
             return self._summary.health != "Healthy"
-        return not parse_annotations(annotations_of(member.obj)).ignore_health
+        return not parse_annotations(annotations_of(node.obj)).ignore_health
 
-    def _looked_into(self, severity: Severity, said: str, keys: Sequence[ObjectKey], last_step: str = "") -> Finding:
-        members = [self.members[key] for key in keys if key in self.members][:_MOST_OBJECTS]
-        self._explained.update(member.key for member in members)
-        causes = [cause for member in members for cause in causes_of(member, self.events)]
+    def _drift(self) -> Iterator[Finding]:
+        held = {each.key for each in held_set_of(self.app).waiting}
+        changed, missing, extra = [], [], []
+        for key, node in self.nodes.items():
+            if node.entry.get("status") != OUT_OF_SYNC or key in held:
+                continue
+            if node.entry.get("requiresPruning"):
+                extra.append(key)
+            elif text(node.entry, "health", "status") == "Missing":
+                missing.append(key)
+            else:
+                changed.append(key)
+        remedy = self._drift_remedy()
+        yield from (_changed(key, self.diffs.get(key), remedy) for key in changed[:_MOST_OBJECTS])
+        if len(changed) > _MOST_OBJECTS:
+            said = f"{len(changed) - _MOST_OBJECTS} more objects differ from the source."
+            yield Finding("warning", said, next_step=f"`{self._command('diff')}` shows them all.")
+        if missing:
+            said = f"The cluster lacks {counted(len(missing), 'object')}: {some_of(missing)}."
+            yield Finding("warning", said, next_step=remedy)
+        if kept := [key for key in extra if key in self.diffs and self.diffs[key].action == "keep"]:
+            said = f"The source no longer has {some_of(kept)}, which no sync deletes."
+            notes = tuple(f"{key}: {self.diffs[key].note}" for key in kept[:_MOST_OBJECTS])
+            yield Finding("warning", said, notes, "Delete it by hand, or bring it back in the source.")
+        if prunable := [key for key in extra if key not in kept]:
+            said = f"The source no longer has {counted(len(prunable), 'object')} of the app: {some_of(prunable)}."
+            yield Finding("warning", said, next_step=f"To delete, run `{self._command('sync')} --prune`.")
+
+    def _drift_remedy(self) -> str:
+        """Why no sync has mended the drift."""
+        run, errors = f"run `{self._command('sync')}`", messages_of(self.app.status, ConditionType.SYNC)
+        if not self._summary.auto_sync:
+            return f"Auto-sync is off: {run}."
+        if errors and self.app.operation_state.get("phase") not in _FAILED:
+            return "Auto-sync cannot start until the SyncError is mended."
+        if self.window:
+            return f"Auto-sync has to wait. {self.window}."
+        if errors:
+            return f"Auto-sync does not try a failed revision again: push a commit, or {run}."
+        if not self._summary.self_heal:
+            return f"Without selfHeal, auto-sync leaves changes in the cluster alone: {run}."
+        return f"Self-heal puts it back, at growing intervals if it keeps changing. To do so now, {run}."
+
+    def _with_causes(self, severity: Severity, said: str, keys: Sequence[ObjectKey], last_step: str = "") -> Finding:
+        """A finding about these objects, with what holds each of them up."""
+        nodes = [self.nodes[key] for key in keys if key in self.nodes][:_MOST_OBJECTS]
+        self._explained.update(node.key for node in nodes)
+        causes = [cause for node in nodes for cause in causes_of(node, self.events)]
         remedy = next((cause.remedy for cause in causes if cause.remedy), "")
-        if not remedy and members and members[0].obj:
-            remedy = f"Look at `kubectl describe {kubectl_name(members[0].key)}`."
+        if not remedy and nodes and nodes[0].obj:
+            remedy = f"Look at `kubectl describe {kubectl_name(nodes[0].key)}`."
         details = tuple(cause.text for cause in causes)
-        return Finding(
-            severity, said, details, f"{remedy} {last_step}".strip(), Ref.of(members[0].key) if members else None
-        )
+        ref = Ref.of(nodes[0].key) if nodes else None
+        return Finding(severity, said, details, f"{remedy} {last_step}".strip(), ref)
+
+
+def _changed(key: ObjectKey, diff: ObjectDiff | None, remedy: str) -> Finding:
+    changes = diff.changes if diff else ()
+    details = [_describe(change) for change in changes[:_MOST_FIELDS]]
+    if len(changes) > _MOST_FIELDS:
+        details.append(f"and {counted(len(changes) - _MOST_FIELDS, 'more field')}")
+    if diff and diff.problem:
+        details.append(f"A sync would fail on it: {diff.problem}")
+    if any(change.manager for change in changes):
+        remedy += " To keep the change, put it in the source, or list the field under ignoreDifferences."
+    return Finding("warning", f"{key} differs from the source.", tuple(details), remedy, Ref.of(key))
+
+
+def _describe(change: FieldChange) -> str:
+    before, after = (clip(value, 120) if value else "absent" for value in (change.before, change.after))
+    said = f"{change.path} is {before} in the cluster and {after} in the source"
+    if change.before == change.after:
+        said = f"{change.path} has another value in the cluster than in the source"
+    if change.manager:
+        said += f", set by {change.manager}" + (f" at {change.changed_at}" if change.changed_at else "")
+    return said

@@ -1,13 +1,15 @@
-"""What one app uses that Lockstep does not support, or treats differently. Pure."""
+"""What one app uses that Lockstep does not support, or treats differently."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.resources import files
 
 from reconciler.cluster.context import AppContext
 from reconciler.diff.desired import Desired
-from reconciler.explain.shadow.bundled import argocd_has_script
 from reconciler.explain.shadow.report import Remark
 from reconciler.model.application import Application
 from reconciler.model.conditions import ConditionType, messages_of
+from reconciler.model.globs import matches
 from reconciler.model.objects import ARGO, CRD, NAMESPACE, GroupKind, dig
 
 _COMPARE_OPTIONS = ARGO + "compare-options"
@@ -33,3 +35,13 @@ def remarks_on_app(
         if argocd_has_script(kind) and not has_script(kind):
             effect = "Argo CD has a script for it, but here only the conventions apply: pass --health-scripts"
             yield Remark(f"the health of {kind}", effect)
+
+
+@cache
+def argocd_has_script(kind: GroupKind) -> bool:
+    """Whether Argo CD bundles a health script for it. Only their names are known here."""
+    lines = files(__package__).joinpath("bundled_kinds.txt").read_text().splitlines()
+    listed = (line.split() for line in lines if not line.startswith("#"))
+    return any(
+        matches(group, kind.group) and any(matches(name, kind.kind) for name in names) for group, *names in listed
+    )

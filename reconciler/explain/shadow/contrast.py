@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import zip_longest
 
 from reconciler.explain.shadow.report import Difference, Unproven, Verdict
+from reconciler.explain.summary import is_operating
 from reconciler.model.application import Application, Sources, listed_key
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import Obj, ObjectKey, dig
@@ -24,7 +25,7 @@ def health_of(holder: Obj) -> str:
 
 def why_incomparable(theirs: Application) -> str:
     """Why Argo CD's status is about to change in any case, or ""."""
-    if theirs.operation_in_progress or theirs.requested_operation:
+    if is_operating(theirs):
         return "Argo CD is in the middle of an operation"
     if theirs.deleted_at is not None:
         return "it is being deleted"

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
 
-import msgspec
-
+from reconciler.model.application import Part
 from reconciler.model.conditions import some_of
 
 
@@ -17,11 +16,7 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"  # by both, on request
 
 
-class Entry(msgspec.Struct, frozen=True, rename="camel"):
-    """A part of the report, named in camel case there."""
-
-
-class Difference(Entry, frozen=True):
+class Difference(Part, frozen=True):
     subject: str  # "app", or an object
     aspect: str  # sync, health, prune or source type
     argocd: str
@@ -33,7 +28,7 @@ class Difference(Entry, frozen=True):
         return f"{said} ({self.detail})" if self.detail else said
 
 
-class Unproven(Entry, frozen=True):
+class Unproven(Part, frozen=True):
     subject: str
     argocd: str
     fields: tuple[str, ...]  # those that seem to differ from Git; never their values
@@ -43,7 +38,7 @@ class Unproven(Entry, frozen=True):
         return f"{self.subject} {fields}; Argo CD says {self.argocd}"
 
 
-class Remark(Entry, frozen=True):
+class Remark(Part, frozen=True):
     """On a setting that is in use."""
 
     setting: str
@@ -54,7 +49,7 @@ class Remark(Entry, frozen=True):
         return f"{'not supported' if self.unsupported else 'note'}: {self.setting}: {self.effect}"
 
 
-class AppReport(Entry, frozen=True):
+class AppReport(Part, frozen=True):
     name: str
     verdict: Verdict
     reason: str = ""  # why it was not compared, or not in full
@@ -73,7 +68,7 @@ class AppReport(Entry, frozen=True):
         yield from map(str, self.settings)
 
 
-class Report(Entry, frozen=True):
+class Report(Part, frozen=True):
     apps: tuple[AppReport, ...]
     settings: tuple[Remark, ...]
 

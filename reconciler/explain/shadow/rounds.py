@@ -59,13 +59,8 @@ async def _remarks(manager: Manager) -> tuple[Remark, ...]:
 
 def log_report(report: AppReport) -> None:
     say = log.warning if report.verdict == Verdict.DIFFERENT else log.info
-    say(
-        "shadow report",
-        verdict=report.verdict.value,
-        sync=report.sync,
-        health=report.health,
-        findings=[*report.lines()],
-    )
+    findings = list(report.lines())
+    say("shadow report", verdict=report.verdict.value, sync=report.sync, health=report.health, findings=findings)
 
 
 async def keep_auditing(manager: Manager) -> NoReturn:

@@ -32,11 +32,8 @@ class Takeover:
         if problems := self._forecast(SyncRequest(sync_options=self.app.spec.sync_policy.sync_options)).problems:
             yield f"fail a full sync: {some_of(dict.fromkeys(problems.values()), 3)}"
         if self.held:
-            what = (
-                "a sync that prunes"
-                if self.held.stops_sync
-                else f"the prune of {some_of(each.key for each in self.held.objects)}"
-            )
+            prune = f"the prune of {some_of(each.key for each in self.held.objects)}"
+            what = "a sync that prunes" if self.held.stops_sync else prune
             yield f"hold {what}, because {'; and '.join(self.held.reasons[:3])}"
 
     def _forecast(self, request: SyncRequest) -> Forecast:

@@ -16,8 +16,8 @@ from reconciler.kube.client import KubeClient
 from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey, Application
 from reconciler.settings import Settings
-from reconciler.web.rest.access import Access, Scope, User
 from reconciler.web.common import HttpError
+from reconciler.web.rest.access import Access, Scope, User
 from reconciler.web.rest.messages import AppDetail
 
 _SLICE = 0.005  # seconds of work between two turns of the event loop

@@ -12,9 +12,9 @@ from typing import Any, Literal, get_type_hints
 from reconciler.deletion.hold import Action, Answer
 from reconciler.explain import actions
 from reconciler.explain.results import Events, Explanation, Preview, Tree
-from reconciler.web.rest.backend import Call
 from reconciler.web.common import HttpError
 from reconciler.web.rest import messages
+from reconciler.web.rest.backend import Call
 from reconciler.web.rest.messages import AppDetail
 from reconciler.web.rest.streams import follow_app, follow_apps
 

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from reconciler.controllers.ownership import GRACE
-from reconciler.explain.shadow.bundled import argocd_has_script
+from reconciler.explain.shadow.app_settings import argocd_has_script
 from reconciler.explain.shadow.reconciler import Shadow
 from reconciler.explain.shadow.report import AppReport, Remark, Report, Verdict
 from reconciler.explain.shadow.rounds import TIMEOUT, full_report

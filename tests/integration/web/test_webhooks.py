@@ -4,18 +4,17 @@ import io
 import json
 import threading
 from types import SimpleNamespace
-
-import anyio
 from urllib.parse import urlencode
 
+import anyio
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from reconciler.web.webhook import MAX_PAYLOAD, parse, webhook_handler
 from reconciler.web.common import HttpError
-from reconciler.web.server import build_app
 from reconciler.web.push import Push
+from reconciler.web.server import build_app
+from reconciler.web.webhook import MAX_PAYLOAD, parse, webhook_handler
 from tests.support.waiting import eventually
 
 URL = "https://git.example.com/team/shop"

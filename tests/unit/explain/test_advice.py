@@ -3,7 +3,7 @@
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet, with_held_set
 from reconciler.deletion.reasons import Code, Reason
 from reconciler.explain.summary import hold_of, summarize
-from reconciler.explain.tree import listed_members
+from reconciler.explain.tree import listed_nodes
 from reconciler.explain.why import Diagnosis
 from reconciler.model.application import Application
 from reconciler.model.objects import ObjectKey
@@ -15,7 +15,7 @@ NO_RETRY = "does not try a failed revision again"
 def explained(metadata=None, **status):
     head = {"namespace": "argocd", "name": "shop", **(metadata or {})}
     app = Application({"metadata": head, "spec": SPEC, "status": status})
-    return str(Diagnosis(app, {member.key: member for member in listed_members(app)}, (), {}).explain(()))
+    return str(Diagnosis(app, {node.key: node for node in listed_nodes(app)}, (), {}).explain(()))
 
 
 def failed(**sync):

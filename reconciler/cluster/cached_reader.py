@@ -121,21 +121,21 @@ class CachedReader:
     def lacks(self, api_version: str, kind: str) -> bool:
         return isinstance(self.cluster.discovery, Discovery) and self.cluster.discovery.lacks(api_version, kind)
 
-    async def prepare(self, sources: Sources, render: Render, beside: Render | None) -> Rendered:
-        """Remembers it, and the one `beside` it. Raises LockstepError."""
-        rendered = await self._prepare(sources, render, beside)
+    async def prepare(self, sources: Sources, render: Render, other: Render | None) -> Rendered:
+        """Remembers it, and the `other` render that the app is using. Raises LockstepError."""
+        rendered = await self._prepare(sources, render, other)
         if any(self.lacks(*kind) for kind in rendered.desired.kinds):
             await self.cluster.rediscover()  # its CRD may have come a moment ago
-            return await self._prepare(sources, render, beside)
+            return await self._prepare(sources, render, other)
         return rendered
 
-    async def _prepare(self, sources: Sources, render: Render, beside: Render | None) -> Rendered:
+    async def _prepare(self, sources: Sources, render: Render, other: Render | None) -> Rendered:
         context, discovery = self.context, self.cluster.known_discovery()
         if self._rendered_under != (terms := (context.placement, context.project, context.settings.kinds, discovery)):
             self._rendered_under, self._rendered = terms, {}
         if (known := self._rendered.get(render.digest)) is None:
             known = await Rendered.of(sources, render, context, discovery)
-            kept = {digest: each for digest, each in self._rendered.items() if beside and digest == beside.digest}
+            kept = {digest: each for digest, each in self._rendered.items() if other and digest == other.digest}
             self._rendered = kept = kept | {render.digest: known}
             self.diffs.keep_only(lambda key: any(each.desired.mentions(key) for each in kept.values()))
         return replace(known, sources=sources, render=render)

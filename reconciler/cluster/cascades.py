@@ -1,13 +1,13 @@
 """Lists what would go with an object, by direct reads of metadata. `deletion` judges what is found.
 
-Kubernetes keeps no index from an owner to its dependents. So the search goes the other way: it lists the kinds that
-are worth keeping, and follows their owner references upwards.
+Kubernetes keeps no index from an owner to its dependents. So the search goes the other way: it lists every kind where
+dependents may be, and follows the owner references of those that matter upwards.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from cache.informer import ListWatchError
 from queues.tasks import for_each
@@ -37,6 +37,7 @@ from reconciler.model.objects import (
     APPLICATION,
     CRD,
     NAMESPACE,
+    POD,
     PV,
     PVC,
     SECRET,
@@ -51,8 +52,8 @@ from reconciler.model.tracking import TRACKING_ID
 
 Locate = Callable[[Application], Awaitable[DirectReader]]  # raises LockstepError
 
-_OWNED_IN_A_NAMESPACE = frozenset({PVC, APPLICATION, SECRET, GroupKind("", "ConfigMap")})
-_OWNED_ANYWHERE = frozenset({PVC, APPLICATION, PV, NAMESPACE, CRD})
+# An owner of a built-in kind waits for lists of these alone, or one broken conversion webhook would stop all deletions.
+_MUST_BE_SEEN = frozenset({PVC, PV, APPLICATION, NAMESPACE, CRD, SECRET, GroupKind("", "ConfigMap")})
 _STATEFUL_SET = GroupKind("apps", "StatefulSet")
 
 
@@ -71,6 +72,9 @@ class _Listed(NamedTuple):
         return is_marked or takes_more or holds_data(live.key) or bool(live.tracked_by)
 
 
+_Dependents: TypeAlias = tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]
+
+
 @dataclass
 class _Search:
     enters_apps: bool
@@ -81,12 +85,11 @@ class _Search:
 class CascadeFinder:
     """For one moment in one cluster: it lists each kind in each namespace once."""
 
-    def __init__(self, reader: DirectReader, locate: Locate, deployed_kinds: Set[GroupKind] = frozenset()) -> None:
+    def __init__(self, reader: DirectReader, locate: Locate) -> None:
         self._reader = reader
         self._locate = locate
-        self._deployed_kinds = deployed_kinds
         self._lists: dict[tuple[GroupKind, str], dict[str, _Listed] | ListFailure] = {}
-        self._dependents: dict[tuple[str, bool], tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]] = {}
+        self._dependents: dict[tuple[str, bool], _Dependents] = {}
         self._finders = {reader.context.cluster.server: self}
 
     async def of(self, request: Request) -> Cascade:
@@ -106,10 +109,14 @@ class CascadeFinder:
             await self._add_objects_of_app(live.key, search)
         if not orphans:
             is_operated = is_custom(kind) and kind.group != APPLICATION.group  # an operator may make anything for it
-            by_owner, failures = await self._dependents_in(live.key.namespace, of_any_kind=is_operated)
+            by_owner, failures = await self._dependents_in(live.key.namespace, everywhere=is_operated)
             may_own_claims = is_custom(kind) or kind == _STATEFUL_SET
             for failed, failure in failures.items():
-                if not failure.forbidden or (failed == PVC and may_own_claims):
+                if (
+                    (failed == PVC and may_own_claims)
+                    if failure.forbidden
+                    else (is_operated or failed in _MUST_BE_SEEN)
+                ):
                     search.failures[failure] = None
             for each in by_owner.get(live.uid, ()):
                 await self._add(Descendant(each.live, True, options), search)
@@ -127,15 +134,16 @@ class CascadeFinder:
         for group in sorted(discovery.failed_groups):
             if not group.endswith("metrics.k8s.io"):
                 search.failures[ListFailure(f"the API group {group} does not answer", forbidden=False)] = None
-        for each in await self._list_all([(kind, namespace) for kind in self._namespaced_kinds()], search):
+        for each in await self._list_all([(kind, namespace) for kind in self._kinds(namespaced=True)], search):
             has_owner = each.of_stateful_set or any(
                 self._reader.discovery.is_namespaced(kind) is not False for kind, _ in each.owners
             )
             if each.is_notable or not (has_owner or each.automatic):
                 await self._add(Descendant(each.live, has_owner, options), search, descend=is_cascading_app(each.live))
 
-    def _namespaced_kinds(self) -> set[GroupKind]:
-        return {each.group_kind for each in self._reader.discovery.resources() if each.namespaced} - BOOKKEEPING_KINDS
+    def _kinds(self, *, namespaced: bool) -> set[GroupKind]:
+        served = self._reader.discovery.resources()
+        return {each.group_kind for each in served if each.namespaced == namespaced} - BOOKKEEPING_KINDS
 
     async def _add_instances(self, crd: str, options: Options | None, search: _Search) -> None:
         plural, _, group = crd.partition(".")
@@ -175,26 +183,30 @@ class CascadeFinder:
             if found.live.belongs_to(context.placement.instance):
                 await finder._add(Descendant(found.live, False, context.options), search)
 
-    async def _dependents_in(
-        self, namespace: str, *, of_any_kind: bool
-    ) -> tuple[dict[str, list[_Listed]], dict[GroupKind, ListFailure]]:
-        """The notable objects under each owner's UID, at any depth. A cluster-scoped owner may have them anywhere."""
-        if (namespace, of_any_kind) not in self._dependents:
-            kinds = _OWNED_IN_A_NAMESPACE | self._deployed_kinds if namespace else _OWNED_ANYWHERE
-            kinds |= self._namespaced_kinds() if namespace and of_any_kind else set()
-            kinds = frozenset(kind for kind in kinds if not namespace or self._reader.discovery.is_namespaced(kind))
-            by_owner: dict[str, list[_Listed]] = {}
-            failures: dict[GroupKind, ListFailure] = {}
-            await for_each(kinds, lambda kind: self._list(kind, namespace), at_once=8)
-            for kind in sorted(kinds):
-                if isinstance(listed := await self._list(kind, namespace), ListFailure):
-                    failures[kind] = listed
+    async def _dependents_in(self, namespace: str, *, everywhere: bool) -> _Dependents:
+        """The notable objects under each owner's UID, at any depth, and the kinds that could not be listed."""
+        place = namespace, everywhere and not namespace
+        if place not in self._dependents:
+            scopes = sorted(self._scopes_of_dependents(*place))
+            by_owner, failures = self._dependents[place] = {}, {}
+            await for_each(scopes, lambda scope: self._list(*scope), at_once=8)
+            for scope in scopes:
+                if isinstance(listed := self._lists[scope], ListFailure):
+                    failures[scope[0]] = listed
                     continue
                 for each in listed.values():
                     for uid in await self._ancestors(each, failures) if each.owners and each.is_notable else ():
                         by_owner.setdefault(uid, []).append(each)
-            self._dependents[namespace, of_any_kind] = by_owner, failures
-        return self._dependents[namespace, of_any_kind]
+        return self._dependents[place]
+
+    def _scopes_of_dependents(self, namespace: str, everywhere: bool) -> set[tuple[GroupKind, str]]:
+        """A cluster-scoped owner may have some anywhere. To prune a ClusterRole is not worth listing the cluster."""
+        namespaced, home = self._kinds(namespaced=True), self._reader.context.placement.namespace
+        if namespace:
+            return {(kind, namespace) for kind in namespaced}
+        in_all = namespaced - {POD} if everywhere else {PVC, APPLICATION}
+        at_home = {(kind, home) for kind in namespaced - in_all if home}
+        return at_home | {(kind, "") for kind in in_all | self._kinds(namespaced=False)}
 
     async def _ancestors(self, dependent: _Listed, failures: dict[GroupKind, ListFailure]) -> set[str]:
         uids, unvisited = set(), [dependent]

@@ -43,11 +43,11 @@ class Wait:
 
 @dataclass(frozen=True)
 class Keep:
-    """The object stays. With `disown`, it passes to `heir`, or else to no app."""
+    """The object stays. With `disown`, it passes to `new_owner`, or else to no app."""
 
     reason: Reason
     disown: bool = False
-    heir: Placement | None = None
+    new_owner: Placement | None = None
 
 
 @dataclass(frozen=True)
@@ -176,8 +176,8 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
             yield Keep(because(Code.NEWEST_FAILS, findings.newest.problem))
     if isinstance(findings.others, Unknown):
         yield Wait(because(Code.UNKNOWN, findings.others.reason))
-    elif heir := evidence.heirs.get(live.key):
-        yield Keep(because(Code.WANTED_BY, heir.placement.instance), disown=True, heir=heir.placement)
+    elif new_owner := evidence.wanted_elsewhere.get(live.key):
+        yield Keep(because(Code.WANTED_BY, new_owner.placement.instance), disown=True, new_owner=new_owner.placement)
     elif request.cause == Cause.PRUNE and live.key not in evidence.held.explained:
         broken = (other for other in findings.others if other.problem and other.key not in evidence.going)
         yield from (
@@ -241,10 +241,12 @@ def nothing_taken_along(request: Request, evidence: Evidence) -> Outcomes:
     if (cascade := findings.cascades.get(live.uid)) is None:
         yield UNCHECKED
         return
+    # Of an owner's dependents, only claims are reported as forbidden, and a person has asked for those to go.
+    takes_only_data = _data_is_given_up(request, evidence) and live.key.group_kind != NAMESPACE
     for problem, forbidden in cascade.failures:
         if not forbidden and not evidence.overdue:
             yield Wait(because(Code.UNLISTED, problem))
-        elif not (forbidden and request.cause == Cause.APP_DELETION):  # no app can have deployed such a kind
+        elif not (forbidden and takes_only_data):
             yield Objection(because(Code.UNLISTED, problem), live)
     for each in cascade.descendants:
         yield from _spare(each, request, evidence, findings)
@@ -325,9 +327,14 @@ def _needed_by_renders(request: Request, evidence: Evidence, findings: Findings)
             yield _used_by(request, evidence, other.placement.instance, use, leaving=other.leaving)
 
 
+def _data_is_given_up(request: Request, evidence: Evidence) -> bool:
+    """Whether a person has asked for all of the app to go."""
+    return request.cause == Cause.APP_DELETION and not evidence.generated
+
+
 def no_data(request: Request, evidence: Evidence) -> Outcomes:
-    if request.cause == Cause.APP_DELETION and not evidence.generated:
-        return  # a person has asked for all of the app to go
+    if _data_is_given_up(request, evidence):
+        return
     if request.cause == Cause.HOOK_CLEANUP and not request.predates_sync:
         return  # scratch space that this sync made
     for live, _, child_options in (Descendant(request.live, False, None), *evidence.descendants(request.live)):
@@ -372,7 +379,8 @@ CHECKS: dict[Cause, tuple[Callable[[Request, Evidence], Outcomes], ...]] = {
 def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
-        return reason.code in (Code.CONFIRM, Code.NO_RENDER, Code.DATA)
+        may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
+        return may_be_data or reason.code in (Code.CONFIRM, Code.NO_RENDER, Code.DATA)
     return not request.is_for_hook
 
 

@@ -16,6 +16,9 @@ from reconciler.model.application import Application, Sources, listed_key, revis
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig
 
+# A renderer that works only now and then would pass one check by chance, given enough tries.
+IN_A_ROW = 3
+
 
 @dataclass(frozen=True)
 class Baseline:

@@ -88,6 +88,9 @@ class Newest(NamedTuple):
     unavailable: bool  # the problem may pass
 
 
+NO_NEWEST = Newest((), "", unavailable=False)  # for a deletion that does not depend on the app's target
+
+
 @dataclass(frozen=True)
 class Findings:
     """The evidence that takes Git or many reads, and so is gathered in the background."""
@@ -153,7 +156,7 @@ class Evidence:
         return bool(self.findings and any(key in each.in_the_way for each in self.findings.refusals.values()))
 
     @cached_property
-    def heirs(self) -> Mapping[ObjectKey, OtherApp]:
+    def wanted_elsewhere(self) -> Mapping[ObjectKey, OtherApp]:
         others = self.findings.others if self.findings else ()
         staying = [] if isinstance(others, Unknown) else [other for other in others if not other.leaving]
         return {key: other for other in reversed(staying) for key in other.wants}
@@ -167,7 +170,9 @@ class Evidence:
     def going(self) -> Mapping[ObjectKey, Live]:
         """The prunes of the sync, less those that turn out to be wanted."""
         prunes = self.scope.prunes if self.scope else ()
-        return {live.key: live for live in prunes if not self.is_wanted(live.key) and live.key not in self.heirs}
+        return {
+            live.key: live for live in prunes if not self.is_wanted(live.key) and live.key not in self.wanted_elsewhere
+        }
 
     @cached_property
     def _lost(self) -> Mapping[str, Descendant]:

@@ -17,8 +17,7 @@ from reconciler.cluster.cascades import Locate
 from reconciler.cluster.differ import Diff, estimate, served
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered, observe
-from reconciler.controllers.application.deletions import Query, forecast_query
-from reconciler.controllers.application.evidence import Collector, Verifier, no_newest
+from reconciler.controllers.application.evidence import Query, Verifier, forecast_query, gather
 from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.application.preflight import forecast_of
 from reconciler.controllers.application.status import load_baseline
@@ -204,9 +203,7 @@ class Previewer:
                 while (doubt := applications.doubt) and not doubt.lasting:
                     await anyio.sleep(0.02)
             other_apps = OtherApps(applications, namespace, None)
-            findings = await Collector(reader, other_apps, self.locate).collect(
-                query.requests, target.desired, verification, no_newest, ()
-            )
+            findings = await gather(query, reader, other_apps, self.locate, verification, None)
         if isinstance(findings.others, Unknown):
             self.notes.append(f"Other apps may want these objects, but {findings.others.reason}")
             findings = replace(findings, others=())

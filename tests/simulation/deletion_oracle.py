@@ -199,7 +199,9 @@ class DeletionOracle:
 
     def _is_unguarded(self, deletion, victim):
         app = deletion.app
+        synced = self._git.synced_by(app) if deletion.cause == RECREATE else ()
         return NO_GUARD in {
+            *(option for item in synced if item.key == deletion.key for option in item.options),
             *options_of(deletion.obj),
             *options_of(victim),
             *(app["spec"]["syncPolicy"].get("syncOptions", ()) if app else ()),

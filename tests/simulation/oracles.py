@@ -69,7 +69,7 @@ class SyncOracles:
         self._runs = {}  # by stamp and the hook's name in Git
         self._written = {}  # by app and key: the version of its last write
         self._prunes = {}  # by attempt: the position of each
-        self._postponed = {}  # by attempt and key: the number of takeovers until then
+        self._postponed = {}  # by attempt and key: the number of takeovers until then, or None if it only may be
         self._unsaved = {}  # by attempt: what its next record has to excuse
         self._deleted = set()
         self._server.observers.append(self._observe)
@@ -320,6 +320,9 @@ class SyncOracles:
         )
         mirrored = dict(zip(waves, reversed(waves), strict=True))
         last = {key for key, obj in doomed.items() if key.kind in _PRUNED_LAST or "PruneLast=true" in options_of(obj)}
+        for key in doomed.keys() - last:  # a cache may still show the option that someone has just taken off
+            if any("PruneLast=true" in options_of(obj) for obj in self._past(app, key)):
+                self._postponed[attempt_of(app), key] = None
         return {key: _PRUNE_LAST if key in last else (1, mirrored[wave_of(obj)]) for key, obj in doomed.items()}
 
     def _position_of_prune(self, app, key):

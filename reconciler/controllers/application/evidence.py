@@ -1,31 +1,174 @@
-"""Gathers the evidence for deletions that takes Git or many reads. `deletions` runs this in a job.
+"""Collects the evidence that `deletion.authorize` decides on.
 
-The renders are verified first, and what can change quickest is read last.
+A Query holds what a refresh already knows. The rest, the findings, takes Git or many reads: the renders are verified
+first, and what can change quickest is read last. The controller and `lockstep diff` collect it in the same way.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Protocol
 
+from cache.store import Unknown
 from queues.tasks import for_each
 from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
-from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.other_apps import OtherApps
+from reconciler.cluster.observe import Observed, Rendered
+from reconciler.controllers.application.other_apps import OtherApps, last_deployed
 from reconciler.deletion.baseline import Baseline, Verification
-from reconciler.deletion.evidence import Findings, Newest, Refusal, Request
-from reconciler.diff.desired import Desired, Manifest
+from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Newest, Refusal, Request, SyncScope
+from reconciler.deletion.hold import Cause
+from reconciler.diff.desired import Manifest
 from reconciler.kube.apply import apply_options, create
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.model.application import Application, Sources, listed_key, revisions_within
+from reconciler.model.application import DELETION_APPROVED, Application, Sources, listed_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
-from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, dig, mappings
+from reconciler.model.live import Live
+from reconciler.model.objects import APPLICATION, GroupKind, Obj, ObjectKey, dig, mappings
+from reconciler.model.operation import Operation
 from reconciler.model.options import Options
 from reconciler.model.render import Render, RenderRequest
+from reconciler.model.times import parse_time
+from reconciler.sync.plan import Plan
+from reconciler.sync.preflight import size_of
+from reconciler.sync.progress import Progress
+from reconciler.sync.snapshot import Snapshot
+from reconciler.sync.step import prune_request
 
 _SERVICE = GroupKind("", "Service")
+_LIST_TIMEOUT = 30  # after this long, what cannot be listed holds a prune in place of delaying the sync
+_NAMESPACE_TIMEOUT = 300  # likewise for the deletion of an app, which then leaves the Namespace
+
+
+@dataclass(frozen=True)
+class Query:
+    """Deletions of one app, and the evidence for them that a refresh already has."""
+
+    observed: Observed
+    requests: Sequence[Request]  # all that findings are needed for
+    evidence: Evidence
+    inputs: object  # findings hold only as long as these stay the same
+    pruning: Rendered | None = None  # the render that lacks the objects to be pruned
+    is_verified: bool = False  # their removal from Git has been verified before
+    is_given: bool = False  # it came with the operation, so there is no second render
+    is_chosen: bool = False  # by the user, unless it turns out to be the target after all
+    needs_newest: bool = False
+    is_forecast: bool = False  # nothing is going to be deleted on its strength
+    creations: Sequence[tuple[Manifest, Options]] = ()
+
+
+def hooks_query(observed: Observed, requests: Sequence[Request]) -> Query:
+    """It needs no render, so that a sync can be terminated with Git down."""
+    context = observed.context
+    evidence = Evidence(
+        instance=context.placement.instance,
+        itself=context.itself,
+        options=context.options,
+        desired=None,
+        listed={},
+        scope=None,
+        app_exists=lambda _: Unknown("they have not been looked up"),
+        held=observed.patch.held,
+        confirmed=False,
+        generated=observed.app.is_generated,
+        overdue=False,
+        findings=None,
+        fresh=False,
+    )
+    return Query(observed, requests, evidence, "hooks")
+
+
+def sync_query(
+    observed: Observed, asked: Sequence[Request], *, operation: Operation, plan: Plan, progress: Progress
+) -> Query:
+    """The findings are for every prune that is left, since the size check needs them all."""
+    app, snapshot, results = observed.app, observed.snapshot, progress.results
+    open_tasks = [task for task in plan.tasks() if task.id not in results or not results[task.id].final]
+    left = [snapshot.lookup(task.key) for task in open_tasks if task.manifest is None]
+    prunes = [live for live in left if isinstance(live, Live) and not live.terminating]
+    requests = {each.id: each for each in (*asked, *(prune_request(live, plan.options) for live in prunes))}
+    applies = [
+        task
+        for task in open_tasks
+        if task.manifest and not task.is_hook and not task.untracked and task.id not in results
+    ]
+    creations = [task for task in applies if prunes and not isinstance(snapshot.lookup(task.key), Live)]
+    recreated = {request.live.key for request in asked if request.cause == Cause.RECREATE}
+    automated = app.spec.automated
+    scope = replace(
+        _scope(app, prunes, snapshot, [task.key for task in creations], progress.size_before),
+        pruning=not operation.automated or bool(automated and automated.prune),
+    )
+    evidence = replace(
+        hooks_query(observed, ()).evidence,
+        options=_with_careful_prune(plan.options, observed.context.options, operation),
+        desired=plan.desired,
+        scope=scope,
+        confirmed=_is_confirmed(app, plan.run.started_at),
+        overdue=snapshot.now >= progress.stage_since + _LIST_TIMEOUT,
+    )
+    tried = (*creations, *(task for task in applies if task.key in recreated))
+    newest_digest = observed.target and observed.target.desired.digest
+    return Query(
+        observed,
+        list(requests.values()),
+        evidence,
+        (progress.attempt, app.raw.get("spec"), plan.desired.digest, newest_digest),
+        pruning=observed.rendered if prunes else None,
+        is_given=bool(operation.sync.manifests),
+        is_chosen=operation.names_a_revision and not progress.follows_target,
+        needs_newest=bool(prunes),
+        creations=[(task.manifest, plan.options_of(task)) for task in tried if task.manifest],
+    )
+
+
+def deletion_query(observed: Observed, requests: Sequence[Request]) -> Query:
+    app, began = observed.app, observed.app.deleted_at or 0
+    evidence = replace(
+        hooks_query(observed, ()).evidence,
+        desired=observed.target.desired if observed.target else None,
+        listed={listed_key(entry): entry for entry in app.listed_resources},
+        confirmed=_is_confirmed(app, began),
+        overdue=observed.snapshot.now >= began + _NAMESPACE_TIMEOUT,
+    )
+    # A child app needs its project and Namespaces only until it has gone.
+    children = {live.key for live in observed.snapshot.owned() if live.key.group_kind == APPLICATION}
+    return Query(
+        observed, requests, evidence, ("deletion", app.raw.get("spec"), app.finalizers, children), needs_newest=True
+    )
+
+
+def forecast_query(observed: Observed, prunes: Sequence[Live], *, is_verified: bool) -> Query:
+    """What a full sync of the target would do with these."""
+    app, target, snapshot = observed.app, observed.target, observed.snapshot
+    assert target
+    scope = _scope(
+        app, prunes, snapshot, target.desired.resources, size_of(target.desired, snapshot, observed.patch.held)
+    )
+    evidence = replace(hooks_query(observed, ()).evidence, desired=target.desired, scope=scope)
+    requests = [prune_request(live, observed.context.options) for live in prunes]
+    inputs = "forecast", app.raw.get("spec"), target.desired.digest
+    return Query(observed, requests, evidence, inputs, target, is_verified, is_forecast=True)
+
+
+def _scope(
+    app: Application, prunes: Sequence[Live], snapshot: Snapshot, applied: Iterable[ObjectKey], size: int
+) -> SyncScope:
+    policy, owned = app.spec.sync_policy.automated, [live for live in snapshot.owned() if not live.terminating]
+    creations = sum(snapshot.lookup(key) is None for key in applied)
+    return SyncScope(prunes, owned, creations, size, allow_empty=bool(policy and policy.allow_empty), pruning=True)
+
+
+def _is_confirmed(app: Application, since: float) -> bool:
+    approved_at = parse_time(app.annotations.get(DELETION_APPROVED))
+    return approved_at is not None and approved_at >= int(since)
+
+
+def _with_careful_prune(asked: Options, in_spec: Options, operation: Operation) -> Options:
+    """A Prune option that the spec has gained since the operation was requested counts too."""
+    careful, is_overruled = in_spec.get("Prune"), asked.off("Prune") or (asked.get("Prune") and not operation.automated)
+    return Options({"Prune": careful}).over(asked) if careful in ("false", "confirm") and not is_overruled else asked
 
 
 class Renders(Protocol):
@@ -75,11 +218,8 @@ class Verifier:
             }
         except LockstepError as error:
             # An outage may pass, but a repository that the app has left may be gone for good.
-            if (
-                isinstance(error, RepositoryUnavailableError)
-                and baseline
-                and _urls(baseline.sources) <= _urls(self.synced.sources)
-            ):
+            is_still_used = baseline is not None and _urls(baseline.sources) <= _urls(self.synced.sources)
+            if isinstance(error, RepositoryUnavailableError) and is_still_used:
                 raise
             if isinstance(error, KubeError) and error.transient:
                 raise
@@ -93,95 +233,68 @@ class Verifier:
         before, sources, now = baseline.sources.items[index], self.synced.sources, self.synced.render
         request = self.reader.request_for(sources)
         for source, revision in zip(sources.items, now.revisions, strict=False):
-            if revision and Sources((source | {"targetRevision": ""},)).same_as(
-                Sources((before | {"targetRevision": ""},))
-            ):
-                ids = [
-                    await self.renders.folder_id(request, source, each)
-                    for each in (baseline.revisions[index], revision)
-                ]
-                return ids[0] == ids[1]
+            if revision and _at_any_revision(source).same_as(_at_any_revision(before)):
+                earlier = await self.renders.folder_id(request, source, baseline.revisions[index])
+                return earlier == await self.renders.folder_id(request, source, revision)
         return False
 
     async def _afresh(self, sources: Sources, revisions: Sequence[str]) -> Render:
         return await self.renders.render(self.reader.request_for(sources), revisions, fresh=True, store=False)
 
 
+def _at_any_revision(source: Obj) -> Sources:
+    return Sources((source | {"targetRevision": ""},))
+
+
 def _urls(sources: Sources) -> set[str]:
     return {source.get("repoURL", "") for source in sources.items}
 
 
-@dataclass(frozen=True)
-class Collector:
-    """The findings that come from the cluster and from the other apps."""
+async def gather(
+    query: Query,
+    reader: DirectReader,
+    other_apps: OtherApps,
+    locate: Locate,
+    verification: Verification | None,
+    render_newest: Callable[[], Awaitable[Newest]] | None,
+) -> Findings:
+    app, keys = reader.app, [request.live.key for request in query.requests]
+    refusals = await _refusals(reader, query.creations, keys)
+    since = last_deployed(app, verification.baseline if verification else None)
+    others = await other_apps.wanting(keys, reader, query.pruning.desired if query.pruning else None, since)
+    newest = await render_newest() if render_newest else NO_NEWEST
+    finder = CascadeFinder(reader, locate)
+    cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}
+    apps = await other_apps.overview() if reader.context.itself else {}
+    return Findings(verification, newest, others, apps, cascades, refusals)
 
-    reader: DirectReader
-    other_apps: OtherApps
-    locate: Locate
 
-    async def collect(
-        self,
-        requests: Sequence[Request],
-        desired: Desired | None,
-        verification: Verification | None,
-        newest: Callable[[], Awaitable[Newest]],
-        creations: Sequence[tuple[Manifest, Options]],
-    ) -> Findings:
-        reader, keys = self.reader, [request.live.key for request in requests]
-        refusals = await self._refusals(creations, keys)
-        names = {key.name.partition(".")[2] if key.group_kind == CRD else key.name for key in keys}
-        since = _last_deployed(reader.app, verification.baseline if verification else None)
-        others = await self.other_apps.beside(reader, desired, names, since)
-        target = await newest()
-        finder = CascadeFinder(
-            reader, self.locate, {listed_key(entry).group_kind for entry in reader.app.listed_resources}
-        )
-        cascades = {request.live.uid: await finder.of(request) for request in requests if request.needs_findings}
-        apps = await self.other_apps.overview() if reader.context.itself else {}
-        return Findings(verification, target, others, apps, cascades, refusals)
+async def _refusals(
+    reader: DirectReader, creations: Sequence[tuple[Manifest, Options]], going: Sequence[ObjectKey]
+) -> Mapping[ObjectKey, Refusal]:
+    """Dry runs of the creations."""
+    found: dict[ObjectKey, Refusal] = {}
 
-    async def _refusals(
-        self, creations: Sequence[tuple[Manifest, Options]], going: Sequence[ObjectKey]
-    ) -> Mapping[ObjectKey, Refusal]:
-        found: dict[ObjectKey, Refusal] = {}
-        kinds = {key.group_kind for key in going}
-
-        async def try_out(creation: tuple[Manifest, Options]) -> None:
-            manifest, options = creation
-            # One refusal is enough to put off every prune. What may replace an object needs its own answer.
-            if manifest.key.group_kind in kinds or not found:
-                if refusal := await self._refusal(manifest, options, going):
-                    found[manifest.key] = refusal
-
-        await for_each(creations, try_out)
-        return found
-
-    async def _refusal(self, manifest: Manifest, options: Options, going: Sequence[ObjectKey]) -> Refusal | None:
-        key, resource = manifest.key, self.reader.discovery.resource(manifest.api_version, manifest.key.kind)
+    async def try_out(creation: tuple[Manifest, Options]) -> None:
+        manifest, options = creation
+        key, resource = manifest.key, reader.discovery.resource(manifest.api_version, manifest.key.kind)
+        alike = [each for each in going if each.group_kind == key.group_kind]
+        if found and not alike:
+            return  # one refusal puts off every prune; only what may replace an object needs its own answer
         if resource is None:
-            return Refusal("its kind is not served", transient=False, in_the_way=frozenset())
+            found[key] = Refusal("its kind is not served", transient=False, in_the_way=frozenset())
+            return
         try:
-            await create(self.reader.writer, resource, manifest.decode(), replace(apply_options(options), dry_run=True))
+            await create(reader.writer, resource, manifest.decode(), replace(apply_options(options), dry_run=True))
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
-                return None  # the name is checked last
-            alike = [each for each in going if each.group_kind == key.group_kind]
-            bodies = await self.reader.get_all(alike) if key.group_kind == _SERVICE else {}
-            return Refusal(
-                str(error),
-                error.transient,
-                {each for each in alike if _is_in_the_way(each, bodies.get(each), key, str(error))},
-            )
-        return None
+                return  # the name is checked last
+            bodies = await reader.get_all(alike) if key.group_kind == _SERVICE else {}
+            in_the_way = {each for each in alike if _is_in_the_way(each, bodies.get(each), key, str(error))}
+            found[key] = Refusal(str(error), error.transient, in_the_way)
 
-
-def _last_deployed(app: Application, baseline: Baseline | None) -> tuple[Sources, Sequence[str]]:
-    """The sources and revisions at which the app still had the objects. Empty if that is not known."""
-    if baseline:
-        return baseline.sources, baseline.revisions
-    last_sync = None if app.operation_in_progress else app.operation_state.get("syncResult")
-    deployed = (app.status.get("history") or [last_sync])[-1]
-    return Sources.within(deployed), revisions_within(deployed)
+    await for_each(creations, try_out)
+    return found
 
 
 def _is_in_the_way(old: ObjectKey, body: object, new: ObjectKey, refusal: str) -> bool:
@@ -195,8 +308,3 @@ def _is_in_the_way(old: ObjectKey, body: object, new: ObjectKey, refusal: str) -
         re.findall(r"\d[\d.]*\d|\w*:\w*:[\w:]*\w", refusal)
     )
     return uses_quota or has_address or (old != new and f"{old.namespace}/{old.name}" in refusal)
-
-
-async def no_newest() -> Newest:
-    """For a deletion that does not depend on the app's target."""
-    return Newest((), "", unavailable=False)

@@ -149,9 +149,9 @@ class Executor:
         return Accepted((await apply(self._client, NAMESPACES, desired, live, options)).verb)
 
     def _tracking_after(self, live: Live, keep: Keep) -> Obj:
-        if keep.heir:
+        if keep.new_owner:
             metadata = {"name": live.key.name, "namespace": live.key.namespace}
-            marked = keep.heir.mark({"apiVersion": live.api_version, "kind": live.key.kind, "metadata": metadata})
+            marked = keep.new_owner.mark({"apiVersion": live.api_version, "kind": live.key.kind, "metadata": metadata})
             return dict(marked["metadata"])
         unmarked = self._reader.cluster.tracking.unmarked()
         # Or the deletion of its Namespace with an app would take it after all.

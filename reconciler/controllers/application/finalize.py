@@ -9,7 +9,7 @@ from cache.store import Unknown
 from queues.controller import AT_ONCE, RETRY, Done, Result, Stalled, requeue_at
 from reconciler.cluster.context import ForbiddenDestinationError, UnknownClusterError
 from reconciler.cluster.observe import Lookup, Observed
-from reconciler.controllers.application.deletions import deletion_query
+from reconciler.controllers.application.evidence import deletion_query
 from reconciler.controllers.application.executor import Executor
 from reconciler.controllers.application.operation import with_waits
 from reconciler.controllers.application.state import Finalizing, Idle, ManagedApp, Step

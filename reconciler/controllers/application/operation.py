@@ -14,7 +14,7 @@ import structlog
 from cache.store import Unknown
 from queues.controller import AT_ONCE, RequeueAfter, Result, requeue_at
 from reconciler.cluster.observe import Observed, Rendered
-from reconciler.controllers.application.deletions import hooks_query, sync_query
+from reconciler.controllers.application.evidence import hooks_query, sync_query
 from reconciler.controllers.application.preflight import Admitted, Disproved, Stopped, run_preflight
 from reconciler.controllers.application.refresh import run_of
 from reconciler.controllers.application.state import (
@@ -83,14 +83,16 @@ def step_without_destination(
 async def _advance(this: "_Pass", operation: Operation, observed: Observed) -> Step:
     state, snapshot, context, rendered = this.state, observed.snapshot, observed.context, observed.rendered
     if problem := _problem(state, operation, observed):
-        return this.go_by(steps.drain(state.progress, snapshot, problem, Ending.ERROR))
+        return this.record_or_replace(steps.drain(state.progress, snapshot, problem, Ending.ERROR))
     if rendered is None or not isinstance(state, Verifying | Running):
         return this.wait_for(_render_wait(state, snapshot))
     if state.progress.digest not in ("", rendered.desired.digest):
         reason = "The attempt failed, because its render or its destination is no longer the same. Starting a new one"
         waits = preflight.pending_waits(snapshot)
         decision = Decision(state.progress, waits=waits) if waits else steps.drain(state.progress, snapshot, reason)
-        return this.restart(reason, (state.sources, state.render)) if decision.ending else this.go_by(decision)
+        return (
+            this.restart(reason, (state.sources, state.render)) if decision.ending else this.record_or_replace(decision)
+        )
     # From here on, the attempt keeps to this render.
     follows = state.progress.follows_target or _is_target(operation, rendered, observed)
     state = replace(state, progress=replace(state.progress, digest=rendered.desired.digest, follows_target=follows))
@@ -132,7 +134,7 @@ def _conclude(this: "_Pass", decision: Decision, observed: Observed) -> Step:
     if decision.ending == Ending.SUCCEEDED and observed.is_comparison_pending:
         # "Succeeded" must not stand beside the health from before the sync. The news enqueues the app.
         return Step(this.app.state, None)
-    return this.go_by(decision)
+    return this.record_or_replace(decision)
 
 
 async def _run_waves(
@@ -234,7 +236,7 @@ class _Pass:
         return f"{steps.TERMINATED} at its deadline of {limit:g} s. Its last message: {last}"
 
     def wait_for(self, wait: Wait) -> Step:
-        return self.go_by(Decision(settle_hooks(self.state.progress, self.snapshot), waits=(wait,)))
+        return self.record_or_replace(Decision(settle_hooks(self.state.progress, self.snapshot), waits=(wait,)))
 
     def retry(self) -> Step:
         assert self.operation
@@ -256,7 +258,7 @@ class _Pass:
         state = Verifying(*common, *rendered) if rendered else Rendering(*common)
         return Step(state, patch.with_condition(ConditionType.LONG_WAIT), result=AT_ONCE)
 
-    def go_by(self, decision: Decision) -> Step:
+    def record_or_replace(self, decision: Decision) -> Step:
         """Unless this is an automated sync that has waited long enough for a newer commit to replace it."""
         at = _replaceable_at(decision)
         newer = self._replace_with_newer() if at is not None and self.snapshot.now >= at else None

@@ -1,14 +1,15 @@
 """What the other apps of a cluster render, so that no app deletes an object that another wants.
 
-An app's status lists what it renders. But one commit can move an object between two apps, and the first to notice may
-be the one that loses it. So an app whose status is behind the same repository is rendered here, and so is an app that
-has no status yet, or that a parent is about to create. A partial render would hide the object just as well, so an app
-whose folder has changed, or that uses a plugin, is rendered past every cache.
+An app's status lists what it renders. But an object can move between two apps, and the first to notice may be the one
+that loses it. So the sources of every app that could have gained it are resolved here, and an app whose status is
+behind them is rendered. That goes for apps of the same repository or namespace, for those with no status yet, and for
+those that a parent is about to create. A partial render would hide the object just as well, so an app whose folder has
+changed, or that uses a plugin, is rendered past every cache.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -18,11 +19,12 @@ from cachetools import LRUCache
 from cache.store import Unknown
 from queues.tasks import for_each
 from reconciler.cluster.applications import Applications, AppRecord
-from reconciler.cluster.context import resolve_context
+from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
+from reconciler.deletion.baseline import IN_A_ROW, Baseline
 from reconciler.deletion.evidence import AppInfo, OtherApp
-from reconciler.diff.desired import Desired, Placement
+from reconciler.diff.desired import Desired
 from reconciler.model.application import (
     IN_CLUSTER_SERVER,
     SKIP_RECONCILE,
@@ -34,7 +36,8 @@ from reconciler.model.application import (
 )
 from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
-from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, dig
+from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, Obj, ObjectKey, dig
+from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import normalize
 from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
@@ -44,7 +47,6 @@ _PLUGIN_TIMEOUT = 300  # for all its renders, each of which may take 90 s
 _MOST_NAMES = 20  # beyond this many, reading every app is cheaper than searching each for the names
 _YIELD_EVERY = 200
 _MOST_FOLDERS = 4096
-_PLUGIN_RENDERS = 3
 
 
 class _Summary(NamedTuple):
@@ -56,34 +58,37 @@ class _Summary(NamedTuple):
     compared: bool  # with the present spec, whatever came of it
     failing: bool
     uses_plugin: bool
+
+    @classmethod
+    def of(cls, app: Application) -> "_Summary":
+        sync, compared_to = app.status.get("sync"), dig(app.status, "sync", "comparedTo")
+        same_namespace = _namespace(compared_to) == _namespace(app.raw["spec"])
+        compared = same_namespace and Sources.within(compared_to).same_as(app.sources)
+        children = (each for each in app.listed_resources if each.get("kind") == APPLICATION.kind)
+        is_whole = all(each.get("status") == "Synced" for each in children)
+        is_whole = is_whole and not messages_of(app.status, ConditionType.TRUNCATED)
+        return cls(
+            tuple((_repository(each), each.get("targetRevision") or "") for each in app.sources.items),
+            dig(app.raw, "spec", "project") or "default",
+            revisions_within(sync) if compared and is_whole else (),
+            compared,
+            failing=(compared and dig(sync, "status") == "Unknown") or app.annotations.get(SKIP_RECONCILE) == "true",
+            uses_plugin="Plugin" in (app.status.get("sourceTypes") or [app.status.get("sourceType")]),
+        )
+
+
+class _Indexed(NamedTuple):
+    version: int
+    summary: _Summary
+    namespaces: frozenset[str]  # that it deploys to; "" for the cluster's scope
     size: int
 
-
-def _summary_of(app: Application) -> _Summary:
-    sync, entries = app.status.get("sync"), app.listed_resources
-    compared_to = dig(sync, "comparedTo")
-    compared = Sources.within(compared_to).same_as(app.sources) and _namespace(compared_to) == _namespace(
-        app.raw["spec"]
-    )
-    has_coming_child = any(each.get("kind") == APPLICATION.kind and each.get("status") != "Synced" for each in entries)
-    is_whole = compared and not has_coming_child and not messages_of(app.status, ConditionType.TRUNCATED)
-    return _Summary(
-        tuple((_repository(each), each.get("targetRevision") or "") for each in app.sources.items),
-        dig(app.raw, "spec", "project") or "default",
-        revisions_within(sync) if is_whole else (),
-        compared,
-        failing=(compared and dig(sync, "status") == "Unknown") or app.annotations.get(SKIP_RECONCILE) == "true",
-        uses_plugin="Plugin" in (app.status.get("sourceTypes") or [app.status.get("sourceType")]),
-        size=sum(not entry.get("hook") for entry in entries),
-    )
-
-
-def _repository(source: Obj) -> str:
-    return normalize(source.get("repoURL") or "")
-
-
-def _namespace(holder: object) -> str:
-    return dig(holder, "destination", "namespace") or ""
+    @classmethod
+    def of(cls, record: AppRecord) -> "_Indexed":
+        app = record.open()
+        keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
+        namespaces = frozenset({_namespace(app.raw["spec"]), *(key.namespace for key in keys)})
+        return cls(record.version, shared(_Summary.of(app)), shared(namespaces), len(keys))
 
 
 class _Rendered(NamedTuple):
@@ -96,243 +101,231 @@ class OtherApps:
     """Without a renderer, it goes by statuses alone."""
 
     def __init__(self, applications: Applications, control_namespace: str, renderer: Renderer | None) -> None:
-        self._applications = applications
-        self._namespace = control_namespace
+        self.applications = applications
+        self.namespace = control_namespace
+        self.rendered: dict[AppKey, _Rendered] = {}
+        self.folder_ids: LRUCache[tuple[str, str, str], object] = LRUCache(_MOST_FOLDERS)
         self._renderer = renderer
-        self._summaries: dict[AppKey, tuple[int, _Summary]] = {}
-        self._rendered: dict[AppKey, _Rendered] = {}
-        self._folders: LRUCache[tuple[str, str, str], object] = LRUCache(_MOST_FOLDERS)
+        self._index: dict[AppKey, _Indexed] = {}
 
     def exists(self, instance: str) -> bool | Unknown:
         namespace, _, name = instance.rpartition("_")
-        key = AppKey(namespace or self._namespace, name)
-        return self._applications.doubt or self._applications.last_seen(key) is not None
+        key = AppKey(namespace or self.namespace, name)
+        return self.applications.doubt or self.applications.last_seen(key) is not None
 
     async def overview(self) -> Mapping[ObjectKey, AppInfo]:
         return {
             ObjectKey(*APPLICATION, *key): AppInfo(
-                ObjectKey(*APP_PROJECT, self._namespace, summary.project), summary.size, record.terminating
+                ObjectKey(*APP_PROJECT, self.namespace, indexed.summary.project), indexed.size, record.terminating
             )
-            for key, record, summary in await self._summarize()
+            for key, record, indexed in await self._indexed()
         }
 
-    async def beside(
-        self,
-        reader: DirectReader,
-        desired: Desired | None,
-        names: Collection[str],
-        since: tuple[Sources, Sequence[str]],
+    async def wanting(
+        self, keys: Collection[ObjectKey], reader: DirectReader, desired: Desired | None, since: Mapping[str, str]
     ) -> Sequence[OtherApp] | Unknown:
-        """At least the apps that mention one of the names.
+        """At least the apps that want one of these objects of the reader's app, or something in it.
 
-        `desired` is the asking app's render, which may have children. `since` is where it last had the objects.
+        `desired` is that app's render, which may have children. `since` gives, for each of its repositories, the
+        revision at which it still had the objects, or "".
         """
-        if doubt := self._applications.doubt:
+        if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
-        app, cluster, needles = reader.app, reader.context.cluster, [f'"{name}"'.encode() for name in names]
-        earlier = dict(zip(map(_repository, since[0].items), since[1], strict=False))
-        search = _Search(reader, {name: earlier.get(name, "") for name in map(_repository, app.sources.items)})
+        here = reader.context.cluster.server, reader.context.cluster.name
+        namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
+        needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
+        search = _Search(self, self._renderer, reader, since) if self._renderer else None
+        found = search.found if search else {}
 
-        async def look_at(item: tuple[AppKey, AppRecord, _Summary]) -> None:
-            key, record, summary = item
-            is_near = not summary.compared or any(name in search.since for name, _ in summary.targets)
-            is_current = record.terminating or not is_near or await self._render(key, record, summary, search)
-            if is_current and record.destination.rstrip("/") in (cluster.server, cluster.name):
-                if len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles):
-                    listed = self._from_status(record.open(), reader)
-                    rendered = search.found.get(key)
-                    search.found[key] = listed._replace(wants=listed.wants | rendered.wants) if rendered else listed
+        async def look_at(item: tuple[AppKey, AppRecord, _Indexed]) -> None:
+            key, record, (_, summary, its_namespaces, _) = item
+            is_here = record.destination.rstrip("/") in here
+            is_neighbour = is_here and not summary.failing and not namespaces.isdisjoint(its_namespaces)
+            may_have_gained = is_neighbour or not summary.compared or any(name in since for name, _ in summary.targets)
+            if search and may_have_gained and not record.terminating and await search.supersedes(key, record, summary):
+                return
+            if is_here and (len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles)):
+                listed = self._from_status(record.open(), reader)
+                found[key] = listed._replace(wants=listed.wants | found[key].wants) if key in found else listed
 
-        # A parent in another cluster may be about to create an app in this one.
-        places = (cluster.server, cluster.name, IN_CLUSTER_SERVER, "in-cluster")
-        others = [
-            each for each in await self._summarize() if each[0] != app.key and each[1].destination.rstrip("/") in places
-        ]
-        await for_each(others, look_at, at_once=8)
-        if desired and reader.context.itself:
-            search.children += [(child, True) for child in _children(desired, reader.context.refuse)]
-        await self._render_coming_children(app.key, search)
-        return search.outage or [other for _, other in sorted(search.found.items())] + search.broken
+        # A parent in the controller's cluster may be about to create an app in this one.
+        places = (*here, IN_CLUSTER_SERVER, "in-cluster")
+        apps = [each for each in await self._indexed() if each[1].destination.rstrip("/") in places]
+        await for_each([each for each in apps if each[0] != reader.app.key], look_at, at_once=8)
+        if search is None:
+            return [other for _, other in sorted(found.items())]
+        await search.render_coming_children(desired)
+        return search.outage or [other for _, other in sorted(found.items())] + search.broken
 
-    async def _summarize(self) -> list[tuple[AppKey, AppRecord, _Summary]]:
-        records, known = list(self._applications.records()), self._summaries
+    async def _indexed(self) -> list[tuple[AppKey, AppRecord, _Indexed]]:
+        records, index = list(self.applications.records()), self._index
         for count, (key, record) in enumerate(records, 1):
-            if key not in known or known[key][0] != record.version:
-                known[key] = record.version, shared(_summary_of(record.open()))
+            if key not in index or index[key].version != record.version:
+                index[key] = _Indexed.of(record)
                 if count % _YIELD_EVERY == 0:
                     await anyio.lowlevel.checkpoint()
-        self._summaries = {key: known[key] for key, _ in records}
-        self._rendered = {key: each for key, each in self._rendered.items() if key in self._summaries}
-        return [(key, record, known[key][1]) for key, record in records]
+        self._index = {key: index[key] for key, _ in records}
+        self.rendered = {key: each for key, each in self.rendered.items() if key in self._index}
+        return [(key, record, index[key]) for key, record in records]
 
     def _from_status(self, app: Application, reader: DirectReader) -> OtherApp:
-        wants = {
-            listed_key(each)
-            for each in app.listed_resources
-            if not each.get("requiresPruning") and not each.get("hook")
-        }
-        settings = reader.context.settings
-        try:
-            refuse = resolve_context(app, settings, self._namespace).refuse
+        entries = (each for each in app.listed_resources if not each.get("requiresPruning") and not each.get("hook"))
+        wants, context = set(map(listed_key, entries)), reader.context
+        with suppress(LockstepError):  # once its spec is mended, it may well want them all again
+            refuse = resolve_context(app, context.settings, self.namespace).refuse
             wants = {key for key in wants if not refuse(key)}
-        except LockstepError:
-            pass  # once its spec is mended, it may well want them again
-        instance = app.key.instance(self._namespace)
-        placement = Placement(reader.context.cluster.server, _namespace(app.raw["spec"]), instance, settings.tracking)
+        instance = app.key.instance(self.namespace)
+        placement = replace(context.placement, namespace=_namespace(app.raw["spec"]), instance=instance)
         return OtherApp(placement, wants, leaving=app.deleted_at is not None)
 
-    async def _render(
-        self,
-        key: AppKey,
-        record: AppRecord | Application,
-        summary: _Summary,
-        search: "_Search",
-        *,
-        is_new: bool = False,
-    ) -> bool:
-        """Renders the app if its status may lack something. Says whether that status counts.
 
-        It does for an app that cannot be rendered. An outage is waited for until the app itself reports it.
+@dataclass
+class _Search:
+    """The renders that one call of `wanting` takes."""
+
+    apps: OtherApps
+    renderer: Renderer
+    reader: DirectReader
+    since: Mapping[str, str]
+    began: float = field(default_factory=anyio.current_time)
+    found: dict[AppKey, OtherApp] = field(default_factory=dict)
+    broken: list[OtherApp] = field(default_factory=list)
+    outage: Unknown | None = None
+    _resolved: dict[_Summary, tuple[str, ...]] = field(default_factory=dict)
+    _children: list[tuple[Application, bool]] = field(default_factory=list)  # and whether these commits brought each
+
+    async def supersedes(
+        self, key: AppKey, record: AppRecord | Application, summary: _Summary, *, is_new: bool = False
+    ) -> bool:
+        """Renders the app if its status may lack something. True if that render is newer than the status.
+
+        An outage is waited for until the app itself reports it.
         """
-        if self._renderer is None:
-            return True
         problem = "its render takes too long"
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
-                alike = summary._replace(size=0)
-                if not summary.revisions or alike not in search.resolved:
-                    search.resolved[alike] = await self._resolve(read(), summary, search)
-                revisions = search.resolved[alike]
+                if not summary.revisions or summary not in self._resolved:
+                    self._resolved[summary] = await self._resolve(read(), summary)
+                revisions = self._resolved[summary]
                 sources = record.sources() if isinstance(record, AppRecord) else record.sources
-                has_changed = await self._has_changed(sources, revisions, search)
+                has_changed = await self._has_changed(sources, revisions)
                 afresh = summary.uses_plugin or not summary.compared or has_changed
-                if afresh or revisions != summary.revisions:
-                    self._note(key, await self._rendered_now(read(), revisions, afresh, search), has_changed, search)
-                else:
-                    self._rendered.pop(key, None)
-                return revisions == summary.revisions
+                if not afresh and revisions == summary.revisions:
+                    self.apps.rendered.pop(key, None)
+                    return False
+                rendered = self.apps.rendered[key] = await self._render(read(), revisions, afresh=afresh)
+                self._children += [(child, has_changed) for child in rendered.children]
+                if rendered.app.placement.server == self.reader.context.cluster.server:
+                    self.found[key] = rendered.app
+                return revisions != summary.revisions
         except RepositoryUnavailableError as error:
             problem = str(error)
-        except LockstepError as error:
-            if not isinstance(error, InvalidSpecError) and (
-                is_new or await self._rendered_before(read(), summary, search)
-            ):
-                search.note_broken(read(), self._namespace, str(error))
-            return True
-        if not summary.failing:
-            search.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
-        return True
-
-    async def _rendered_before(self, app: Application, summary: _Summary, search: "_Search") -> bool:
-        """Whether the app follows the same commits as the asking one, and rendered before those."""
-        asker, own = search.reader.app, search.reader.app.sources.items
-        resolved = search.resolved.get(summary._replace(size=0), ())
-        is_level = not set(revisions_within(asker.status.get("sync"))).isdisjoint(resolved)
-        if not is_level and set(summary.targets).isdisjoint(
-            (_repository(each), each.get("targetRevision") or "") for each in own
-        ):
+        except InvalidSpecError:
             return False
-        before = tuple(
-            now if source.get("chart") else search.since.get(_repository(source)) or now
-            for source, now in zip(app.sources.items, resolved, strict=False)
-        )
-        with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
-            return before != resolved and bool(await self._rendered_now(app, before, False, search))
+        except LockstepError as error:
+            if is_new or await self._rendered_before(read(), summary):
+                self._note_broken(read(), str(error))
+            return False
+        if not summary.failing:
+            self.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
         return False
 
-    def _note(self, key: AppKey, rendered: _Rendered, has_changed: bool, search: "_Search") -> None:
-        self._rendered[key] = rendered
-        search.children += [(child, has_changed) for child in rendered.children]
-        if rendered.app.placement.server == search.reader.context.cluster.server:
-            search.found[key] = rendered.app
+    async def render_coming_children(self, desired: Desired | None) -> None:
+        context, done = self.reader.context, {self.reader.app.key}
+        if desired and context.itself:
+            self._children += [(child, True) for child in _children(desired, context.refuse)]
+        while self._children:
+            child, is_new = self._children.pop()
+            record = self.apps.applications.last_seen(child.key)
+            if child.key not in done and not (record and record.sources().same_as(child.sources)):
+                done.add(child.key)
+                # It has no status in which to report an outage, so that would be waited for without end.
+                await self.supersedes(child.key, child, _Summary.of(child)._replace(failing=True), is_new=is_new)
 
-    async def _resolve(self, app: Application, summary: _Summary, search: "_Search") -> tuple[str, ...]:
-        """Sources in other repositories stay where the status has them."""
-        assert self._renderer
-        context = resolve_context(app, search.reader.context.settings, self._namespace)
+    def _context_of(self, app: Application) -> tuple[AppContext, RenderRequest]:
+        context = resolve_context(app, self.reader.context.settings, self.apps.namespace)
         context.check_sources(app.sources)
-        request = context.request_for(app.sources, search.reader.discovery.capabilities)
-        known = zip(summary.targets, summary.revisions, strict=False)
-        pinned = ["" if repository in search.since else revision for (repository, _), revision in known]
-        return await self._renderer.resolve(request, not_before=search.began, revisions=pinned)
+        return context, context.request_for(app.sources, self.reader.discovery.capabilities)
 
-    async def _has_changed(self, sources: Sources, revisions: Sequence[str], search: "_Search") -> bool:
+    async def _resolve(self, app: Application, summary: _Summary) -> tuple[str, ...]:
+        """A chart of another repository stays at the version that the status has."""
+        known = zip(app.sources.items, summary.revisions, strict=False)
+        pinned = [at if each.get("chart") and _repository(each) not in self.since else "" for each, at in known]
+        return await self.renderer.resolve(self._context_of(app)[1], not_before=self.began, revisions=pinned)
+
+    async def _has_changed(self, sources: Sources, revisions: Sequence[str]) -> bool:
         """Whether one of its folders is not as it was when the asking app last had the objects."""
-        assert self._renderer
-        request = search.reader.request_for(search.reader.app.sources)
+        request, known = self.reader.request_for(self.reader.app.sources), self.apps.folder_ids
         for source, revision in zip(sources.items, revisions, strict=False):
-            earlier = search.since.get(_repository(source))
-            if earlier == "" and not source.get("chart"):
+            earlier = None if source.get("chart") else self.since.get(_repository(source))
+            if earlier == "":
                 return True  # there is no telling
-            if earlier and earlier != revision and not source.get("chart"):
+            if earlier and earlier != revision:
                 places = [(_repository(source), source.get("path") or "", each) for each in (earlier, revision)]
-                ids = [
-                    self._folders.get(place) or await self._renderer.folder_id(request, source, place[2])
-                    for place in places
-                ]
-                self._folders.update(zip(places, ids, strict=True))
+                ids = [known.get(place) or await self.renderer.folder_id(request, source, place[2]) for place in places]
+                known.update(zip(places, ids, strict=True))
                 if ids[0] != ids[1]:
                     return True
         return False
 
-    async def _rendered_now(
-        self, app: Application, revisions: tuple[str, ...], afresh: bool, search: "_Search"
-    ) -> _Rendered:
-        assert self._renderer
-        context, discovery = (
-            resolve_context(app, search.reader.context.settings, self._namespace),
-            search.reader.discovery,
-        )
-        request = context.request_for(app.sources, discovery.capabilities)
+    async def _render(self, app: Application, revisions: tuple[str, ...], *, afresh: bool) -> _Rendered:
+        context, request = self._context_of(app)
         inputs = request, revisions, context.placement, context.project, afresh
-        if (known := self._rendered.get(app.key)) and known.inputs == inputs:
+        if (known := self.apps.rendered.get(app.key)) and known.inputs == inputs:
             return known
         wants: set[ObjectKey] = set()
         children: list[Application] = []
-        for _ in range(_PLUGIN_RENDERS):
-            render = await self._renderer.render(request, revisions, fresh=afresh, store=not afresh)
-            rendered = await Rendered.of(app.sources, render, context, discovery)
+        for _ in range(IN_A_ROW):
+            render = await self.renderer.render(request, revisions, fresh=afresh, store=not afresh)
+            rendered = await Rendered.of(app.sources, render, context, self.reader.discovery)
             wants |= rendered.desired.resources.keys() - rendered.refused.keys()
             children += _children(rendered.desired, context.refuse) if context.itself else ()
             if not (afresh and rendered.uses_plugin):
                 break
-        return _Rendered(inputs, OtherApp(context.placement, wants, False), children)
+        return _Rendered(inputs, OtherApp(context.placement, wants, leaving=False), children)
 
-    async def _render_coming_children(self, asker: AppKey, search: "_Search") -> None:
-        done = {asker}
-        while self._renderer and search.children:
-            child, is_new = search.children.pop()
-            record = self._applications.last_seen(child.key)
-            if child.key in done or (record and record.sources().same_as(child.sources)):
-                continue
-            done.add(child.key)
-            # It has no status in which to report an outage, so that would be waited for without end.
-            await self._render(child.key, child, _summary_of(child)._replace(failing=True), search, is_new=is_new)
+    async def _rendered_before(self, app: Application, summary: _Summary) -> bool:
+        """Whether the app follows the same commits as the asking one, and rendered before those."""
+        asker, resolved = self.reader.app, self._resolved.get(summary, ())
+        is_level = not set(revisions_within(asker.status.get("sync"))).isdisjoint(resolved)
+        if not is_level and set(summary.targets).isdisjoint(_Summary.of(asker).targets):
+            return False
+        before = tuple(
+            now if source.get("chart") else self.since.get(_repository(source)) or now
+            for source, now in zip(app.sources.items, resolved, strict=False)
+        )
+        with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
+            return before != resolved and bool(await self._render(app, before, afresh=False))
+        return False
 
-
-class _Search:
-    def __init__(self, reader: DirectReader, since: Mapping[str, str]) -> None:
-        self.reader = reader
-        self.since = since  # by each repository of the asking app, the revision that still had the objects
-        self.began = anyio.current_time()
-        self.resolved: dict[_Summary, tuple[str, ...]] = {}
-        self.found: dict[AppKey, OtherApp] = {}
-        self.broken: list[OtherApp] = []
-        self.children: list[tuple[Application, bool]] = []  # and whether the commits in question may have brought each
-        self.outage: Unknown | None = None
-
-    def note_broken(self, app: Application, control_namespace: str, problem: str) -> None:
+    def _note_broken(self, app: Application, problem: str) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
-        if (destination.get("server") or destination.get("name") or "").rstrip("/") in (
-            context.cluster.server,
-            context.cluster.name,
-        ):
-            placement = replace(context.placement, namespace="", instance=app.key.instance(control_namespace))
+        place = (destination.get("server") or destination.get("name") or "").rstrip("/")
+        if place in (context.cluster.server, context.cluster.name):
+            placement = replace(context.placement, namespace="", instance=app.key.instance(self.apps.namespace))
             self.broken.append(OtherApp(placement, frozenset(), False, problem, ObjectKey(*APPLICATION, *app.key)))
 
 
+def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, str]:
+    """For each repository of the app, the revision at which it still had the objects, or "" if that is not known."""
+    last_sync = None if app.operation_in_progress else app.operation_state.get("syncResult")
+    entry = (app.status.get("history") or [last_sync])[-1]
+    sources = baseline.sources if baseline else Sources.within(entry)
+    revisions = baseline.revisions if baseline else revisions_within(entry)
+    earlier = dict(zip(map(_repository, sources.items), revisions, strict=False))
+    return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
+
+
+def _repository(source: Obj) -> str:
+    return normalize(source.get("repoURL") or "")
+
+
+def _namespace(holder: object) -> str:
+    return dig(holder, "destination", "namespace") or ""
+
+
 def _children(desired: Desired, refuse: Callable[[ObjectKey], object]) -> Iterator[Application]:
-    manifests: Iterable[ObjectKey] = (key for key in desired.resources if key.group_kind == APPLICATION)
-    apps = (Application(desired.resources[key].decode()) for key in manifests if not refuse(key))
+    keys = (key for key in desired.resources if key.group_kind == APPLICATION and not refuse(key))
+    apps = (Application(desired.resources[key].decode()) for key in keys)
     return (app for app in apps if isinstance(dig(app.raw, "spec", "destination"), dict))

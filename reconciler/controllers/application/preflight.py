@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from queues.tasks import for_each
 from reconciler.cluster.observe import Observed, Rendered
-from reconciler.controllers.application.deletions import hooks_query, sync_query
+from reconciler.controllers.application.evidence import hooks_query, sync_query
 from reconciler.controllers.application.refresh import run_of
 from reconciler.controllers.application.state import ManagedApp, Verifying
 from reconciler.deletion import authorize as deletion

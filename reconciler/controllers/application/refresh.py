@@ -14,7 +14,7 @@ from queues.controller import Done, Result, requeue_at
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
 from reconciler.cluster.observe import Observed, Rendered, Work, observe
-from reconciler.controllers.application.deletions import forecast_query
+from reconciler.controllers.application.evidence import forecast_query
 from reconciler.controllers.application.state import (
     Attempt,
     Failing,
@@ -166,7 +166,7 @@ def _render(app: ManagedApp, state: Rendering, application: Application, operati
     revisions = pinned or (() if resolves_anew else operation.revisions)
     known = None if operation.sync.manifests else target.render_of(request, revisions)
     if isinstance(outcome := known or (state.job.outcome if state.job else None), Render):
-        target.refresh_unless_at(outcome.revisions)  # it may be older, and must not take the app back
+        target.learn_from(sources.items, outcome)
         return (Running if state.progress.admitted else Verifying)(*state.common(), sources, outcome)
     if isinstance(outcome, RepositoryUnavailableError) and state.progress.digest:
         # It is under way, so it waits for the repository rather than leave its work half done.

@@ -145,6 +145,12 @@ class Target:
         is_current = self.settled and not self.error and self.request == request
         return self.render if is_current and self.render and self.render.revisions == revisions else None
 
+    def learn_from(self, sources: tuple[Obj, ...], render: Render) -> None:
+        """From the render of a sync. Its own may be older, and take the app back, or be a partial one."""
+        self.refresh_unless_at(render.revisions)
+        if self.render and _size(render) > _size(self.render):
+            self.correct(sources, render)
+
     def refresh_unless_at(self, revisions: tuple[str, ...]) -> None:
         """Someone else has resolved the app's sources, perhaps later than it did."""
         if self.render is None or self.render.revisions != revisions:

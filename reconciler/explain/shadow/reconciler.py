@@ -10,8 +10,8 @@ from queues.controller import Done, Result, requeue_at, soonest
 from queues.work_queue import Priority
 from reconciler.cluster.differ import estimate
 from reconciler.cluster.observe import Observed, Rendered, observe
-from reconciler.controllers.application.deletions import forecast_query
 from reconciler.controllers.application.dependencies import Dependencies
+from reconciler.controllers.application.evidence import forecast_query
 from reconciler.controllers.application.reconciler import ApplicationReconciler
 from reconciler.controllers.application.refresh import follow_target
 from reconciler.controllers.application.state import ManagedApp

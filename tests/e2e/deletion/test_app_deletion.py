@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from reconciler.model.times import format_time
 from tests.support.controller import ARGO, config_map, open_world
-from tests.support.deleting import CASCADING, deleted
+from tests.support.deleting import CASCADING, deleted, helm_kept, intact, secret
 from tests.support.syncing import (
     completed,
     definition,
@@ -153,13 +153,24 @@ async def test_a_namespace_waits_while_its_contents_cannot_be_listed(world):
     space = f"{world.namespace}-own"
     app = await world.app({"space.yaml": namespace(space)}, metadata=CASCADING)
     await app.synced()
-    world.proxy.fail(403, path=f"/{space}/secrets$")  # Lockstep cannot have deployed such a kind
     with world.proxy.fail(503, path=f"/{space}/persistentvolumeclaims$"):
         await app.delete()
         await waits_for_deletion_of(app, "PersistentVolumeClaim")
         assert not world.proxy.writes(method="DELETE")
     await deleted(app)
     assert await world.kube.get("Namespace", space) is None
+
+
+async def test_a_namespace_stays_if_its_contents_may_not_be_listed(world):
+    space = f"{world.namespace}-own"
+    app = await world.app({"all.yaml": [namespace(space), config_map("a")]}, metadata=CASCADING)
+    await app.synced()
+    kept = await world.kube.create(helm_kept(secret("password")), space)
+    world.proxy.fail(403, path=f"/{space}/secrets$")
+    await app.delete()
+    await deleted(app)
+    await intact(world, kept, await world.kube.get("Namespace", space))
+    assert await world.get("ConfigMap", "a") is None
 
 
 async def test_a_finished_hook_that_the_cache_never_saw_keeps_no_finalizer(world):

@@ -23,7 +23,7 @@ from tests.support.deleting import (
     takes,
     vanished,
 )
-from tests.support.syncing import definition, namespace, placed, widget, widget_kind
+from tests.support.syncing import definition, namespace, placed, widget
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
 
@@ -98,15 +98,26 @@ async def test_an_owner_is_held_for_a_claim_that_hangs_on_it_at_any_depth(world)
     await intact(world, direct, distant, between, *claims)
 
 
-async def test_a_custom_resource_is_held_for_a_marked_dependent_of_any_kind(world):
+async def test_any_owner_is_held_for_a_marked_dependent_of_any_kind(world):
     crd = definition()
-    app = await world.app({"all.yaml": [crd, config_map("a"), widget(crd, "owner")]})
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": world.home}}
+    owners = [widget(crd, "custom"), config_map("built-in"), role]
+    app = await world.app({"stay.yaml": [crd, config_map("a")], "owners.yaml": owners})
     await app.synced()
-    owner = await world.get(widget_kind(crd), "owner")
-    marked = await world.kube.create(owned_by(helm_kept(account("marked")), owner), world.namespace)
-    await app.push({"all.yaml": [crd, config_map("a")]})
-    assert takes((await held(app, "owner"))["owner"]) == {"marked": {"Marked"}}
-    await intact(world, marked)
+    dependents = [owned_by(helm_kept(account(name_of(each))), each) for each in await existing(world, *owners)]
+    marked = [await world.kube.create(each, world.namespace) for each in dependents]
+    await app.push({"owners.yaml": None})
+    entries = await held(app, *map(name_of, owners))
+    assert {name: takes(entry) for name, entry in entries.items()} == {name: {name: {"Marked"}} for name in entries}
+    await intact(world, *marked)
+
+
+async def test_a_kind_that_cannot_be_listed_does_not_stop_the_prune_of_a_config_map(world):
+    app = await world.app({"all.yaml": maps("ab")})
+    await app.synced()
+    world.proxy.fail(500, method="GET", path="/ingresses$")
+    await app.push({"all.yaml": maps("a")})
+    await vanished(world, config_map("b"))
 
 
 async def test_child_apps_are_held_for_their_number_and_for_their_data(world):

@@ -1,4 +1,4 @@
-"""A prune is held if the same commits break an app that the object may have moved to, and for no other broken app."""
+"""An object that may have moved to another app stays. No other broken app holds a prune."""
 
 from tests.support.controller import config_map
 from tests.support.deleting import (
@@ -13,6 +13,20 @@ from tests.support.deleting import (
     owner_of,
     vanished,
 )
+
+
+async def test_an_object_is_handed_to_an_app_of_another_repository_that_has_not_polled_yet(world, git_server):
+    theirs = git_server.create(f"other-{world.home}")
+    theirs.commit({"all.yaml": maps("b")})
+    giver = await world.app({"all.yaml": maps(["a", "moved"])})
+    taker = await world.app(name="taker", source={"repoURL": theirs.url})
+    await giver.synced()
+    await taker.synced()
+    [moved] = await existing(world, config_map("moved"))
+    theirs.commit({"all.yaml": maps(["b", "moved"])})
+    await giver.synced(await giver.push({"all.yaml": maps("a")}))
+    await intact(world, moved)
+    assert await owner_of(world, moved) == taker.name
 
 
 async def test_a_child_app_and_its_folder_go_in_one_commit(world):

@@ -41,7 +41,7 @@ def test_an_approval_gives_a_permit_that_names_its_user():
 
 def test_keep_releases_the_object_to_no_app():
     [kept], _ = reviewed(DATA, held=answered(DATA, answer=KEEP))
-    assert (said(kept), kept.disown, kept.heir) == ("Keep Released", True, None)
+    assert (said(kept), kept.disown, kept.new_owner) == ("Keep Released", True, None)
 
 
 def test_a_namespace_does_not_take_along_what_someone_chose_to_keep():

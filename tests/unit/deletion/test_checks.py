@@ -166,7 +166,7 @@ def test_still_unwanted(changes, expected):
 @pytest.mark.parametrize("found", [OLD, DATA], ids=["plain", "data"])
 def test_what_another_app_wants_is_handed_over(cause, found):
     kept = authorize(Request(found, cause), evidence_for(found, cause=cause, others=[other_app(found)]))
-    assert (kept.disown, kept.heir.instance) == (True, "other")
+    assert (kept.disown, kept.new_owner.instance) == (True, "other")
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_a_hook_that_is_a_namespace_takes_nothing_along(cause, taken):
     [
         (PRUNE, True, "Hold Unlisted"),
         (PRUNE, False, "Hold Unlisted"),
-        (APP, True, "Permit"),
+        (APP, True, "Keep Unlisted"),
         (APP, False, "Keep Unlisted"),
     ],
 )

@@ -28,11 +28,12 @@ def sandbox(
     from reconciler.cli.interrupts import until_interrupted
     from reconciler.sandbox.binaries import ensure_binaries
     from reconciler.sandbox.cluster import Sandbox
+    from reconciler.sandbox.processes import supervise
 
     async def serve() -> None:
         async with Sandbox(await ensure_binaries(bin_dir), crd_files=crds or ()) as running:
             print(_welcome(running, running.git.create("apps").url), flush=True)
-            await running.supervise()
+            await supervise(*running.components)
 
     anyio.run(until_interrupted, serve)
 

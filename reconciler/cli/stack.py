@@ -10,7 +10,7 @@ import typer
 
 from reconciler.cli.interrupts import until_interrupted
 from reconciler.model.errors import LockstepError
-from reconciler.sandbox.stack import services
+from reconciler.sandbox import stack
 
 app = typer.Typer(pretty_exceptions_enable=False, add_completion=False)
 
@@ -29,7 +29,7 @@ def control_plane(
     bin_dir: Annotated[Path | None, typer.Option(envvar="LOCKSTEP_BIN_DIR")] = None,
 ) -> None:
     """Run the sandbox's cluster, with the sample Applications."""
-    anyio.run(until_interrupted, partial(services.control_plane, host, port, kubeconfig, repo_url, bin_dir))
+    anyio.run(until_interrupted, partial(stack.control_plane, host, port, kubeconfig, repo_url, bin_dir))
 
 
 @app.command()
@@ -39,13 +39,13 @@ def attach(
     content: Annotated[str, typer.Option(envvar="KIND_KUBECONFIG", help="The text of the cluster's kubeconfig.")],
 ) -> None:
     """Put the CRDs and the sample Applications into a cluster that runs elsewhere."""
-    anyio.run(until_interrupted, partial(services.attach, content, kubeconfig, repo_url))
+    anyio.run(until_interrupted, partial(stack.attach, content, kubeconfig, repo_url))
 
 
 @app.command()
 def git(host: Host, port: Port, webhook: Annotated[str, typer.Option(help="Is called for each push.")]) -> None:
     """Serve the sample repository as /apps.git."""
-    anyio.run(until_interrupted, partial(services.git, host, port, webhook))
+    anyio.run(until_interrupted, partial(stack.git, host, port, webhook))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ PINS = (
     "libstdcxx ==16.2.0",
     "openssl ==3.6.5",
 )
-_WAY_OUT = "To use programs of your own, pass --bin-dir or set LOCKSTEP_BIN_DIR"
+_REMEDY = "To use programs of your own, pass --bin-dir or set LOCKSTEP_BIN_DIR"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ async def ensure_binaries(bin_dir: Path | None = None) -> Binaries:
     if bin_dir is not None:
         return Binaries.in_folder(bin_dir)
     if platform.system() != "Linux":
-        raise SandboxError(f"the pinned programs are for Linux, not {platform.system()}. {_WAY_OUT}")
+        raise SandboxError(f"the pinned programs are for Linux, not {platform.system()}. {_REMEDY}")
     return Binaries.in_folder(await ensure_installed(PINS, cache_folder()))
 
 
@@ -86,7 +86,7 @@ async def ensure_installed(pins: tuple[str, ...], cache: Path) -> Path:
                     await install(pins, prefix)
                     complete.touch()
         except (OSError, SandboxError) as error:
-            raise SandboxError(f"cannot install the sandbox's programs into {cache}: {error}. {_WAY_OUT}") from error
+            raise SandboxError(f"cannot install the sandbox's programs into {cache}: {error}. {_REMEDY}") from error
     return prefix / "bin"
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from reconciler.sandbox.cluster import Sandbox
-from reconciler.sandbox.processes import LOOPBACK, Component, answers, python_module
+from reconciler.sandbox.processes import LOOPBACK, Component, python_module, serves
 
 
 class Controller(Component):
@@ -26,8 +26,4 @@ class Controller(Component):
             "TMPDIR": str(sandbox.folder),
             "no_proxy": LOOPBACK,
         }
-
-        async def ready() -> bool:
-            return await answers(port, b"GET /readyz HTTP/1.0\r\n\r\n", b"HTTP/1.0 200")
-
-        super().__init__(sandbox.workspace, name, command, ready, environment)
+        super().__init__(sandbox.workspace, name, command, serves(port, "/readyz"), environment)

@@ -7,6 +7,7 @@ import secrets
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -14,7 +15,7 @@ import aiohttp
 from reconciler.model.objects import Obj
 from reconciler.sandbox.certificates import Authority
 from reconciler.sandbox.errors import SandboxError
-from reconciler.sandbox.processes import LOOPBACK, Component, Workspace
+from reconciler.sandbox.processes import LOOPBACK, Component, Workspace, serves
 
 # The API server dials the addresses of Services for webhooks and aggregated APIs. These never leave the machine.
 _SERVICE_RANGE = "127.96.0.0/16"
@@ -25,7 +26,7 @@ def _flags(settings: Mapping[str, object]) -> list[str]:
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-async def _fetch(url: str, *, trust: ssl.SSLContext | bool = True, headers: dict[str, str] | None = None) -> bytes:
+async def _fetch(url: str, trust: ssl.SSLContext, headers: dict[str, str] | None = None) -> bytes:
     """The body of a successful GET, or nothing."""
     with suppress(aiohttp.ClientError, OSError):
         async with aiohttp.ClientSession(timeout=_PROBE_TIMEOUT, raise_for_status=True) as session:
@@ -40,7 +41,8 @@ def _go_environment() -> dict[str, str]:
 
 class Etcd(Component):
     def __init__(self, workspace: Workspace, program: Path) -> None:
-        self.url = f"http://{LOOPBACK}:{workspace.reserve_port()}"
+        port = workspace.reserve_port()
+        self.url = f"http://{LOOPBACK}:{port}"
         peer_url = f"http://{LOOPBACK}:{workspace.reserve_port()}"
         settings = {
             "data-dir": workspace.folder / "etcd",
@@ -57,7 +59,7 @@ class Etcd(Component):
             "logger": "zap",
             "log-level": "warn",
         }
-        super().__init__(workspace, "etcd", [program, *_flags(settings)], self._healthy, _go_environment())
+        super().__init__(workspace, "etcd", [program, *_flags(settings)], serves(port, "/health"), _go_environment())
 
     async def compact(self) -> int:
         """Drops all history, and returns the revision that is now the oldest."""
@@ -71,9 +73,6 @@ class Etcd(Component):
         except aiohttp.ClientError as error:
             raise SandboxError(f"cannot compact etcd: {error}") from error
         return revision
-
-    async def _healthy(self) -> bool:
-        return b"true" in await _fetch(f"{self.url}/health")
 
 
 class ApiServer(Component):
@@ -117,14 +116,13 @@ class ApiServer(Component):
             "disable-admission-plugins": "TaintNodesByCondition",  # no controller would lift the taint
             "feature-gates": "WatchList=false",  # this etcd is too old for it, and watches would fail
         }
-        super().__init__(
-            workspace, "kube-apiserver", [program, *_flags(settings), *extra_flags], self._is_ready, _go_environment()
-        )
+        command = [program, *_flags(settings), *extra_flags]
+        super().__init__(workspace, "kube-apiserver", command, partial(self.has, "/readyz"), _go_environment())
 
     async def get(self, path: str, accept: str = "*/*") -> bytes:
         """What the administrator gets at `path`, or nothing."""
         headers = {"Authorization": f"Bearer {self.token}", "Accept": accept}
-        return await _fetch(self.url + path, trust=self.trust, headers=headers)
+        return await _fetch(self.url + path, self.trust, headers)
 
     async def has(self, path: str) -> bool:
         return bool(await self.get(path))
@@ -144,9 +142,6 @@ class ApiServer(Component):
         path.touch(mode=0o600)
         path.write_text(json.dumps(config, indent=2))
         return path
-
-    async def _is_ready(self) -> bool:
-        return await self.has("/readyz")
 
 
 class ControllerManager(Component):
@@ -169,6 +164,6 @@ class ControllerManager(Component):
         }
 
         async def healthy() -> bool:
-            return bool(await _fetch(f"https://{LOOPBACK}:{port}/healthz", trust=api_server.trust))
+            return bool(await _fetch(f"https://{LOOPBACK}:{port}/healthz", api_server.trust))
 
         super().__init__(workspace, "kube-controller-manager", [program, *_flags(settings)], healthy, _go_environment())

@@ -13,7 +13,7 @@ import yaml
 
 from reconciler.model.objects import Obj
 from reconciler.sandbox.errors import SandboxError
-from reconciler.sandbox.processes import LOOPBACK, Component, Workspace, answers, python_module
+from reconciler.sandbox.processes import LOOPBACK, Component, Workspace, failure_of, python_module, serves
 
 DEFAULT_BRANCH = "main"
 WEBHOOK_FILE = "webhook-url"
@@ -58,7 +58,7 @@ def run_git(*arguments: str, stdin: bytes = b"") -> str:
     except FileNotFoundError as error:
         raise SandboxError("git is not installed") from error
     if result.returncode:
-        raise SandboxError(f"git failed: {' '.join(result.stderr.decode(errors='replace').split())}")
+        raise failure_of("git", result.stderr)
     return result.stdout.decode().strip()
 
 
@@ -126,7 +126,7 @@ class GitServer(Component):
         self.url = f"http://{LOOPBACK}:{port}"
         self._root = workspace.folder / "git"
         command = python_module("reconciler.sandbox.githttp", self._root, str(port))
-        super().__init__(workspace, "git", command, lambda: answers(port, b"GET / HTTP/1.0\r\n\r\n", b"HTTP/"))
+        super().__init__(workspace, "git", command, serves(port, "/", 404))
 
     def create(self, name: str) -> GitRepository:
         """An empty repository that anyone on this machine may fetch from and push to."""

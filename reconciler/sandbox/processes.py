@@ -1,4 +1,8 @@
-"""Child processes that never outlive their owner. Nothing here is bound to one event loop or thread."""
+"""Child processes that never outlive their owner.
+
+A `Workspace` puts its children into one process group, which a janitor kills if the owner dies without cleaning up.
+Nothing here is bound to one event loop or thread, so a server may be started in one loop and stopped in another.
+"""
 
 import os
 import shutil
@@ -10,7 +14,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, NoReturn, Self
 
 import anyio
 from anyio import to_thread
@@ -20,17 +24,24 @@ from reconciler.sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"
 _START_TIMEOUT = 180
+_RUN_TIMEOUT = 900
 
 Probe = Callable[[], Awaitable[bool]]
 
 
-async def run_with_input(command: Sequence[str | Path], text: str) -> subprocess.CompletedProcess[bytes]:
-    # From a file: a write to a pipe fails if the program has ended without reading it.
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(text.encode())
-        stdin.seek(0)
-        # In its own session, or Ctrl-C would reach it too and look like its failure.
-        return await anyio.run_process(command, stdin=stdin, check=False, start_new_session=True)
+async def run_program(*command: str | Path, stdin: IO[bytes] | None = None) -> bytes:
+    """Returns its output. It has a session of its own, or Ctrl-C would reach it too and cut a cleanup short."""
+    name, environment = Path(command[0]).name, os.environ | {"KUBECONFIG": os.devnull}
+    with anyio.move_on_after(_RUN_TIMEOUT):
+        done = await anyio.run_process(command, stdin=stdin, env=environment, check=False, start_new_session=True)
+        if done.returncode:
+            raise failure_of(name, done.stderr)
+        return done.stdout
+    raise SandboxError(f"{name} did not end within {_RUN_TIMEOUT} s")
+
+
+def failure_of(program: str, stderr: bytes) -> SandboxError:
+    return SandboxError(f"{program} failed: {' '.join(stderr.decode(errors='replace').split())[-2000:]}")
 
 
 class Workspace:
@@ -137,13 +148,13 @@ class Component:
             process.kill()
             await to_thread.run_sync(process.wait)
 
-    async def shut_down(self, patience: float) -> None:
+    async def shut_down(self, grace_period: float) -> None:
         """Asks it to end, and kills it if it does not. Also works in a cancelled task."""
         with anyio.CancelScope(shield=True):
             if process := self._process:
                 process.terminate()
                 with suppress(subprocess.TimeoutExpired):
-                    await to_thread.run_sync(process.wait, patience)
+                    await to_thread.run_sync(process.wait, grace_period)
             await self.stop()
 
     async def restart(self) -> None:
@@ -163,7 +174,7 @@ class Component:
     def check(self) -> None:
         """Raises if it ended without being stopped."""
         if self._process and (code := self._process.poll()) is not None:
-            raise SandboxError(f"{self.name} exited with status {code}: {self._last_words()}")
+            raise SandboxError(f"{self.name} exited with status {code}: {self._log_excerpt()}")
 
     async def wait_until(self, condition: Probe, goal: str) -> None:
         with anyio.move_on_after(_START_TIMEOUT):
@@ -171,7 +182,7 @@ class Component:
                 self.check()
                 await anyio.sleep(0.05)
             return
-        raise SandboxError(f"{self.name} did not {goal} within {_START_TIMEOUT} s: {self._last_words()}")
+        raise SandboxError(f"{self.name} did not {goal} within {_START_TIMEOUT} s: {self._log_excerpt()}")
 
     def log_tail(self, count: int) -> list[str]:
         return self.log.read_text(errors="replace").strip().splitlines()[-count:] if self.log.exists() else []
@@ -182,8 +193,16 @@ class Component:
             raise SandboxError(f"{self.name} is stopped")
         return self._process
 
-    def _last_words(self) -> str:
+    def _log_excerpt(self) -> str:
         return " | ".join(self.log_tail(3))[-800:] or "it printed nothing"
+
+
+async def supervise(*components: Component) -> NoReturn:
+    """Waits for as long as none of them dies by itself, and then says which did."""
+    while True:
+        for component in components:
+            component.check()
+        await anyio.sleep(1)
 
 
 def python_module(module: str, *arguments: str | Path) -> list[str | Path]:
@@ -197,3 +216,8 @@ async def answers(port: int, greeting: bytes, expected: bytes) -> bool:
             await stream.send(greeting)
             return (await stream.receive()).startswith(expected)
     return False
+
+
+def serves(port: int, path: str, status: int = 200) -> Probe:
+    request = f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nConnection: close\r\n\r\n".encode()
+    return lambda: answers(port, request, b"HTTP/1.1 %d" % status)

@@ -49,7 +49,7 @@ class Chaos:
 
 async def _roll(replica: Component) -> None:
     replica.check()
-    await replica.shut_down(patience=15)
+    await replica.shut_down(grace_period=15)
     await replica.start()
 
 

@@ -1,7 +1,7 @@
 """What the tour sees, all of it read from the API server."""
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 import anyio
@@ -10,11 +10,13 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resource import APPLICATIONS
 from reconciler.model.application import Application
-from reconciler.model.objects import Obj, dig
+from reconciler.model.conditions import some_of
+from reconciler.model.objects import Obj, dig, labels_of
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE
 from reconciler.sandbox.errors import SandboxError
 
-_PATIENCE = 90  # under the interval of polling, so only the webhook can announce a push in time
+_TIMEOUT = 90  # under the interval of polling, so only the webhook can announce a push in time
+_HOOKS = {"migrate": "PreSync", "smoke-test": "PostSync"}
 
 
 def deployed(app: Application, revision: str) -> bool:
@@ -29,14 +31,14 @@ class Observer:
     async def until(self, name: str, goal: str, reached: Callable[[Application], object]) -> Application:
         """Raises as soon as the app reports an error."""
         state = "nothing was read"
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(_TIMEOUT):
             while not reached(app := await self._application(name)):
                 if problem := _problem(app):
                     raise SandboxError(f"{name} did not {goal}: {problem}")
                 state = _state(app)
                 await anyio.sleep(0.05)
             return app
-        raise SandboxError(f"{name} did not {goal} within {_PATIENCE} s: {state}")
+        raise SandboxError(f"{name} did not {goal} within {_TIMEOUT} s: {state}")
 
     @asynccontextmanager
     async def changes(self, path: str, since: Obj, goal: str) -> AsyncIterator[AsyncIterator[tuple[str, Obj]]]:
@@ -50,11 +52,11 @@ class Observer:
             raise SandboxError(f"the watch ended before {goal}")
 
         params = {"watch": "true", "resourceVersion": since["metadata"]["resourceVersion"]}
-        with anyio.move_on_after(_PATIENCE) as patience:
+        with anyio.move_on_after(_TIMEOUT) as scope:
             async with self._client.stream(path, params) as lines:
                 yield events(lines)
-        if patience.cancelled_caught:
-            raise SandboxError(f"{_PATIENCE} s passed before {goal}")
+        if scope.cancelled_caught:
+            raise SandboxError(f"{_TIMEOUT} s passed before {goal}")
 
     async def _application(self, name: str) -> Application:
         return Application(await self._client.json("GET", APPLICATIONS.path(CONTROL_NAMESPACE, name)))
@@ -69,3 +71,30 @@ def _problem(app: Application) -> str:
 def _state(app: Application) -> str:
     sync, health = (dig(app.status, part, "status") or "Unknown" for part in ("sync", "health"))
     return f"it is {sync} and {health}; {app.operation_state.get('message') or 'no sync has started'}"
+
+
+class Rollout:
+    """Describes the shop's rollout from its Pods' events. They come from one watch, so their order is the true one."""
+
+    def __init__(self, pods_before: Iterable[Obj]) -> None:
+        pods = list(pods_before)
+        self.old = {pod["metadata"]["name"] for pod in pods if labels_of(pod).get("app") == "web"}
+        self.finished = False
+        self._told = {pod["metadata"]["name"] for pod in pods}
+
+    def tell(self, event_type: str, pod: Obj) -> str:
+        """The news in this event, if any. Raises if PostSync began too early."""
+        name, job = pod["metadata"]["name"], labels_of(pod).get("job-name", "")
+        if event_type == "DELETED" and name in self.old:
+            self.old.remove(name)
+            return f"Old Pod {name} is gone"
+        if name in self._told:
+            return ""
+        phase = _HOOKS.get(job)
+        if phase == "PostSync" and self.old:
+            raise SandboxError(f"the PostSync Job started while old Pods still ran: {some_of(sorted(self.old))}")
+        if dig(pod, "status", "phase") != ("Succeeded" if phase else "Running"):
+            return ""
+        self._told.add(name)
+        self.finished = phase == "PostSync"
+        return f"{phase} Job {job} succeeded" if phase else f"New Pod {name} is running"

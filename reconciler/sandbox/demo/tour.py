@@ -14,8 +14,7 @@ from reconciler.model.objects import Obj
 from reconciler.sandbox import samples
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE
 from reconciler.sandbox.demo.narrator import Narrator
-from reconciler.sandbox.demo.observer import Observer, deployed
-from reconciler.sandbox.demo.rollout import Rollout
+from reconciler.sandbox.demo.observer import Observer, Rollout, deployed
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import WorkTree
 

@@ -1,24 +1,27 @@
-"""Watches Pods and carries out what `lifecycle` decides.
+"""`python -m reconciler.sandbox.kubelet.driver KUBECONFIG` watches Pods, and does what `lifecycle` decides.
 
 It shares no informer or queue with the controller, so that a fault in those cannot hide in both at once.
 """
 
 import asyncio
 import math
+import sys
 import time
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 
 import anyio
 import msgspec
 import structlog
 
 from reconciler.kube.client import KubeClient
+from reconciler.kube.config import load_connection
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.objects import Obj
 from reconciler.sandbox.kubelet import NODE_NAME
 from reconciler.sandbox.kubelet.lifecycle import Bind, Remove, Report, Timeline, Wait, next_action
-from reconciler.sandbox.kubelet.node import node_manifest
+from reconciler.sandbox.kubelet.status import node_manifest
 
 log = structlog.get_logger()
 
@@ -151,3 +154,12 @@ class Kubelet:
                 log.warning("cannot update a Pod", pod=path, error=str(error))
                 return _RETRY_DELAY if error.transient else 10 * _RETRY_DELAY
         return math.inf
+
+
+async def main(kubeconfig: Path) -> None:
+    async with KubeClient(load_connection(kubeconfig)) as client:
+        await Kubelet(client).run()
+
+
+if __name__ == "__main__":
+    anyio.run(main, Path(sys.argv[1]), backend_options={"use_uvloop": True})

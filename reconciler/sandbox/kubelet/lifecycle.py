@@ -79,7 +79,7 @@ def _state(pod: Obj, timeline: Timeline, now: float) -> tuple[State, float]:
         broken = Waiting("CreateContainerConfigError", str(error))
         return broken if timeline.deleted is None else Exited(_KILLED), math.inf
 
-    state, until = _undisturbed(pod, steering, timeline, now)
+    state, until = _state_unless_deleted(pod, steering, timeline, now)
     if timeline.deleted is None:
         return state, until
     grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
@@ -92,7 +92,7 @@ def _state(pod: Obj, timeline: Timeline, now: float) -> tuple[State, float]:
     return Exited(0 if pod["spec"]["restartPolicy"] == "Always" else _TERMINATED), math.inf
 
 
-def _undisturbed(pod: Obj, steering: Steering, timeline: Timeline, now: float) -> tuple[State, float]:
+def _state_unless_deleted(pod: Obj, steering: Steering, timeline: Timeline, now: float) -> tuple[State, float]:
     if timeline.started is None and now < (starts := timeline.seen + steering.start_delay):
         return Waiting("ContainerCreating"), starts
     match steering.outcome:

@@ -1,14 +1,16 @@
-"""A Pod's status as a real kubelet would write it. All containers of a Pod share one state."""
+"""The Node and a Pod's status, as a real kubelet would write them. All containers of a Pod share one state."""
 
-import time
 import zlib
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 from typing import TypeAlias
 
 from reconciler.model.objects import Obj, dig
+from reconciler.model.times import format_time
+from reconciler.sandbox.kubelet import NODE_NAME
 
 _POD_RANGE = IPv4Network("198.18.0.0/15")  # reserved for test benches
+_CAPACITY = {"cpu": "10000", "memory": "100Ti", "pods": "100000"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,28 @@ class Exited:
 State: TypeAlias = Waiting | Running | Exited
 
 
-def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+def node_manifest(now: float) -> Obj:
+    """It has no address, so that `kubectl logs` and `exec` fail at once and reach for nothing."""
+    labels = {"kubernetes.io/hostname": NODE_NAME, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    ready = {
+        "type": "Ready",
+        "status": "True",
+        "reason": "KubeletReady",
+        "message": "simulated: it runs no containers",
+        "lastHeartbeatTime": format_time(now),
+        "lastTransitionTime": format_time(now),
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": NODE_NAME, "labels": labels},
+        "status": {
+            "capacity": _CAPACITY,
+            "allocatable": _CAPACITY,
+            "conditions": [ready],
+            "nodeInfo": {"kubeletVersion": "simulated", "operatingSystem": "linux", "architecture": "amd64"},
+        },
+    }
 
 
 def reports(live: Obj, status: Obj) -> bool:
@@ -43,7 +65,7 @@ def reports(live: Obj, status: Obj) -> bool:
 
 def status_for(pod: Obj, state: State, seconds: float) -> Obj:
     """Keeps the timestamps of what has not changed, so that the same state gives the same status."""
-    now, spec, live = timestamp(seconds), pod["spec"], pod["status"]
+    now, spec, live = format_time(seconds), pod["spec"], pod["status"]
     address = str(_POD_RANGE[zlib.crc32(pod["metadata"]["uid"].encode()) % _POD_RANGE.num_addresses])
     status = {
         "observedGeneration": pod["metadata"].get("generation"),
@@ -78,16 +100,16 @@ def _conditions(pod: Obj, state: State, now: str) -> list[Obj]:
     unready = None
     if state != Running(ready=True):
         unready = "PodCompleted" if state == Exited(0) else "ContainersNotReady"
-    obstacles = {
+    why_false = {
         "PodScheduled": None,
         "Initialized": None,
         "ContainersReady": unready,
         "Ready": unready or ("ReadinessGatesNotReady" if gated else None),
     }
-    for name, reason in obstacles.items():
-        verdict = {"status": "False", "reason": reason} if reason else {"status": "True"}
-        if (dig(conditions, name, "status"), dig(conditions, name, "reason")) != (verdict["status"], reason):
-            conditions[name] = {"type": name, "lastTransitionTime": now, **verdict}
+    for name, reason in why_false.items():
+        wanted = {"status": "False", "reason": reason} if reason else {"status": "True"}
+        if (dig(conditions, name, "status"), dig(conditions, name, "reason")) != (wanted["status"], reason):
+            conditions[name] = {"type": name, "lastTransitionTime": now, **wanted}
     return list(conditions.values())
 
 

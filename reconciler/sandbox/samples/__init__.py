@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from reconciler.model.application import IN_CLUSTER_SERVER
 from reconciler.model.objects import Obj
+from reconciler.sandbox.manifests import application
 
 _ROOT = Path(__file__).with_name("repository")
 # Each app goes to the namespace of its own name.
@@ -19,17 +19,7 @@ def files() -> dict[str, bytes]:
 
 def applications(repo_url: str) -> list[Obj]:
     """They follow the branch main, and name no namespace for themselves."""
-    return [
-        {
-            "apiVersion": "argoproj.io/v1alpha1",
-            "kind": "Application",
-            "metadata": {"name": name, "finalizers": ["resources-finalizer.argocd.argoproj.io/foreground"]},
-            "spec": {
-                "project": "default",
-                "source": {"repoURL": repo_url, "targetRevision": "main", "path": folder},
-                "destination": {"server": IN_CLUSTER_SERVER, "namespace": name},
-                "syncPolicy": {"automated": {"prune": True, "selfHeal": True}, "syncOptions": ["CreateNamespace=true"]},
-            },
-        }
-        for name, folder in _FOLDERS.items()
-    ]
+    apps = [application(name, repo_url, folder, name, "CreateNamespace=true") for name, folder in _FOLDERS.items()]
+    for app in apps:
+        app["metadata"]["finalizers"] = ["resources-finalizer.argocd.argoproj.io/foreground"]
+    return apps

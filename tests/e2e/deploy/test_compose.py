@@ -93,5 +93,5 @@ async def test_the_services_sync_the_sample_apps_and_follow_a_push(binaries, tmp
         assert await kubectl("get", "serviceaccount", "visitor")
 
         for process in reversed(processes.values()):
-            await process.shut_down(patience=60)
+            await process.shut_down(grace_period=60)
         assert not list(workspace.folder.glob("lockstep-*"))

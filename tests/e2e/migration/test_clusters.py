@@ -44,7 +44,7 @@ async def test_a_cluster_is_added_reached_in_every_way_lost_and_removed_while_ru
     near = await world.app(name="near", source={"path": "near"})
     await far.condition("InvalidSpecError", "no cluster Secret")
 
-    pair = edge.api.authority.issue("edge-admin", groups=["system:masters"])
+    pair = edge.api.authority.issue("edge-admin", group="system:masters")
     plugin = Plugin(tmp_path / "login")
     plugin.answer(token=edge.api.token)
     provider = {"command": str(plugin.path), "apiVersion": "client.authentication.k8s.io/v1"}

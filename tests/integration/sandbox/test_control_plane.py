@@ -56,7 +56,7 @@ async def test_a_service_account_has_only_the_rights_it_is_given(kube, namespace
 
 
 async def test_its_authority_issues_client_certificates(sandbox, tmp_path):
-    pair = sandbox.api_server.authority.issue("ada", groups=["team"])
+    pair = sandbox.api_server.authority.issue("ada", group="team")
     user = {"client-certificate": str(pair.certificate), "client-key": str(pair.key)}
     kubeconfig = sandbox.api_server.write_kubeconfig(tmp_path / "kubeconfig", user=user)
     review = json.loads(await sandbox.kubectl("auth", "whoami", "-o", "json", kubeconfig=kubeconfig))

@@ -9,11 +9,9 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox import samples
-from reconciler.sandbox.demo.invitation import visitor_token
 from reconciler.sandbox.demo.narrator import Narrator
-from reconciler.sandbox.demo.observer import Observer
-from reconciler.sandbox.demo.rollout import Rollout
-from reconciler.sandbox.demo.run import failure_report
+from reconciler.sandbox.demo.observer import Observer, Rollout
+from reconciler.sandbox.demo.run import failure_report, visitor_token
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.processes import Component, Workspace
 from tests.support.waiting import eventually

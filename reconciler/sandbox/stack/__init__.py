@@ -1,1 +1,0 @@
-"""The sandbox, taken apart into the services of docker-compose.yml."""

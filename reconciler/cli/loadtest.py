@@ -1,5 +1,6 @@
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -57,7 +58,7 @@ def loadtest(
     from reconciler.loadtest.isolation import isolate
     from reconciler.loadtest.results import Ending
     from reconciler.loadtest.runner import Run
-    from reconciler.loadtest.stage import Kit
+    from reconciler.loadtest.trial import RunConfig
     from reconciler.sandbox.binaries import ensure_binaries
 
     sides = catalogue.choose_sides(side or (), has_peer=peer is not None)
@@ -69,18 +70,15 @@ def loadtest(
     _make_folder(out)
     configure_logs("warning")
     binaries = anyio.run(ensure_binaries, bin_dir)  # first: it may need the network
-    if kubeconfig:
-        place = clusters.named_cluster(kubeconfig.absolute())
-    else:
-        place = clusters.kind_cluster(binaries, crd_files) if kind else clusters.sandboxes(binaries, crd_files)
-        if with_peer and not kind:
-            isolate()
+    if with_peer and not (kind or kubeconfig):
+        isolate()
     sizes = catalogue.Sizes(apps, objects, pods, idle, samples, pods_per_app, timeout)
-    run = Run(Kit(binaries, sizes, peer.absolute() if peer else None), out)
+    run = Run(RunConfig(binaries, sizes, crd_files, peer.absolute() if peer else None), out)
+    named = clusters.Cluster("a cluster named by --kubeconfig", kubeconfig.absolute(), False) if kubeconfig else None
 
     async def work() -> None:
-        async with place as provided:
-            await run.carry_out(plans, provided)
+        async with clusters.kind_cluster(binaries, crd_files) if kind else nullcontext(named) as shared:
+            await run.execute(plans, shared)
 
     finished = anyio.run(until_interrupted, work, backend_options={"use_uvloop": True})
     print(report.table(run.results, run.machine), end="")

@@ -33,7 +33,7 @@ def sandbox(
     async def serve() -> None:
         async with Sandbox(await ensure_binaries(bin_dir), crd_files=crds or ()) as running:
             print(_welcome(running, running.git.create("apps").url), flush=True)
-            await supervise(*running.components)
+            await supervise(running.components)
 
     anyio.run(until_interrupted, serve)
 

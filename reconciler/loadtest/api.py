@@ -1,22 +1,8 @@
 """Plain requests for the kinds that scenarios use."""
 
 from reconciler.kube.client import KubeClient
-from reconciler.kube.resource import ApiResource
 from reconciler.model.objects import Obj
-
-KINDS = {
-    kind: ApiResource(group, version, kind, kind.lower() + "s", namespaced)
-    for group, version, namespaced, kinds in (
-        ("", "v1", True, ("ConfigMap", "Pod", "Secret", "Service", "ServiceAccount")),
-        ("", "v1", False, ("Namespace",)),
-        ("apps", "v1", True, ("Deployment",)),
-        ("batch", "v1", True, ("Job",)),
-        ("argoproj.io", "v1alpha1", True, ("Application", "AppProject")),
-        ("rbac.authorization.k8s.io", "v1", False, ("ClusterRoleBinding",)),
-        ("flowcontrol.apiserver.k8s.io", "v1", False, ("FlowSchema",)),
-    )
-    for kind in kinds
-}
+from reconciler.sandbox.manifests import KINDS
 
 
 class Api:

@@ -82,7 +82,7 @@ _NEEDS = {"many-apps": "many-apps-tenth", "big-app": "big-app-tenth"} | dict.fro
 
 @dataclass(frozen=True)
 class Plan:
-    """One side's turn at one set-up, on a cluster of its own."""
+    """One side's trial of one set-up, on a cluster of its own."""
 
     setup: str
     scenarios: tuple[str, ...]

@@ -13,17 +13,17 @@ import anyio
 
 from reconciler.loadtest import usage
 from reconciler.loadtest.errors import LoadTestError
-from reconciler.sandbox.processes import LOOPBACK, Component, Probe, Workspace, answers, python_module
+from reconciler.sandbox.processes import LOOPBACK, Component, Workspace, python_module, serves
 
 _SAMPLING = 0.1
-_SHUTDOWN_PATIENCE = 15
+_GRACE_PERIOD = 15
 _SETTINGS = ("LOCKSTEP_", "ARGOCD_", "ARGO_CD_", "REDIS", "WORKQUEUE_", "OTEL_")
 _MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}  # as in the image
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What every controller is given."""
+class Launch:
+    """What the processes of either controller are started with."""
 
     workspace: Workspace
     kubeconfig: Path
@@ -45,6 +45,7 @@ class Controller:
     def __init__(self, components: Sequence[Component], port: int) -> None:
         self.components = components
         self.port = port
+        self.url = f"http://{LOOPBACK}:{port}"
         self.peak_mib = 0.0  # since it was last set to zero
         self.all_time_peak_mib = 0.0
         self._pids: list[int] = []
@@ -64,7 +65,7 @@ class Controller:
         self._cpu_of_earlier_runs = self.cpu_seconds()
         self._pids = []
         for component in reversed(self.components):
-            await component.shut_down(_SHUTDOWN_PATIENCE)
+            await component.shut_down(_GRACE_PERIOD)
 
     def check(self) -> None:
         for component in self.components:
@@ -79,35 +80,31 @@ class Controller:
         self._cpu_seconds = max(self._cpu_seconds, self._cpu_of_earlier_runs + now.cpu_seconds)
         return self._cpu_seconds
 
-    async def counter(self, name: str) -> float | None:
-        """A metric without labels, if the side has it."""
-        try:
-            async with aiohttp.request("GET", f"http://{LOOPBACK}:{self.port}/metrics") as reply:
-                found = re.search(rf"^{name} (\S+)$", await reply.text(), re.MULTILINE)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise LoadTestError(f"cannot read the side's metrics: {error}") from None
-        return float(found[1]) if found else None
-
     async def keep_sampling(self) -> NoReturn:
         while True:
             self.cpu_seconds()
             await anyio.sleep(_SAMPLING)
 
 
-def serves(port: int, path: str) -> Probe:
-    request = f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nConnection: close\r\n\r\n".encode()
-    return lambda: answers(port, request, b"HTTP/1.1 200")
+async def read_metrics(url: str) -> dict[str, float]:
+    """The metrics without labels of the controller at `url`."""
+    try:
+        async with aiohttp.request("GET", f"{url}/metrics") as reply:
+            samples = re.findall(r"^(\w+) (\S+)$", await reply.text(), re.MULTILINE)
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise LoadTestError(f"cannot read the side's metrics: {error}") from None
+    return {name: float(value) for name, value in samples}
 
 
-def lockstep(around: Surroundings) -> Controller:
-    port = around.workspace.reserve_port()
+def lockstep(launch: Launch) -> Controller:
+    port = launch.workspace.reserve_port()
     command = python_module(
         "reconciler.cli",
         "run",
-        f"--kubeconfig={around.kubeconfig}",
-        f"--namespace={around.namespace}",
-        f"--redis-url={around.redis_url}",
+        f"--kubeconfig={launch.kubeconfig}",
+        f"--namespace={launch.namespace}",
+        f"--redis-url={launch.redis_url}",
         f"--listen={LOOPBACK}:{port}",
     )
-    process = Component(around.workspace, "lockstep", command, serves(port, "/readyz"), around.environment(_MALLOC))
+    process = Component(launch.workspace, "lockstep", command, serves(port, "/readyz"), launch.environment(_MALLOC))
     return Controller([process], port)

@@ -1,4 +1,4 @@
-"""The namespaces that a turn makes, and its identity in the cluster."""
+"""The namespaces that a trial makes, and its identity in the cluster."""
 
 import json
 import secrets
@@ -11,13 +11,13 @@ import yaml
 
 from queues.tasks import for_each
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.loadtest.api import KINDS, Api
+from reconciler.loadtest.api import Api
 from reconciler.loadtest.errors import TimedOutError
-from reconciler.loadtest.workloads import manifest
 from reconciler.model.objects import HOOK_FINALIZER, Obj
+from reconciler.sandbox.manifests import KINDS, binding, manifest
 
-_PATIENCE = 120
-_REMOVAL_PATIENCE = 600
+_ACCOUNT_TIMEOUT = 120
+_REMOVAL_TIMEOUT = 600
 
 
 class Namespaces:
@@ -25,6 +25,7 @@ class Namespaces:
 
     def __init__(self, api: Api) -> None:
         self.prefix = f"loadtest-{secrets.token_hex(3)}"
+        self.home = f"{self.prefix}-home"  # the side's control namespace
         self.made: list[str] = []
         self._api = api
 
@@ -32,13 +33,13 @@ class Namespaces:
         """Returns once Pods can be created in it. One that exists already is an error, and is left alone."""
         name = f"{self.prefix}-{suffix}"
         with anyio.CancelScope(shield=True):  # or an interruption could leave one that nobody knows of
-            await self._api.create(manifest("v1", "Namespace", name))
+            await self._api.create(manifest("Namespace", name))
             self.made.append(name)
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(_ACCOUNT_TIMEOUT):
             while not await self._exists(KINDS["ServiceAccount"].path(name, "default")):
                 await anyio.sleep(0.05)
             return name
-        raise TimedOutError(f"the namespace {name} got no default ServiceAccount within {_PATIENCE} s")
+        raise TimedOutError(f"the namespace {name} got no default ServiceAccount within {_ACCOUNT_TIMEOUT} s")
 
     async def remove(self) -> list[str]:
         """Returns those that are left."""
@@ -51,16 +52,16 @@ class Namespaces:
                 # With its controller gone, nothing else would release a hook that was under way.
                 for kind in ("Job", "Secret", "ServiceAccount"):
                     for obj in await self._api.list(kind, name):
-                        await self._release(kind, name, obj["metadata"])
+                        await self._remove_hook_finalizer(kind, name, obj["metadata"])
             while await self._exists(path):
                 await anyio.sleep(0.5)
             left.remove(name)
 
-        with anyio.move_on_after(_REMOVAL_PATIENCE, shield=True), suppress(KubeError):
+        with anyio.move_on_after(_REMOVAL_TIMEOUT, shield=True), suppress(KubeError):
             await for_each(self.made, remove_one)
         return sorted(left)
 
-    async def _release(self, kind: str, namespace: str, metadata: Obj) -> None:
+    async def _remove_hook_finalizer(self, kind: str, namespace: str, metadata: Obj) -> None:
         if HOOK_FINALIZER in (finalizers := metadata.get("finalizers", ())):
             others = [each for each in finalizers if each != HOOK_FINALIZER]
             await self._api.patch(kind, namespace, metadata["name"], {"metadata": {"finalizers": others}})
@@ -78,10 +79,8 @@ class Namespaces:
 async def own_identity(api: Api, home: str, admin_kubeconfig: Path, file: Path) -> Path:
     """A kubeconfig of a new administrator, whose requests are never queued and have the FlowSchema `home`."""
     account = {"name": "controller", "namespace": home}
-    await api.create(manifest("v1", "ServiceAccount", account["name"]), home)
-    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
-    binding = {"roleRef": role, "subjects": [{"kind": "ServiceAccount", **account}]}
-    await api.create(manifest("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", home) | binding)
+    await api.create(manifest("ServiceAccount", account["name"]), home)
+    await api.create(binding(home, "ClusterRole", "cluster-admin", account=account["name"], namespace=home))
     everything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
     rule = {
         "subjects": [{"kind": "ServiceAccount", "serviceAccount": account}],
@@ -89,7 +88,7 @@ async def own_identity(api: Api, home: str, admin_kubeconfig: Path, file: Path) 
         "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
     }
     flow = {"matchingPrecedence": 2, "priorityLevelConfiguration": {"name": "exempt"}, "rules": [rule]}
-    await api.create(manifest("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", home, spec=flow))
+    await api.create(manifest("FlowSchema", home, spec=flow))
 
     path = KINDS["ServiceAccount"].path(home, account["name"], "token")
     granted = await api.client.json("POST", path, body={"spec": {"expirationSeconds": 86400}})

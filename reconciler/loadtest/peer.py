@@ -7,9 +7,10 @@ from pathlib import Path
 
 from yarl import URL
 
-from reconciler.loadtest.controllers import Controller, Surroundings, serves
+from reconciler.loadtest.controllers import Controller, Launch
 from reconciler.model.objects import Obj
-from reconciler.sandbox.processes import LOOPBACK, Component
+from reconciler.sandbox.manifests import manifest, with_metadata
+from reconciler.sandbox.processes import LOOPBACK, Component, serves
 
 TUNED_ENVIRONMENT = {
     "ARGOCD_K8S_CLIENT_QPS": "2000",
@@ -33,8 +34,8 @@ TUNED_SYNC_OPTIONS = ("ApplyOutOfSyncOnly=true", "ServerSideApply=true")
 _NO_SIGNATURE = "#!/bin/sh\n"
 
 
-def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
-    workspace = around.workspace
+def argocd(program: Path, launch: Launch, *, tuned: bool) -> Controller:
+    workspace = launch.workspace
     rpc, repo_metrics, metrics = (workspace.reserve_port() for _ in range(3))
     folder = workspace.folder / "peer"
     folder.mkdir()
@@ -42,7 +43,7 @@ def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
     helper.write_text(_NO_SIGNATURE)
     helper.chmod(0o755)
     outside_a_pod = {
-        "PATH": f"{around.path}{os.pathsep}{folder}",
+        "PATH": f"{launch.path}{os.pathsep}{folder}",
         "ARGOCD_FAKE_IN_CLUSTER": "true",
         "ARGOCD_GPG_ENABLED": "false",
         "ARGOCD_ASK_PASS_SOCK": str(folder / "ask"),
@@ -52,8 +53,8 @@ def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
 
     def component(name: str, health_port: int, *flags: str) -> Component:
         settings = {"ARGOCD_BINARY_NAME": name} | outside_a_pod | (TUNED_ENVIRONMENT if tuned else {})
-        command = [str(program), f"--redis={URL(around.redis_url).authority}", f"--metrics-port={health_port}", *flags]
-        return Component(workspace, name, command, serves(health_port, "/healthz"), around.environment(settings))
+        command = [str(program), f"--redis={URL(launch.redis_url).authority}", f"--metrics-port={health_port}", *flags]
+        return Component(workspace, name, command, serves(health_port, "/healthz"), launch.environment(settings))
 
     repo_server = component(
         "argocd-repo-server",
@@ -66,8 +67,8 @@ def argocd(program: Path, around: Surroundings, *, tuned: bool) -> Controller:
     controller = component(
         "argocd-application-controller",
         metrics,
-        f"--kubeconfig={around.kubeconfig}",
-        f"--namespace={around.namespace}",
+        f"--kubeconfig={launch.kubeconfig}",
+        f"--namespace={launch.namespace}",
         f"--repo-server={LOOPBACK}:{rpc}",
         *(TUNED_CONTROLLER if tuned else ()),
     )
@@ -88,10 +89,8 @@ def settings_objects() -> list[Obj]:
         "resource.customizations.ignoreResourceUpdates.all": json.dumps({"jsonPointers": ["/status"]}),
         "resource.customizations.ignoreResourceUpdates.apps_ReplicaSet": json.dumps({"jsonPointers": scaling}),
     }
-    labels = {"app.kubernetes.io/part-of": "argocd"}
-    secret = {"server.secretkey": secrets.token_hex()}
-    return [
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm", "labels": labels}, "data": config},
-        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "argocd-secret", "labels": labels}}
-        | {"stringData": secret},
+    objects = [
+        manifest("ConfigMap", "argocd-cm", data=config),
+        manifest("Secret", "argocd-secret", stringData={"server.secretkey": secrets.token_hex()}),
     ]
+    return [with_metadata(obj, "labels", {"app.kubernetes.io/part-of": "argocd"}) for obj in objects]

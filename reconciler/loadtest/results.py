@@ -20,7 +20,7 @@ class Ending(StrEnum):
 
 @dataclass
 class Outcome:
-    """One side's go at one scenario. A scenario fills it in as it goes."""
+    """One side's run of one scenario. A scenario fills it in as it goes."""
 
     scenario: str
     side: Side

@@ -1,21 +1,21 @@
-"""Gives each side its turns, and writes the results as they come."""
+"""Runs each side's trials, and writes the results as they come."""
 
 import shutil
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from reconciler.loadtest import machine, report
+from reconciler.loadtest import report
 from reconciler.loadtest.catalogue import SCENARIOS, Plan
-from reconciler.loadtest.clusters import Clusters
+from reconciler.loadtest.clusters import Cluster, fresh_sandbox
 from reconciler.loadtest.errors import TimedOutError
 from reconciler.loadtest.results import Ending, Outcome, Results, number
 from reconciler.loadtest.scenarios import faults, fleet, scale, waves
 from reconciler.loadtest.scenarios.render import render
-from reconciler.loadtest.stage import Kit, staged
-from reconciler.loadtest.trial import Trial
+from reconciler.loadtest.trial import RunConfig, Trial
 from reconciler.model.errors import LockstepError
 
 ON_A_CLUSTER: dict[str, Callable[[Trial, Outcome], Awaitable[None]]] = {
@@ -45,24 +45,25 @@ _HEADLINES = {scenario.name: scenario.headline or "wrong" for scenario in SCENAR
 
 
 class Run:
-    def __init__(self, kit: Kit, out: Path | None) -> None:
+    def __init__(self, config: RunConfig, out: Path | None) -> None:
         self.results = Results()
-        self.machine = machine.describe(kit.binaries, kit.peer)
-        self._kit = kit
+        self.machine = report.describe_machine(config.binaries, config.peer)
+        self._config = config
         self._out = out
         self._began = time.monotonic()
-        self._place = ""
+        self._position = ""
 
-    async def carry_out(self, plans: Sequence[Plan], clusters: Clusters) -> None:
+    async def execute(self, plans: Sequence[Plan], shared: Cluster | None) -> None:
+        """Without a `shared` cluster, each trial gets a fresh sandbox."""
         for index, plan in enumerate(plans, 1):
-            self._place = f"{index}/{len(plans)} {plan.side}"
+            self._position = f"{index}/{len(plans)} {plan.side}"
             self._say(f"setting up {plan.setup}, repeat {plan.repeat}")
             waiting = [Outcome(name, plan.side, plan.repeat) for name in plan.scenarios]
             try:
                 if plan.setup == "render":
-                    await self._attempt(waiting.pop(), partial(render, self._kit))
+                    await self._attempt(waiting.pop(), partial(render, self._config))
                 else:
-                    await self._take_turn(plan, clusters, waiting)
+                    await self._run_trial(plan, shared, waiting)
             except LockstepError as error:
                 self._say(f"failed: {error}")
                 for outcome in waiting:
@@ -70,8 +71,9 @@ class Run:
                     outcome.notes.append(f"the set-up failed: {error}")
                     self._record(outcome)
 
-    async def _take_turn(self, plan: Plan, clusters: Clusters, waiting: list[Outcome]) -> None:
-        async with clusters() as cluster, staged(plan, cluster, self._kit, self._say) as trial:
+    async def _run_trial(self, plan: Plan, shared: Cluster | None, waiting: list[Outcome]) -> None:
+        place = nullcontext(shared) if shared else fresh_sandbox(self._config.binaries, self._config.crd_files)
+        async with place as cluster, Trial(plan, cluster, self._config, self._say) as trial:
             version = await trial.api.client.json("GET", "/version")
             self.machine["cluster"] = f"{cluster.description}, Kubernetes {version['gitVersion']}"
             while waiting:
@@ -108,4 +110,4 @@ class Run:
 
     def _say(self, text: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
-        print(f"{minutes:3}:{seconds:02} [{self._place}] {text}", file=sys.stderr, flush=True)
+        print(f"{minutes:3}:{seconds:02} [{self._position}] {text}", file=sys.stderr, flush=True)

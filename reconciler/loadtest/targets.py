@@ -105,6 +105,6 @@ def _verdict(target: Target, results: Results) -> Verdict:
     if not (theirs := results.spread(*other, target.figure)):
         return verdict("not judged", f"no figure for {target.side or target.baseline}")
     measured = target.describe(ours.median, theirs.median)
-    if theirs.repeats < (turns := len(results.of(*other))):
-        measured += f" ({target.side or target.baseline} finished {theirs.repeats} of {turns})"
+    if theirs.repeats < (runs := len(results.of(*other))):
+        measured += f" ({target.side or target.baseline} finished {theirs.repeats} of {runs})"
     return verdict("met" if ours.median <= target.limit * theirs.median else "missed", measured)

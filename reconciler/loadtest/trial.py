@@ -1,59 +1,127 @@
-"""One side's turn on one cluster: what scenarios act, wait and measure through."""
+"""One side's run of one set-up on one cluster. Scenarios act, wait and measure through its `Trial`."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import anyio
 from anyio import to_thread
 
-from queues.tasks import for_each
-from reconciler.loadtest import usage
-from reconciler.loadtest.api import KINDS, Api
-from reconciler.loadtest.catalogue import Side, Sizes
-from reconciler.loadtest.clusters import Cluster
-from reconciler.loadtest.controllers import Controller
+from queues.tasks import background_tasks, for_each
+from reconciler.kube.client import KubeClient
+from reconciler.kube.config import load_connection
+from reconciler.loadtest import peer
+from reconciler.loadtest.api import Api
+from reconciler.loadtest.catalogue import PEERS, Plan, Side, Sizes
+from reconciler.loadtest.clusters import Cluster, start_git_and_redis
+from reconciler.loadtest.controllers import Controller, Launch, lockstep
 from reconciler.loadtest.errors import LoadTestError, TimedOutError
-from reconciler.loadtest.namespaces import Namespaces
-from reconciler.loadtest.peer import TUNED_SYNC_OPTIONS
+from reconciler.loadtest.metering import FlowMetrics, Meter
+from reconciler.loadtest.namespaces import Namespaces, own_identity
 from reconciler.loadtest.proxy.control import Proxy
-from reconciler.loadtest.requests import RequestCounter
-from reconciler.loadtest.results import Figures, Outcome
 from reconciler.loadtest.tools import Tools
-from reconciler.loadtest.watches import Wait, Watch, operated
-from reconciler.loadtest.workloads import LABEL, App, manifest, with_metadata
+from reconciler.loadtest.watches import Predicate, Wait, Watch, operation_ended
+from reconciler.loadtest.workloads import LABEL, App
+from reconciler.manager.startup import check_access
 from reconciler.model.application import GENERATE_PATHS, IN_CLUSTER_SERVER, REFRESH
-from reconciler.sandbox.git import DEFAULT_BRANCH, GitRepository
+from reconciler.sandbox.binaries import Binaries
+from reconciler.sandbox.manifests import KINDS, application, manifest, with_metadata
+from reconciler.sandbox.processes import Workspace
 
-PROJECT = "loadtest"
+_PROJECT = "loadtest"
 _PROGRESS_EVERY = 10
-_ONE_STEP = 240  # the bound of a wait for one app: more than the longest time between two polls
-_QUIET_WINDOW = 0.5
-_QUIET_CPU = 0.1
-_QUIET_REQUESTS = 2  # in a window. A backlog of Events may trickle out at next to no CPU time
-_QUIET_PATIENCE = 30
+_LIST_TIMEOUT = 60
+_ONE_APP_TIMEOUT = 240  # more than the longest time between two polls
 
 
-@dataclass
-class Trial:
-    side: Side
+@dataclass(frozen=True)
+class RunConfig:
+    """What is the same for every trial of a run."""
+
+    binaries: Binaries
     sizes: Sizes
-    say: Callable[[str], None]
-    cluster: Cluster
-    api: Api  # the user's hand
-    bare: Api  # the floor's, with the side's identity
-    namespaces: Namespaces
-    home: str
-    repo: GitRepository
-    tools: Tools
-    counter: RequestCounter | None
-    controller: Controller | None  # the floor has none
-    proxy: Proxy | None
-    apps: Watch
-    config_maps: Watch
-    jobs: Watch
-    deployments: Watch  # runs for the floor only
-    fleet: list[App] = field(default_factory=list)
+    crd_files: Sequence[Path]
+    peer: Path | None
+
+
+class Trial(anyio.AsyncContextManagerMixin):
+    """Within `async with`, the side is ready and has no app yet. The floor has no `controller`."""
+
+    def __init__(self, plan: Plan, cluster: Cluster, config: RunConfig, say: Callable[[str], None]) -> None:
+        self.cluster = cluster
+        self.sizes = config.sizes
+        self.say = say
+        self.fleet: list[App] = []
+        self._plan = plan
+        self._config = config
+
+    @asynccontextmanager
+    async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
+        cluster, sandbox, binaries = self.cluster, self.cluster.sandbox, self._config.binaries
+        async with AsyncExitStack() as stack:
+            workspace = stack.enter_context(Workspace())
+            self.api = Api(await stack.enter_async_context(KubeClient(load_connection(cluster.kubeconfig))))
+            self.namespaces = Namespaces(self.api)
+            self.home = self.namespaces.home
+            await check_access(self.api.client, self.home, leases=True)
+            if not sandbox:
+                stack.push_async_callback(self._remove_namespaces)
+            await self.namespaces.make("home")
+            git, redis = (sandbox.git, sandbox.redis) if sandbox else await start_git_and_redis(workspace, binaries)
+            self.repo = git.create(self.namespaces.prefix)
+            await self._create_settings()
+
+            self.proxy = stack.enter_context(Proxy(sandbox)) if sandbox and self._plan.setup == "faults" else None
+            kubeconfig = self.proxy.kubeconfig if self.proxy else cluster.kubeconfig
+            if cluster.disposable:
+                kubeconfig = await own_identity(self.api, self.home, kubeconfig, workspace.folder / "kubeconfig")
+            self.floor_api = Api(await stack.enter_async_context(KubeClient(load_connection(kubeconfig))))
+            self.tools = Tools(workspace.folder / "tools", binaries.folder)
+            self.controller = self._controller(Launch(workspace, kubeconfig, self.home, redis.url, self.tools.path))
+            counter = cluster.audit or (FlowMetrics(self.api.client, self.home) if cluster.disposable else None)
+            self.meter = Meter(self.controller, counter, sandbox, self.tools, self.namespaces)
+            await self._start(stack)
+            yield self
+
+    async def _create_settings(self) -> None:
+        """The project permits nothing outside the trial's own namespaces."""
+        destination = {"server": IN_CLUSTER_SERVER, "namespace": self.name("*")}
+        project = manifest("AppProject", _PROJECT, spec={"sourceRepos": [self.repo.url], "destinations": [destination]})
+        for obj in (project, *(peer.settings_objects() if self._plan.side in PEERS else ())):
+            await self.api.create(obj, self.home)
+
+    def _controller(self, launch: Launch) -> Controller | None:
+        if (side := self._plan.side) in PEERS:
+            assert self._config.peer
+            return peer.argocd(self._config.peer, launch, tuned=side is Side.TUNED)
+        return lockstep(launch) if side is Side.LOCKSTEP else None
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        self.apps = Watch(self.api.client, KINDS["Application"], self.home)
+        self.config_maps = Watch(self.api.client, KINDS["ConfigMap"], labelSelector=LABEL)
+        self.jobs = Watch(self.api.client, KINDS["Job"], labelSelector=LABEL)
+        self.deployments = Watch(self.api.client, KINDS["Deployment"], labelSelector=LABEL)  # for the floor only
+        watches = [self.apps, self.config_maps, self.jobs, *([] if self.controller else [self.deployments])]
+        tasks = await stack.enter_async_context(background_tasks())
+        for watch in watches:
+            tasks.start_soon(watch.run)
+        if controller := self.controller:
+            stack.push_async_callback(controller.stop)
+            tasks.start_soon(controller.keep_sampling)
+            await controller.start()
+            self.say("started " + ", ".join(f"{each.name} (pid {each.pid})" for each in controller.components))
+        with anyio.move_on_after(_LIST_TIMEOUT):
+            while not all(watch.listed for watch in watches):
+                await anyio.sleep(0.02)
+            return
+        raise TimedOutError("cannot watch ConfigMaps, Jobs and Deployments in all namespaces")
+
+    async def _remove_namespaces(self) -> None:
+        self.say(f"deleting {len(self.namespaces.made)} namespaces")
+        if left := await self.namespaces.remove():
+            self.say(f"warning: these namespaces are left, and can be deleted: {' '.join(left)}")
 
     @property
     def running(self) -> Controller:
@@ -70,14 +138,12 @@ class Trial:
         return await to_thread.run_sync(work)
 
     async def create(self, app: App) -> None:
-        tuned = self.side is Side.TUNED
-        options = {"syncOptions": list(TUNED_SYNC_OPTIONS)} if tuned else {}
-        spec = {
-            "project": PROJECT,
-            "source": {"repoURL": self.repo.url, "path": app.name, "targetRevision": f"refs/heads/{DEFAULT_BRANCH}"},
-            "destination": {"server": IN_CLUSTER_SERVER, "namespace": app.namespace},
-        } | ({"syncPolicy": {"automated": {"prune": True, "selfHeal": True}} | options} if app.automated else {})
-        obj = manifest("argoproj.io/v1alpha1", "Application", app.name, spec=spec)
+        tuned = self._plan.side is Side.TUNED
+        obj = application(app.name, self.repo.url, app.name, app.namespace, *(peer.TUNED_SYNC_OPTIONS if tuned else ()))
+        obj["spec"]["project"] = _PROJECT
+        obj["spec"]["source"]["targetRevision"] = "refs/heads/main"
+        if not app.automated:
+            del obj["spec"]["syncPolicy"]
         hints = {GENERATE_PATHS: "."} if tuned else {}
         await self.api.create(with_metadata(obj, "annotations", hints), self.home)
 
@@ -89,13 +155,16 @@ class Trial:
         operation = {"initiatedBy": {"username": "loadtest"}, "sync": {"revision": revision} if revision else {}}
         patch = {"operation": operation, "status": {"operationState": None}}
         version = await self.api.patch("Application", self.home, app.name, patch)
-        return self.apps.expect([app.name], lambda seen: seen.version > version and operated(seen))
+        return self.apps.expect([app.name], lambda seen: seen.version > version and operation_ended(seen))
+
+    async def until_apps(self, apps: Iterable[App], test: Predicate, goal: str, *, lengthy: bool = False) -> float:
+        return await self.finish(self.apps.expect([app.name for app in apps], test), goal, lengthy=lengthy)
 
     async def finish(self, wait: Wait, goal: str, *, lengthy: bool = False) -> float:
-        """Returns when the wait's last event arrived."""
-        bound = self.sizes.timeout if lengthy else min(self.sizes.timeout, _ONE_STEP)
+        """Returns the time at which the wait's last event arrived. A `lengthy` one is for a whole fleet."""
+        bound = self.sizes.timeout if lengthy else min(self.sizes.timeout, _ONE_APP_TIMEOUT)
         if not await self.ends_within(wait, bound, goal):
-            raise TimedOutError(f"{wait.progress()} {goal} after {bound:g} s; {wait.laggard()}")
+            raise TimedOutError(f"{wait.progress()} {goal} after {bound:g} s; {wait.describe_pending()}")
         return wait.at
 
     async def ends_within(self, wait: Wait, seconds: float, goal: str = "") -> bool:
@@ -109,50 +178,6 @@ class Trial:
                 told = anyio.current_time()
                 self.say(f"{wait.progress()} {goal} after {told - began:.0f} s")
         return not wait.pending
-
-    async def quiet_down(self, patience: float = _QUIET_PATIENCE) -> bool:
-        """Gives the side time to end what earlier work left it with. False if it is still busy."""
-        with anyio.move_on_after(patience) as waiting:
-            while self.controller:
-                before = await self._totals()
-                await anyio.sleep(_QUIET_WINDOW)
-                spent = await self._spent_since(before)
-                if spent["cpu_seconds"] < _QUIET_CPU * _QUIET_WINDOW and spent.get("requests", 0) <= _QUIET_REQUESTS:
-                    break
-        return not waiting.cancelled_caught
-
-    @asynccontextmanager
-    async def metered(self, outcome: Outcome) -> AsyncIterator[None]:
-        """Adds what the block cost the side, also when it fails."""
-        if not await self.quiet_down():
-            outcome.notes.append(f"the side was still busy after {_QUIET_PATIENCE} s, so earlier work may count here")
-        before = await self._totals()
-        audit = self.cluster.audit
-        kinds_before = audit.by_kind.copy() if audit else None
-        if self.controller:
-            self.controller.peak_mib = 0
-        try:
-            yield
-        finally:
-            outcome.figures |= await self._spent_since(before)
-            if self.controller:
-                outcome.figures["peak_mib"] = self.controller.peak_mib
-            if audit and kinds_before is not None:
-                outcome.requests = dict((audit.by_kind - kinds_before).most_common())
-
-    async def _spent_since(self, before: Figures) -> Figures:
-        return {name: total - before[name] for name, total in (await self._totals()).items()}
-
-    async def _totals(self) -> Figures:
-        totals: Figures = {"stolen_seconds": usage.stolen_seconds()}
-        if self.controller:
-            totals |= {"cpu_seconds": self.controller.cpu_seconds(), "tool_runs": self.tools.renders()}
-        if sandbox := self.cluster.sandbox:
-            control_plane = sandbox.etcd, sandbox.api_server, sandbox.controller_manager
-            totals["control_plane_cpu_seconds"] = usage.measure(each.pid for each in control_plane).cpu_seconds
-        if self.counter:
-            totals |= await self.counter.totals(set(self.namespaces.made) - {self.home})
-        return totals
 
     async def verify(self, apps: Sequence[App]) -> dict[tuple[str, str], str]:
         """Checks by direct reads that the apps' objects are as in Git, and returns the UID and version of each."""
@@ -180,7 +205,3 @@ def contains(live: object, desired: object) -> bool:
     if isinstance(desired, list):
         return isinstance(live, list) and len(live) == len(desired) and all(map(contains, live, desired))
     return live == desired
-
-
-def names(apps: Iterable[App]) -> list[str]:
-    return [app.name for app in apps]

@@ -73,14 +73,14 @@ class Seen(Struct):
         return ", ".join(filter(None, [*words, *self.data.values()]))[:400] or "without a status"
 
 
-Test: TypeAlias = Callable[[Seen], bool]
+Predicate: TypeAlias = Callable[[Seen], bool]
 
 
 def exists(_: Seen) -> bool:
     return True
 
 
-def holds(value: str) -> Test:
+def has_value(value: str) -> Predicate:
     return lambda config_map: config_map.data.get("value") == value
 
 
@@ -97,17 +97,17 @@ def compared(app: Seen) -> bool:
     return app.status.sync.status in ("Synced", "OutOfSync") and REFRESH not in app.metadata.annotations
 
 
-def operated(app: Seen) -> bool:
+def operation_ended(app: Seen) -> bool:
     return not app.operation and app.status.operation_state.phase in ("Succeeded", "Failed", "Error")
 
 
 def settled(app: Seen) -> bool:
     status = app.status
     states = status.sync.status, status.health.status, status.operation_state.phase
-    return states == ("Synced", "Healthy", "Succeeded") and compared(app) and operated(app)
+    return states == ("Synced", "Healthy", "Succeeded") and compared(app) and operation_ended(app)
 
 
-def settled_at(revision: str) -> Test:
+def settled_at(revision: str) -> Predicate:
     return lambda app: settled(app) and app.status.sync.revision == revision
 
 
@@ -116,7 +116,7 @@ class Wait:
     """For each of some objects to pass a test once. `at` is when the last one did."""
 
     watch: "Watch"
-    test: Test
+    test: Predicate
     total: int
     pending: set[str]
     over: anyio.Event
@@ -132,7 +132,7 @@ class Wait:
     def progress(self) -> str:
         return f"{self.total - len(self.pending):,} of {self.total:,}"
 
-    def laggard(self) -> str:
+    def describe_pending(self) -> str:
         seen = self.watch.get(name := min(self.pending))
         return f"{name} is {seen.describe() if seen else 'absent'}"
 
@@ -154,7 +154,7 @@ class Watch:
     def get(self, name: str) -> Seen | None:
         return self._store.last_seen(name)
 
-    def expect(self, names: Iterable[str], test: Test) -> Wait:
+    def expect(self, names: Iterable[str], test: Predicate) -> Wait:
         """Starts looking now, so that no state is missed however late the wait is awaited."""
         pending = set(names)
         wait = Wait(self, test, len(pending), pending, anyio.Event())

@@ -7,20 +7,12 @@ from typing import Literal, Self, TypeAlias
 
 from reconciler.model.objects import ARGO, Obj
 from reconciler.sandbox.git import Content
+from reconciler.sandbox.manifests import manifest, with_metadata
 
 Tool: TypeAlias = Literal["directory", "kustomize", "helm"]
 TOOLS: tuple[Tool, ...] = ("directory", "kustomize", "helm")
 LABEL = "lockstep/loadtest"  # on everything that an app deploys; its value is the app's name
 _IMAGE = "busybox:1.37"
-
-
-def manifest(api_version: str, kind: str, name: str, **fields: object) -> Obj:
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
-
-
-def with_metadata(obj: Obj, field: str, entries: dict[str, str]) -> Obj:
-    metadata = obj["metadata"]
-    return obj | {"metadata": metadata | {field: metadata.get(field, {}) | entries}}
 
 
 def in_wave(obj: Obj, wave: int) -> Obj:
@@ -32,7 +24,7 @@ def as_hook(obj: Obj, phase: str) -> Obj:
 
 
 def config_map(name: str) -> Obj:
-    return manifest("v1", "ConfigMap", name, data={"value": "1"})
+    return manifest("ConfigMap", name, data={"value": "1"})
 
 
 def config_waves(prefix: str, count: int) -> list[Obj]:
@@ -54,31 +46,31 @@ def _pod_template(name: str, command: Sequence[str], steering: dict[str, str], *
 def job(name: str, **steering: str) -> Obj:
     """Keywords steer its Pod on the sandbox."""
     template = _pod_template(name, ["true"], steering, restartPolicy="Never")
-    return manifest("batch/v1", "Job", name, spec={"backoffLimit": 0, "template": template})
+    return manifest("Job", name, spec={"backoffLimit": 0, "template": template})
 
 
 def deployment(name: str, replicas: int, release: str = "1", **steering: str) -> Obj:
     template = _pod_template(name, ["sleep", "infinity"], steering)
     template = with_metadata(template, "labels", {"release": release})
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
-    return manifest("apps/v1", "Deployment", name, spec=spec)
+    return manifest("Deployment", name, spec=spec)
 
 
 def unmanaged_pod(name: str) -> Obj:
     """Its gate keeps every scheduler and kubelet away from it."""
     template = _pod_template("unmanaged", ["sleep", "infinity"], {}, schedulingGates=[{"name": LABEL}])
     template["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{n}", "value": f"{name}-{n}"} for n in range(30)]
-    return with_metadata(manifest("v1", "Pod", name, spec=template["spec"]), "labels", {"app": "unmanaged"})
+    return with_metadata(manifest("Pod", name, spec=template["spec"]), "labels", {"app": "unmanaged"})
 
 
 def web_service(name: str, replicas: int) -> list[Obj]:
     """The five objects of an app in a fleet."""
     service = {"clusterIP": "None", "selector": {"app": name}, "ports": [{"name": "http", "port": 80}]}
     return [
-        manifest("v1", "ServiceAccount", name),
-        manifest("v1", "Secret", name, data={"token": base64.b64encode(name.encode()).decode()}),
+        manifest("ServiceAccount", name),
+        manifest("Secret", name, data={"token": base64.b64encode(name.encode()).decode()}),
         config_map(name),
-        manifest("v1", "Service", name, spec=service),
+        manifest("Service", name, spec=service),
         deployment(name, replicas),
     ]
 

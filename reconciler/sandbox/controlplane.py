@@ -116,7 +116,7 @@ class ApiServer(Component):
             "disable-admission-plugins": "TaintNodesByCondition",  # no controller would lift the taint
             "feature-gates": "WatchList=false",  # this etcd is too old for it, and watches would fail
         }
-        command = [program, *_flags(settings), *extra_flags]
+        command = [str(program), *_flags(settings), *extra_flags]
         super().__init__(workspace, "kube-apiserver", command, partial(self.has, "/readyz"), _go_environment())
 
     async def get(self, path: str, accept: str = "*/*") -> bytes:

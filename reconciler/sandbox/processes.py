@@ -197,7 +197,7 @@ class Component:
         return " | ".join(self.log_tail(3))[-800:] or "it printed nothing"
 
 
-async def supervise(*components: Component) -> NoReturn:
+async def supervise(components: Sequence[Component]) -> NoReturn:
     """Waits for as long as none of them dies by itself, and then says which did."""
     while True:
         for component in components:

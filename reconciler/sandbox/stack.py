@@ -20,10 +20,8 @@ from reconciler.sandbox.kubectl import Kubectl
 from reconciler.sandbox.manifests import account_with_role
 from reconciler.sandbox.processes import LOOPBACK, Workspace, supervise
 
-# The account whose token opens the dashboard.
-_VISITOR = account_with_role(
-    "visitor", CONTROL_NAMESPACE, "Role", [{"apiGroups": ["argoproj.io"], "resources": ["applications"], "verbs": ["*"]}]
-)
+_RULES = [{"apiGroups": ["argoproj.io"], "resources": ["applications"], "verbs": ["*"]}]
+_VISITOR = account_with_role("visitor", CONTROL_NAMESPACE, "Role", _RULES)  # its token opens the dashboard
 _IN_CONTROL_NAMESPACE = f"--namespace={CONTROL_NAMESPACE}"
 _HUNG_UP = (OSError, anyio.BrokenResourceError)
 
@@ -37,7 +35,7 @@ async def control_plane(host: str, port: int, kubeconfig: Path, repo_url: str, b
         await sandbox.kubectl_for(draft, _IN_CONTROL_NAMESPACE).apply([*_VISITOR, *samples.applications(repo_url)])
         draft.rename(kubeconfig)
         print(f"The cluster is at https://{LOOPBACK}:{port}. Its kubelet is simulated.", flush=True)
-        await supervise(*sandbox.components)
+        await supervise(sandbox.components)
 
 
 async def attach(content: str, kubeconfig: Path, repo_url: str) -> None:
@@ -63,7 +61,7 @@ async def git(host: str, port: int, webhook: str) -> None:
         await server.start()
         async with _published(server.url, host, port):
             print(f"The sample apps are in http://{LOOPBACK}:{port}/apps.git", flush=True)
-            await supervise(server)
+            await supervise([server])
 
 
 def _draft_of(kubeconfig: Path) -> Path:

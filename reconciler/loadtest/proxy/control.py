@@ -2,11 +2,12 @@
 
 import socket
 import ssl
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, Self
 
+from anyio import ContextManagerMixin
 from anyio.from_thread import start_blocking_portal
 
 from reconciler.loadtest.proxy.relay import Relay
@@ -20,29 +21,24 @@ def every_event(_: Obj) -> bool:
     return True
 
 
-class Proxy:
+class Proxy(ContextManagerMixin):
     """`with Proxy(sandbox) as proxy`. It has a thread of its own, so its user may block on a subprocess."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._relay = Relay(sandbox.api_server.url, sandbox.api_server.trust)
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def __contextmanager__(self) -> Iterator[Self]:
         api_server = self._sandbox.api_server
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(*api_server.authority.issue("fault-proxy"))
-        with ExitStack() as stack:
-            listener = stack.enter_context(socket.create_server((LOOPBACK, 0)))
+        with socket.create_server((LOOPBACK, 0)) as listener, start_blocking_portal() as self._portal:
             port = listener.getsockname()[1]
             self.url = f"https://{LOOPBACK}:{port}"
             self.kubeconfig = api_server.write_kubeconfig(self._sandbox.folder / f"kubeconfig-{port}", url=self.url)
-            self._portal = stack.enter_context(start_blocking_portal())
-            stack.enter_context(self._portal.wrap_async_context_manager(self._relay.serving(listener, tls)))
-            self._cleanup = stack.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+            with self._portal.wrap_async_context_manager(self._relay.serving(listener, tls)):
+                yield self
 
     def requests(self, **match: Any) -> list[Request]:
         """In the order of arrival, whether or not they were forwarded."""

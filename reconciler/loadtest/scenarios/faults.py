@@ -12,20 +12,12 @@ import anyio
 from queues.tasks import background_tasks
 from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.results import Outcome
-from reconciler.loadtest.scenarios.waves import introduce, succeed, sync_in_order
+from reconciler.loadtest.scenarios.waves import create_apps, sync_in_order, until_succeeded
 from reconciler.loadtest.trial import Trial
-from reconciler.loadtest.watches import Seen, Wait, exists, holds, settled
-from reconciler.loadtest.workloads import (
-    App,
-    as_hook,
-    config_map,
-    config_waves,
-    deployment,
-    job,
-    manifest,
-    with_metadata,
-)
+from reconciler.loadtest.watches import Seen, Wait, exists, has_value, settled
+from reconciler.loadtest.workloads import App, as_hook, config_map, config_waves, deployment, job
 from reconciler.model.objects import Obj
+from reconciler.sandbox.manifests import manifest, with_metadata
 
 _WINDOW = 12  # how long a fault lasts: several times the pause that the peer makes between waves
 _RECOVERY = 60
@@ -37,14 +29,13 @@ async def stale_hook(trial: Trial, outcome: Outcome) -> None:
     name = await trial.namespaces.make("stale-hook")
 
     def contents(**steering: str) -> list[Obj]:
-        secret = _helm_hook(manifest("v1", "Secret", name), -2, "before-hook-creation,hook-succeeded")
+        secret = _helm_hook(manifest("Secret", name), -2, "before-hook-creation,hook-succeeded")
         return [secret, _helm_hook(job(name, **steering), 20, "before-hook-creation"), config_map(name)]
 
     app = await _synced_once(trial, App(name, name, contents(), automated=False))
     revision = await trial.commit(replace(app, contents=contents(outcome="run"), value="2"))
-    advanced = trial.config_maps.expect([name], holds("2"))
-    old = trial.jobs.get(name)
-    replaced = trial.jobs.expect([name], lambda seen: old is None or seen.uid != old.uid)
+    advanced = trial.config_maps.expect([name], has_value("2"))
+    replaced = _expect_new_job(trial, name)
     with _proxy(trial).hold_events(path="/jobs$"):
         operation = await trial.request_sync(app, revision)
         early = await trial.ends_within(advanced, _WINDOW)
@@ -64,7 +55,7 @@ async def stale_hook(trial: Trial, outcome: Outcome) -> None:
 async def stuck_deletion(trial: Trial, outcome: Outcome) -> None:
     assert trial.cluster.sandbox
     name = await trial.namespaces.make("stuck-deletion")
-    hook = _helm_hook(manifest("v1", "ServiceAccount", name), 0, "before-hook-creation")
+    hook = _helm_hook(manifest("ServiceAccount", name), 0, "before-hook-creation")
     app = await _synced_once(trial, App(name, name, [hook, config_map(name)], automated=False))
 
     def deletes() -> int:
@@ -95,7 +86,7 @@ async def stalled_wave(trial: Trial, outcome: Outcome) -> None:
     name = await trial.namespaces.make("stalled-wave")
     app = App(name, name, config_waves(name, 20), automated=False)
     others = [App(other := f"{name}-busy-{n}", name, [config_map(other)], automated=False) for n in range(30)]
-    await introduce(trial, app, *others)
+    await create_apps(trial, app, *others)
 
     async def keep_busy() -> None:
         while True:
@@ -106,9 +97,9 @@ async def stalled_wave(trial: Trial, outcome: Outcome) -> None:
     with _proxy(trial).delay(0.1, method=("PATCH", "PUT"), path="/applications/"):
         async with background_tasks() as tasks:
             tasks.start_soon(keep_busy)
-            with anyio.move_on_after(_BEFORE_ANY_POLL) as patience:
+            with anyio.move_on_after(_BEFORE_ANY_POLL) as scope:
                 seconds, times = await sync_in_order(trial, app)
-    if patience.cancelled_caught:
+    if scope.cancelled_caught:
         message = _app(trial, app).status.operation_state.message
         _check(outcome, False, f'after {_BEFORE_ANY_POLL} s the sync is still "{message}"')
         return
@@ -121,8 +112,8 @@ async def mass_prune(trial: Trial, outcome: Outcome) -> None:
     for case, kept in (("no", 0), ("partial", 3)):
         name = await trial.namespaces.make(f"{case}-output")
         app = App(name, name, [config_map(f"{name}-{index}") for index in range(12)], "kustomize")
-        await introduce(trial, app)
-        await trial.finish(trial.apps.expect([name], settled), "synced")
+        await create_apps(trial, app)
+        await trial.until_apps([app], settled, "synced")
         before = await trial.verify([app])
         with trial.tools.kustomize_printing("\n---\n".join(map(json.dumps, app.objects()[:kept]))):
             await trial.refresh(app, "hard")
@@ -146,16 +137,11 @@ async def old_pods(trial: Trial, outcome: Outcome) -> None:
     def contents(release: str) -> list[Obj]:
         return [deployment(name, 3, release, shutdown_time=f"{_WINDOW}s"), as_hook(job(name), "PostSync")]
 
-    async def lingering(wait: Wait, goal: str) -> int:
-        await trial.finish(wait, goal)
-        pods = await trial.api.list("Pod", name, labels="release=1")
-        return sum(pod["status"]["phase"] == "Running" for pod in pods)
-
     app = await _synced_once(trial, App(name, name, contents("1"), automated=False))
-    old = trial.jobs.get(name)
-    started = trial.jobs.expect([name], lambda seen: old is None or seen.uid != old.uid)
+    started = _expect_new_job(trial, name)
     operation = await trial.request_sync(app, await trial.commit(replace(app, contents=contents("2"))))
-    count = await lingering(started, "hooks started")
+    await trial.finish(started, "hooks started")
+    count = sum(pod["status"]["phase"] == "Running" for pod in await trial.api.list("Pod", name, labels="release=1"))
     _check(outcome, not count, f"{count} of 3 old Pods still ran when the PostSync Job was created")
     await _check_success(trial, outcome, app, operation, _RECOVERY, "in the end")
 
@@ -165,10 +151,15 @@ def _helm_hook(obj: Obj, weight: int, deletion: str) -> Obj:
     return with_metadata(obj, "annotations", {f"helm.sh/{key}": value for key, value in annotations.items()})
 
 
+def _expect_new_job(trial: Trial, name: str) -> Wait:
+    old = trial.jobs.get(name)
+    return trial.jobs.expect([name], lambda seen: old is None or seen.uid != old.uid)
+
+
 async def _synced_once(trial: Trial, app: App) -> App:
-    await introduce(trial, app)
-    await succeed(trial, app, await trial.request_sync(app))
-    await trial.quiet_down()
+    await create_apps(trial, app)
+    await until_succeeded(trial, app, await trial.request_sync(app))
+    await trial.meter.wait_until_idle()
     return app
 
 
@@ -176,11 +167,8 @@ async def _check_success(trial: Trial, outcome: Outcome, app: App, operation: Wa
     ended = await trial.ends_within(operation, within)
     state = _app(trial, app).status.operation_state
     succeeded = ended and state.phase == "Succeeded"
-    _check(
-        outcome,
-        succeeded,
-        f"{when}, the sync " + ("succeeded" if succeeded else f'is {state.phase}: "{state.message}"'),
-    )
+    result = "succeeded" if succeeded else f'is {state.phase}: "{state.message}"'
+    _check(outcome, succeeded, f"{when}, the sync {result}")
 
 
 def _check(outcome: Outcome, right: bool, seen: str) -> None:

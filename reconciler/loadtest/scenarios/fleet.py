@@ -7,18 +7,19 @@ from functools import partial
 import anyio
 
 from queues.tasks import for_each
+from reconciler.loadtest.controllers import read_metrics
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
-from reconciler.loadtest.trial import Trial, names
-from reconciler.loadtest.watches import holds, rolled_out, settled, settled_at
+from reconciler.loadtest.trial import Trial
+from reconciler.loadtest.watches import has_value, rolled_out, settled, settled_at
 from reconciler.loadtest.workloads import TOOLS, App, Tool, unmanaged_pod, web_service
 
 _APPS = 1000
 _RENDERS = "lockstep_renders_total"  # directory renders start no tool, so only this shows them
 _APPS_PER_NAMESPACE = 10
-_BARE_WRITES = 32  # at once, as for Lockstep
+_FLOOR_WRITES = 32  # at once, as for Lockstep
 _PAUSE = 0.1  # between samples, so that one does not queue behind the status writes of the last
-_LINGER = 10  # for what a side loads only after it has judged its apps
+_LINGER = 10  # for what a side loads only after it has compared its apps
 
 
 async def first_sync(trial: Trial, outcome: Outcome) -> None:
@@ -49,22 +50,22 @@ async def deploy_fleet(trial: Trial, outcome: Outcome, count: int, tools: tuple[
 async def deploy(trial: Trial, outcome: Outcome, apps: list[App]) -> None:
     """From the creation of the first Application until all are Synced and Healthy."""
     revision = await trial.commit(*apps)
-    async with trial.metered(outcome):
+    async with trial.meter.measuring(outcome):
         began = time.monotonic()
         if trial.controller:
             await for_each(apps, trial.create)
-            ended = await trial.finish(trial.apps.expect(names(apps), settled_at(revision)), "synced", lengthy=True)
+            ended = await trial.until_apps(apps, settled_at(revision), "synced", lengthy=True)
         else:
-            ended = await _deploy_bare(trial, apps)
+            ended = await _deploy_as_floor(trial, apps)
         outcome.figures["seconds"] = ended - began
     await trial.verify(apps)
 
 
-async def _deploy_bare(trial: Trial, apps: list[App]) -> float:
+async def _deploy_as_floor(trial: Trial, apps: list[App]) -> float:
     """As for a controller, the applies overlap the creation of the Applications."""
     writes = [(obj, app.namespace) for app in apps for obj in app.objects()]
     create = partial(for_each, apps, trial.create)
-    apply = partial(for_each, writes, lambda write: trial.bare.apply(*write), at_once=_BARE_WRITES)
+    apply = partial(for_each, writes, lambda write: trial.floor_api.apply(*write), at_once=_FLOOR_WRITES)
     await for_each((create, apply), lambda work: work())
     deployments = [obj["metadata"]["name"] for obj, _ in writes if obj["kind"] == "Deployment"]
     await trial.finish(trial.deployments.expect(deployments, rolled_out), "rolled out", lengthy=True)
@@ -79,7 +80,7 @@ async def _drift(trial: Trial, outcome: Outcome, usual_samples: int) -> None:
     """Each app drifts once at most, since self-heal backs off for each app."""
     apps = _fleet(trial, outcome)
     apps = apps[: outcome.size("samples", min(trial.sizes.samples or usual_samples, len(apps)), usual_samples)]
-    async with trial.metered(outcome):
+    async with trial.meter.measuring(outcome):
         for app in apps:
             outcome.add_sample(await _drift_once(trial, app))
             await anyio.sleep(_PAUSE)
@@ -89,35 +90,35 @@ async def _drift(trial: Trial, outcome: Outcome, usual_samples: int) -> None:
 async def _drift_once(trial: Trial, app: App) -> float:
     began = time.monotonic()
     drifted = await trial.api.patch("ConfigMap", app.namespace, app.name, {"data": {"value": "drifted"}})
-    healed = trial.config_maps.expect([app.name], lambda seen: seen.version > drifted and holds(app.value)(seen))
+    healed = trial.config_maps.expect([app.name], lambda seen: seen.version > drifted and has_value(app.value)(seen))
     if not trial.controller:
         await _apply_config(trial, app)
     ended = await trial.finish(healed, "healed")
     if trial.controller:
-        await trial.finish(trial.apps.expect([app.name], settled), "synced")
+        await trial.until_apps([app], settled, "synced")
     return ended - began
 
 
 async def push(trial: Trial, outcome: Outcome) -> None:
     apps = _fleet(trial, outcome)
-    async with trial.metered(outcome):
+    async with trial.meter.measuring(outcome):
         for sample in range(outcome.size("samples", trial.sizes.samples, 100)):
             index = sample % len(apps)
             app = apps[index] = apps[index].with_value(f"push-{sample}")
             revision = await trial.commit(app)
             began = time.monotonic()
-            applied = trial.config_maps.expect([app.name], holds(app.value))
+            applied = trial.config_maps.expect([app.name], has_value(app.value))
             await (trial.refresh(app) if trial.controller else _apply_config(trial, app))
             # A poll may have come first, and then there is nothing to time.
             outcome.add_sample(max(0, await trial.finish(applied, "applied") - began))
             if trial.controller:
-                await trial.finish(trial.apps.expect([app.name], settled_at(revision)), "synced")
+                await trial.until_apps([app], settled_at(revision), "synced")
             await anyio.sleep(_PAUSE)
     await trial.verify(apps)
 
 
 async def _apply_config(trial: Trial, app: App) -> None:
-    await trial.bare.apply(next(obj for obj in app.objects() if obj["kind"] == "ConfigMap"), app.namespace)
+    await trial.floor_api.apply(next(obj for obj in app.objects() if obj["kind"] == "ConfigMap"), app.namespace)
 
 
 async def monorepo(trial: Trial, outcome: Outcome) -> None:
@@ -125,35 +126,35 @@ async def monorepo(trial: Trial, outcome: Outcome) -> None:
     apps = _fleet(trial, outcome)
     index = min(TOOLS.index("helm"), len(apps) - 1)
     apps[index] = apps[index].with_value("monorepo")
-    before = await trial.running.counter(_RENDERS)
-    async with trial.metered(outcome):
+    before = await read_metrics(trial.running.url)
+    async with trial.meter.measuring(outcome):
         revision = await trial.commit(apps[index])
         began = time.monotonic()
         await for_each(apps, trial.refresh)
-        at_commit = trial.apps.expect(names(apps), settled_at(revision))
-        outcome.figures["seconds"] = await trial.finish(at_commit, "at the commit", lengthy=True) - began
-    if before is not None and (after := await trial.running.counter(_RENDERS)) is not None:
-        outcome.figures["renders"] = after - before
+        ended = await trial.until_apps(apps, settled_at(revision), "at the commit", lengthy=True)
+        outcome.figures["seconds"] = ended - began
+    if _RENDERS in before:
+        outcome.figures["renders"] = (await read_metrics(trial.running.url))[_RENDERS] - before[_RENDERS]
     await trial.verify(apps)
 
 
 async def idle(trial: Trial, outcome: Outcome) -> None:
     apps = _fleet(trial, outcome)
     seconds = outcome.size("seconds", trial.sizes.idle, 600)
-    async with trial.metered(outcome):
+    async with trial.meter.measuring(outcome):
         began = time.monotonic()
         await anyio.sleep(seconds)
         elapsed = time.monotonic() - began
     trial.running.check()
     outcome.figures["cpu_percent"] = 100 * outcome.figures["cpu_seconds"] / elapsed
-    await trial.finish(trial.apps.expect(names(apps), settled), "synced")
+    await trial.until_apps(apps, settled, "synced")
 
 
 async def restart(trial: Trial, outcome: Outcome) -> None:
     apps = _fleet(trial, outcome)
     before = await trial.verify(apps)
     await trial.running.stop()
-    await _start_and_judge(trial, outcome, apps, linger=0)
+    await _time_start(trial, outcome, apps, linger=0)
     after = await trial.verify(apps)
     outcome.figures["changed_objects"] = sum(after[key] != version for key, version in before.items())
 
@@ -165,18 +166,18 @@ async def memory(trial: Trial, outcome: Outcome) -> None:
     namespace = await trial.namespaces.make("unmanaged")
     trial.say(f"creating {count:,} Pods")
     await for_each(range(count), lambda index: trial.api.create(unmanaged_pod(f"pod-{index:05}"), namespace))
-    await _start_and_judge(trial, outcome, apps, linger=_LINGER)
+    await _time_start(trial, outcome, apps, linger=_LINGER)
     outcome.figures["all_phases_peak_mib"] = trial.running.all_time_peak_mib
     await trial.verify(apps)
 
 
-async def _start_and_judge(trial: Trial, outcome: Outcome, apps: list[App], *, linger: float) -> None:
-    """The old verdicts are wiped first: a side that finds nothing changed would have nothing to show."""
+async def _time_start(trial: Trial, outcome: Outcome, apps: list[App], *, linger: float) -> None:
+    """The old statuses are wiped first: a side that finds nothing changed would have nothing to show."""
     wipe = {"status": {"sync": {"status": "Unknown"}, "reconciledAt": None}}
-    await for_each(names(apps), lambda name: trial.api.patch("Application", trial.home, name, wipe))
-    await trial.finish(trial.apps.expect(names(apps), lambda app: app.status.sync.status == "Unknown"), "wiped")
-    judged = trial.apps.expect(names(apps), settled)
-    async with trial.metered(outcome):
+    await for_each(apps, lambda app: trial.api.patch("Application", trial.home, app.name, wipe))
+    await trial.until_apps(apps, lambda app: app.status.sync.status == "Unknown", "wiped")
+    judged = trial.apps.expect([app.name for app in apps], settled)
+    async with trial.meter.measuring(outcome):
         began = await trial.running.start()
         outcome.figures["seconds"] = await trial.finish(judged, "judged", lengthy=True) - began
         await anyio.sleep(linger)

@@ -3,45 +3,40 @@
 import os
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import anyio
 
 from cache.manifests import open_manifest_cache
-from reconciler.loadtest.clusters import command
+from reconciler.loadtest.clusters import start_git_and_redis
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
-from reconciler.loadtest.stage import Kit
 from reconciler.loadtest.tools import Tools
+from reconciler.loadtest.trial import RunConfig
 from reconciler.loadtest.workloads import App, Tool, web_service
 from reconciler.model.render import RenderRequest
-from reconciler.sandbox.git import GitServer
-from reconciler.sandbox.processes import Workspace
-from reconciler.sandbox.redis import RedisServer
+from reconciler.sandbox.processes import Workspace, run_program
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer
 
 _TOOLS: tuple[Tool, ...] = ("helm", "kustomize")
 
 
-async def render(kit: Kit, outcome: Outcome) -> None:
-    services = max(1, outcome.size("objects", kit.sizes.objects, 100) // 5)
-    samples = outcome.size("samples", kit.sizes.samples, 9)
+async def render(config: RunConfig, outcome: Outcome) -> None:
+    services = max(1, outcome.size("objects", config.sizes.objects, 100) // 5)
+    samples = outcome.size("samples", config.sizes.samples, 9)
     contents = [obj for index in range(services) for obj in web_service(f"web-{index}", 1)]
     # The first app of each tool is not timed: it pays for the fetch, and for loading the tool from disk.
     apps = {tool: [App(f"{tool}-{n}", "default", contents, tool) for n in range(samples + 1)] for tool in _TOOLS}
     with Workspace() as workspace:
-        git, redis = GitServer(workspace), RedisServer(workspace, kit.binaries.redis_server)
-        await git.start()
-        await redis.start()
+        git, redis = await start_git_and_redis(workspace, config.binaries)
         repo = git.create("render")
         repo.commit({path: text for each in apps.values() for app in each for path, text in app.files().items()})
         checkout = repo.clone(workspace.folder / "checkout").folder
-        tools = Tools(workspace.folder / "tools", kit.binaries.folder, (*_TOOLS, "git"))
+        tools = Tools(workspace.folder / "tools", config.binaries.folder, (*_TOOLS, "git"))
         outcome.figures["warm_processes"] = 0
-        with _path(tools.path):
+        with mock.patch.dict(os.environ, PATH=tools.path):
             async with (
                 open_manifest_cache(redis.url, os.urandom(32)) as cache,
                 Renderer(cache, workspace.folder / "renderer", RenderOptions()) as renderer,
@@ -60,7 +55,7 @@ async def _round(renderer: Renderer, tools: Tools, url: str, checkout: Path, app
     request = RenderRequest(app.name, app.name, "default", app.namespace, ({"repoURL": url, "path": app.name},))
     revisions = await renderer.resolve(request, not_before=anyio.current_time())
     began = time.monotonic()
-    output = await command(app.tool, "template" if app.tool == "helm" else "build", checkout / app.name)
+    output = await run_program(app.tool, "template" if app.tool == "helm" else "build", checkout / app.name)
     bare = time.monotonic() - began
 
     runs, began = tools.renders(), time.monotonic()
@@ -76,13 +71,3 @@ async def _round(renderer: Renderer, tools: Tools, url: str, checkout: Path, app
     if len(counts) > 1 or first.digest != second.digest:
         raise LoadTestError(f"wrong result: the renders of {app.name} differ")
     return bare, cold, warm, len(tools.starts()) - starts
-
-
-@contextmanager
-def _path(path: str) -> Iterator[None]:
-    before = os.environ.get("PATH", os.defpath)
-    os.environ["PATH"] = path
-    try:
-        yield
-    finally:
-        os.environ["PATH"] = before

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
-from reconciler.loadtest.trial import Trial, names
+from reconciler.loadtest.trial import Trial
 from reconciler.loadtest.watches import Seen, Wait, compared, completed, exists
 from reconciler.loadtest.workloads import App, as_hook, config_waves, job
 from reconciler.model.objects import Obj
@@ -36,7 +36,7 @@ async def hook_release(trial: Trial, outcome: Outcome) -> None:
         return [as_hook(job(f"{name}-pre", run_time="200ms"), "PreSync"), *config_waves(name, 1)]
 
     apps = await _prepare(trial, outcome, contents)
-    async with trial.metered(outcome):
+    async with trial.meter.measuring(outcome):
         for app in apps:
             _, (hook, wave) = await sync_in_order(trial, app)
             outcome.add_sample(max(0, wave - hook))
@@ -44,7 +44,7 @@ async def hook_release(trial: Trial, outcome: Outcome) -> None:
 
 async def _time_syncs(trial: Trial, outcome: Outcome, contents: Callable[[str], Sequence[Obj]]) -> None:
     apps = await _prepare(trial, outcome, contents)
-    async with trial.metered(outcome):
+    async with trial.meter.measuring(outcome):
         for app in apps:
             seconds, _ = await sync_in_order(trial, app)
             outcome.add_sample(seconds)
@@ -54,21 +54,18 @@ async def _prepare(trial: Trial, outcome: Outcome, contents: Callable[[str], Seq
     namespace = await trial.namespaces.make(outcome.scenario)
     count = outcome.size("samples", min(trial.sizes.samples or _SAMPLES, _SAMPLES), _SAMPLES)
     apps = [App(name := f"{namespace}-{index}", namespace, contents(name), automated=False) for index in range(count)]
-    await introduce(trial, *apps)
+    await create_apps(trial, *apps)
     return apps
 
 
-async def introduce(trial: Trial, *apps: App) -> None:
+async def create_apps(trial: Trial, *apps: App) -> None:
     """Commits and creates them, and waits for their first comparison with that commit."""
     revision = await trial.commit(*apps)
     if trial.controller:
         for app in apps:
             await trial.create(app)
             await trial.refresh(app)  # a side may remember where the branch was
-        at_commit = trial.apps.expect(
-            names(apps), lambda seen: compared(seen) and seen.status.sync.revision == revision
-        )
-        await trial.finish(at_commit, "compared")
+        await trial.until_apps(apps, lambda seen: compared(seen) and seen.status.sync.revision == revision, "compared")
 
 
 async def sync_in_order(trial: Trial, app: App) -> tuple[float, list[float]]:
@@ -77,10 +74,10 @@ async def sync_in_order(trial: Trial, app: App) -> tuple[float, list[float]]:
     steps = [_expect_step(trial, obj, firsts) for obj in app.contents]
     began = time.monotonic()
     if trial.controller:
-        ended = await succeed(trial, app, await trial.request_sync(app))
+        ended = await until_succeeded(trial, app, await trial.request_sync(app))
     else:
         for obj, step in zip(app.objects(), steps, strict=True):
-            await trial.bare.apply(obj, app.namespace)
+            await trial.floor_api.apply(obj, app.namespace)
             if obj["kind"] == "Job":
                 await trial.finish(step, "done")
         ended = time.monotonic()
@@ -105,7 +102,7 @@ def _expect_step(trial: Trial, obj: Obj, firsts: dict[str, Seen]) -> Wait:
     return watch.expect([name], is_done)
 
 
-async def succeed(trial: Trial, app: App, operation: Wait) -> float:
+async def until_succeeded(trial: Trial, app: App, operation: Wait) -> float:
     ended = await trial.finish(operation, "synced")
     seen = trial.apps.get(app.name)
     if not seen or seen.status.operation_state.phase != "Succeeded":

@@ -23,7 +23,7 @@ class Fault(StrEnum):
 
 
 @dataclass
-class _Trail:
+class _History:
     """What has been written for one app."""
 
     latest: dict[str, tuple[int, float]] = field(default_factory=dict)  # each object's version, and since when
@@ -37,7 +37,7 @@ class Audit:
         self.found: list[tuple[Fault, str]] = []
         self.checked: Counter[str] = Counter()
         self._apps = {app.name: app for app in apps}
-        self._trails = {name: _Trail() for name in self._apps}
+        self._histories = {name: _History() for name in self._apps}
 
     def take(self, request: Request) -> None:
         namespace, _, rest = request.path.partition("/namespaces/")[2].partition("/")
@@ -47,17 +47,16 @@ class Audit:
         if request.method == "DELETE":
             self._check_deletion(app, rest.partition("/")[2], request.arrived)
         elif VERSION in labels_of(obj := request.json):
-            name = obj["metadata"]["name"]
-            self._check_order(app, name, int(labels_of(obj)[VERSION]), request)
+            name, version = obj["metadata"]["name"], int(labels_of(obj)[VERSION])
+            self._check_order(app, name, version, request)
             if request.method == "POST":
-                version, stamp = int(labels_of(obj)[VERSION]), annotations_of(obj)[HOOK_STAMP]
-                self._check_hook(app, name, version, stamp, request.status)
+                self._check_hook(app, name, version, annotations_of(obj)[HOOK_STAMP], request.status)
 
     def _check_deletion(self, app: SoakApp, name: str, at: float) -> None:
         if name in _HOOKS:
-            trail = self._trails[app.name]
-            if name in trail.unanswered:  # there is something to delete, so that creation did land
-                trail.stamps[name] = trail.unanswered.pop(name)
+            history = self._histories[app.name]
+            if name in history.unanswered:  # there is something to delete, so that creation did land
+                history.stamps[name] = history.unanswered.pop(name)
             return
         self.checked["prunes"] += 1
         version = name.removeprefix("only-")
@@ -69,7 +68,7 @@ class Audit:
         if name not in (*ORDER, WORKLOAD):
             return
         self.checked["applies"] += 1
-        latest = self._trails[app.name].latest
+        latest = self._histories[app.name].latest
         if name in latest and version < latest[name][0]:
             self.found.append((Fault.STALE_WRITE, f"{app.name}: {name} went from {latest[name][0]} to {version}"))
         for earlier, pause in self._must_precede(app, name, version):
@@ -89,19 +88,19 @@ class Audit:
         before = ORDER[0] if name == WORKLOAD else ORDER[ORDER.index(name) - 1]
         waits: list[tuple[str, float]] = [(before, POD_SECONDS if app.has_pods and before == ORDER[0] else 0)]
         if app.has_pods and name == "second":
-            has_old_pod = self._trails[app.name].latest.get(name, (version, 0))[0] < version
+            has_old_pod = self._histories[app.name].latest.get(name, (version, 0))[0] < version
             waits.append((WORKLOAD, POD_SECONDS if has_old_pod else 0))
         return waits
 
     def _check_hook(self, app: SoakApp, name: str, version: int, stamp: str, status: int | None) -> None:
-        trail = self._trails[app.name]
+        history = self._histories[app.name]
         if status == HTTPStatus.CREATED:
             self.checked["hook runs"] += 1
             # No hook fails here, so an attempt that starts over at the same version has lost its place.
-            starts_over = name == ORDER[0] and trail.unfinished == version
-            if trail.stamps.get(name) == stamp or starts_over:
+            starts_over = name == ORDER[0] and history.unfinished == version
+            if history.stamps.get(name) == stamp or starts_over:
                 self.found.append((Fault.DOUBLED_HOOK, f"{app.name}: {name} in {stamp}"))
-            trail.stamps[name], trail.unfinished = stamp, version if name == ORDER[0] else None
+            history.stamps[name], history.unfinished = stamp, version if name == ORDER[0] else None
         elif status is None or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            trail.unanswered[name] = stamp
-            trail.unfinished = trail.unfinished if name == ORDER[0] else None
+            history.unanswered[name] = stamp
+            history.unfinished = history.unfinished if name == ORDER[0] else None

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from reconciler.loadtest.workloads import as_hook, config_map, deployment, in_wave, job, manifest, with_metadata
-from reconciler.model.application import GENERATE_PATHS, IN_CLUSTER_SERVER
+from reconciler.loadtest.workloads import as_hook, config_map, deployment, in_wave, job
+from reconciler.model.application import GENERATE_PATHS
 from reconciler.model.objects import Obj
+from reconciler.sandbox.manifests import application, with_metadata
 
 VERSION = "lockstep/soak-version"
 ORDER = ("pre", "first", "second", "post")  # each is in a later phase or wave than the one before
@@ -47,12 +48,6 @@ class SoakApp:
         return [config_map("steady"), *(with_metadata(obj, "labels", {VERSION: str(self.version)}) for obj in changing)]
 
     def application(self, repo_url: str) -> Obj:
-        spec = {
-            "project": "default",
-            "source": {"repoURL": repo_url, "path": self.name, "targetRevision": "main"},
-            "destination": {"server": IN_CLUSTER_SERVER, "namespace": self.name},
-            "syncPolicy": {"automated": {"prune": True, "selfHeal": True}},
-        }
-        application = manifest("argoproj.io/v1alpha1", "Application", self.name, spec=spec)
+        obj = application(self.name, repo_url, self.name, self.name)
         # Half of the apps answer drift after another app's commit with a self-heal, and half with a full sync.
-        return with_metadata(application, "annotations", {GENERATE_PATHS: "."} if self.number % 2 else {})
+        return with_metadata(obj, "annotations", {GENERATE_PATHS: "."} if self.number % 2 else {})

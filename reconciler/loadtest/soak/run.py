@@ -4,11 +4,10 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-import aiohttp
 import anyio
 from anyio import to_thread
 
@@ -17,17 +16,18 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.kube.errors import KubeError
 from reconciler.loadtest.api import Api
+from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.soak import vitals
 from reconciler.loadtest.soak.audit import Audit, Fault
 from reconciler.loadtest.soak.chaos import Chaos
 from reconciler.loadtest.soak.fleet import SoakApp
-from reconciler.loadtest.workloads import manifest
 from reconciler.model.application import REFRESH, Application
 from reconciler.model.objects import Obj, dig, labels_of
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
 from reconciler.sandbox.controller import Controller
+from reconciler.sandbox.manifests import manifest
 
 _SHARDS = 6
 _SETTLING_LIMIT = 420  # self-heal backs off for up to 300 s
@@ -75,11 +75,9 @@ class Report:
 
 
 async def soak(binaries: Binaries, plan: Plan, say: Callable[[str], None]) -> Report:
-    async with AsyncExitStack() as stack:
-        sandbox = await stack.enter_async_context(Sandbox(binaries))
-        proxy = stack.enter_context(Proxy(sandbox))
-        client = await stack.enter_async_context(KubeClient(load_connection(sandbox.kubeconfig)))
-        return await _Soak(plan, sandbox, proxy, Api(client), say).run()
+    async with Sandbox(binaries) as sandbox, KubeClient(load_connection(sandbox.kubeconfig)) as client:
+        with Proxy(sandbox) as proxy:
+            return await _Soak(plan, sandbox, proxy, Api(client), say).run()
 
 
 class _Soak:
@@ -113,7 +111,7 @@ class _Soak:
         chaos = Chaos(self._sandbox, self._replicas[1:], self._rng)  # the first lives on, to show any growth
         if not stuck:
             async with background_tasks() as tasks:
-                for loop in (self._keep_committing, self._keep_drifting, self._keep_watch):
+                for loop in (self._keep_committing, self._keep_drifting, self._keep_sampling):
                     tasks.start_soon(loop)
                 await chaos.run(self._plan.seconds)
             self._say("The faults are over. Waiting for every app to settle")
@@ -129,8 +127,8 @@ class _Soak:
 
     async def _set_up(self) -> None:
         polling = {"timeout.reconciliation": "20s", "timeout.reconciliation.jitter": "10s"}
-        await self._api.create(manifest("v1", "ConfigMap", "argocd-cm", data=polling), CONTROL_NAMESPACE)
-        await for_each(self._apps, lambda app: self._api.create(manifest("v1", "Namespace", app.name)))
+        await self._api.create(manifest("ConfigMap", "argocd-cm", data=polling), CONTROL_NAMESPACE)
+        await for_each(self._apps, lambda app: self._api.create(manifest("Namespace", app.name)))
         await self._commit(self._apps)
         await for_each(self._apps, lambda app: self._api.create(app.application(self._repo.url), CONTROL_NAMESPACE))
         for replica in self._replicas:
@@ -168,24 +166,19 @@ class _Soak:
             return False
         return True
 
-    async def _keep_watch(self) -> NoReturn:
-        witness, began = self._replicas[0], time.monotonic()
-        async with aiohttp.ClientSession() as session:
-            while True:
-                await anyio.sleep(max(1, self._plan.seconds / _SAMPLES))
-                witness.check()
-                with suppress(aiohttp.ClientError):
-                    self._samples.append(
-                        await vitals.sample(session, witness.url, witness.pid, self._sandbox.folder / "work-0")
-                    )
-                self._check_requests(older_than=_REPLY_LIMIT)
-                if self._samples and len(self._samples) % 10 == 0:
-                    gauges = ", ".join(
-                        f"{value:.0f} {gauge.name}"
-                        for gauge, value in zip(vitals.GAUGES, self._samples[-1], strict=True)
-                    )
-                    counts = f"{self._done['commits']} commits, {len(self._audit.found)} faults"
-                    self._say(f"{time.monotonic() - began:.0f} s: {counts}; {gauges}")
+    async def _keep_sampling(self) -> NoReturn:
+        spared, began = self._replicas[0], time.monotonic()
+        while True:
+            await anyio.sleep(max(1, self._plan.seconds / _SAMPLES))
+            spared.check()
+            with suppress(LoadTestError):
+                self._samples.append(await vitals.sample(spared, self._sandbox.folder / "work-0"))
+            self._check_requests(older_than=_REPLY_LIMIT)
+            if self._samples and len(self._samples) % 10 == 0:
+                latest = zip(vitals.GAUGES, self._samples[-1], strict=True)
+                gauges = ", ".join(f"{value:.0f} {gauge.name}" for gauge, value in latest)
+                counts = f"{self._done['commits']} commits, {len(self._audit.found)} faults"
+                self._say(f"{time.monotonic() - began:.0f} s: {counts}; {gauges}")
 
     def _check_requests(self, older_than: float) -> None:
         for request in self._proxy.take_requests(before=time.monotonic() - older_than):

@@ -1,16 +1,16 @@
 """Whether a replica's memory, tasks, descriptors and disk stay flat."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import aiohttp
 from anyio import to_thread
 
+from reconciler.loadtest.controllers import read_metrics
 from reconciler.loadtest.usage import measure
+from reconciler.sandbox.controller import Controller
 
 _GROWTH = 1.03
 
@@ -44,12 +44,11 @@ def trends(samples: Sequence[Sequence[float]]) -> list[Trend]:
     ]
 
 
-async def sample(session: aiohttp.ClientSession, url: str, pid: int, work_dir: Path) -> tuple[float, ...]:
+async def sample(replica: Controller, work_dir: Path) -> tuple[float, ...]:
     """In the order of GAUGES."""
-    async with session.get(f"{url}/metrics") as reply:
-        metrics = dict(re.findall(r"^(\w+) (\S+)$", await reply.text(), re.MULTILINE))
+    metrics = await read_metrics(replica.url)
     disk = await to_thread.run_sync(_mib_in, work_dir)
-    return measure([pid]).mib, float(metrics["lockstep_tasks"]), float(metrics["process_open_fds"]), disk
+    return measure([replica.pid]).mib, metrics["lockstep_tasks"], metrics["process_open_fds"], disk
 
 
 def _mib_in(folder: Path) -> float:

@@ -39,7 +39,7 @@ async def run_demo(bin_dir: Path | None, *, once: bool) -> None:
         controller = Controller(sandbox)
         try:
             async with background_tasks() as tasks:
-                tasks.start_soon(supervise, *sandbox.components, controller)
+                tasks.start_soon(supervise, [*sandbox.components, controller])
                 await _show(sandbox, controller, narrator, once=once)
         except* LockstepError as failures:
             raise SandboxError(failure_report(failures, controller)) from None

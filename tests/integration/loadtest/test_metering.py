@@ -4,15 +4,14 @@ import os
 import socket
 import subprocess
 import sys
-from dataclasses import fields
 from types import SimpleNamespace
 
 import pytest
 
 from reconciler.loadtest import probe, usage
-from reconciler.loadtest.requests import AuditLog
+from reconciler.loadtest.metering import AuditLog, Meter
 from reconciler.loadtest.scenarios import scale
-from reconciler.loadtest.trial import Trial, contains
+from reconciler.loadtest.trial import contains
 
 FAMILY = """
 import subprocess, sys
@@ -84,25 +83,24 @@ def test_a_result_is_right_if_it_has_every_desired_value():
     assert not contains({}, {"data": {"value": "1"}})
 
 
-def trial_that_counts(requests):
+def meter_that_counts(requests):
     async def totals(_):
         return {"requests": next(requests)}
 
-    parts = {
-        "controller": SimpleNamespace(cpu_seconds=lambda: 0),
-        "counter": SimpleNamespace(totals=totals),
-        "tools": SimpleNamespace(renders=lambda: 0),
-        "cluster": SimpleNamespace(sandbox=None),
-        "namespaces": SimpleNamespace(made=[]),
-    }
-    return Trial(**dict.fromkeys(each.name for each in fields(Trial)) | parts)
+    return Meter(
+        controller=SimpleNamespace(cpu_seconds=lambda: 0),
+        counter=SimpleNamespace(totals=totals),
+        sandbox=None,
+        tools=SimpleNamespace(renders=lambda: 0),
+        namespaces=SimpleNamespace(made=[], home=""),
+    )
 
 
 async def test_a_side_is_not_quiet_while_requests_trickle_out_at_no_cpu_time():
     requests = iter([0, 5, 5, 6, 6, 6])
-    assert await trial_that_counts(requests).quiet_down()
+    assert await meter_that_counts(requests).wait_until_idle()
     assert list(requests) == [6, 6]
 
 
 async def test_a_side_that_stays_busy_is_told_from_a_quiet_one():
-    assert not await trial_that_counts(itertools.count(step=5)).quiet_down(patience=0.6)
+    assert not await meter_that_counts(itertools.count(step=5)).wait_until_idle(timeout=0.6)

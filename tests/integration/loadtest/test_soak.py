@@ -7,8 +7,8 @@ from reconciler.loadtest.soak.audit import Audit, Fault
 from reconciler.loadtest.soak.fleet import SoakApp
 from reconciler.loadtest.soak.run import Plan, soak
 from reconciler.loadtest.soak.vitals import trends
-from reconciler.loadtest.workloads import with_metadata
 from reconciler.model.annotations import HOOK_STAMP
+from reconciler.sandbox.manifests import with_metadata
 
 A_SYNC = [("pre", 0), ("first", 2), ("web", 2), ("second", 4), ("post", 5)]
 

@@ -1,7 +1,7 @@
 """The manifest cache: keeps renders, and returns one only if it passes every check.
 
-A render with no objects is neither stored nor returned, since a wrong one would prune a whole app. Callers need no
-check of their own. An entry that is damaged, or a Redis that is down, is a miss.
+A render with no objects is neither stored nor returned, since a wrong one would prune a whole app. An entry that is
+damaged, or a Redis that is down, is a miss.
 """
 
 from collections import Counter

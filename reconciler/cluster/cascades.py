@@ -41,6 +41,7 @@ from reconciler.model.objects import (
     PV,
     PVC,
     SECRET,
+    STATEFUL_SET,
     GroupKind,
     Obj,
     ObjectKey,
@@ -54,7 +55,6 @@ Locate = Callable[[Application], Awaitable[DirectReader]]  # raises LockstepErro
 
 # An owner of a built-in kind waits for lists of these alone, or one broken conversion webhook would stop all deletions.
 _MUST_BE_SEEN = frozenset({PVC, PV, APPLICATION, NAMESPACE, CRD, SECRET, GroupKind("", "ConfigMap")})
-_STATEFUL_SET = GroupKind("apps", "StatefulSet")
 
 
 class _Listed(NamedTuple):
@@ -110,7 +110,7 @@ class CascadeFinder:
         if not orphans:
             is_operated = is_custom(kind) and kind.group != APPLICATION.group  # an operator may make anything for it
             by_owner, failures = await self._dependents_in(live.key.namespace, everywhere=is_operated)
-            may_own_claims = is_custom(kind) or kind == _STATEFUL_SET
+            may_own_claims = is_custom(kind) or kind == STATEFUL_SET
             for failed, failure in failures.items():
                 if (
                     (failed == PVC and may_own_claims)

@@ -21,14 +21,13 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
-from reconciler.kube.watch import ListWatch
+from reconciler.kube.watch import MOST_SINGLE_READS, ListWatch
 from reconciler.model.application import Application, Sources
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
 from reconciler.model.objects import Obj, ObjectKey, Scope
 from reconciler.model.render import Render, RenderRequest
 
-_MOST_SINGLE_READS = 20  # beyond this many objects of a kind in a namespace, one list is cheaper
 _AT_ONCE = 8
 
 
@@ -102,7 +101,7 @@ class DirectReader:
         """Leaves out hidden keys."""
         visible = {key for key in keys if not self.context.hides(key)}
         sizes = Counter(map(Scope.of, visible))
-        crowded = {scope for scope, size in sizes.items() if size > _MOST_SINGLE_READS}
+        crowded = {scope for scope, size in sizes.items() if size > MOST_SINGLE_READS}
         found: dict[ObjectKey, Obj | Unknown | None] = {}
 
         async def read_one(key: ObjectKey) -> None:

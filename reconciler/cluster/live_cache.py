@@ -27,7 +27,7 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resource import ApiResource
-from reconciler.kube.watch import ListWatch
+from reconciler.kube.watch import MOST_SINGLE_READS, ListWatch
 from reconciler.model.application import AppKey
 from reconciler.model.objects import HOOK_FINALIZER, POD, GroupKind, Obj, ObjectKey, Scope
 from reconciler.model.pods import PodFacts, RevisionFacts
@@ -196,9 +196,6 @@ class KindWatch:
             await Informer(name, self.list_watch.narrowed(namespace), watch.store, on_state).run()
 
 
-_MOST_SINGLE_READS = 20  # beyond this many objects of a kind in a namespace, one list is cheaper
-
-
 class LiveCache:
     def __init__(
         self,
@@ -313,8 +310,8 @@ class LiveCache:
                 failures.update(dict.fromkeys(some, str(error)))
 
         scopes = [list(members) for _, members in groupby(sorted(keys), key=Scope.of)]
-        singles = [[key] for members in scopes if len(members) <= _MOST_SINGLE_READS for key in members]
-        await for_each([*singles, *(members for members in scopes if len(members) > _MOST_SINGLE_READS)], read_some)
+        singles = [[key] for members in scopes if len(members) <= MOST_SINGLE_READS for key in members]
+        await for_each([*singles, *(members for members in scopes if len(members) > MOST_SINGLE_READS)], read_some)
         return failures
 
     async def _read(self, keys: list[ObjectKey]) -> None:

@@ -86,9 +86,9 @@ class PodReader:
             return OldPods(blind if own.status == HealthStatus.HEALTHY else None) if found.lasting else found
         identity = rollout.uid, rollout.generation
         looks_done = own.status == HealthStatus.HEALTHY and found.health is None
-        unconfirmed = looks_done and self._confirmed.get(key, ()) not in (identity, None)
+        is_confirmed = key in self._confirmed and self._confirmed[key] in (identity, None)
         # The Pod watch can trail the workload's.
-        if unconfirmed or key in self._distrusted:
+        if (looks_done and not is_confirmed) or key in self._distrusted:
             await self._cache.read_selected(POD, selected)
             if revision_kind and key in self._distrusted:
                 await self._cache.read_selected(revision_kind, selected)

@@ -28,7 +28,7 @@ _HELM_KEEP = "helm.sh/resource-policy: keep"
 
 @dataclass(frozen=True)
 class Permit:
-    """For this UID at this version alone."""
+    """For this UID alone, and at this version unless it is a hook's clean-up."""
 
     request: Request
     approved_by: str
@@ -109,6 +109,7 @@ def ours(request: Request, evidence: Evidence) -> Outcomes:
             yield Keep(because(Code.OTHER_APP, live.tracked_by))
         elif not (request.is_for_hook and live.annotations.hook):  # such as one that Helm or a deleted app left
             yield Objection(Reason(Code.UNTRACKED), live)
+    # A suspended Job has no Pods, and nothing says that it will ever have any.
     is_running = live.health_failed or (live.health and live.health.status == HealthStatus.PROGRESSING)
     if request.cause == Cause.HOOK_REPLACEMENT and live.annotations.hook and is_running and not holds_data(live.key):
         yield Wait(Reason(Code.HOOK_RUNNING))

@@ -8,7 +8,7 @@ from reconciler.health.fields import degraded, progressing
 from reconciler.health.kinds import updates_on_delete
 from reconciler.model.conditions import some_of
 from reconciler.model.health import Health
-from reconciler.model.objects import GroupKind, Obj, annotation, dig, kind_of, number, text
+from reconciler.model.objects import STATEFUL_SET, GroupKind, Obj, annotation, dig, kind_of, number, text
 from reconciler.model.pods import (
     DEPLOYMENT_REVISION,
     REVISION_HASH,
@@ -21,13 +21,12 @@ from reconciler.model.pods import (
 from reconciler.model.summary import PodOwner
 
 _DEPLOYMENT = GroupKind("apps", "Deployment")
-_STATEFUL_SET = GroupKind("apps", "StatefulSet")
 _DAEMON_SET = GroupKind("apps", "DaemonSet")
 
 # The kind that tells each workload's current revision. A StatefulSet names it in its own status.
 ROLLOUT_KINDS: Mapping[GroupKind, GroupKind | None] = {
     _DEPLOYMENT: GroupKind("apps", "ReplicaSet"),
-    _STATEFUL_SET: None,
+    STATEFUL_SET: None,
     _DAEMON_SET: GroupKind("apps", "ControllerRevision"),
 }
 
@@ -137,4 +136,4 @@ def _old_of_daemon_set(rollout: Rollout, pods: list[PodFacts], revisions: list[R
     return [pod for pod in own if pod.labels.get(REVISION_HASH, "") not in current] if current else None
 
 
-_FINDERS = {_DEPLOYMENT: _old_of_deployment, _STATEFUL_SET: _old_of_stateful_set, _DAEMON_SET: _old_of_daemon_set}
+_FINDERS = {_DEPLOYMENT: _old_of_deployment, STATEFUL_SET: _old_of_stateful_set, _DAEMON_SET: _old_of_daemon_set}

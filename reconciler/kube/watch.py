@@ -23,6 +23,7 @@ from reconciler.model.objects import Obj
 
 log = structlog.get_logger()
 
+MOST_SINGLE_READS = 20  # beyond this many objects of a kind in a namespace, one list is cheaper
 _PAGE_SIZE = 250
 _LIST_TIMEOUT = 60
 # Both as multiples of `watch_seconds`. Bookmarks come once a minute.

@@ -1,6 +1,6 @@
 """Puts the process together: clients, caches, leader election and the controllers.
 
-Every event handler is here. Each only enqueues a key; what the event said is read again by the pass.
+Every event handler is here. One for an object only enqueues a key; what the event said is read again by the pass.
 """
 
 import tempfile

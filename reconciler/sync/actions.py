@@ -62,18 +62,23 @@ class Disown(_OnLive):
 
 
 @dataclass(frozen=True)
-class Release(_OnLive):
-    """Takes the hook finalizer off."""
+class RemoveFinalizer(_OnLive):
+    """Of a hook whose result has been saved."""
 
 
-Action: TypeAlias = Apply | Delete | Disown | Release
+Action: TypeAlias = Apply | Delete | Disown | RemoveFinalizer
+
+
+def verb_of(action: Action) -> str:
+    return "release" if isinstance(action, RemoveFinalizer) else type(action).__name__.lower()
 
 
 def batch_of(action: Action) -> tuple[int, int, str]:
     """Batches run in this order, and the actions of one batch at the same time."""
     if isinstance(action, Apply):
         return 2, kind_rank(action.key), action.key.kind
-    return 1 if isinstance(action, Release) else 0, 0, ""  # a release would change the version that a Permit is for
+    # After the deletes, since it would change the version that a Permit is for.
+    return 1 if isinstance(action, RemoveFinalizer) else 0, 0, ""
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Refused:
-    """The server said no, and would again."""
+    """The server said no. That fails an apply. A delete is sent again, since a policy may come to allow it."""
 
     message: str
 
@@ -130,7 +135,7 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
                 results[task.id] = TaskResult.of(task, TaskState.RUNNING, ResultCode.PRUNED, "pruned")
             case Disown(task=Task() as task, keep=keep), Accepted():
                 results[task.id] = TaskResult.skipped(task, f"ignored ({keep.reason})")
-            case Release(), Accepted() if earlier:
+            case RemoveFinalizer(), Accepted() if earlier:
                 failures[key] = earlier  # that of the delete beside it
             case _, Refused(message=message) | Retryable(message=message):
                 failures[key] = Failure(message, count, now + _RESEND.delay(count))
@@ -202,7 +207,7 @@ def proceed(progress: Progress, moves: Iterable[Action | Wait], now: float) -> D
     for action in sorted(wanted, key=batch_of):
         failure = progress.failures.get(action.key)
         if failure and now < failure.retry_at:
-            reason = f"another try to {type(action).__name__.lower()} {action.key}: {failure.message}"
+            reason = f"another try to {verb_of(action)} {action.key}: {failure.message}"
             retrying.append(Wait(action.key, reason, failure.retry_at))
             held = held or isinstance(action, Apply)  # later kinds may depend on it
         elif not (held and isinstance(action, Apply)):

@@ -9,7 +9,7 @@ from reconciler.model.annotations import Phase, stamp
 from reconciler.model.health import HealthStatus
 from reconciler.model.live import Live
 from reconciler.model.objects import split_api_version
-from reconciler.sync.actions import Release
+from reconciler.sync.actions import RemoveFinalizer
 from reconciler.sync.plan import TaskId
 from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
 from reconciler.sync.snapshot import Snapshot
@@ -67,11 +67,11 @@ def _followed(result: TaskResult, attempt: str, snapshot: Snapshot) -> TaskResul
     return result
 
 
-def releases(progress: Progress | None, snapshot: Snapshot) -> list[Release]:
+def releases(progress: Progress | None, snapshot: Snapshot) -> list[RemoveFinalizer]:
     """Every hook of the app whose finalizer protects no awaited result. The caller saves `progress` first."""
     awaited = {result.id.key for result in progress.running_hooks()} if progress else set()
     return [
-        Release(live)
+        RemoveFinalizer(live)
         for live in snapshot.present()
         # CRDs carry no tracking marks.
         if live.has_hook_finalizer and live.tracked_by in (snapshot.instance, "") and live.key not in awaited

@@ -126,6 +126,7 @@ def plan_sync(
     if options.on("CreateNamespace"):
         tasks += _namespace_task(desired, namespace_metadata, tasks)
     waves = _waves(task for task in tasks if task.phase != Phase.SYNC_FAIL)
+    # Health is awaited only for the sake of what follows. Nothing follows the last wave but the late prunes.
     late = {live.key for live in prunes if _is_late(live, run) and not _is_marked_last(live, options)}
     for index in reversed(range(len(waves))):
         if any(task.is_hook for task in waves[index].tasks):

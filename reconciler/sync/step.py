@@ -23,7 +23,7 @@ from reconciler.model.live import Live
 from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
 from reconciler.model.options import Options
 from reconciler.model.pods import ONE_SHOT_KINDS
-from reconciler.sync.actions import Action, Apply, Decision, Delete, Disown, Ending, Release, Wait, proceed
+from reconciler.sync.actions import Action, Apply, Decision, Delete, Disown, Ending, RemoveFinalizer, Wait, proceed
 from reconciler.sync.hooks import has_finished, reaction_deadline, releases, settle_hooks, task_of
 from reconciler.sync.plan import Plan, Task, TaskId, Wave
 from reconciler.sync.progress import UNCHANGED, Progress, ResultCode, TaskResult, TaskState
@@ -35,7 +35,7 @@ _KIND_RECHECK = 0.25
 
 Move: TypeAlias = Action | Wait | TaskResult
 Moves = list[Action | Wait]
-_Removals = list[Release | Delete | Wait]
+_Removals = list[RemoveFinalizer | Delete | Wait]
 
 SUCCESS = "successfully synced (all tasks run)"
 TERMINATED = "Operation terminated"
@@ -164,7 +164,7 @@ def stop(progress: Progress, snapshot: Snapshot, reason: str) -> Decision:
     return Decision(progress, ending=Ending.FAILED, summary=progress.stopping + note)
 
 
-def drain(progress: Progress, snapshot: Snapshot, summary: str, ending: Ending = Ending.FAILED) -> Decision:
+def end_after_hooks(progress: Progress, snapshot: Snapshot, summary: str, ending: Ending = Ending.FAILED) -> Decision:
     """Ends an attempt that cannot go on, once the hooks that it started have finished."""
     progress = settle_hooks(progress, snapshot)
     waits: Moves = [hook_wait(result, snapshot) for result in progress.running_hooks()]

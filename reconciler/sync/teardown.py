@@ -19,7 +19,7 @@ from reconciler.model.application import RESOURCES_FINALIZERS, Application, casc
 from reconciler.model.live import Live
 from reconciler.model.objects import APP_PROJECT, NAMESPACE, ObjectKey
 from reconciler.model.options import Options
-from reconciler.sync.actions import Action, Decision, Delete, Disown, Release, Wait, proceed
+from reconciler.sync.actions import Action, Decision, Delete, Disown, RemoveFinalizer, Wait, proceed
 from reconciler.sync.hooks import releases, settle_hooks, task_of
 from reconciler.sync.plan import Run, plan_hooks
 from reconciler.sync.preflight import pending_waits
@@ -163,7 +163,7 @@ def _remove_failed(key: ObjectKey, progress: Progress, snapshot: Snapshot) -> Mo
     if live is None or not task_of(live, progress.attempt):
         return []
     removal: Moves = [gone_wait(live)] if live.terminating else [*remove_hook(live, progress, snapshot)]
-    return [*removal, Release(live)] if removal and live.has_hook_finalizer else removal
+    return [*removal, RemoveFinalizer(live)] if removal and live.has_hook_finalizer else removal
 
 
 def _spent_hooks(progress: Progress, snapshot: Snapshot) -> list[Live]:

@@ -5,6 +5,7 @@ import time
 
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.model.objects import group_kind_of
 from reconciler.model.times import format_time
 from tests.support.controller import ARGO, AUTO, CASCADE, App, annotated, config_map
 from tests.support.waiting import eventually
@@ -72,7 +73,8 @@ def child_app(world, name, path=None, *, automated=AUTO, cascading=True, **spec)
 async def read(world, obj):
     """The live object for a manifest, or None."""
     metadata = obj["metadata"]
-    return await world.kube.get(obj["kind"], metadata["name"], metadata.get("namespace", world.namespace))
+    kind = str(group_kind_of(obj))  # many tests have a Widget
+    return await world.kube.get(kind, metadata["name"], metadata.get("namespace", world.namespace))
 
 
 async def existing(world, *manifests):

@@ -1,8 +1,11 @@
 """Asks `deletion.authorize` about an app's deletions, with evidence that is fresh at the time of each DELETE.
 
 Findings come from a job, and are fresh only for the pass that collects them. So whatever happens between preflight and
-a DELETE, such as a hook or a revert, is followed by new findings. A Permit also takes a direct read of the Application
-and of the object.
+a DELETE, such as a hook or a revert, is followed by new findings. A deletion that nothing objects to gets three answers:
+
+1. UNCHECKED, while there are no findings. The job starts, and the pass ends.
+2. UNCONFIRMED, in the pass that collects them. The Application and the object are then read directly.
+3. A Permit, from those reads, in that same pass.
 """
 
 from collections.abc import Callable, Sequence, Set
@@ -63,10 +66,8 @@ class DeletionChecker:
         self._target = target
         self._status = status
         self._enqueue = enqueue
-        self._about: tuple[object, Set[tuple[Cause, str]]] = (
-            None,
-            frozenset(),
-        )  # the inputs and requests of the findings
+        # The inputs and the requests of the findings.
+        self._about: tuple[object, Set[tuple[Cause, str]]] = None, frozenset()
         self._job: Job[tuple[Findings, float]] | None = None
         self._failure = ""
         self._fresh_until = 0.0

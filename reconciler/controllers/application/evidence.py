@@ -307,4 +307,5 @@ def _is_in_the_way(old: ObjectKey, body: object, new: ObjectKey, refusal: str) -
     has_address = "already allocated" in refusal and not allocated.isdisjoint(
         re.findall(r"\d[\d.]*\d|\w*:\w*:[\w:]*\w", refusal)
     )
-    return uses_quota or has_address or (old != new and f"{old.namespace}/{old.name}" in refusal)
+    is_named = bool(re.search(rf"(?<![\w-]){old.namespace}/{re.escape(old.name)}(?![.:]?[\w-])", refusal))
+    return uses_quota or has_address or (is_named and old != new)

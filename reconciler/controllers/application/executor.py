@@ -33,9 +33,10 @@ from reconciler.sync.actions import (
     NeedsRecreating,
     Outcome,
     Refused,
-    Release,
+    RemoveFinalizer,
     Retryable,
     batch_of,
+    verb_of,
 )
 from reconciler.sync.progress import UNCHANGED
 
@@ -70,7 +71,7 @@ class Executor:
         return outcomes
 
     async def _attempt(self, action: Action) -> Outcome:
-        verb = type(action).__name__.lower()
+        verb = verb_of(action)
         try:
             outcome = await self._perform(action)
         except RecreateNeeded:
@@ -81,7 +82,7 @@ class Executor:
                 self._reader.expect(action.key, Unsure())
             log.info(f"{verb} did not get through", object=str(action.key), error=str(error))
             return outcome
-        if isinstance(outcome, Accepted) and isinstance(action, Apply | Release):
+        if isinstance(outcome, Accepted) and isinstance(action, Apply | RemoveFinalizer):
             log.debug(verb, object=str(action.key))
         return outcome
 
@@ -104,7 +105,7 @@ class Executor:
                 )
                 log.info("an object leaves the app, and stays", object=str(live.key), reason=str(keep.reason))
                 return Accepted()
-            case Release(live=live):
+            case RemoveFinalizer(live=live):
                 return await self._release(live)
 
     def _resource_of(self, live: Live) -> ApiResource:

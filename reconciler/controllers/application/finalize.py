@@ -21,7 +21,7 @@ from reconciler.model.live import Live
 from reconciler.model.objects import APP_PROJECT, ObjectKey, Scope, dig
 from reconciler.model.options import NO_OPTIONS
 from reconciler.settings import MissingProjectError
-from reconciler.sync.actions import Release, proceed
+from reconciler.sync.actions import RemoveFinalizer, proceed
 from reconciler.sync.hooks import releases
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.status import StatusPatch
@@ -45,7 +45,7 @@ async def step(app: ManagedApp, state: Finalizing, observed: Observed) -> Step:
     )
     next_step = partial(tear_down, teardown, target.desired if target and not refusal else None, state.progress)
     _, observed = await app.deletions.decide(
-        app.cached, observed, lambda snapshot: next_step(snapshot).decision, deletion_query
+        app.cached_reader, observed, lambda snapshot: next_step(snapshot).decision, deletion_query
     )
     found, patch = next_step(observed.snapshot), observed.patch
     if found.needs:
@@ -115,6 +115,8 @@ async def release_last_hooks(app: ManagedApp) -> Result:
     lookup = Lookup(keys, (), {Scope.of(key) for key in keys}, dict.fromkeys(keys, False), list(keys), NO_OPTIONS)
     objects = (await reader.read(lookup, now)).objects
     present = [live for live in objects.values() if isinstance(live, Live)]
-    actions = [Release(live) for live in present if live.has_hook_finalizer and live.tracked_by in (instance, "")]
+    actions = [
+        RemoveFinalizer(live) for live in present if live.has_hook_finalizer and live.tracked_by in (instance, "")
+    ]
     await Executor(reader, None).run(actions)
     return RETRY if actions or any(isinstance(objects[key], Unknown) for key in keys) else Done()

@@ -57,7 +57,7 @@ async def step(app: ManagedApp, state: Attempt, observed: Observed) -> Step:
         return this.malformed()
     if reason := this.reason_to_stop():
         stop = partial(steps.stop, state.progress, reason=reason)
-        decision, observed = await app.deletions.decide(app.cached, observed, stop, hooks_query)
+        decision, observed = await app.deletions.decide(app.cached_reader, observed, stop, hooks_query)
         return replace(this, patch=replace(observed.patch, app=record.terminating(this.patch.app))).record(decision)
     if isinstance(state, Retrying):
         return this.retry()
@@ -77,19 +77,21 @@ def step_without_destination(
         return this.record(steps.stop(state.progress, snapshot, reason))
     if isinstance(state, Retrying):
         return this.retry()
-    return this.record(steps.drain(state.progress, snapshot, str(patch.error), Ending.ERROR))
+    return this.record(steps.end_after_hooks(state.progress, snapshot, str(patch.error), Ending.ERROR))
 
 
 async def _advance(this: "_Pass", operation: Operation, observed: Observed) -> Step:
     state, snapshot, context, rendered = this.state, observed.snapshot, observed.context, observed.rendered
     if problem := _problem(state, operation, observed):
-        return this.record_or_replace(steps.drain(state.progress, snapshot, problem, Ending.ERROR))
+        return this.record_or_replace(steps.end_after_hooks(state.progress, snapshot, problem, Ending.ERROR))
     if rendered is None or not isinstance(state, Verifying | Running):
         return this.wait_for(_render_wait(state, snapshot))
     if state.progress.digest not in ("", rendered.desired.digest):
         reason = "The attempt failed, because its render or its destination is no longer the same. Starting a new one"
         waits = preflight.pending_waits(snapshot)
-        decision = Decision(state.progress, waits=waits) if waits else steps.drain(state.progress, snapshot, reason)
+        decision = (
+            Decision(state.progress, waits=waits) if waits else steps.end_after_hooks(state.progress, snapshot, reason)
+        )
         return (
             this.restart(reason, (state.sources, state.render)) if decision.ending else this.record_or_replace(decision)
         )
@@ -156,7 +158,9 @@ async def _run_waves(
                 desired, operation.sync, prunes, run_of(application, progress, observed.rendered), metadata
             )
         query = partial(sync_query, operation=operation, plan=plan, progress=progress)
-        decision, judged = await app.deletions.decide(app.cached, observed, partial(steps.step, plan, progress), query)
+        decision, judged = await app.deletions.decide(
+            app.cached_reader, observed, partial(steps.step, plan, progress), query
+        )
         too_early = {
             request.live.key
             for request in decision.requests
@@ -303,7 +307,7 @@ class _Pass:
                 result=RequeueAfter(0),
             )
         if decision.actions and state.saved == self.state.saved and not is_newly_held:
-            return Step(state, None, decision.actions)
+            return Step(state, None, decision.actions)  # after a crash, the live objects would show all that is new
         patch = replace(self.patch, app=record.note(application, progress, decision.message, decision.waits), held=held)
         patch, look_again = with_waits(self.app, patch, decision, now)
         return Step(state, patch, decision.actions, self._requeue(look_again, self.deadline, _replaceable_at(decision)))

@@ -28,14 +28,13 @@ from reconciler.kube.watch import list_metadata
 from reconciler.model.application import AppKey, Application, listed_key
 from reconciler.model.conditions import some_of
 from reconciler.model.live import Live
-from reconciler.model.objects import PVC, GroupKind, Obj, ObjectKey
+from reconciler.model.objects import PVC, STATEFUL_SET, GroupKind, Obj, ObjectKey
 
 log = structlog.get_logger()
 
 RELIST_AFTER = 600
 _LISTS_AT_ONCE = 4
 _ENDPOINTS = GroupKind("", "Endpoints")
-_STATEFUL_SET = GroupKind("apps", "StatefulSet")
 
 
 @dataclass
@@ -128,7 +127,7 @@ async def _list_namespace(
             async for obj in list_metadata(cluster.client, resource, namespace):
                 key = ObjectKey(*resource.group_kind, namespace, obj["metadata"]["name"])
                 live = Live.of(key, resource.api_version, obj, cluster.tracking)
-                if key.group_kind == _STATEFUL_SET:
+                if key.group_kind == STATEFUL_SET:
                     parents.add(key)
                 if not (live.dependent or live.terminating or is_automatic(key, obj)):
                     found[key] = live.tracked_by

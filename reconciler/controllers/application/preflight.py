@@ -80,7 +80,7 @@ async def run_preflight(
     if waits := preflight.pending_waits(snapshot):
         return Stopped(state, Decision(state.progress, waits=waits), held)
     run = run_of(observed.patch.app, state.progress, rendered)
-    found = await forecast_of(observed, rendered, operation.sync, run, app.cached.cluster.client)
+    found = await forecast_of(observed, rendered, operation.sync, run, app.cached_reader.cluster.client)
     problems = found.problems or _objects_of_others(app, found, observed)
     if problems := problems or ({} if state.validated else await _invalid(app, found)):
         return Stopped(state, preflight.reject(found.plan, state.progress, problems), held)
@@ -105,7 +105,7 @@ async def _review(
     """Tells the user early what would be held. Each deletion is authorized again when its turn comes."""
     checker, keys, before = app.deletions, [request.live.key for request in found.requests], observed.patch.held
     query = sync_query(observed, found.requests, operation=operation, plan=found.plan, progress=progress)
-    verdicts, held = await checker.review(app.cached, replace(query, is_forecast=True), found.requests)
+    verdicts, held = await checker.review(app.cached_reader, replace(query, is_forecast=True), found.requests)
     if disproof := checker.take_disproof(keys):
         return Disproved(*disproof)
     if checker.findings and any(each is found.plan.desired for each in checker.findings.newest.renders):
@@ -149,7 +149,7 @@ async def _invalid(app: ManagedApp, found: Forecast) -> dict[TaskId, str]:
     async def validate(task: Task) -> None:
         assert task.manifest
         strict = not found.plan.options_of(task).off("Validate")
-        if problems := await app.cached.cluster.validator.problems(task.manifest.decode(), strict=strict):
+        if problems := await app.cached_reader.cluster.validator.problems(task.manifest.decode(), strict=strict):
             invalid[task.id] = some_of(problems, 5)
 
     await for_each(found.to_validate(), validate, at_once=4)

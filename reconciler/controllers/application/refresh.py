@@ -56,12 +56,14 @@ async def refresh(app: ManagedApp, stored: Application, now: float) -> tuple[Sta
     """With no Observed, the app has nothing to show or to do until its first render is there."""
     patch, target = await follow_target(app, StatusPatch.of(begin_requested(stored, now)))
     state = state_for(patch.app, app.state, now)
-    has_hooks = app.cached.hooks or any(entry.get("hook") for entry in patch.resources)
+    has_hooks = app.cached_reader.hooks or any(entry.get("hook") for entry in patch.resources)
     if isinstance(state, Idle) and not (patch.error or app.target.has_outcome or has_hooks):
-        app.cached.warm_up(map(listed_key, patch.resources))
+        app.cached_reader.warm_up(map(listed_key, patch.resources))
         return state, None
     state, work = await _work(app, state, patch.app, target, now)
-    observed = await observe(app.cached, stored, patch, target, work, app.target.origins(target, app.cached.lacks), now)
+    observed = await observe(
+        app.cached_reader, stored, patch, target, work, app.target.origins(target, app.cached_reader.lacks), now
+    )
     observed = replace(observed, patch=await _with_hold(app, state, observed, _with_findings(app, observed)))
     if not isinstance(state, Idle) or stored.deleted_at is not None:
         return state, observed
@@ -80,8 +82,8 @@ async def _observe_new_sync(app: ManagedApp, observed: Observed) -> tuple[State,
     # Hooks have to be looked up under the names that they get in this attempt.
     if target and syncs_target and not target.desired.hooks and work.options == observed.context.options:
         return state, replace(observed, rendered=work.rendered)
-    origins = app.target.origins(target, app.cached.lacks)
-    return state, await observe(app.cached, observed.app, observed.patch, target, work, origins, now)
+    origins = app.target.origins(target, app.cached_reader.lacks)
+    return state, await observe(app.cached_reader, observed.app, observed.patch, target, work, origins, now)
 
 
 def begin_requested(app: Application, now: float) -> Application:
@@ -94,7 +96,7 @@ def begin_requested(app: Application, now: float) -> Application:
 
 async def follow_target(app: ManagedApp, patch: StatusPatch) -> tuple[StatusPatch, Rendered | None]:
     """The last good render of the spec's sources, and in the patch why there is no newer one."""
-    reader, target, application = app.cached, app.target, patch.app
+    reader, target, application = app.cached_reader, app.target, patch.app
     target.pause()
     if isinstance(reader.cluster.discovery, Unknown) and not reader.cluster.discovery.lasting:
         return patch, None
@@ -121,7 +123,7 @@ async def follow_target(app: ManagedApp, patch: StatusPatch) -> tuple[StatusPatc
 async def _work(
     app: ManagedApp, state: State, application: Application, target: Rendered | None, now: float
 ) -> tuple[State, Work | None]:
-    context = app.cached.context
+    context = app.cached_reader.context
     if isinstance(state, Finalizing):
         return state, Work(
             state.progress,
@@ -138,10 +140,10 @@ async def _work(
         operation = Operation.parse(application.operation_state.get("operation") or {})
         options = Options.parse(operation.sync.sync_options, of_app=True)
         phases = SYNC_PHASES if operation.sync.runs_hooks else phases
-        if isinstance(state, Rendering) and not isinstance(app.cached.cluster.discovery, Unknown):
+        if isinstance(state, Rendering) and not isinstance(app.cached_reader.cluster.discovery, Unknown):
             state = _render(app, state, application, operation, now)
-        if isinstance(state, Verifying | Running) and not isinstance(app.cached.cluster.discovery, Unknown):
-            rendered = await app.cached.prepare(state.sources, state.render, app.target.render)
+        if isinstance(state, Verifying | Running) and not isinstance(app.cached_reader.cluster.discovery, Unknown):
+            rendered = await app.cached_reader.prepare(state.sources, state.render, app.target.render)
     except LockstepError as error:
         state = state if isinstance(state, Retrying) else Failing(*state.common(), str(error))
     return state, Work(
@@ -157,7 +159,7 @@ def run_of(app: Application, progress: Progress, rendered: Rendered | None) -> R
 
 def _render(app: ManagedApp, state: Rendering, application: Application, operation: Operation, now: float) -> Attempt:
     """An attempt keeps to one render: the target's if that fits, or else one of its own. Raises LockstepError."""
-    reader, target, renderer = app.cached, app.target, app.dependencies.renderer
+    reader, target, renderer = app.cached_reader, app.target, app.dependencies.renderer
     pinned_sources, pinned = record.pinned(application)
     sources = next((each for each in (pinned_sources, operation.sources) if each.items), application.sources)
     reader.context.check_sources(sources)
@@ -214,7 +216,7 @@ def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
         patch = patch.with_condition(ConditionType.SYNC)
     if patch.is_current:
         warning = app.dependencies.orphans.warning(
-            stored, context, app.cached.cluster, comparison.entries, observed.snapshot.now
+            stored, context, app.cached_reader.cluster, comparison.entries, observed.snapshot.now
         )
         patch = patch if warning is None else patch.with_condition(ConditionType.ORPHANED, warning)
     return patch
@@ -246,7 +248,7 @@ async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: S
         due = [each for each in held.waiting if each.is_explained and not holds.is_pinned(held)]
         if prunes := [live for each in due if isinstance(live := snapshot.lookup(each.key), Live)]:
             query = forecast_query(replace(observed, patch=replace(patch, held=held)), prunes, is_verified=True)
-            verdicts, held = await app.deletions.review(app.cached, query, query.requests)
+            verdicts, held = await app.deletions.review(app.cached_reader, query, query.requests)
             automated = stored.spec.automated
             held = holds.after_recheck(held, verdicts, prunes_by_itself=bool(automated and automated.prune))
         else:

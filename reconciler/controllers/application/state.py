@@ -168,7 +168,7 @@ class ManagedApp:
         return cls(dependencies, app.key, app.uid, term, target, status, deletions)
 
     @property
-    def cached(self) -> CachedReader:
+    def cached_reader(self) -> CachedReader:
         assert self.reader
         return self.reader
 

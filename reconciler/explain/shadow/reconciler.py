@@ -74,9 +74,9 @@ class _ShadowReconciler(ApplicationReconciler):
         memory = self._follow_argo_cd(app, stored)
         patch, target = await follow_target(app, StatusPatch.of(stored))
         if not (patch.error or app.target.has_outcome):
-            app.cached.warm_up(map(listed_key, patch.resources))
+            app.cached_reader.warm_up(map(listed_key, patch.resources))
             return app.target.next_pass()
-        observed = await observe(app.cached, stored, patch, target, None, {}, now)
+        observed = await observe(app.cached_reader, stored, patch, target, None, {}, now)
         ours = build_status(stored, observed.patch, self.dependencies.namespace, now)
         report = await _Pass(app, observed, ours, memory).run()
         return soonest(self._publish(app.key, report, now), self._next_pass(app, observed))
@@ -134,7 +134,7 @@ class _Pass:
         """None while something is awaited that will enqueue the app."""
         observed, theirs, ours = self.observed, self.observed.app, self.ours
         drift, target = observed.drift, observed.target
-        if self.app.cached.is_waiting_for_lists:
+        if self.app.cached_reader.is_waiting_for_lists:
             return None  # a slow list would make the status Unknown, which says nothing about the app
         if drift is None or target is None:
             return _without_render(theirs, ours) if observed.patch.error and observed.patch.is_current else None
@@ -149,7 +149,7 @@ class _Pass:
         return AppReport(
             str(theirs.key),
             Verdict.NOT_COMPARED if reason else contrast.verdict_on(found, unproven),
-            reason or (contrast.why_unproven(ours, doubted, self.app.cached.diffs.denied) if unproven else ""),
+            reason or (contrast.why_unproven(ours, doubted, self.app.cached_reader.diffs.denied) if unproven else ""),
             contrast.sync_of(ours),
             contrast.health_of(ours.status),
             found,
@@ -180,7 +180,7 @@ class _Pass:
 
     async def _fields(self, target: Rendered, keys: list[ObjectKey]) -> dict[ObjectKey, list[str]]:
         """Where a local merge of each manifest changes its live object. Defaults and webhooks can mislead it."""
-        reader, found = self.app.cached, {}
+        reader, found = self.app.cached_reader, {}
         for key in keys:
             manifest = target.desired.resources.get(key)
             if manifest and key in target.keys and (live := reader.body(key)):
@@ -200,7 +200,7 @@ class _Pass:
             self.app.deletions.close()
             return HeldSet()
         query = forecast_query(self.observed, prunes, is_verified=False)
-        verdicts, held = await self.app.deletions.review(self.app.cached, query, query.requests)
+        verdicts, held = await self.app.deletions.review(self.app.cached_reader, query, query.requests)
         return None if UNCHECKED in verdicts.values() else held
 
 

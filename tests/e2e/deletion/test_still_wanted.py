@@ -88,6 +88,17 @@ async def test_a_service_stays_if_its_replacement_asks_for_a_node_port_that_anot
     await intact(world, serving)
 
 
+async def test_an_object_stays_if_a_webhook_refuses_its_replacement_by_a_name_that_begins_alike(world):
+    app = await world.app({"all.yaml": config_map("web")}, syncPolicy=NO_RETRY)
+    await app.synced()
+    serving = await world.get("ConfigMap", "web")
+    refusal = f'admission webhook "policy" denied the request: ConfigMap/{world.namespace}/web-v2 lacks a label'
+    for method in ("POST", "PATCH"):
+        world.proxy.fail(400, method=method, path=f"{world.namespace}/configmaps(/web-v2)?$", message=refusal)
+    assert (await app.finished(await app.push({"all.yaml": config_map("web-v2")})))["phase"] == "Failed"
+    await intact(world, serving)
+
+
 async def test_a_change_of_mind_during_the_pre_sync_hook_stops_the_prune(world):
     app = await world.app({"a.yaml": config_map("a"), "more.yaml": maps(["marked", "reverted"])})
     await app.synced()

@@ -59,13 +59,13 @@ def after_first_writes(planned, *absent):
 @pytest.mark.parametrize(
     ("job", "expected"),
     [
-        (ran(JOB, "Healthy"), "Release job, Apply app"),
-        (ran(JOB, None), "Release job, Apply app"),
-        (ran(JOB, "Healthy", terminating=True), "Release job, Apply app"),
+        (ran(JOB, "Healthy"), "RemoveFinalizer job, Apply app"),
+        (ran(JOB, None), "RemoveFinalizer job, Apply app"),
+        (ran(JOB, "Healthy", terminating=True), "RemoveFinalizer job, Apply app"),
         (ran(JOB, "Progressing"), "wait"),
         (ran(JOB, "Suspended"), "wait"),
-        (ran(JOB, "Degraded"), "Release job"),
-        (ran(JOB, "Unknown"), "Release job"),
+        (ran(JOB, "Degraded"), "RemoveFinalizer job"),
+        (ran(JOB, "Unknown"), "RemoveFinalizer job"),
         (ran(JOB, "Healthy", "attempt0/PreSync", finalizers=()), "Failed"),
         (None, "Failed"),
         (Unknown("the watch is down"), "wait"),
@@ -162,7 +162,7 @@ def test_terminating_deletes_the_running_hooks_alone():
     first = stop(ADMITTED, snapshot(ran(JOB, "Progressing"), done), "Operation terminated")
     last = stop(first.progress, snapshot(done, absent=[JOB]), "Operation terminated")
     assert (outcome(first), outcome(last), last.message) == (
-        "Delete job, Release job",
+        "Delete job, RemoveFinalizer job",
         "Failed",
         "Operation terminated",
     )
@@ -183,12 +183,12 @@ def test_an_app_is_deleted_in_order():
         found = torn_down(*cluster.values(), finalizers=finalizers, render=hooks)
         for action in found.decision.actions:
             verb, name = type(action).__name__, action.key.name
-            if verb == "Apply" or (verb == "Release" and name in cluster):
+            if verb == "Apply" or (verb == "RemoveFinalizer" and name in cluster):
                 held = (HOOK_FINALIZER,) * (verb == "Apply")
                 cluster[name] = ran(hooks[name == "PostDelete"], None, f"attempt1/{name}", finalizers=held)
             elif verb == "Delete":
                 del cluster[name]
-            done += [f"{verb} {name}"] * (verb != "Release")
+            done += [f"{verb} {name}"] * (verb != "RemoveFinalizer")
         finalizers = [name for name in finalizers if name not in found.finished]
     assert done[:5] == ["Apply PreDelete", "Delete high", "Delete middle", "Delete low", "Apply PostDelete"]
     assert (sorted(done[5:]), finalizers, cluster) == (["Delete PostDelete", "Delete PreDelete"], [], {})

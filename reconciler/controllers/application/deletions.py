@@ -1,7 +1,7 @@
 """Asks `deletion.authorize` about an app's deletions, with evidence that is fresh at the time of each DELETE.
 
 Findings come from a job, and are fresh only for the pass that collects them. So whatever happens between preflight and
-a DELETE, such as a hook or a revert, is followed by new findings. A deletion that nothing objects to gets three answers:
+a DELETE, such as a hook or a revert, is followed by new findings. If nothing objects, the answers are:
 
 1. UNCHECKED, while there are no findings. The job starts, and the pass ends.
 2. UNCONFIRMED, in the pass that collects them. The Application and the object are then read directly.

@@ -115,7 +115,8 @@ async def namespace(kube):
 
 
 @pytest.fixture
-def fault_proxy(sandbox):
+def fault_proxy(sandbox, request):
     """Give `.kubeconfig` to the code under test. `kube` goes around the proxy."""
-    with FaultProxy(sandbox) as proxy:
+    # A controller opens dozens of connections, and their handshakes would take a sixth of its test's time.
+    with FaultProxy(sandbox, tls="git_repo" not in request.fixturenames) as proxy:
         yield proxy

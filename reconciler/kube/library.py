@@ -44,16 +44,8 @@ def _import_lightly() -> None:
 _import_lightly()
 
 from kubernetes_asyncio.client.configuration import Configuration  # noqa: E402
-from kubernetes_asyncio.client.rest import RESTClientObject  # noqa: E402
 from kubernetes_asyncio.config.config_exception import ConfigException  # noqa: E402
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader  # noqa: E402
 from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigMerger  # noqa: E402
 
-__all__ = [
-    "ConfigException",
-    "ConfigNode",
-    "Configuration",
-    "InClusterConfigLoader",
-    "KubeConfigMerger",
-    "RESTClientObject",
-]
+__all__ = ["ConfigException", "ConfigNode", "Configuration", "InClusterConfigLoader", "KubeConfigMerger"]

@@ -24,7 +24,6 @@ from yarl import URL
 from reconciler.kube.auth import Credential
 from reconciler.kube.connection import Connection, is_loopback
 from reconciler.kube.errors import KubeError, SilenceError, TransportError
-from reconciler.kube.library import Configuration, RESTClientObject
 
 CONNECT_TIMEOUT = 10
 _READ_BUFFER = 1 << 16
@@ -74,14 +73,11 @@ class Pool:
         self._context: tuple[tuple[bytes, bytes], ssl.SSLContext] | None = None
         self._context_lock = anyio.Lock()
 
-        settings = Configuration(host=connection.server)
-        settings.connection_pool_maxsize = 0  # each watch holds a connection, so any limit would be reached
-        settings.trust_env = False  # aiohttp's rules for proxies are not kubectl's, and it would read ~/.netrc
-        self._session: aiohttp.ClientSession = RESTClientObject(settings).pool_manager
         last_check = aiohttp.TraceConfig()
         last_check.on_request_headers_sent.append(_before_first_byte)
-        last_check.freeze()
-        self._session.trace_configs.append(last_check)
+        # Each watch holds a connection, so any limit would be reached. The pool of kubernetes-asyncio would first load
+        # all of the system's authorities, which stops the event loop for a tenth of a second.
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), trace_configs=[last_check])
 
     async def close(self) -> None:
         await self._session.close()

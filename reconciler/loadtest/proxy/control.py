@@ -24,18 +24,20 @@ def every_event(_: Obj) -> bool:
 class Proxy(ContextManagerMixin):
     """`with Proxy(sandbox) as proxy`. It has a thread of its own, so its user may block on a subprocess."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, *, tls: bool = True) -> None:
+        self._uses_tls = tls  # kubectl sends no token without it
         self._sandbox = sandbox
         self._relay = Relay(sandbox.api_server.url, sandbox.api_server.trust)
 
     @contextmanager
     def __contextmanager__(self) -> Iterator[Self]:
         api_server = self._sandbox.api_server
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(*api_server.authority.issue("fault-proxy"))
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) if self._uses_tls else None
+        if tls:
+            tls.load_cert_chain(*api_server.authority.issue("fault-proxy"))
         with socket.create_server((LOOPBACK, 0)) as listener, start_blocking_portal() as self._portal:
             port = listener.getsockname()[1]
-            self.url = f"https://{LOOPBACK}:{port}"
+            self.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{port}"
             self.kubeconfig = api_server.write_kubeconfig(self._sandbox.folder / f"kubeconfig-{port}", url=self.url)
             with self._portal.wrap_async_context_manager(self._relay.serving(listener, tls)):
                 yield self

@@ -43,7 +43,7 @@ class Relay:
         self._trust = trust
 
     @asynccontextmanager
-    async def serving(self, listener: socket.socket, tls: ssl.SSLContext) -> AsyncIterator[None]:
+    async def serving(self, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
         self._changed = anyio.Event()
         connector = aiohttp.TCPConnector(ssl=self._trust, limit=0)
         async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as self._session:

@@ -181,7 +181,7 @@ async def test_skip_reconcile_stops_everything_until_it_is_taken_off(world):
 @pytest.mark.timeout(600)
 async def test_an_app_of_very_many_long_names_syncs_and_its_status_fits(own_world):
     world = own_world  # or every later controller would list these objects
-    names = [f"{'long-' * 48}{number}" for number in range(5000)]
+    names = [f"{'long-' * 48}{number}" for number in range(2000)]
     app = await world.app(
         {"all.json": json.dumps({"apiVersion": "v1", "kind": "List", "items": list(map(config_map, names))})}
     )

@@ -321,7 +321,7 @@ class SyncOracles:
         mirrored = dict(zip(waves, reversed(waves), strict=True))
         last = {key for key, obj in doomed.items() if key.kind in _PRUNED_LAST or "PruneLast=true" in options_of(obj)}
         for key in doomed.keys() - last:  # a cache may still show the option that someone has just taken off
-            if any("PruneLast=true" in options_of(obj) for obj in self._past(app, key)):
+            if any("PruneLast=true" in options_of(obj) for obj in self._past(app, key) if obj):
                 self._postponed[attempt_of(app), key] = None
         return {key: _PRUNE_LAST if key in last else (1, mirrored[wave_of(obj)]) for key, obj in doomed.items()}
 

@@ -227,6 +227,8 @@ def replacement_first(request: Request, evidence: Evidence) -> Outcomes:
     own = request.live.key
     if evidence.findings is None or evidence.is_in_the_way(own):
         return  # its replacement can only be created once it has gone
+    if request.cause == Cause.PRUNE and (user := evidence.findings.users.get(own)):
+        yield Wait(because(Code.REPLACEMENT, user, "until it is, it needs this object"))
     for key, refusal in evidence.findings.refusals.items():
         reason = because(Code.REPLACEMENT, key, refusal.message)
         if request.cause == Cause.PRUNE:

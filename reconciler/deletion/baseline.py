@@ -130,11 +130,16 @@ class Verification:
         """Whether the source is proven to have had no objects at the baseline, or not to have been there."""
         if self.baseline is None or not isinstance(self.baseline_render, Desired) or self.baseline_doubt:
             return False
-        before = list(zip(map(_place, self.baseline.sources.items), self.baseline_render.source_sizes, strict=True))
-        place, present = _place(self.sources.items[index]), set(map(_place, self.sources.items))
-        same = [size for known, size in before if known == place]
+        before = list(zip(self.baseline.sources.items, self.baseline_render.source_sizes, strict=True))
+        source, present = self.sources.items[index], set(map(_place, self.sources.items))
+        same = [size for old, size in before if at_any_revision(old).same_as(at_any_revision(source))]
+        alike = [size for old, size in before if _place(old) == _place(source)]
         # Otherwise it may be an old source under a new path.
-        return not any(same or [size for known, size in before if known not in present])
+        return not any(same or alike or [size for old, size in before if _place(old) not in present])
+
+
+def at_any_revision(source: Obj) -> Sources:
+    return Sources((source | {"targetRevision": ""},))
 
 
 def _place(source: Obj) -> tuple[object, ...]:

@@ -101,6 +101,7 @@ class Findings:
     apps: Mapping[ObjectKey, AppInfo]  # every Application, if they are in the destination cluster
     cascades: Mapping[str, Cascade]  # by the UID of the requested object
     refusals: Mapping[ObjectKey, Refusal]
+    users: Mapping[ObjectKey, ObjectKey]  # for an object, a workload that needs it until the sync has updated that
 
 
 @dataclass(frozen=True)

@@ -4,28 +4,25 @@ A Query holds what a refresh already knows. The rest, the findings, takes Git or
 first, and what can change quickest is read last. The controller and `lockstep diff` collect it in the same way.
 """
 
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 from typing import Protocol
 
 from cache.store import Unknown
-from queues.tasks import for_each
 from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
 from reconciler.controllers.application.other_apps import OtherApps, last_deployed
-from reconciler.deletion.baseline import Baseline, Verification
-from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Newest, Refusal, Request, SyncScope
+from reconciler.controllers.application.replacements import refusals_of, users_among
+from reconciler.deletion.baseline import Baseline, Verification, at_any_revision
+from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Newest, Request, SyncScope
 from reconciler.deletion.hold import Cause
 from reconciler.diff.desired import Manifest
-from reconciler.kube.apply import apply_options, create
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import KubeError
 from reconciler.model.application import DELETION_APPROVED, Application, Sources, listed_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
-from reconciler.model.objects import APPLICATION, GroupKind, Obj, ObjectKey, dig, mappings
+from reconciler.model.objects import APPLICATION, Obj, ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
 from reconciler.model.render import Render, RenderRequest
@@ -36,7 +33,6 @@ from reconciler.sync.progress import Progress
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.step import prune_request
 
-_SERVICE = GroupKind("", "Service")
 _LIST_TIMEOUT = 30  # after this long, what cannot be listed holds a prune in place of delaying the sync
 _NAMESPACE_TIMEOUT = 300  # likewise for the deletion of an app, which then leaves the Namespace
 
@@ -56,6 +52,7 @@ class Query:
     needs_newest: bool = False
     is_forecast: bool = False  # nothing is going to be deleted on its strength
     creations: Sequence[tuple[Manifest, Options]] = ()
+    workloads: Sequence[ObjectKey] = ()  # that the sync has yet to update
 
 
 def hooks_query(observed: Observed, requests: Sequence[Request]) -> Query:
@@ -94,6 +91,7 @@ def sync_query(
         if task.manifest and not task.is_hook and not task.untracked and task.id not in results
     ]
     creations = [task for task in applies if prunes and not isinstance(snapshot.lookup(task.key), Live)]
+    updates = [task for task in applies if task.key not in snapshot.unchanged and snapshot.lookup(task.key)]
     recreated = {request.live.key for request in asked if request.cause == Cause.RECREATE}
     automated = app.spec.automated
     scope = replace(
@@ -120,6 +118,7 @@ def sync_query(
         is_chosen=operation.names_a_revision and not progress.follows_target,
         needs_newest=bool(prunes),
         creations=[(task.manifest, plan.options_of(task)) for task in tried if task.manifest],
+        workloads=[task.key for task in updates if task.manifest and task.manifest.images],
     )
 
 
@@ -233,17 +232,13 @@ class Verifier:
         before, sources, now = baseline.sources.items[index], self.synced.sources, self.synced.render
         request = self.reader.request_for(sources)
         for source, revision in zip(sources.items, now.revisions, strict=False):
-            if revision and _at_any_revision(source).same_as(_at_any_revision(before)):
+            if revision and at_any_revision(source).same_as(at_any_revision(before)):
                 earlier = await self.renders.folder_id(request, source, baseline.revisions[index])
                 return earlier == await self.renders.folder_id(request, source, revision)
         return False
 
     async def _afresh(self, sources: Sources, revisions: Sequence[str]) -> Render:
         return await self.renders.render(self.reader.request_for(sources), revisions, fresh=True, store=False)
-
-
-def _at_any_revision(source: Obj) -> Sources:
-    return Sources((source | {"targetRevision": ""},))
 
 
 def _urls(sources: Sources) -> set[str]:
@@ -259,53 +254,12 @@ async def gather(
     render_newest: Callable[[], Awaitable[Newest]] | None,
 ) -> Findings:
     app, keys = reader.app, [request.live.key for request in query.requests]
-    refusals = await _refusals(reader, query.creations, keys)
+    refusals = await refusals_of(query.creations, keys, reader)
+    users = await users_among(query.workloads, keys, reader)
     since = last_deployed(app, verification.baseline if verification else None)
     others = await other_apps.wanting(keys, reader, query.pruning.desired if query.pruning else None, since)
     newest = await render_newest() if render_newest else NO_NEWEST
     finder = CascadeFinder(reader, locate)
     cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}
     apps = await other_apps.overview() if reader.context.itself else {}
-    return Findings(verification, newest, others, apps, cascades, refusals)
-
-
-async def _refusals(
-    reader: DirectReader, creations: Sequence[tuple[Manifest, Options]], going: Sequence[ObjectKey]
-) -> Mapping[ObjectKey, Refusal]:
-    """Dry runs of the creations."""
-    found: dict[ObjectKey, Refusal] = {}
-
-    async def try_out(creation: tuple[Manifest, Options]) -> None:
-        manifest, options = creation
-        key, resource = manifest.key, reader.discovery.resource(manifest.api_version, manifest.key.kind)
-        alike = [each for each in going if each.group_kind == key.group_kind]
-        if found and not alike:
-            return  # one refusal puts off every prune; only what may replace an object needs its own answer
-        if resource is None:
-            found[key] = Refusal("its kind is not served", transient=False, in_the_way=frozenset())
-            return
-        try:
-            await create(reader.writer, resource, manifest.decode(), replace(apply_options(options), dry_run=True))
-        except KubeError as error:
-            if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
-                return  # the name is checked last
-            bodies = await reader.get_all(alike) if key.group_kind == _SERVICE else {}
-            in_the_way = {each for each in alike if _is_in_the_way(each, bodies.get(each), key, str(error))}
-            found[key] = Refusal(str(error), error.transient, in_the_way)
-
-    await for_each(creations, try_out)
-    return found
-
-
-def _is_in_the_way(old: ObjectKey, body: object, new: ObjectKey, refusal: str) -> bool:
-    """The API server and admission webhooks have no code for these."""
-    uses_quota = old.namespace == new.namespace and "exceeded quota" in refusal
-    ports = (port.get("nodePort") for port in mappings(body, "spec", "ports"))
-    allocated = {
-        *map(str, filter(None, (*ports, dig(body, "spec", "healthCheckNodePort"), dig(body, "spec", "clusterIP"))))
-    }
-    has_address = "already allocated" in refusal and not allocated.isdisjoint(
-        re.findall(r"\d[\d.]*\d|\w*:\w*:[\w:]*\w", refusal)
-    )
-    is_named = bool(re.search(rf"(?<![\w-]){old.namespace}/{re.escape(old.name)}(?![.:]?[\w-])", refusal))
-    return uses_quota or has_address or (is_named and old != new)
+    return Findings(verification, newest, others, apps, cascades, refusals, users)

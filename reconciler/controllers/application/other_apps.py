@@ -2,9 +2,9 @@
 
 An app's status lists what it renders. But an object can move between two apps, and the first to notice may be the one
 that loses it. So the sources of every app that could have gained it are resolved here, and an app whose status is
-behind them is rendered. That goes for apps of the same repository or namespace, for those with no status yet, and for
-those that a parent is about to create. A partial render would hide the object just as well, so an app whose folder has
-changed, or that uses a plugin, is rendered past every cache.
+behind them is rendered. Apps of the same repository or namespace are waited for, as are those with no status yet, and
+those that a parent is about to create. Any other counts if its repository answers in time. A partial render would hide
+the object just as well, so an app whose folder has changed, or that uses a plugin, is rendered past every cache.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -43,6 +43,7 @@ from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
 
 _RENDER_TIMEOUT = 30
+_UNRELATED_TIMEOUT = 5  # for all the repositories of unrelated apps, so that a broken one holds up no prune
 _PLUGIN_TIMEOUT = 300  # for all its renders, each of which may take 90 s
 _MOST_NAMES = 20  # beyond this many, reading every app is cheaper than searching each for the names
 _YIELD_EVERY = 200
@@ -137,11 +138,15 @@ class OtherApps:
         search = _Search(self, self._renderer, reader, since) if self._renderer else None
         found = search.found if search else {}
 
+        def is_related(record: AppRecord, indexed: _Indexed) -> bool:
+            summary, is_here = indexed.summary, record.destination.rstrip("/") in here
+            is_neighbour = is_here and not summary.failing and not namespaces.isdisjoint(indexed.namespaces)
+            return is_neighbour or not summary.compared or any(name in since for name, _ in summary.targets)
+
         async def look_at(item: tuple[AppKey, AppRecord, _Indexed]) -> None:
-            key, record, (_, summary, its_namespaces, _) = item
-            is_here = record.destination.rstrip("/") in here
-            is_neighbour = is_here and not summary.failing and not namespaces.isdisjoint(its_namespaces)
-            may_have_gained = is_neighbour or not summary.compared or any(name in since for name, _ in summary.targets)
+            key, record, indexed = item
+            is_here, summary = record.destination.rstrip("/") in here, indexed.summary
+            may_have_gained = is_related(record, indexed) or (is_here and summary in behind)
             if search and may_have_gained and not record.terminating and await search.supersedes(key, record, summary):
                 return
             if is_here and (len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles)):
@@ -151,7 +156,16 @@ class OtherApps:
         # A parent in the controller's cluster may be about to create an app in this one.
         places = (*here, IN_CLUSTER_SERVER, "in-cluster")
         apps = [each for each in await self._indexed() if each[1].destination.rstrip("/") in places]
-        await for_each([each for each in apps if each[0] != reader.app.key], look_at, at_once=8)
+        apps = [each for each in apps if each[0] != reader.app.key]
+        unrelated = {
+            indexed.summary: record
+            for _, record, indexed in apps
+            if record.destination.rstrip("/") in here
+            and not indexed.summary.failing
+            and not is_related(record, indexed)
+        }
+        behind = await search.behind_their_sources(unrelated) if search else set()
+        await for_each(apps, look_at, at_once=8)
         if search is None:
             return [other for _, other in sorted(found.items())]
         await search.render_coming_children(desired)
@@ -230,6 +244,17 @@ class _Search:
         if not summary.failing:
             self.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
         return False
+
+    async def behind_their_sources(self, examples: Mapping[_Summary, AppRecord]) -> set[_Summary]:
+        """Takes one app for each summary."""
+
+        async def resolve(summary: _Summary) -> None:
+            with suppress(LockstepError):
+                self._resolved[summary] = await self._resolve(examples[summary].open(), summary)
+
+        with anyio.move_on_after(_UNRELATED_TIMEOUT):
+            await for_each(list(examples), resolve, at_once=8)
+        return {each for each in examples if self._resolved.get(each, each.revisions) != each.revisions}
 
     async def render_coming_children(self, desired: Desired | None) -> None:
         context, done = self.reader.context, {self.reader.app.key}

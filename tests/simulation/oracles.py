@@ -185,10 +185,16 @@ class SyncOracles:
         attempt, takeovers = attempt_of(app), self._world.takeovers
         if key not in self._prunes.get(attempt, {}):
             self._fail("saved first", f"{key} is pruned, but the Application does not list that")
+        elif self._has_lost_prune_last(attempt, key):
+            return  # a new process plans by the options that it finds
         elif self._postponed.get((attempt, key), takeovers) != takeovers:  # a new process tries the creations again
             self._check_turn(app, f"{key} is pruned", self._prunes[attempt][key])
         else:
             self._check_turn(app, f"{key} is pruned", self._position_of_prune(app, key))
+
+    def _has_lost_prune_last(self, attempt, key):
+        had_it = self._prunes[attempt][key] == _PRUNE_LAST and key.kind not in _PRUNED_LAST
+        return had_it and "PruneLast=true" not in options_of(self._last_state(key))
 
     def _wave_in_git(self, app, key):
         return next(item.wave for item in self._git.synced_by(app) if item.key == key)

@@ -59,8 +59,14 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
 
 @pytest.mark.parametrize(
     "seed",
-    [4197, 10004, 13652, 17696],
-    ids=["no baseline", "a partial target", "a sync that renders more than the target", "a mark that a cache lacks"],
+    [2560, 4197, 10004, 13652, 17696],
+    ids=[
+        "an object that left a deleted app",
+        "no baseline",
+        "a partial target",
+        "a sync that renders more than the target",
+        "a mark that a cache lacks",
+    ],
 )
 def test_a_seed_that_once_failed_passes(seed):
     assert simulate("--replay", str(seed)).endswith("every oracle held\n")

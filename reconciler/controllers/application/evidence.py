@@ -257,6 +257,12 @@ async def gather(
     refusals = await refusals_of(query.creations, keys, reader)
     users = await users_among(query.workloads, keys, reader)
     since = last_deployed(app, verification.baseline if verification else None)
+    desired, with_app = (
+        query.evidence.desired,
+        [each.live for each in query.requests if each.cause == Cause.APP_DELETION],
+    )
+    if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
+        since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
     others = await other_apps.wanting(keys, reader, query.pruning.desired if query.pruning else None, since)
     newest = await render_newest() if render_newest else NO_NEWEST
     finder = CascadeFinder(reader, locate)

@@ -59,8 +59,9 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
 
 @pytest.mark.parametrize(
     "seed",
-    [2560, 4197, 10004, 13652, 17696],
+    [2078, 2560, 4197, 10004, 13652, 17696],
     ids=[
+        "an app that rendered nothing",
         "an object that left a deleted app",
         "no baseline",
         "a partial target",

@@ -23,6 +23,7 @@ from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
 from reconciler.deletion.baseline import IN_A_ROW, Baseline
+from reconciler.deletion.cascade import holds_data
 from reconciler.deletion.evidence import AppInfo, OtherApp
 from reconciler.diff.desired import Desired
 from reconciler.model.application import (
@@ -134,6 +135,7 @@ class OtherApps:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
         here = reader.context.cluster.server, reader.context.cluster.name
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
+        volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
         search = _Search(self, self._renderer, reader, since) if self._renderer else None
         found = search.found if search else {}
@@ -147,8 +149,11 @@ class OtherApps:
             key, record, indexed = item
             is_here, summary = record.destination.rstrip("/") in here, indexed.summary
             may_have_gained = is_related(record, indexed) or (is_here and summary in behind)
-            if search and may_have_gained and not record.terminating and await search.supersedes(key, record, summary):
-                return
+            # An empty render is never trusted, and where data is at stake no earlier one is.
+            afresh = not indexed.size or not volumes.isdisjoint(indexed.namespaces)
+            if search and may_have_gained and not record.terminating:
+                if await search.supersedes(key, record, summary, afresh=afresh):
+                    return
             if is_here and (len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles)):
                 listed = self._from_status(record.open(), reader)
                 found[key] = listed._replace(wants=listed.wants | found[key].wants) if key in found else listed
@@ -209,7 +214,7 @@ class _Search:
     _children: list[tuple[Application, bool]] = field(default_factory=list)  # and whether these commits brought each
 
     async def supersedes(
-        self, key: AppKey, record: AppRecord | Application, summary: _Summary, *, is_new: bool = False
+        self, key: AppKey, record: AppRecord | Application, summary: _Summary, *, afresh: bool, is_new: bool = False
     ) -> bool:
         """Renders the app if its status may lack something. True if that render is newer than the status.
 
@@ -224,7 +229,7 @@ class _Search:
                 revisions = self._resolved[summary]
                 sources = record.sources() if isinstance(record, AppRecord) else record.sources
                 has_changed = await self._has_changed(sources, revisions)
-                afresh = summary.uses_plugin or not summary.compared or has_changed
+                afresh = afresh or summary.uses_plugin or not summary.compared or has_changed
                 if not afresh and revisions == summary.revisions:
                     self.apps.rendered.pop(key, None)
                     return False
@@ -266,7 +271,9 @@ class _Search:
             if child.key not in done and not (record and record.sources().same_as(child.sources)):
                 done.add(child.key)
                 # It has no status in which to report an outage, so that would be waited for without end.
-                await self.supersedes(child.key, child, _Summary.of(child)._replace(failing=True), is_new=is_new)
+                await self.supersedes(
+                    child.key, child, _Summary.of(child)._replace(failing=True), afresh=False, is_new=is_new
+                )
 
     def _context_of(self, app: Application) -> tuple[AppContext, RenderRequest]:
         context = resolve_context(app, self.reader.context.settings, self.apps.namespace)

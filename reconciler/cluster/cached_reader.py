@@ -190,9 +190,11 @@ class CachedReader:
         finalized = (key for key, live in seen.objects.items() if isinstance(live, Live) and live.has_hook_finalizer)
         self.hooks = {*lookup.hooks, *finalized}
 
+    def differ(self) -> Differ:
+        return Differ(self.diffs.config, self.writer, self.cluster.discovery, self.cluster.validator)
+
     async def diff(self, pairs: Iterable[tuple[Manifest, Live]]) -> dict[ObjectKey, InSync | Unknown]:
-        differ = Differ(self.diffs.config, self.writer, self.cluster.discovery)
-        return await self.diffs.diff(pairs, differ, self.body, lambda key: self.expect(key, Unsure()))
+        return await self.diffs.diff(pairs, self.differ(), self.body, lambda key: self.expect(key, Unsure()))
 
     def limit_wait(self, diffs: dict[ObjectKey, InSync | Unknown], now: float) -> None:
         self._diffs_pending.apply([diffs], now)

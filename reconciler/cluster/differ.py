@@ -18,13 +18,16 @@ from queues.tasks import for_each
 from reconciler.cluster.context import AppContext
 from reconciler.diff import DiffSettings, IgnoreRules, differs, fingerprint, normalize, proven_in_sync, respect_ignored
 from reconciler.diff.desired import Manifest, Placement
-from reconciler.diff.merge import merged
-from reconciler.diff.ownership import ownership_of
+from reconciler.diff.manifest import last_applied
+from reconciler.diff.ownership import entries_of, is_our_apply
+from reconciler.diff.paths import null_paths, with_nulls_of, without
+from reconciler.kube import apply as applying
 from reconciler.kube.apply import Rework, apply_options, predict
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError, KubeError, TransportError
 from reconciler.kube.resource import ApiResource
+from reconciler.kube.validation import Validator
 from reconciler.model.application import Application
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
@@ -58,6 +61,9 @@ class InSync(NamedTuple):
     exactly: bool
 
 
+_EXACTLY = InSync(True, True)
+
+
 @dataclass(frozen=True)
 class Diff:
     in_sync: InSync
@@ -67,14 +73,33 @@ class Diff:
 
 
 def estimate(manifest: Manifest, live: Obj | None) -> Obj:
-    """What an apply would make of it, by a local merge. Defaults and webhooks can mislead that."""
-    return manifest.decode() if live is None else merged(normalize(manifest.decode()), live, ownership_of(live))
+    """Without asking the server, and so with no nulls but those that the live object has."""
+    desired = with_nulls_of(live, normalize(manifest.decode()))
+    return desired if live is None else applying.estimate(desired, live)
+
+
+def as_argo_cd_applied_it(desired: Obj, live: Obj) -> Obj:
+    """Its client-side apply drops nulls. That is no difference until the manifest changes."""
+    is_unchanged = (last_applied(live) or {}) | {"metadata": None} == desired | {"metadata": None}
+    return with_nulls_of(live, desired) if is_unchanged and not any(map(is_our_apply, entries_of(live))) else desired
+
+
+async def with_meaningful_nulls(desired: Obj, live: Obj | None, validator: Validator) -> Obj:
+    """A null stays in a free-form field, such as Helm values, and where the object has it. Raises KubeError."""
+    if not (nulls := set(null_paths(desired)) - set(null_paths(live))):
+        return desired
+    schemas = await validator.schemas_for(desired)
+    kept: Obj = without(desired, {path for path in nulls if not (schemas and schemas.is_free_form(desired, path))})
+    return kept
 
 
 class Differ:
     """For one round of comparisons. Once a dry run has hung or met an outage, it sends no more."""
 
-    def __init__(self, config: DiffConfig, client: KubeClient, discovery: Discovery | Unknown) -> None:
+    def __init__(
+        self, config: DiffConfig, client: KubeClient, discovery: Discovery | Unknown, validator: Validator
+    ) -> None:
+        self._validator = validator
         self._config = config
         self._client = client
         self._discovery = discovery
@@ -90,6 +115,12 @@ class Differ:
     async def diff(self, manifest: Manifest, live: Obj | None) -> Diff:
         """Raises LockstepError."""
         desired, rules = manifest.decode(), self.rules_for(manifest, live)
+        if manifest.has_nulls and served(self._discovery, manifest.api_version, manifest.key.kind):
+            if live and not manifest.annotations.options.over(self._config.options).on("ServerSideApply"):
+                desired = as_argo_cd_applied_it(desired, live)
+            desired = await with_meaningful_nulls(desired, live, self._validator)
+            if live is not None and proven_in_sync(desired, live, _NO_RULES):
+                return Diff(_EXACTLY, rules)
         sent = desired
         if live is not None and bool(rules):
             if await _under(rules, partial(proven_in_sync, desired, live, rules)):
@@ -108,6 +139,11 @@ class Differ:
             InSync(True, sent == desired and not differs(desired, live, predicted, _NO_RULES)), rules, predicted
         )
 
+    async def desired_of(self, manifest: Manifest, live: Obj | None) -> Obj:
+        """What an apply sends. Raises KubeError."""
+        desired = manifest.decode()
+        return await with_meaningful_nulls(desired, live, self._validator) if manifest.has_nulls else desired
+
     async def _predict(self, manifest: Manifest, desired: Obj, live: Obj | None) -> Obj | None:
         resource = served(self._discovery, manifest.api_version, manifest.key.kind)
         if resource is None:
@@ -115,7 +151,7 @@ class Differ:
         if self._outage:
             raise self._outage  # behind a hanging webhook, each would hold one of the cluster's connections
         try:
-            options = apply_options(manifest.annotations.options.over(self._config.options))
+            options = apply_options(manifest.annotations.options.over(self._config.options), manifest)
             return await predict(self._client, resource, desired, live, options)
         except KubeError as error:
             if error.transient or "failed calling webhook" in str(error):
@@ -149,9 +185,6 @@ class _Entry(msgspec.Struct, frozen=True, gc=False):
     fingerprint: bytes = b""  # of an object that took a dry run, which a change of its status alone does not repeat
 
 
-_EXACTLY = InSync(True, True)
-
-
 class DiffCache:
     """Remembers two diffs for each object, since an operation may apply another revision than the app's target."""
 
@@ -159,12 +192,14 @@ class DiffCache:
         self.config = config
         self.denied: set[ObjectKey] = set()  # RBAC refused their last dry runs
         self._entries: dict[ObjectKey, tuple[_Entry, ...]] = {}
+        self._stale: set[ObjectKey] = set()  # they have changed under a dry run since they were last in sync
         self._applied: dict[ObjectKey, tuple[bytes, int]] = {}
 
     def keep_only(self, is_wanted: Callable[[ObjectKey], bool]) -> None:
         self._entries = {key: entries for key, entries in self._entries.items() if is_wanted(key)}
 
     def applied(self, manifest: Manifest, reply: Obj) -> None:
+        self._stale.discard(manifest.key)
         self._applied[manifest.key] = manifest.body, _version_of(reply)[1]
 
     async def diff(
@@ -211,8 +246,12 @@ class DiffCache:
             return self._remember(manifest, live, known.in_sync, content)
         diff = await differ.diff(manifest, live)
         if diff.predicted and not diff.in_sync.ignoring:
-            if diff.predicted["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
+            is_stale = diff.predicted["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]
+            if is_stale and manifest.key not in self._stale:  # once only, or a busy object would never be compared
+                self._stale.add(manifest.key)
                 return _CHANGED_MEANWHILE
+        if diff.in_sync.ignoring:
+            self._stale.discard(manifest.key)
         return self._remember(manifest, live, diff.in_sync, content)
 
     def _recall(self, manifest: Manifest) -> _Entry | None:
@@ -224,14 +263,11 @@ class DiffCache:
         return in_sync
 
 
-def respecting_ignored(manifest: Manifest, config: DiffConfig) -> Rework | None:
+def respecting_ignored(desired: Obj, rules: IgnoreRules) -> Rework | None:
     """For RespectIgnoreDifferences: makes the object to send from a live one. None if nothing is ignored."""
-    rules = config.rules_for(manifest.key)
 
     async def with_live_values(live: Obj | None) -> Obj:
-        return (
-            await _under(rules, partial(respect_ignored, manifest.decode(), live, rules)) if live else manifest.decode()
-        )
+        return await _under(rules, partial(respect_ignored, desired, live, rules)) if live else desired
 
     return with_live_values if rules else None
 

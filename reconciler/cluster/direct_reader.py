@@ -21,6 +21,7 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
+from reconciler.kube.validation import Validator
 from reconciler.kube.watch import MOST_SINGLE_READS, ListWatch
 from reconciler.model.application import Application, Sources
 from reconciler.model.errors import LockstepError
@@ -47,7 +48,7 @@ class DirectReader:
 
     @cached_property
     def differ(self) -> Differ:
-        return Differ(DiffConfig.of(self.app, self.context), self.writer, self.discovery)
+        return Differ(DiffConfig.of(self.app, self.context), self.writer, self.discovery, Validator(self.client))
 
     @property
     def notes(self) -> list[str]:

@@ -10,10 +10,11 @@ from sys import intern
 import msgspec
 
 from reconciler.diff import normalize
+from reconciler.diff.paths import null_paths
 from reconciler.model.annotations import Phase, SyncAnnotations, parse_annotations
 from reconciler.model.conditions import Condition, ConditionType
 from reconciler.model.errors import InvalidSpecError, RenderError
-from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, annotations_of, dig, group_kind_of, key_of
+from reconciler.model.objects import CRD, GroupKind, Obj, ObjectKey, annotations_of, dig, group_kind_of, key_of, text
 from reconciler.model.render import Render
 from reconciler.model.sharing import shared
 from reconciler.model.summary import template_images
@@ -42,6 +43,8 @@ class Manifest:
     images: tuple[str, ...] = ()
     generated: bool = False  # the name in the key is only a prefix
     source: int = 0  # the index of the source that rendered it
+    autoscaled: bool = False  # another object of the render names it as its scaleTargetRef
+    has_nulls: bool = False
 
     def decode(self) -> Obj:
         return msgspec.json.decode(self.body, type=dict)
@@ -93,6 +96,7 @@ def prepare(
     by_source = [[normalize(msgspec.json.decode(raw)) for raw in source.manifests] for source in render.sources]
     crds = [obj for objects in by_source for obj in objects if group_kind_of(obj) == CRD]
     promised = {_kind_defined_by(crd): dig(crd, "spec", "scope") != "Cluster" for crd in crds}
+    scaled = {_scale_target(obj, placement) for objects in by_source for obj in objects}
     manifests: dict[ObjectKey, Manifest] = {}
     seen: Counter[ObjectKey] = Counter()
     sizes: list[int | None] = []
@@ -103,6 +107,8 @@ def prepare(
             namespaced = is_namespaced(kind)
             manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced, index)
             manifest = _set_apart(manifest, manifests)
+            if (manifest.key.kind, manifest.key.namespace, manifest.key.name) in scaled:
+                manifest = replace(manifest, autoscaled=True)
             manifests[manifest.key] = manifest
             seen[manifest.key] += 1
             size += manifest.annotations.ordinary
@@ -128,6 +134,12 @@ def _set_apart(manifest: Manifest, earlier: Container[ObjectKey]) -> Manifest:
     return manifest if number == 1 else replace(manifest, key=key)
 
 
+def _scale_target(obj: Obj, placement: Placement) -> tuple[str, str, str]:
+    """Of a HorizontalPodAutoscaler, or of what makes one, such as KEDA's ScaledObject, which may leave out the kind."""
+    target, namespace = dig(obj, "spec", "scaleTargetRef"), text(obj, "metadata", "namespace") or placement.namespace
+    return text(target, "kind") or "Deployment", namespace, text(target, "name")
+
+
 def _kind_defined_by(crd: Obj) -> GroupKind:
     return GroupKind(str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind")))
 
@@ -148,7 +160,9 @@ def _manifest(obj: Obj, placement: Placement, namespaced: bool | None, source: i
     obj = obj | {"metadata": placed}
     key = ObjectKey(*group_kind_of(obj), intern(placed.get("namespace", "")), intern(name))
     body = msgspec.json.encode(obj if generated else placement.mark(obj))
-    return Manifest(key, intern(obj["apiVersion"]), body, annotations, tuple(template_images(obj)), generated, source)
+    has_nulls = b":null" in body and any(null_paths(obj))
+    images = tuple(template_images(obj))
+    return Manifest(key, intern(obj["apiVersion"]), body, annotations, images, generated, source, has_nulls=has_nulls)
 
 
 def _check_metadata(kind: str, name: object, metadata: Obj) -> None:

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from reconciler.diff.ignore import IgnoreRules, Path, Selection
+from reconciler.diff.ignore import IgnoreRules, Selection
 from reconciler.diff.manifest import LAST_APPLIED, SERVER_METADATA, is_secret, recorded_text
 from reconciler.diff.masking import HIDDEN, SECRET_FIELDS, mask_secret_values
 from reconciler.diff.ownership import entries_of
-from reconciler.diff.values import identical
+from reconciler.diff.paths import Path
+from reconciler.diff.values import Place, identical
 from reconciler.model.objects import Obj, dig
+
+_NULL = msgspec.Raw(b"null")
 
 
 class Change(NamedTuple):
@@ -83,7 +86,16 @@ def _content(obj: Obj) -> Obj:
 def _differences(live: Obj, predicted: Obj, rules: IgnoreRules) -> Iterator[tuple[Path, Any, Any]]:
     before, after = _content(live), _content(predicted)
     if not identical(before, after):
+        if not Place.root_of(live or predicted).typed:
+            before, after = (_with_visible_nulls(each) | {"metadata": each.get("metadata")} for each in (before, after))
         yield from _walk(_Side(before, rules.select(live, live)), _Side(after, rules.select(predicted, live)), ())
+
+
+def _with_visible_nulls(value: Any) -> Any:
+    """In a custom resource, null is not the same as absent."""
+    if isinstance(value, dict):
+        return {name: _NULL if part is None else _with_visible_nulls(part) for name, part in value.items()}
+    return [_with_visible_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _walk(before: _Side, after: _Side, path: Path) -> Iterator[tuple[Path, Any, Any]]:

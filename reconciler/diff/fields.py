@@ -54,6 +54,13 @@ def members(value: Any, shape: Fields | None) -> dict[str, Any] | None:
     return None
 
 
+def field_steps(value: Any, shape: Fields | None) -> list[tuple[Any, str]]:
+    """Each name or index of `value`, with its field key."""
+    if isinstance(value, dict):
+        return [(name, f"f:{name}") for name in value]
+    return list(enumerate(item_keys(value, shape) or ())) if isinstance(value, list) else []
+
+
 def item_keys(items: list[Any], shape: Fields | None) -> list[str] | None:
     """The field key of each item, or None unless `shape` shows a keyed list or a set."""
     known = {key: _parse(key) for key in shape or () if key.startswith(("k:", "v:"))}

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from reconciler.diff import jqpaths
-from reconciler.diff.fields import Fields, item_keys
+from reconciler.diff.fields import Fields, field_steps, item_keys
 from reconciler.diff.manifest import normalize
 from reconciler.diff.ownership import entries_of, fields_of
+from reconciler.diff.paths import Path
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj
 
-Path: TypeAlias = tuple[str | int, ...]
 # Paths into one object, as a tree of names and indexes. True marks a value that is ignored as a whole.
 Selection: TypeAlias = dict[str | int, Any]
 
@@ -105,16 +105,9 @@ def _resolve_in_list(items: list[Any], indexes: range, steps: Sequence[Any], pat
 def _leaves(value: Any, fields: Fields, shape: Fields, path: Path) -> Iterator[Path]:
     if not shape:
         yield path
-    for step, key in _steps(value, shape):
+    for step, key in field_steps(value, shape):
         if key in fields:
             yield from _leaves(value[step], fields[key], shape[key], (*path, step))
-
-
-def _steps(value: Any, shape: Fields | None) -> list[tuple[Any, str]]:
-    """Each name or index of `value`, with its field key."""
-    if isinstance(value, dict):
-        return [(name, f"f:{name}") for name in value]
-    return list(enumerate(item_keys(value, shape) or ())) if isinstance(value, list) else []
 
 
 def _selection(paths: list[Path]) -> Selection:
@@ -142,7 +135,8 @@ def _graft(sent: Any, live: Any, cut: Selection, copied: Selection, shape: Field
         else:
             below = cut.get(name, {}), copied.get(name, {}), (shape or {}).get(f"f:{name}")
             result[name] = _graft(result.get(name), stored.get(name), *below)
-    return {name: value for name, value in result.items() if value is not None} or (None if sent is None else {})
+    kept = {name: value for name, value in result.items() if value is not None or name not in cut | copied}
+    return kept or (None if sent is None else {})
 
 
 def _graft_list(sent: list[Any], live: list[Any], cut: Selection, copied: Selection, shape: Fields | None) -> list[Any]:
@@ -173,9 +167,9 @@ def _identities(items: list[Any], indexes: list[int], shape: Fields | None) -> d
 
 def _overwrite(sent: Any, live: Any, selection: Selection, shape: Fields) -> Any:
     """`sent` with the live value in each selected field."""
-    stored = {key: live[step] for step, key in _steps(live, shape)}
+    stored = {key: live[step] for step, key in field_steps(live, shape)}
     result = sent.copy()
-    for step, key in _steps(sent, shape):
+    for step, key in field_steps(sent, shape):
         if step in selection and key in stored:
             whole = selection[step] is True
             result[step] = stored[key] if whole else _overwrite(sent[step], stored[key], selection[step], shape[key])

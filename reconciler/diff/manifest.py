@@ -4,6 +4,7 @@ import base64
 
 import msgspec
 
+from reconciler.diff.values import Place
 from reconciler.model.objects import Obj, dig, without_nulls
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -29,10 +30,12 @@ def is_secret(obj: Obj) -> bool:
 def normalize(desired: Obj) -> Obj:
     """A copy of `desired` as it is applied. Shapes that make no sense are left for the server to refuse."""
     encoded = msgspec.json.encode(desired)
-    obj: Obj = without_nulls(desired) if b"null" in encoded else msgspec.json.decode(encoded)  # the quicker copy
+    # In a custom resource a null may mean something, which only its schema can tell.
+    drops_nulls = b"null" in encoded and Place.root_of(desired).typed
+    obj: Obj = without_nulls(desired) if drops_nulls else msgspec.json.decode(encoded)  # the quicker copy
     obj.pop("status", None)
     if isinstance(metadata := obj.get("metadata"), dict):
-        obj["metadata"] = _authored_metadata(metadata)
+        obj["metadata"] = _authored_metadata(without_nulls(metadata))
     if is_secret(obj):
         _fold_string_data(obj)
     if obj.get("kind") == "ClusterRole" and obj.get("aggregationRule") and obj.get("rules") == []:
@@ -55,10 +58,13 @@ def recorded_text(obj: Obj) -> str | None:
 
 def with_record(desired: Obj, live: Obj | None) -> Obj:
     """`desired` with a last-applied record of itself, unless that would pass the size limit of annotations."""
-    if live is not None and last_applied(live) == desired:
+    record = desired
+    if is_secret(desired) and isinstance(desired.get("data"), dict):
+        record = desired | {"data": dict.fromkeys(desired["data"], "")}  # its keys are all that anyone needs
+    if live is not None and last_applied(live) in (desired, record):
         text = recorded_text(live) or ""  # respelling kubectl's record would be a needless write
     else:
-        text = msgspec.json.encode(desired, order="sorted").decode() + "\n"
+        text = msgspec.json.encode(record, order="sorted").decode() + "\n"
     recorded = with_annotation(desired, LAST_APPLIED, text)
     annotations = [dig(obj, "metadata", "annotations") for obj in (live, recorded)]
     merged = {name: value for each in annotations if isinstance(each, dict) for name, value in each.items()}

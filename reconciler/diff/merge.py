@@ -1,4 +1,4 @@
-"""Client-side apply: the object that results when a manifest is merged into a live one."""
+"""The object that results when a manifest is merged into a live one."""
 
 from typing import Any, NamedTuple
 
@@ -24,14 +24,20 @@ def merged(desired: Obj, live: Obj, ownership: Ownership) -> Obj:
     return _merge_map(desired, live, owners, Place.root_of(live))
 
 
-def merge_patch(before: Obj, after: Obj) -> Obj:
-    """The JSON merge patch that turns `before` into `after`."""
-    patch: Obj = dict.fromkeys(before.keys() - after.keys())
-    for name, value in after.items():
-        old = before.get(name)
-        if not identical(old, value):
-            patch[name] = merge_patch(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
-    return patch
+def json_patch(before: Obj, after: Obj, *, with_tests: bool, path: str = "") -> list[Obj]:
+    """Maps are patched key by key. The tests are for what is replaced as a whole, and so may hold others' news."""
+    operations: list[Obj] = []
+    for name in before | after:
+        old, new, at = before.get(name), after.get(name), f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
+        if name in before and name in after and identical(old, new):
+            continue
+        if isinstance(old, dict) and isinstance(new, dict):
+            operations += json_patch(old, new, with_tests=with_tests, path=at)
+            continue
+        if with_tests and (isinstance(old, dict | list) or isinstance(new, dict | list)):
+            operations.append({"op": "test", "path": at, "value": old})
+        operations.append({"op": "add", "path": at, "value": new} if name in after else {"op": "remove", "path": at})
+    return operations
 
 
 def empties_a_field(sent: Any, ours: Fields | None, place: Place) -> bool:
@@ -47,10 +53,7 @@ def _merge(sent: Any, live: Any, owners: _Owners, place: Place) -> Any:
     if stored_as(sent, live, place):
         return live
     if isinstance(sent, dict) and isinstance(live, dict):
-        atomic = owners.shape == {}
-        # The defaults of the old strategy are invalid under the new one.
-        other_strategy = place == ("spec", "strategy", True) and sent.get("type") not in (None, live.get("type"))
-        return sent if atomic or other_strategy else _merge_map(sent, live, owners, place)
+        return sent if owners.shape == {} else _merge_map(sent, live, owners, place)
     if isinstance(sent, list) and isinstance(live, list):
         return _merge_list(sent, live, owners, place)
     return sent
@@ -61,7 +64,8 @@ def _merge_map(sent: Obj, live: Obj, owners: _Owners, place: Place) -> Obj:
     for name in live | sent:
         below, stored = (owners.child(f"f:{name}"), place.child(name)), live.get(name)
         value = _merge(sent[name], stored, *below) if name in sent else _remainder(stored, *below)
-        if value is not None or (stored is None and name in live):
+        is_null = sent[name] is None if name in sent else stored is None and below[0].ours is None
+        if value is not None or is_null:
             result[name] = value
     return result
 

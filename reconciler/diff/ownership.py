@@ -1,11 +1,12 @@
 """Which fields of a live object came from Git, whether they were applied server-side or client-side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 from reconciler.diff.fields import ITSELF, Fields, members, node, subtract, union
 from reconciler.diff.manifest import LAST_APPLIED, is_secret, last_applied, recorded_text, with_annotation
+from reconciler.diff.paths import with_nulls_of
 from reconciler.diff.values import Place, stored_as
 from reconciler.model.objects import FIELD_MANAGER, Obj, dig
 
@@ -21,6 +22,10 @@ class Ownership:
     other_entries: list[Obj]
     needs_takeover: bool  # whether the object's managedFields say otherwise so far
     untracked: bool = False  # the server keeps no managedFields for it, so `ours` was read off its last-applied record
+
+    def releasing(self, fields: Fields) -> "Ownership":
+        """Those fields then keep their values, though Git no longer has them."""
+        return replace(self, ours=subtract(self.ours, fields) or {}, needs_takeover=not self.untracked)
 
     def managed_fields(self, api_version: str) -> list[Obj]:
         entry = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"}
@@ -39,7 +44,9 @@ def is_our_apply(entry: Obj) -> bool:
     return entry.get("manager") == FIELD_MANAGER and entry.get("operation") == "Apply" and not entry.get("subresource")
 
 
-def ownership_of(live: Obj, migration_manager: str = "") -> Ownership:
+def ownership_of(
+    live: Obj, migration_manager: str = "", *, server_side: bool = False, migrate: bool = True
+) -> Ownership:
     """Client-side apply also owns the defaults that the server filled in. Those are released, not taken over.
 
     Taken over, the next apply would reset them, and a default can come out differently the second time:
@@ -47,10 +54,13 @@ def ownership_of(live: Obj, migration_manager: str = "") -> Ownership:
     """
     entries = entries_of(live)
     updates = [entry for entry in entries if entry.get("operation") == "Update" and not entry.get("subresource")]
+    updates = [] if server_side and not migrate else updates
     record = _record(live) if updates or not entries else None
     if record is not None and not entries:
         return Ownership(_fields_set_by(record, Place.root_of(live)), [], needs_takeover=False, untracked=True)
-    record_is_ours = any(entry.get("manager") == FIELD_MANAGER and _owns_record(entry) for entry in entries)
+    # A manifest for ServerSideApply=true may be a patch on another tool's object, whose values stay that tool's.
+    writers = updates if server_side else entries
+    record_is_ours = any(entry.get("manager") == FIELD_MANAGER and _owns_record(entry) for entry in writers)
     applied = fields_of([entry for entry in entries if is_our_apply(entry)])
     ours, others = _folded(applied) if is_secret(live) else applied, []
     for entry in entries:
@@ -90,7 +100,11 @@ def _split(
 
 def _record(live: Obj) -> Obj | None:
     manifest = last_applied(live)
-    return None if manifest is None else with_annotation(manifest, LAST_APPLIED, recorded_text(live) or "")
+    return (
+        None
+        if manifest is None
+        else with_annotation(with_nulls_of(live, manifest), LAST_APPLIED, recorded_text(live) or "")
+    )
 
 
 def _owns_record(entry: Obj) -> bool:
@@ -106,12 +120,10 @@ def _fields_set_by(manifest: Any, place: Place) -> Fields:
 
 def _named_by(manifest: Any, fields: Fields) -> Fields | None:
     """Those of `fields` that `manifest` sets."""
-    if manifest is None:
-        return None
     if not fields:
         return {}
-    parts = members(manifest, fields) or {}
-    named = {key: _named_by(parts.get(key), child) if key != ITSELF else {} for key, child in fields.items()}
+    parts = {ITSELF: None, **(members(manifest, fields) or {})}
+    named = {key: _named_by(parts[key], child) for key, child in fields.items() if key in parts}
     return node({key: child for key, child in named.items() if child is not None})
 
 
@@ -123,7 +135,7 @@ def _unchanged(manifest: Any, live: Any, fields: Fields, place: Place) -> Any:
     kept = {key: _unchanged(part, present.get(key), fields.get(key, {}), place.at(key)) for key, part in parts.items()}
     if isinstance(manifest, list):
         return [item for item in kept.values() if item is not None]
-    return {key[2:]: part for key, part in kept.items()}
+    return {key[2:]: part for key, part in kept.items() if part is not None}
 
 
 def _without(fields: Fields, unwanted: str, *, at_any_depth: bool) -> Fields:

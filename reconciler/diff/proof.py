@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reconciler.diff.extras import with_foreign_keys
 from reconciler.diff.fields import Fields, item_keys
 from reconciler.diff.ignore import IgnoreRules, Selection
 from reconciler.diff.manifest import LAST_APPLIED, normalize, recorded_text, with_annotation
@@ -18,8 +19,11 @@ def proven_in_sync(desired: Obj, live: Obj, rules: IgnoreRules) -> bool:
     version = desired.get("apiVersion")
     if version != live.get("apiVersion") or any(is_our_apply(e) and e.get("apiVersion") != version for e in entries):
         return False  # only the server can convert between versions
-    ours, shape, place = ownership_of(live).ours, fields_of(entries), Place.root_of(live)
-    sent = _comparable(desired, live)
+    ownership, shape, place = ownership_of(live), fields_of(entries), Place.root_of(live)
+    ours, sent = ownership.ours, _comparable(desired, live)
+    if _holds(sent, live, ours, shape, place):
+        return True
+    sent = with_foreign_keys(sent, live, ownership)
     if _holds(sent, live, ours, shape, place):
         return True
     if not rules:
@@ -58,7 +62,7 @@ def _excused(sent: Any, live: Any, in_sent: Selection, in_live: Selection, shape
             result[name] = _excused(result.get(name), live_map.get(name), *below, owners, place.child(name))
         elif below == (True, True) or (independent and (name not in sent_map or name not in live_map)):
             result[name] = live_map.get(name)
-    result = {name: value for name, value in result.items() if value is not None}
+    result = {name: value for name, value in result.items() if value is not None or name not in in_sent | in_live}
     return None if independent and not result else result
 
 
@@ -92,10 +96,13 @@ def _map_holds(sent: Obj, live: Obj, ours: Fields, shape: Fields, place: Place) 
         if isinstance(value, str) and value == stored:
             continue
         key = f"f:{name}"
-        if not _holds(value, stored, ours.get(key), shape.get(key), place.child(name)):
+        if (value is None and name not in live) or not _holds(
+            value, stored, ours.get(key), shape.get(key), place.child(name)
+        ):
             return False
     dropped = {key[2:] for key in ours} - sent.keys()
-    return all(live.get(name) is None for name in dropped) or (place.name == "<root>" and dropped == {"status"})
+    are_gone = all(live.get(name) is None if place.typed else name not in live for name in dropped)
+    return are_gone or (place.name == "<root>" and dropped == {"status"})
 
 
 def _list_holds(sent: list[Any], live: list[Any], ours: Fields, shape: Fields, place: Place) -> bool:

@@ -125,6 +125,8 @@ def identical(first: Any, second: Any) -> bool:
 def stored_as(sent: Any, stored: Any, place: Place) -> bool:
     """Whether setting a value to `sent`, as a whole, is known to give `stored`. None stands for absent."""
     if isinstance(sent, dict) and isinstance(stored, dict):
+        if not place.typed and sent.keys() != stored.keys():
+            return False  # even if the odd one is null
         return identical(sent, stored) or all(
             stored_as(sent.get(name), stored.get(name), place.child(name)) for name in sent.keys() | stored.keys()
         )

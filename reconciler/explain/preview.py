@@ -136,10 +136,16 @@ class Previewer:
         """A note and a problem. A diff passes over immutable fields, and a sync does not."""
         reader = self.reader
         resource = served(reader.discovery, manifest.api_version, manifest.key.kind)
-        options = apply_options(manifest.annotations.options.over(reader.context.options))
+        options = apply_options(manifest.annotations.options.over(reader.context.options), manifest)
         assert resource
         try:
-            await apply(reader.writer, resource, manifest.decode(), live, replace(options, dry_run=True))
+            await apply(
+                reader.writer,
+                resource,
+                await reader.differ.desired_of(manifest, live),
+                live,
+                replace(options, dry_run=True),
+            )
         except RecreateNeeded as reason:
             self._recreated.append(manifest.key)
             return f"it would be deleted and created anew: {reason}", ""

@@ -1,7 +1,7 @@
 """Writes a manifest to a cluster, or asks what that would do. docs/reference/diffing.md describes the cases.
 
-An apply is server-side where the server and the object's field managers allow it, and client-side otherwise. A write
-that was worked out from a stale object is worked out again. Nothing here deletes, and no error quotes a Secret.
+Afterwards the object is what Git says plus what others own. A server-side apply mostly gives that. Where it would not,
+the result is worked out here and patched in. Nothing here deletes, and no error quotes a Secret.
 """
 
 import re
@@ -11,19 +11,29 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Literal, NamedTuple, TypeAlias
 
+import structlog
+
 from reconciler.diff import IgnoreRules, differs, mask_secret_values, normalize
+from reconciler.diff.desired import Manifest
+from reconciler.diff.extras import extras, has_atomic_maps, near, with_foreign_keys
 from reconciler.diff.manifest import is_secret, recorded_text, with_record
-from reconciler.diff.merge import empties_a_field, merge_patch, merged
-from reconciler.diff.ownership import Ownership, ownership_of
+from reconciler.diff.merge import empties_a_field, merged
+from reconciler.diff.ownership import Ownership, entries_of, fields_of, ownership_of
+from reconciler.diff.paths import Path, without
 from reconciler.diff.values import Place
-from reconciler.kube.client import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH, KubeClient
-from reconciler.kube.errors import ApiError, KubeError, suppress_status
+from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import ApiResource
-from reconciler.model.objects import FIELD_MANAGER, Obj, dig
+from reconciler.kube.schema import field_path
+from reconciler.kube.writes import Writes
+from reconciler.model.objects import CRD, Obj, dig, kind_of, mappings
 from reconciler.model.options import Options
-from reconciler.sync.progress import UNCHANGED
+from reconciler.sync.progress import MOST_CONFLICTS, UNCHANGED
+
+log = structlog.get_logger()
 
 _ATTEMPTS = 5
+_MOST_SUSPECTS = 32  # each takes a dry run
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 # The server quotes the whole object when it cannot decode the result of a patch.
 _QUOTED_OBJECT = re.compile(r'^ ?"" is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*+": ')
@@ -37,13 +47,14 @@ class ApplyOptions:
     replace: bool = False
     force: bool = False
     validate: bool = True
-    server_side: bool = False  # ServerSideApply=true: never fall back to a client-side apply
+    server_side: bool = False  # ServerSideApply=true: what fits no schema is refused, not patched in
     migrate: bool = True  # as in Argo CD, False has an effect only with `server_side`
     migration_manager: str = ""
+    autoscaled: bool = False  # an autoscaler for it comes with the same render
     dry_run: bool = False
 
 
-def apply_options(options: Options, migration_manager: str = "") -> ApplyOptions:
+def apply_options(options: Options, manifest: Manifest | None = None, migration_manager: str = "") -> ApplyOptions:
     return ApplyOptions(
         replace=options.on("Replace"),
         force=options.on("Force"),
@@ -51,6 +62,7 @@ def apply_options(options: Options, migration_manager: str = "") -> ApplyOptions
         server_side=options.on("ServerSideApply"),
         migrate=not options.off("ClientSideApplyMigration"),
         migration_manager=migration_manager,
+        autoscaled=manifest is not None and manifest.autoscaled,
     )
 
 
@@ -71,19 +83,18 @@ async def apply(
     options: ApplyOptions,
     rework: Rework | None = None,
 ) -> Applied:
-    """Give `rework` if `desired` holds values from `live`. They are then never written over a newer version."""
-    requests = _Requests(client, resource, desired, options, guards_applies=rework is not None)
-    sent = normalize(desired)
+    """Give `rework` if `desired` holds values from `live`. They are then never written over newer ones."""
+    writes, sent = Writes(client, resource, desired, options.validate, options.dry_run), normalize(desired)
     with _safe_errors(desired, live or {}):
         if live is not None and (reason := _reason_to_recreate(sent, live, options)):
-            await _check_as_new(requests, sent)
+            await _check_as_new(writes, sent)
             raise RecreateNeeded(reason)
         try:
-            result, before = await _write_with_retries(requests, sent, live, rework)
+            result, before = await _write_with_retries(writes, options, sent, live, rework)
         except ApiError as error:
             if live is None or not options.force or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
-            await _check_as_new(requests, sent)
+            await _check_as_new(writes, sent)
             raise RecreateNeeded(_safe_text(error.message, desired, live)) from None
     if before is None or dig(before, "metadata", "uid") != dig(result, "metadata", "uid"):
         return Applied(result, "created")
@@ -95,7 +106,7 @@ async def apply(
 async def create(client: KubeClient, resource: ApiResource, obj: Obj, options: ApplyOptions) -> Obj:
     """Fails with 409 if the object exists."""
     with _safe_errors(obj):
-        return await _Requests(client, resource, obj, options).create(normalize(obj))
+        return await Writes(client, resource, obj, options.validate, options.dry_run).create(normalize(obj))
 
 
 async def predict(
@@ -106,89 +117,41 @@ async def predict(
     A replace also wipes what controllers added, and a migration what another tool did. Neither counts here.
     """
     options = replace(options, dry_run=True, replace=False, migration_manager="")
-    requests = _Requests(client, resource, desired, options)
-    sent = normalize(desired)
+    writes, sent = Writes(client, resource, desired, options.validate, dry_run=True), normalize(desired)
     with _safe_errors(desired, live or {}):
-        current = await _in_version(requests, live)
+        current = await _in_version(writes, live)
         try:
-            predicted, _ = await _write_with_retries(requests, sent, current)
+            predicted, _ = await _write_with_retries(writes, options, sent, current)
         except ApiError as error:
             if current is None or error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
-            await _check_as_new(requests, sent)
-            predicted = merged(sent, current, ownership_of(current))  # valid, but it changes an immutable field
+            await _check_as_new(writes, sent)
+            predicted = estimate(sent, current)  # valid, but it changes an immutable field
         if current is not None and _met_newer_version(sent, current, predicted):
-            predicted = await _rebased(requests, sent, current, predicted)
+            predicted = await _rebased(writes, options, sent, current, predicted)
     if live is not None and current is not None and current is not live:
         return predicted if differs(sent, current, predicted, IgnoreRules()) else live
     return predicted
 
 
-@dataclass(frozen=True)
-class _Requests:
-    """The single requests that an apply is made of."""
-
-    client: KubeClient
-    resource: ApiResource
-    manifest: Obj  # says which object
-    options: ApplyOptions
-    guards_applies: bool = False  # whether a server-side apply, too, fails if the object has changed
-
-    def as_dry_run(self) -> "_Requests":
-        return replace(self, options=replace(self.options, dry_run=True))
-
-    async def read(self) -> Obj | None:
-        with suppress_status(HTTPStatus.NOT_FOUND):
-            return await self.client.json("GET", self._path)
-        return None
-
-    async def create(self, obj: Obj) -> Obj:
-        return await self._send("POST", self.resource.path(self._metadata("namespace")), obj)
-
-    async def put(self, obj: Obj, live: Obj) -> Obj:
-        return await self._send("PUT", self._path, _guarded(obj, live))
-
-    async def apply_server_side(self, obj: Obj, live: Obj | None = None) -> Obj:
-        if live is not None and self.guards_applies and not self.options.dry_run:
-            obj = _guarded(obj, live)
-        return await self._send("PATCH", self._path, obj, APPLY_PATCH, force="true")
-
-    async def apply_client_side(self, desired: Obj, live: Obj, ownership: Ownership) -> Obj:
-        patch = merge_patch(live, merged(desired, live, ownership))
-        body = patch if self.options.dry_run else _guarded(patch, live)
-        return await self._send("PATCH", self._path, body, MERGE_PATCH)
-
-    async def overwrite(self, obj: Obj) -> Obj:
-        """Like a replace, but whatever the present version is."""
-        values = {f"/{name}": value for name, value in obj.items() if name not in ("metadata", "status")}
-        for name, empty in (("labels", {}), ("annotations", {}), ("finalizers", []), ("ownerReferences", [])):
-            values[f"/metadata/{name}"] = dig(obj, "metadata", name) or empty
-        patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
-        return await self._send("PATCH", self._path, patch, JSON_PATCH)
-
-    async def take_over(self, live: Obj, ownership: Ownership) -> Obj:
-        patch = {"metadata": {"managedFields": ownership.managed_fields(live["apiVersion"])}}
-        return await self._send("PATCH", self._path, _guarded(patch, live), MERGE_PATCH)
-
-    @property
-    def _path(self) -> str:
-        if not (name := self._metadata("name")):  # the path would be that of the collection
-            raise KubeError(f"a {self.resource.kind} has no metadata.name")
-        return self.resource.path(self._metadata("namespace"), name)
-
-    def _metadata(self, field: str) -> str:
-        return str(dig(self.manifest, "metadata", field) or "")
-
-    async def _send(self, method: str, path: str, body: object, content_type: str = JSON, **params: str) -> Obj:
-        params |= {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict" if self.options.validate else "Ignore"}
-        if self.options.dry_run:
-            params["dryRun"] = "All"
-        return await self.client.json(method, path, params=params, body=body, content_type=content_type)
+def estimate(sent: Obj, live: Obj, ownership: Ownership | None = None) -> Obj:
+    """What an apply would make of it, by a local merge. Defaults and webhooks can mislead that."""
+    return _Merge.of(sent, live, ownership or ownership_of(live)).result
 
 
-def _guarded(body: Obj, live: Obj) -> Obj:
-    version = dig(live, "metadata", "resourceVersion")
-    return {**body, "metadata": {**body.get("metadata", {}), "resourceVersion": version}}
+class _Merge(NamedTuple):
+    result: Obj
+    extras: list[Path]  # the parts of the result that Git does not name
+    needs_patch: bool  # a server-side apply would give another result
+
+    @classmethod
+    def of(cls, sent: Obj, live: Obj, ownership: Ownership) -> "_Merge":
+        whole = with_foreign_keys(sent, live, ownership)
+        result = merged(whole, live, ownership)
+        aliases = [each.path for each in extras(sent, live, result, ownership) if each.is_alias]
+        result = without(result, aliases)
+        needs_patch = whole is not sent or aliases or empties_a_field(sent, ownership.ours, Place.root_of(live))
+        return cls(result, [each.path for each in extras(sent, live, result, ownership)], bool(needs_patch))
 
 
 def _met_newer_version(sent: Obj, live: Obj, predicted: Obj) -> bool:
@@ -197,9 +160,9 @@ def _met_newer_version(sent: Obj, live: Obj, predicted: Obj) -> bool:
     return len(versions) > 1 and differs(sent, live, predicted, IgnoreRules())
 
 
-async def _rebased(requests: _Requests, sent: Obj, live: Obj, predicted: Obj) -> Obj:
+async def _rebased(writes: Writes, options: ApplyOptions, sent: Obj, live: Obj, predicted: Obj) -> Obj:
     try:
-        return await requests.overwrite(merged(sent, live, ownership_of(live)))
+        return await writes.overwrite(estimate(sent, live, await _ownership(writes, options, sent, live)), live)
     except ApiError as error:
         if error.transient:
             raise
@@ -215,92 +178,150 @@ def _reason_to_recreate(sent: Obj, live: Obj, options: ApplyOptions) -> str:
     return ""
 
 
-async def _check_as_new(requests: _Requests, sent: Obj) -> None:
+async def _check_as_new(writes: Writes, sent: Obj) -> None:
     """Raises if `sent` is invalid in itself. The server checks that before it notices that the name is taken."""
     try:
-        await requests.as_dry_run().create(sent)
+        await writes.as_dry_run().create(sent)
     except ApiError as error:
         held_by_the_old_object = "already allocated" in error.message
         if error.transient or (error.status in _INVALID and not held_by_the_old_object):
             raise
 
 
-async def _in_version(requests: _Requests, live: Obj | None) -> Obj | None:
-    if live is None or live.get("apiVersion") == requests.resource.api_version:
+async def _in_version(writes: Writes, live: Obj | None) -> Obj | None:
+    if live is None or live.get("apiVersion") == writes.resource.api_version:
         return live
-    return await requests.read()
+    return await writes.read()
 
 
 async def _write_with_retries(
-    requests: _Requests, sent: Obj, cached: Obj | None, rework: Rework | None = None
+    writes: Writes, options: ApplyOptions, sent: Obj, cached: Obj | None, rework: Rework | None = None
 ) -> tuple[Obj, Obj | None]:
     """The result, and the object as it was before. A write that rests on a stale object is worked out again."""
-    live, attempts_left = await _in_version(requests, cached), _ATTEMPTS
+    live, conflicts = await _in_version(writes, cached), 0
     while True:
         if rework and live is not cached:
             sent = normalize(await rework(live))
         try:
             with _safe_errors(live or {}):  # it may have values that the caller has not seen
-                return await _write(requests, sent, live), live
+                if live is None:
+                    return await _create(writes, options, sent), None
+                any_version = conflicts >= MOST_CONFLICTS
+                return await _update(writes, options, sent, live, guarded=bool(rework), any_version=any_version), live
         except ApiError as error:
-            attempts_left -= 1
+            conflicts += 1
             stale = error.status == HTTPStatus.CONFLICT or (error.status == HTTPStatus.NOT_FOUND and live is not None)
-            if not stale or not attempts_left:
+            if not stale or conflicts == _ATTEMPTS:
                 raise
-        live = await requests.read()
+        live = await writes.read()
 
 
-async def _write(requests: _Requests, sent: Obj, live: Obj | None) -> Obj:
-    options = requests.options
+async def _create(writes: Writes, options: ApplyOptions, sent: Obj) -> Obj:
+    body = _recorded(sent, None, options)
+    if not options.replace:
+        try:
+            return await writes.apply_server_side(body)
+        except ApiError as error:
+            if options.server_side or not _fits_no_schema(error):
+                raise
+    return await writes.create(body)
+
+
+async def _update(
+    writes: Writes, options: ApplyOptions, sent: Obj, live: Obj, *, guarded: bool, any_version: bool
+) -> Obj:
+    """`any_version` is for an object that others change faster than a read and a write take."""
+    body = _recorded(sent, live, options)
     if options.replace:
-        return await (requests.create(sent) if live is None else requests.put(_recorded(sent, live), live))
-    ownership = ownership_of(live or {}, options.migration_manager)
-    if ownership.untracked and not options.server_side:  # a server-side apply would never drop its present fields
-        return await _apply_client_side(requests, sent, live, ownership)
-    body, latest = _recorded(sent, live), live
-    if live is not None and (options.migrate or not options.server_side or not ownership.needs_takeover):
-        if empties_a_field(sent, ownership.ours, Place.root_of(live)):
-            return await requests.apply_client_side(body, live, ownership)
-        if ownership.needs_takeover:
-            # A dry run cannot see the result of another one, so it cannot rehearse a takeover and then an apply.
-            if options.dry_run or not (options.server_side or await _accepted(requests, body)):
-                return await _apply_client_side(requests, sent, live, ownership)
-            latest = await requests.take_over(live, ownership)
+        return await (writes.overwrite(body, live) if any_version and not guarded else writes.put(body, live))
+    ownership = await _ownership(writes, options, sent, live)
+    merge = _Merge.of(body, live, ownership)
+    needs_patch = (
+        merge.needs_patch
+        or any_version
+        or (ownership.untracked and not options.server_side)  # a server-side apply would never drop its present fields
+        or (ownership.needs_takeover and options.dry_run)  # one dry run cannot see the result of another
+    )
+    if not needs_patch:
+        try:
+            return await _apply_server_side(writes, options, body, live, ownership, guarded=guarded)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY and (options.server_side or not _fits_no_schema(error)):
+                raise
     try:
-        return await requests.apply_server_side(body, latest)
+        return await writes.patch(live, merge.result, any_version=any_version)
     except ApiError as error:
-        if options.server_side or not _client_side_may_pass(error, live):
+        if not (in_the_way := await _in_the_way(writes, live, merge, error)):
             raise
-    return await _apply_client_side(requests, sent, live, ownership)
+    if not writes.dry_run:
+        fields = [field_path(path) for path in in_the_way]
+        log.info("removing fields that exclude Git's", kind=live["kind"], name=live["metadata"]["name"], fields=fields)
+    return await writes.patch(live, without(merge.result, in_the_way), any_version=any_version)
 
 
-async def _accepted(requests: _Requests, body: Obj) -> bool:
-    """Asked before a takeover, or an object that can only be applied client-side would change hands on each sync."""
-    try:
-        await requests.as_dry_run().apply_server_side(body)
-    except ApiError as error:
-        if not _client_side_may_pass(error, body):
-            raise
+async def _ownership(writes: Writes, options: ApplyOptions, sent: Obj, live: Obj) -> Ownership:
+    ownership = ownership_of(live, options.migration_manager, server_side=options.server_side, migrate=options.migrate)
+    drops_replicas = dig(ownership.ours, "f:spec", "f:replicas") == {} and dig(sent, "spec", "replicas") is None
+    if drops_replicas and (options.autoscaled or await writes.has_autoscaler()):
+        return ownership.releasing({"f:spec": {"f:replicas": {}}})  # or the workload would go down to 1 first
+    return ownership
+
+
+async def _apply_server_side(
+    writes: Writes, options: ApplyOptions, body: Obj, live: Obj, ownership: Ownership, *, guarded: bool
+) -> Obj:
+    if ownership.needs_takeover:
+        if not options.server_side:
+            # Or an object that can only be patched would change hands on each sync.
+            await writes.as_dry_run().apply_server_side(body)
+        live = await writes.take_over(live, ownership)
+    is_guarded = guarded or has_atomic_maps(body, fields_of(entries_of(live)))
+    return await writes.apply_server_side(body, live if is_guarded else None)
+
+
+async def _in_the_way(writes: Writes, live: Obj, merge: _Merge, refusal: ApiError) -> list[Path]:
+    """The fewest extras without which the server accepts Git's values: a stale default, or a hand edit. Or none."""
+    causes = mappings(refusal.details, "causes") if refusal.status == HTTPStatus.UNPROCESSABLE_ENTITY else ()
+    suspects = list(dict.fromkeys(path for cause in causes for path in near(cause.get("field") or "", merge.extras)))
+    rehearsal = writes.as_dry_run()
+
+    async def is_invalid(request: Awaitable[Obj]) -> bool:
+        try:
+            await request
+        except ApiError as error:
+            if error.transient:
+                raise
+            return error.status in _INVALID
         return False
-    return True
+
+    # If it would pass as a new object, the server forbids the change itself. A lock that someone has set must stay.
+    if not 0 < len(suspects) <= _MOST_SUSPECTS or not await is_invalid(rehearsal.create(normalize(merge.result))):
+        return []
+    # Removing all at once can fail for one that is immutable, so one alone is tried first.
+    for path in sorted(suspects, key=len, reverse=True):
+        if not await is_invalid(rehearsal.patch(live, without(merge.result, [path]))):
+            return [path]
+    if await is_invalid(rehearsal.patch(live, without(merge.result, suspects))):
+        return []
+    for path in list(suspects):
+        rest = [each for each in suspects if each != path]
+        if not await is_invalid(rehearsal.patch(live, without(merge.result, rest))):
+            suspects = rest
+    return suspects
 
 
-async def _apply_client_side(requests: _Requests, sent: Obj, live: Obj | None, ownership: Ownership) -> Obj:
-    if live is None:
-        return await requests.create(with_record(sent, None))
-    return await requests.apply_client_side(with_record(sent, live), live, ownership)
-
-
-def _client_side_may_pass(error: ApiError, live: Obj | None) -> bool:
-    """Duplicate keys and unknown fields fit no schema; and defaults left over from old values can be invalid."""
-    if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
-        return live is not None
+def _fits_no_schema(error: ApiError) -> bool:
+    """Such as duplicate keys in a list, or unknown fields."""
     return "failed to create typed" in error.message or "to smd typed" in error.message
 
 
-def _recorded(sent: Obj, live: Obj | None) -> Obj:
-    """Argo CD needs a current record to drop fields, should it come back."""
-    return sent if live is None or recorded_text(live) is None else with_record(sent, live)
+def _recorded(sent: Obj, live: Obj | None, options: ApplyOptions) -> Obj:
+    """The record tells Git's keys from others' in an atomic map. Argo CD needs it to drop fields, should it come back.
+
+    People ask for a server-side apply to keep it off bulky kinds. Those have no atomic maps.
+    """
+    is_bulky = "spec" not in sent or kind_of(sent) == CRD
+    return sent if options.server_side and is_bulky and recorded_text(live or {}) is None else with_record(sent, live)
 
 
 @contextmanager

@@ -4,32 +4,33 @@ from http import HTTPStatus
 
 from reconciler.deletion.authorize import Permit
 from reconciler.deletion.hold import Cause
-from reconciler.kube.client import MERGE_PATCH, KubeClient
+from reconciler.kube.client import JSON_PATCH, MERGE_PATCH, KubeClient
 from reconciler.kube.errors import KubeError, suppress_status
 from reconciler.kube.resource import ApiResource
 from reconciler.model.live import Live
 from reconciler.model.objects import STATUS_MANAGER, Obj, ObjectKey, dig
+from reconciler.sync.progress import MOST_CONFLICTS
 
-_ATTEMPTS = 10
 
-
-async def delete(client: KubeClient, resource: ApiResource, permit: Permit) -> None:
-    """An object that is already gone is a success. Another UID or version raises a 409."""
+async def delete(client: KubeClient, resource: ApiResource, permit: Permit, *, any_version: bool = False) -> None:
+    """An object that is already gone is a success. Another UID raises a 409, as does another version by default."""
     request, live = permit.request, permit.request.live
     # A hook that is being terminated changes all the time, and its stamp has shown whose it is.
-    version = {} if request.cause == Cause.HOOK_CLEANUP else {"resourceVersion": str(live.version)}
+    version = {} if any_version or request.cause == Cause.HOOK_CLEANUP else {"resourceVersion": str(live.version)}
     options = {"preconditions": {"uid": live.uid, **version}, "propagationPolicy": request.propagation}
     with suppress_status(HTTPStatus.NOT_FOUND):
         await client.request("DELETE", _path(resource, live.key, live.uid), body=options)
 
 
-async def patch_metadata(client: KubeClient, resource: ApiResource, live: Live, metadata: Obj) -> Obj:
-    """Another version raises a 409."""
+async def patch_metadata(
+    client: KubeClient, resource: ApiResource, live: Live, metadata: Obj, *, any_version: bool
+) -> Obj:
+    guard = {"uid": live.uid} if any_version else {"resourceVersion": str(live.version)}
     return await client.json(
         "PATCH",
         _path(resource, live.key, live.uid),
         params={"fieldManager": STATUS_MANAGER},
-        body={"metadata": {**metadata, "resourceVersion": str(live.version)}},
+        body={"metadata": metadata | guard},
         content_type=MERGE_PATCH,
     )
 
@@ -40,14 +41,14 @@ async def remove_finalizer(
     """The object without that finalizer, or None if the object with that UID is gone, or goes with the finalizer."""
     path = _path(resource, key, uid)
     with suppress_status(HTTPStatus.NOT_FOUND):
-        for _ in range(_ATTEMPTS - 1):
+        for _ in range(MOST_CONFLICTS):
             with suppress_status(HTTPStatus.CONFLICT):
-                return await _try_removal(client, path, uid, finalizer)
-        return await _try_removal(client, path, uid, finalizer)
+                return await _try_removal(client, path, uid, finalizer, any_version=False)
+        return await _try_removal(client, path, uid, finalizer, any_version=True)
     return None
 
 
-async def _try_removal(client: KubeClient, path: str, uid: str, finalizer: str) -> Obj | None:
+async def _try_removal(client: KubeClient, path: str, uid: str, finalizer: str, *, any_version: bool) -> Obj | None:
     live = await client.json("GET", path)
     metadata = live["metadata"]
     if metadata.get("uid") != uid:
@@ -55,8 +56,13 @@ async def _try_removal(client: KubeClient, path: str, uid: str, finalizer: str) 
     if finalizer not in metadata.get("finalizers", ()):
         return live
     others = [name for name in metadata["finalizers"] if name != finalizer]
-    patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}}
-    result = await client.json("PATCH", path, body=patch, content_type=MERGE_PATCH)
+    if any_version:
+        tests = [{"op": "test", "path": f"/metadata/{name}", "value": metadata[name]} for name in ("uid", "finalizers")]
+        operations = [*tests, {"op": "add", "path": "/metadata/finalizers", "value": others}]
+        result = await client.json("PATCH", path, body=operations, content_type=JSON_PATCH)
+    else:
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}}
+        result = await client.json("PATCH", path, body=patch, content_type=MERGE_PATCH)
     # The write that lets a terminating object go is answered with that object, but stores no new version of it.
     gone = "deletionTimestamp" in metadata and dig(result, "metadata", "resourceVersion") == metadata["resourceVersion"]
     return None if gone and not others else result

@@ -76,6 +76,13 @@ class ApiError(KubeError):
         """RBAC and admission policies both answer 403, and only RBAC's text says that a user "cannot" do something."""
         return self.status == HTTPStatus.FORBIDDEN and " cannot " in self.message
 
+    @property
+    def is_failed_patch(self) -> bool:
+        """Whether a JSON patch did not fit the object, as when a test in it fails. The server has no code for that."""
+        return self.status == HTTPStatus.UNPROCESSABLE_ENTITY and self.message.startswith(
+            "the server rejected our request"
+        )
+
     @classmethod
     def from_status(cls, status: Obj) -> "ApiError":
         """From a `Status` object, such as that of a watch's ERROR event."""

@@ -7,13 +7,12 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 
+from reconciler.diff.paths import Path
 from reconciler.model.objects import Obj
-
-_Path: TypeAlias = tuple[str | int, ...]
 
 
 class _Shape(NamedTuple):
@@ -46,7 +45,7 @@ class Schemas:
         root = self.kinds.get((obj["apiVersion"], obj["kind"]), _ANYTHING)
         found = []
         # The server drops the status of most kinds unread.
-        pending: list[tuple[_Path, Any, _Shape | str | None]] = [((), obj | {"status": None}, root)]
+        pending: list[tuple[Path, Any, _Shape | str | None]] = [((), obj | {"status": None}, root)]
         while pending:
             path, value, named = pending.pop()
             if value is None:
@@ -62,17 +61,29 @@ class Schemas:
                 pending.extend(_children(path, value, shape))
         return found[::-1]
 
+    def is_free_form(self, obj: Obj, path: Path) -> bool:
+        """Whether the server stores whatever is given at this path, a null included."""
+        shape = self._resolve(self.kinds.get((obj["apiVersion"], obj["kind"]), _ANYTHING))
+        for step in path:
+            named = (shape.fields or {}).get(step) if isinstance(step, str) else None
+            if shape is _ANYTHING or (named is None and shape.rest is _ANYTHING):
+                return True
+            if (below := named or shape.rest) is None:
+                return False
+            shape = self._resolve(below)
+        return False
+
     def _resolve(self, shape: _Shape | str) -> _Shape:
         found = self.shapes.get(shape) if isinstance(shape, str) else shape
         return found if isinstance(found, _Shape) else _ANYTHING
 
 
-def field_path(path: _Path) -> str:
+def field_path(path: Path) -> str:
     steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]" for step in path)
     return "".join(steps).removeprefix(".")
 
 
-def _children(path: _Path, value: Any, shape: _Shape) -> Iterator[tuple[_Path, Any, _Shape | str | None]]:
+def _children(path: Path, value: Any, shape: _Shape) -> Iterator[tuple[Path, Any, _Shape | str | None]]:
     if isinstance(value, list):
         return (((*path, index), item, shape.rest) for index, item in enumerate(value))
     fields = shape.fields or {}

@@ -15,7 +15,7 @@ import anyio
 import structlog
 
 from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import ApiError, KubeError, TransportError
 from reconciler.kube.resource import api_root, is_path_segment
 from reconciler.kube.schema import Schemas, field_path, parse_schemas
 from reconciler.model.objects import CRD, GroupKind, Obj, dig, group_kind_of, split_api_version
@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 _FETCH_TIMEOUT = 10
 _RETRY_SECONDS = 30  # for a schema that is missing, so that a thousand objects do not each ask for it
+_PUBLISHING_SECONDS = 5  # the schema of a new CRD trails its discovery
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
 
@@ -37,6 +38,8 @@ class _CachedSchemas:
     reads_begun: int = 0
     last_finished_read: int = 0
     retry_at: float = -math.inf
+    is_unreachable: bool = False  # the last read failed in a way that may pass
+    asked_since: float = field(default_factory=anyio.current_time)
     lock: anyio.Lock = field(default_factory=anyio.Lock)
 
 
@@ -49,11 +52,7 @@ class Validator:
 
     async def problems(self, obj: Obj, *, strict: bool = True) -> list[str]:
         """Each names a field, and never a value. Unknown fields count only if `strict`."""
-        group, version = split_api_version(obj["apiVersion"])
-        versions = self._groups.setdefault(group, {})
-        if version not in versions:
-            versions[version] = _CachedSchemas("/openapi/v3" + api_root(group, version))
-        cached = versions[version]
+        cached = self._cached_for(obj)
         begun = cached.reads_begun
         if not (cached.schemas and cached.schemas.describes(obj)) and anyio.current_time() >= cached.retry_at:
             await self._read(cached, after=cached.last_finished_read)
@@ -66,6 +65,24 @@ class Validator:
                 found = await _check(cached.schemas, obj, strict)
         custom = bool(cached.schemas and cached.schemas.custom and cached.schemas.describes(obj))
         return metadata_problems(obj, custom=custom) + found
+
+    async def schemas_for(self, obj: Obj) -> Schemas | None:
+        """None if the cluster publishes none for its kind. Raises TransportError while that is not certain."""
+        cached = self._cached_for(obj)
+        if not (cached.schemas and cached.schemas.describes(obj)):
+            await self._read(cached, after=cached.reads_begun)
+        if cached.schemas and cached.schemas.describes(obj):
+            return cached.schemas
+        if cached.is_unreachable or anyio.current_time() < cached.asked_since + _PUBLISHING_SECONDS:
+            raise TransportError(f"the cluster has not published the schema of {obj['kind']} yet")
+        return None
+
+    def _cached_for(self, obj: Obj) -> _CachedSchemas:
+        group, version = split_api_version(obj["apiVersion"])
+        versions = self._groups.setdefault(group, {})
+        if version not in versions:
+            versions[version] = _CachedSchemas("/openapi/v3" + api_root(group, version))
+        return versions[version]
 
     def forget(self, group: str) -> None:
         """For when a CRD of this group has changed."""
@@ -83,7 +100,9 @@ class Validator:
     async def _fetch(self, cached: _CachedSchemas) -> tuple[Schemas | None, str]:
         try:
             reply = await self._client.get_if_changed(cached.path, cached.etag, timeout=_FETCH_TIMEOUT)
+            cached.is_unreachable = False
         except KubeError as error:
+            cached.is_unreachable = error.transient
             if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
                 log.warning("validating without a schema", path=cached.path, cause=str(error))
             return None, ""

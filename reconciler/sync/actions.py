@@ -141,7 +141,8 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
                 failures[key] = Failure(message, count, now + _RESEND.delay(count))
             case _, Conflict():
                 # At once the first time, but not in a tight loop against an object that never rests.
-                failures[key] = Failure("it changed meanwhile", count, now + _RESEND.delay(count - 1))
+                conflicts = earlier.conflicts + 1 if earlier else 1
+                failures[key] = Failure("it changed meanwhile", count, now + _RESEND.delay(count - 1), conflicts)
     return replace(progress.with_results(results), failures=failures, recreating=recreating, applied_at=applied_at)
 
 

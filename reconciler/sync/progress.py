@@ -11,6 +11,7 @@ from reconciler.sync.plan import Task, TaskId
 
 # In a result's message, after the key. The stored result has no code for it, so the CLI looks for this word.
 UNCHANGED: Final = "unchanged"
+MOST_CONFLICTS = 3  # after these, others are taken to change the object faster than a read and a write take
 
 
 class TaskState(StrEnum):
@@ -65,6 +66,7 @@ class Failure(NamedTuple):
     message: str
     tries: int
     retry_at: float
+    conflicts: int = 0  # in a row
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ class Progress:
 
     def running_hooks(self) -> list[TaskResult]:
         return [result for result in self.results.values() if result.hook and result.state == TaskState.RUNNING]
+
+    @property
+    def contended(self) -> set[ObjectKey]:
+        return {key for key, failure in self.failures.items() if failure.conflicts >= MOST_CONFLICTS}
 
     def planned_prunes(self) -> set[ObjectKey]:
         """The prunes that passed preflight and have not ended."""

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import yaml
 
-from reconciler.diff import IgnoreRules, differs, proven_in_sync
+from reconciler.cluster.differ import as_argo_cd_applied_it, with_meaningful_nulls
+from reconciler.diff import IgnoreRules, differs, normalize, proven_in_sync
 from reconciler.kube.apply import ApplyOptions, apply, predict
+from reconciler.kube.errors import TransportError
+from reconciler.kube.validation import Validator
 from tests.support.waiting import eventually
 
 CASES = Path(__file__).parents[1] / "integration" / "diff"
@@ -20,6 +23,7 @@ class Applier:
     def __init__(self, kube, namespace):
         self.kube = kube
         self.namespace = namespace
+        self._validator = Validator(kube.client)
 
     def example(self, kind):
         obj = json.loads(json.dumps(KINDS[kind]).replace("NAME", f"n{uuid.uuid4().hex[:10]}"))
@@ -49,11 +53,22 @@ class Applier:
         return await eventually(observed)
 
     async def apply(self, obj, **options):
-        resource = await self.resource(obj)
-        return await apply(self.kube.client, resource, obj, await self.live(obj), ApplyOptions(**options))
+        resource, live = await self.resource(obj), await self.live(obj)
+        return await apply(self.kube.client, resource, await self._sent(obj, live), live, ApplyOptions(**options))
+
+    async def _sent(self, obj, live):
+        async def once_published():
+            try:
+                return await with_meaningful_nulls(normalize(obj), live, self._validator)
+            except TransportError:
+                return None
+
+        return await eventually(once_published)
 
     async def predict(self, obj, live, **options):
-        return await predict(self.kube.client, await self.resource(obj), obj, live, ApplyOptions(**options))
+        return await predict(
+            self.kube.client, await self.resource(obj), await self._sent(obj, live), live, ApplyOptions(**options)
+        )
 
     async def differs(self, obj, rules=NO_RULES, **options):
         """The server's verdict, which the local proof must never contradict."""
@@ -63,7 +78,8 @@ class Applier:
         return verdict
 
     async def proven(self, obj, rules=NO_RULES):
-        return proven_in_sync(obj, await self.live(obj), rules)
+        live = await self.live(obj)
+        return proven_in_sync(as_argo_cd_applied_it(normalize(obj), live), live, rules)
 
     async def kubectl_apply(self, *objects, flags=(), manager="argocd-controller"):
         """With the default manager, this leaves objects as Argo CD does."""
@@ -86,7 +102,7 @@ def container(workload):
 
 def content(obj):
     """What users see of an object, without what controllers keep up by themselves."""
-    obj = json.loads(json.dumps(obj), object_hook=lambda found: {k: v for k, v in found.items() if v is not None})
+    obj = json.loads(json.dumps(obj))
     obj.pop("status", None)
     metadata = obj["metadata"]
     annotations = metadata.get("annotations", {})

@@ -3,7 +3,7 @@
 It deletes only through `kube.delete`, which takes a Permit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from http import HTTPStatus
 from itertools import groupby
@@ -22,7 +22,7 @@ from reconciler.kube.resource import NAMESPACES, ApiResource
 from reconciler.model.application import Application
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
-from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, annotations_of, labels_of, text
+from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of, text
 from reconciler.sync.actions import (
     Accepted,
     Action,
@@ -47,7 +47,8 @@ _MIGRATION_MANAGER = ARGO + "client-side-apply-migration-manager"
 
 
 class Executor:
-    def __init__(self, reader: CachedReader, app: Application | None) -> None:
+    def __init__(self, reader: CachedReader, app: Application | None, contended: Set[ObjectKey] = frozenset()) -> None:
+        self._contended = contended  # others change these too often for a write to name their version
         self._reader = reader
         self._client = reader.writer
         self._migration_manager = app.annotations.get(_MIGRATION_MANAGER, "") if app else ""
@@ -93,16 +94,17 @@ class Executor:
             case Apply():
                 return await self._apply(action)
             case Delete(permit=permit, live=live):
-                await delete(self._client, self._resource_of(live), permit)
+                await delete(self._client, self._resource_of(live), permit, any_version=live.key in self._contended)
                 self._reader.expect(live.key, Deleted(live.uid))
                 approval = {"approved_by": permit.approved_by} if permit.approved_by else {}
                 log.info("delete", object=str(live.key), cause=permit.request.cause.value, **approval)
                 return Accepted()
             case Disown(live=live, keep=keep):
-                metadata = self._tracking_after(live, keep)
-                self._reader.wrote(
-                    live.key, await patch_metadata(self._client, self._resource_of(live), live, metadata)
+                metadata, resource = self._tracking_after(live, keep), self._resource_of(live)
+                reply = await patch_metadata(
+                    self._client, resource, live, metadata, any_version=live.key in self._contended
                 )
+                self._reader.wrote(live.key, reply)
                 log.info("an object leaves the app, and stays", object=str(live.key), reason=str(keep.reason))
                 return Accepted()
             case RemoveFinalizer(live=live):
@@ -115,7 +117,7 @@ class Executor:
         task, key = action.task, action.key
         assert task.manifest
         resource = self._reader.resource(task.api_version, key.kind)
-        options = apply_options(action.options, self._migration_manager)
+        options = apply_options(action.options, task.manifest, self._migration_manager)
         live = self._reader.body(key) if action.live else None
         if task.is_hook and action.live is None:
             if await self._reader.has_stragglers(key):
@@ -123,8 +125,9 @@ class Executor:
             self._reader.wrote(key, await create(self._client, resource, task.manifest.decode(), options))
             return Accepted("created")
         respects = action.options.on("RespectIgnoreDifferences")
-        rework = respecting_ignored(task.manifest, self._reader.diffs.config) if live and respects else None
-        desired = await rework(live) if rework else task.manifest.decode()
+        desired = await self._reader.differ().desired_of(task.manifest, live)
+        rework = respecting_ignored(desired, self._reader.diffs.config.rules_for(key)) if live and respects else None
+        desired = await rework(live) if rework else desired
         reply, verb = await apply(self._client, resource, desired, live, options, rework)
         self._reader.wrote(key, reply)
         if task.manifest.annotations.ordinary and not respects:

@@ -17,7 +17,11 @@ spec:
             status: {type: object, x-kubernetes-preserve-unknown-fields: true}
             spec:
               type: object
+              x-kubernetes-validations:
+                - rule: '!has(oldSelf.locked) || !has(self.locked) || self.size == oldSelf.size'
+                  message: is locked
               properties:
+                locked: {type: boolean}
                 size: {type: integer, default: 3}
                 cpu: {type: string}
                 serial:

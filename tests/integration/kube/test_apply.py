@@ -131,7 +131,7 @@ async def test_replace_creates_then_replaces_and_fields_of_others_are_no_differe
     replaced = await apply(applier.kube.client, await applier.resource(service), service, created.object, options)
     assert (created.verb, replaced.verb) == ("created", "replaced")
     assert replaced.object["spec"]["clusterIP"] == created.object["spec"]["clusterIP"]
-    assert "annotations" not in replaced.object["metadata"]
+    assert "theirs" not in replaced.object["metadata"]["annotations"]
     assert not await applier.differs(service, replace=True)
 
 

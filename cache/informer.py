@@ -1,9 +1,14 @@
-"""Keeps a store current: a paged list, then a watch from its version, for as long as it runs."""
+"""Keeps a store current: a paged list, then a watch from its version, for as long as it runs.
+
+A server that was restored from a backup accepts a watch from a version that it has not reached, and then says nothing.
+So a watch that broke is resumed only if the server answers at once, and with no older version.
+"""
 
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Generic, NoReturn, Protocol
 
 import anyio
@@ -16,14 +21,19 @@ log = structlog.get_logger()
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 5.0
 _LONGEST_DELAY_IF_REFUSED = 30.0
+_POLL_INTERVAL = 10.0  # for a kind that cannot be watched
 _SOUND_WATCH = 1.0  # a watch that ends sooner than this, having said nothing new, counts as a failure
 
 
 @dataclass(frozen=True)
 class Page(Generic[K, R]):
     items: Sequence[tuple[K, R]]
-    version: int
+    version: int  # 0 if the server gives none
     next_token: str = ""
+
+    def version_after(self, heard_of: int) -> int:
+        """A list without a version is as new as its items, and as all that was known when it began."""
+        return self.version or max([heard_of, *(record.version for _, record in self.items)])
 
 
 @dataclass(frozen=True)
@@ -57,11 +67,19 @@ class ExpiredError(ListWatchError):
         super().__init__(message, transient=True)
 
 
+class UnwatchableError(ListWatchError):
+    def __init__(self) -> None:
+        super().__init__("it can only be listed", transient=False)
+
+
 class ListerWatcher(Protocol[K, R]):
     """One resource type on a server. It raises ListWatchError, also when a connection goes silent."""
 
     async def page(self, token: str) -> Page[K, R]:
         """A page of a consistent list. An empty token starts one."""
+
+    async def version(self) -> int:
+        """That of a consistent list, without its cost."""
 
     def watch(
         self, version: int
@@ -69,7 +87,7 @@ class ListerWatcher(Protocol[K, R]):
 
 
 class Informer(Generic[K, R]):
-    """`on_state(error)` is called whenever the store's doubt has changed.
+    """`on_state(error)` is called whenever the store's doubt has changed. What cannot be watched is polled.
 
     A passing fault puts the store in doubt at once, but is reported as lasting only after `grace_period` seconds.
     """
@@ -89,6 +107,9 @@ class Informer(Generic[K, R]):
         self._on_state = on_state
         self._grace_period = grace_period
         self._must_list = True
+        self._is_connected = False  # the last watch was accepted
+        self._has_broken = False
+        self._has_versions = True
         self._failing_since: float | None = None
         self._warned = False
         self._delay = 0.0
@@ -97,9 +118,11 @@ class Informer(Generic[K, R]):
         while True:
             longest = _LONGEST_DELAY
             try:
-                if self._must_list:
-                    await self._list()
-                await self._watch()
+                await self._list_and_watch()
+            except UnwatchableError:
+                self._must_list = True
+                self._recover()
+                await anyio.sleep(_POLL_INTERVAL)
             except ExpiredError:
                 self._must_list = True
                 self._set_doubt(
@@ -108,28 +131,50 @@ class Informer(Generic[K, R]):
             except ListWatchError as error:
                 self._fail(error)
                 longest = _LONGEST_DELAY if error.transient else _LONGEST_DELAY_IF_REFUSED
+            except Exception as error:
+                log.exception("an informer crashed", watch=self._name)
+                self._fail(ListWatchError(f"internal error ({type(error).__name__})", transient=False))
             await anyio.sleep(self._delay * random.uniform(0.5, 1))
             self._delay = min(longest, max(_FIRST_DELAY, self._delay * 2))
+
+    async def _list_and_watch(self) -> None:
+        self._is_connected = False
+        if self._has_broken and not self._must_list:
+            heard_of = self._store.newest
+            self._must_list = await self._feed.version() < heard_of
+        self._has_broken = False
+        if self._must_list:
+            await self._list()
+        if not self._has_versions:
+            raise UnwatchableError
+        with anyio.CancelScope() as scope:
+            self._store.on_rewind = scope.cancel
+            await self._watch()
+        if scope.cancel_called:
+            raise ExpiredError("the server's versions went back")
 
     async def _list(self) -> None:
         heard_of = self._store.newest
         page = await self._feed.page("")
-        listed, version = dict(page.items), page.version
+        listed, self._has_versions = dict(page.items), bool(page.version)
+        version = page.version_after(heard_of)
         while page.next_token:
             page = await self._feed.page(page.next_token)
             listed.update(page.items)
-        # A consistent list is as new as anything heard of before it began, unless the server lost its history.
-        rewound = version < heard_of
-        if rewound:
+            version = version if self._has_versions else page.version_after(version)
+        if rewound := self._store.is_rewound(listed.items(), version, heard_of):
             log.warning("the server's versions went back, so the cache starts anew", watch=self._name)
+        had_doubt = self._store.doubt
         self._store.replace(listed, version, rewound=rewound)
         self._must_list = False
-        self._on_state(None)
+        if had_doubt:
+            self._on_state(None)
 
     async def _watch(self) -> None:
         started = anyio.current_time()
         try:
             async with self._feed.watch(self._store.position) as events:
+                self._is_connected = True
                 self._set_doubt(None)
                 async for event in events:
                     position = self._store.position
@@ -166,8 +211,9 @@ class Informer(Generic[K, R]):
             self._warned = True
             log.warning("watch failed", watch=self._name, error=str(error))
         lasting = self._is_past_grace_period() or not error.transient
-        # While a kind is refused or gone, what it held may change beyond what a watch can replay.
-        self._must_list = self._must_list or not error.transient
+        # While a kind is refused or the server is away, things may change beyond what a watch can replay.
+        was_away = not self._is_connected and error.status != HTTPStatus.TOO_MANY_REQUESTS
+        self._must_list, self._has_broken = self._must_list or was_away or not error.transient, True
         self._set_doubt(Unknown(str(error), lasting), error)
 
     def _set_doubt(self, doubt: Unknown | None, error: ListWatchError | None = None) -> None:

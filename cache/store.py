@@ -1,7 +1,7 @@
 """The live objects of one resource type. It never goes back to an older version."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, ItemsView, Mapping
+from collections.abc import Callable, Hashable, ItemsView, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -41,6 +41,7 @@ class Store(Generic[K, R]):
         self.doubt: Unknown | None = Unknown("it has not been listed yet")
         self.position = 0  # where the watch resumes
         self.newest = 0  # the highest version heard of from anywhere
+        self.on_rewind: Callable[[], None] = lambda: None  # its informer then lists again
         self._on_change = on_change
         self._records: dict[K, R] = {}
         self._listed = 0
@@ -96,6 +97,21 @@ class Store(Generic[K, R]):
         """The watch has got this far."""
         self.position = max(self.position, version)
         self.newest = max(self.newest, version)
+
+    def is_rewound(self, listed: Iterable[tuple[K, R]], version: int, heard_of: int) -> bool:
+        """Whether the server has lost history, as to a restored backup. `heard_of` was `newest` when the list began.
+
+        A consistent list is as new as all that was known before it. A busy server soon passes its old version again,
+        so each object is checked too.
+        """
+
+        def went_back(old: R | None, new: R) -> bool:
+            is_older = old is not None and (
+                new.version < old.version or (new.version == old.version and new.uid != old.uid)
+            )
+            return is_older and old is not None and old.version <= heard_of
+
+        return version < heard_of or any(went_back(self._records.get(key), record) for key, record in listed)
 
     def replace(self, listed: Mapping[K, R], version: int, *, rewound: bool = False) -> None:
         """Swaps in a whole list. What the store has learnt since `version` stays.

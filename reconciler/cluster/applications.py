@@ -17,13 +17,15 @@ from cache.barrier import Barrier, Unsure
 from cache.informer import Informer, ListWatchError
 from cache.store import Store, Unknown
 from reconciler.cluster.facts import AppFacts, facts_of
-from reconciler.kube.client import KubeClient
+from reconciler.kube.client import MERGE_PATCH, KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import APPLICATIONS
+from reconciler.kube.unreadable import is_too_deep
 from reconciler.kube.watch import ListWatch
 from reconciler.model.application import REFRESH, AppKey, Application, Sources
+from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import STATUS_MANAGER, Obj, annotations_of, dig
+from reconciler.model.objects import STATUS_MANAGER, UNREADABLE, Obj, annotations_of, dig
 from reconciler.model.project import namespace_listed
 
 log = structlog.get_logger()
@@ -54,6 +56,8 @@ class AppRecord(msgspec.Struct, frozen=True, gc=False):
 
 def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
     obj: Obj = msgspec.json.decode(raw)
+    if is_too_deep([obj.get("spec"), obj.get("operation")]):
+        raise RecursionError
     metadata = obj["metadata"]
     metadata.pop("managedFields", None)  # a write that leaves them out keeps them
     record = AppRecord(
@@ -209,7 +213,7 @@ class Applications:
         listed: dict[AppKey, AppRecord] = {}
         began, version = anyio.current_time(), 0
         try:
-            async for page in self._list_watches[store].pages():
+            async for page in self._list_watches[store].pages_for(store):
                 listed.update(page.items)
                 version = page.version
         except ListWatchError as error:
@@ -221,7 +225,7 @@ class Applications:
     async def save(self, app: Application) -> bool:
         """False if it may not have been saved, such as when the app has changed since it was read."""
         key, store = app.key, self._store_for(app.key)
-        if store is None:
+        if store is None or UNREADABLE in app.raw:
             return False
         before = store.last_seen(key)
         self._quiet.add(key)
@@ -248,6 +252,32 @@ class Applications:
         latest = store.last_seen(key)
         if latest is None or latest.version != record.version:
             self._on_change(key)
+        return True
+
+    async def report_failure(self, key: AppKey, message: str, now: float) -> bool:
+        """For an app whose pass cannot get as far as a status. It writes nothing else, and enqueues nothing."""
+        store, record = self._store_for(key), self.last_seen(key)
+        if store is None or record is None:
+            return True
+        app = record.open()
+        failed = with_conditions(app, {ConditionType.UNKNOWN}, [Condition(ConditionType.UNKNOWN, message)], now)
+        if failed is app:
+            return True
+        unknown = {"status": "Unknown"}
+        status = {"conditions": failed.status["conditions"], "sync": unknown, "health": unknown}
+        patch = {"metadata": {"resourceVersion": str(record.version)}, "status": status}
+        self._quiet.add(key)
+        try:
+            params = {"fieldManager": STATUS_MANAGER}
+            reply = await self.client.request(
+                "PATCH", APPLICATIONS.path(*key), params=params, body=patch, content_type=MERGE_PATCH
+            )
+            store.put(*self._list_watch.decoded(msgspec.Raw(reply)))
+        except KubeError as error:
+            log.debug("cannot report the failure", error=str(error))
+            return False
+        finally:
+            self._quiet.discard(key)
         return True
 
     def _store_for(self, key: AppKey) -> Store[AppKey, AppRecord] | None:

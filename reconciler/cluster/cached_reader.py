@@ -31,9 +31,10 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import KubeError, TransportError
 from reconciler.kube.resource import ApiResource
+from reconciler.kube.unreadable import TOO_DEEP, UnreadableError, is_too_deep
 from reconciler.model.application import Application, Sources, listed_key
 from reconciler.model.live import Live
-from reconciler.model.objects import POD, Obj, ObjectKey, Scope, dig
+from reconciler.model.objects import POD, UNREADABLE, Obj, ObjectKey, Scope, dig
 from reconciler.model.options import Options
 from reconciler.model.render import Render
 from reconciler.model.sharing import shared
@@ -266,6 +267,8 @@ class CachedReader:
                     return health
                 seen.recheck_at = min(seen.recheck_at, health.recheck_at or math.inf)
                 live = live if health.health is None else replace(live, health=health.health)
+        except UnreadableError as error:
+            return Unknown(str(error), lasting=True)
         except (KubeError, ListWatchError) as error:
             seen.failed = True
             return Unknown(str(error))
@@ -285,6 +288,8 @@ class CachedReader:
         if obj is None:
             self.expect(key, Unsure())
             raise TransportError("it has yet to be read")
+        if reason := obj.get(UNREADABLE) or (is_custom(key.group_kind) and is_too_deep(obj) and TOO_DEEP):
+            raise UnreadableError(reason)
         kind = key.group_kind
         health, error = await self._health.assess(obj, crd_prints_ready=await self.cluster.crd_prints_ready(kind))
         has_rule = health is not None or self._health.has_script(kind)

@@ -243,7 +243,7 @@ class CascadeFinder:
 
     async def _read(self, kind: GroupKind, namespace: str) -> dict[str, _Listed]:
         context, resource = self._reader.context, self._reader.discovery.preferred(kind)
-        if resource is None or "watch" not in resource.verbs:  # such as metrics, which are not stored
+        if resource is None or not {"list", "delete"} <= set(resource.verbs):  # such as metrics, which are not stored
             return {}
 
         def decode(obj: Obj) -> tuple[str, _Listed]:

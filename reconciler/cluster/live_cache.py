@@ -1,7 +1,7 @@
 """The live cache of one cluster, fed by informers. An event enqueues the apps that the index names for it.
 
 Only the kinds that some app needs are watched. Managed objects are kept as compressed JSON, others as slim records.
-A kind that cannot be watched reads as Unknown, never as empty, so that nothing is created or pruned on a guess.
+A kind that cannot be seen reads as Unknown, never as empty, so that nothing is created or pruned on a guess.
 """
 
 from collections import Counter
@@ -258,8 +258,8 @@ class LiveCache:
             return None
         if refusal := self._scope.refusal(scope.namespace):
             return Unknown(refusal, lasting=True)
-        if not {"list", "watch"} <= set(resource.verbs):
-            return Unknown(f"{scope.kind} cannot be listed and watched", lasting=True)
+        if "list" not in resource.verbs:
+            return Unknown(f"{scope.kind} cannot be listed", lasting=True)
         if scope.kind not in self._kinds:
             list_watch = ListWatch(self._client, resource, Decoder(resource, self._tracking, self.index.__contains__))
             on_state = partial(self._on_state, scope.kind)
@@ -297,7 +297,7 @@ class LiveCache:
         store, watch = self.store_for(Scope.of(key)), self._kinds.get(key.group_kind)
         if watch and store is not None and not isinstance(store, Unknown):
             if reply.get("apiVersion") == watch.list_watch.resource.api_version:
-                store.put(*watch.list_watch.decode(msgspec.Raw(msgspec.json.encode(reply))))
+                store.put(*watch.list_watch.decoded(msgspec.Raw(msgspec.json.encode(reply))))
 
     async def read(self, keys: Iterable[ObjectKey]) -> dict[ObjectKey, str]:
         """Reads these objects directly into the cache. Returns why, for those that could not be read."""
@@ -321,7 +321,7 @@ class LiveCache:
             await list_watch.read_into(store, first, first.namespace, first.name)
             return
         missing, version = set(keys), 0
-        async for page in list_watch.narrowed(first.namespace).pages():
+        async for page in list_watch.narrowed(first.namespace).pages_for(store):
             version = page.version
             for key, record in page.items:
                 store.put(key, record, read_at=version)
@@ -333,7 +333,9 @@ class LiveCache:
         """Makes `select` as current as a consistent read. Raises ListWatchError."""
         store, list_watch = self._readable(Scope(kind, selected.namespace))
         listed = set()
-        async for page in list_watch.narrowed(selected.namespace, labelSelector=selected.selector.query).pages():
+        async for page in list_watch.narrowed(selected.namespace, labelSelector=selected.selector.query).pages_for(
+            store
+        ):
             for key, record in page.items:
                 store.put(key, record, read_at=page.version)
                 listed.add(key)

@@ -23,6 +23,7 @@ from reconciler.kube.auth import Authenticator, Credential
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, TransportError
 from reconciler.kube.transport import Params, Pool, Request, encode_body, warning_texts
+from reconciler.kube.unreadable import TOO_DEEP
 from reconciler.model.objects import Obj
 
 log = structlog.get_logger()
@@ -118,6 +119,8 @@ class KubeClient:
         reply = await self.request(method, path, **options)
         try:
             return msgspec.json.decode(reply, type=dict[str, Any])
+        except RecursionError:
+            raise KubeError(f"the reply to {method} {path} cannot be read: {TOO_DEEP}") from None
         except ValueError:
             raise TransportError(f"{self.connection.server}: the reply to {method} {path} is no JSON object") from None
 

@@ -14,8 +14,9 @@ from typing import Generic, Self
 import msgspec
 import structlog
 
-from cache.informer import Bookmark, Changed, ExpiredError, ListWatchError, Page, Removed
-from cache.store import K, R, Store
+from cache.informer import Bookmark, Changed, ExpiredError, ListWatchError, Page, Removed, UnwatchableError
+from cache.store import K, R, Store, Unknown
+from reconciler.kube import unreadable
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, CredentialError, KubeError, SilenceError
 from reconciler.kube.resource import ApiResource
@@ -30,6 +31,7 @@ _LIST_TIMEOUT = 60
 _LONG_WATCH = 6
 _LONGEST_SILENCE = 0.8
 _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
+_REWOUND = "the server's versions went back, as after a restore, so it is being listed again"
 # A kind that has just been added or removed, and credentials that are being renewed.
 _TRANSIENT_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
 
@@ -75,15 +77,33 @@ class ListWatch(Generic[K, R]):
         return replace(self, namespace=namespace, selectors=selectors)
 
     async def page(self, token: str) -> Page[K, R]:
-        params = {**self.selectors, "limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {})
-        accept = _METADATA.format("List") if self.metadata_only else JSON
         with self._failures():
-            path = self.resource.path(self.namespace)
-            listed = _decode_list(
-                await self.client.request("GET", path, params=params, accept=accept, timeout=_LIST_TIMEOUT)
-            )
-            items = [self.decode(item) for item in listed.items or ()]
-            return Page(items, int(listed.metadata.resource_version), listed.metadata.next_token)
+            listed = await self._list({"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {}))
+            items = [self.decoded(item) for item in listed.items or ()]
+            return Page(items, int(listed.metadata.resource_version or 0), listed.metadata.next_token)
+
+    async def version(self) -> int:
+        with self._failures():
+            return int((await self._list({"limit": "1"})).metadata.resource_version or 0)
+
+    async def _list(self, params: Mapping[str, str]) -> _List:
+        accept, path = _METADATA.format("List") if self.metadata_only else JSON, self.resource.path(self.namespace)
+        body = await self.client.request(
+            "GET", path, params={**self.selectors, **params}, accept=accept, timeout=_LIST_TIMEOUT
+        )
+        try:
+            return _decode_list(body)
+        except RecursionError:
+            items = [msgspec.Raw(item) for item in unreadable.values_at(body, 3)]
+            return _List(_decode_list(unreadable.cut(body, 2)).metadata, items)
+
+    def decoded(self, raw: msgspec.Raw) -> tuple[K, R]:
+        try:
+            return self.decode(raw)
+        except Exception as error:
+            key, record = self.decode(unreadable.stand_in(raw, error))
+            log.warning("an object cannot be read", kind=self.resource.kind, key=str(key), error=type(error).__name__)
+            return key, record
 
     async def pages(self) -> AsyncIterator[Page[K, R]]:
         page = await self.page("")
@@ -91,17 +111,32 @@ class ListWatch(Generic[K, R]):
         while page.next_token:
             yield (page := await self.page(page.next_token))
 
+    async def pages_for(self, store: Store[K, R]) -> AsyncIterator[Page[K, R]]:
+        """For a direct read. If it shows that the store is of a history that the server has lost, it fails."""
+        heard_of = store.newest
+        async for page in self.pages():
+            version = page.version_after(heard_of)
+            if store.is_rewound(page.items, version, heard_of):
+                store.doubt = Unknown(_REWOUND)
+                store.on_rewind()
+                raise ExpiredError(_REWOUND)
+            yield replace(page, version=version)
+
     async def read_into(self, store: Store[K, R], key: K, namespace: str, name: str) -> None:
         """A direct read. It is a list of one name, because a list tells as of when an object is absent."""
         escaped = name.translate({ord(special): f"\\{special}" for special in "\\,="})
-        page = await self.narrowed(namespace, fieldSelector=f"metadata.name={escaped}").page("")
-        if (record := dict(page.items).get(key)) is None:
-            store.remove(key, page.version)
+        pages = [
+            page async for page in self.narrowed(namespace, fieldSelector=f"metadata.name={escaped}").pages_for(store)
+        ]
+        if (record := dict(item for page in pages for item in page.items).get(key)) is None:
+            store.remove(key, pages[0].version)
         else:
-            store.put(key, record, read_at=page.version)
+            store.put(key, record, read_at=pages[0].version)
 
     @asynccontextmanager
     async def watch(self, version: int) -> AsyncIterator[AsyncIterator[Changed[K, R] | Removed[K] | Bookmark]]:
+        if self.resource.verbs and "watch" not in self.resource.verbs:
+            raise UnwatchableError
         is_long, self._bookmarks_advanced = self._bookmarks_advanced, False
         seconds = max(1, round(self.watch_seconds * (_LONG_WATCH if is_long else 1) * random.uniform(0.7, 1)))
         idle_timeout = self.watch_seconds * _LONGEST_SILENCE if is_long else seconds * 1.1 + 2
@@ -123,15 +158,17 @@ class ListWatch(Generic[K, R]):
                     yield events
                 except SilenceError:
                     self._bookmarks_advanced = False
-                    if not is_long:
-                        raise
                     log.info("replacing a watch that fell silent", path=path)
+                    raise ExpiredError("it fell silent for long enough to hide a restart") from None
 
     async def _events(
         self, lines: AsyncIterator[bytes], marked: int, *, is_long: bool
     ) -> AsyncGenerator[Changed[K, R] | Removed[K] | Bookmark]:
         async for line in lines:
-            event = _decode_event(line)
+            try:
+                event = _decode_event(line)
+            except RecursionError:
+                event = _Event(_decode_event(unreadable.cut(line, 1)).type, msgspec.Raw(*unreadable.values_at(line, 2)))
             if event.type == "ERROR":
                 raise ApiError.from_status(msgspec.json.decode(event.object))
             if event.type == "BOOKMARK":
@@ -143,7 +180,7 @@ class ListWatch(Generic[K, R]):
                     self._bookmarks_advanced = False
                     return
                 continue
-            key, record = self.decode(event.object)
+            key, record = self.decoded(event.object)
             yield Removed(key, record.version) if event.type == "DELETED" else Changed(key, record)
 
     @contextmanager
@@ -154,6 +191,8 @@ class ListWatch(Generic[K, R]):
             # The second is what a server says whose history was rewound.
             if error.status == HTTPStatus.GONE or "Too large resource version" in error.message:
                 raise ExpiredError(error.message) from None
+            if error.status == HTTPStatus.METHOD_NOT_ALLOWED and "watch" in error.message.lower():
+                raise UnwatchableError from None
             transient = error.transient or error.status in _TRANSIENT_STATUSES
             raise ListWatchError(str(error), transient=transient, status=error.status) from None
         except KubeError as error:
@@ -164,7 +203,7 @@ class ListWatch(Generic[K, R]):
 
 
 class _Raw(msgspec.Struct):
-    json: msgspec.Raw
+    json: Obj
     uid: str = ""
     version: int = 0
     terminating: bool = False
@@ -172,6 +211,9 @@ class _Raw(msgspec.Struct):
 
 async def list_metadata(client: KubeClient, resource: ApiResource, namespace: str) -> AsyncIterator[Obj]:
     """A consistent list of objects that have only their metadata. Raises ListWatchError."""
-    async for page in ListWatch(client, resource, lambda raw: (None, _Raw(raw)), namespace, metadata_only=True).pages():
+    feed = ListWatch(
+        client, resource, lambda raw: (None, _Raw(msgspec.json.decode(raw))), namespace, metadata_only=True
+    )
+    async for page in feed.pages():
         for _, item in page.items:
-            yield msgspec.json.decode(item.json)
+            yield item.json

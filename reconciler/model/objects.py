@@ -13,6 +13,8 @@ FIELD_MANAGER = "argocd-controller"
 # Not the manager that applies objects: a parent app would take a child's status for fields that it had dropped.
 STATUS_MANAGER = "lockstep"
 HOOK_FINALIZER = ARGO + "hook-finalizer"
+MAX_DEPTH = 200
+UNREADABLE = "lockstep/unreadable"  # a top-level key of what stands in for an object, with the reason
 
 
 class GroupKind(NamedTuple):

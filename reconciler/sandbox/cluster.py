@@ -1,6 +1,8 @@
 """The whole sandbox: a control plane, a simulated kubelet, Redis and a Git server."""
 
 import json
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import anyio
+from anyio import to_thread
 
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.controlplane import ApiServer, ControllerManager, Etcd
@@ -57,6 +60,25 @@ class Sandbox(anyio.AsyncContextManagerMixin):
 
     def kubectl_for(self, kubeconfig: Path, *options: str) -> Kubectl:
         return Kubectl(self.binaries.kubectl, kubeconfig, f"--cache-dir={self.folder / 'kubectl'}", *options)
+
+    async def back_up(self) -> Path:
+        """A copy of etcd's data, for `restore`."""
+        backup = Path(tempfile.mkdtemp(dir=self.folder)) / "etcd"
+        self.etcd.pause()
+        try:
+            return await to_thread.run_sync(shutil.copytree, self.etcd.data, backup)
+        finally:
+            self.etcd.resume()
+
+    async def restore(self, backup: Path) -> None:
+        """With no bump of the revision, so versions go back. The control plane restarts, as Kubernetes advises."""
+        parts = self.etcd, self.api_server, self.controller_manager, self.kubelet
+        for component in reversed(parts):
+            await component.stop()
+        await to_thread.run_sync(shutil.rmtree, self.etcd.data)
+        await anyio.Path(backup).rename(self.etcd.data)
+        for component in parts:
+            await component.start()
 
     def _create_components(self, workspace: Workspace) -> None:
         programs = self.binaries

@@ -44,8 +44,9 @@ class Etcd(Component):
         port = workspace.reserve_port()
         self.url = f"http://{LOOPBACK}:{port}"
         peer_url = f"http://{LOOPBACK}:{workspace.reserve_port()}"
+        self.data = workspace.folder / "etcd"
         settings = {
-            "data-dir": workspace.folder / "etcd",
+            "data-dir": self.data,
             "listen-client-urls": self.url,
             "advertise-client-urls": self.url,
             "listen-peer-urls": peer_url,

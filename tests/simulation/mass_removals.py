@@ -61,12 +61,12 @@ class MassRemovals:
         wanted = synced.union(*map(git.wanted_by, self._server.of_kind(APPLICATION)))
         lost = {key: obj for key, obj in had.items() if key not in wanted and is_selected(app, key) and self._goes(key)}
 
-        def weight(key, obj):
+        def weight(key, obj, counts=self._goes):
             is_parent = key.kind == APPLICATION and cascades(obj)
-            taken = [each for each in inventory.get(key.name, {}).items() if is_parent and self._goes(each[0])]
-            return 1 + sum(weight(*each) for each in taken)
+            taken = [each for each in inventory.get(key.name, {}).items() if is_parent and counts(each[0])]
+            return 1 + sum(weight(*each, counts) for each in taken)
 
-        before = sum(weight(*each) for each in had.items())
+        before = sum(weight(*each, counts=bool) for each in had.items())
         # What a stranger has deleted meanwhile is created anew.
         intact = {
             key for key in had if not any(each.actor == STRANGER and not each.new for each in self._server.changes[key])

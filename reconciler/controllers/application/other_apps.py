@@ -64,7 +64,7 @@ class _Summary(NamedTuple):
     @classmethod
     def of(cls, app: Application) -> "_Summary":
         sync, compared_to = app.status.get("sync"), dig(app.status, "sync", "comparedTo")
-        same_namespace = _namespace(compared_to) == _namespace(app.raw["spec"])
+        same_namespace = _namespace(compared_to) == _namespace(app.raw.get("spec"))
         compared = same_namespace and Sources.within(compared_to).same_as(app.sources)
         children = (each for each in app.listed_resources if each.get("kind") == APPLICATION.kind)
         is_whole = all(each.get("status") == "Synced" for each in children)
@@ -89,7 +89,7 @@ class _Indexed(NamedTuple):
     def of(cls, record: AppRecord) -> "_Indexed":
         app = record.open()
         keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
-        namespaces = frozenset({_namespace(app.raw["spec"]), *(key.namespace for key in keys)})
+        namespaces = frozenset({_namespace(app.raw.get("spec")), *(key.namespace for key in keys)})
         return cls(record.version, shared(_Summary.of(app)), shared(namespaces), len(keys))
 
 
@@ -194,7 +194,7 @@ class OtherApps:
             refuse = resolve_context(app, context.settings, self.namespace).refuse
             wants = {key for key in wants if not refuse(key)}
         instance = app.key.instance(self.namespace)
-        placement = replace(context.placement, namespace=_namespace(app.raw["spec"]), instance=instance)
+        placement = replace(context.placement, namespace=_namespace(app.raw.get("spec")), instance=instance)
         return OtherApp(placement, wants, leaving=app.deleted_at is not None)
 
 
@@ -345,7 +345,8 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     entry = (app.status.get("history") or [last_sync])[-1]
     sources = baseline.sources if baseline else Sources.within(entry)
     revisions = baseline.revisions if baseline else revisions_within(entry)
-    earlier = dict(zip(map(_repository, sources.items), revisions, strict=False))
+    pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
+    earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
 
 

@@ -6,6 +6,8 @@ writes to the cluster. The next step needs a new refresh, which has seen those w
 is older than the step before it, and a crash at any point leaves a record to go on from.
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -36,6 +38,7 @@ from reconciler.controllers.ownership import LeaseTerm
 from reconciler.model.application import SKIP_RECONCILE, AppKey, Application
 from reconciler.model.conditions import ConditionType
 from reconciler.model.errors import LockstepError
+from reconciler.model.objects import UNREADABLE
 from reconciler.sync.actions import absorb
 from reconciler.sync.hooks import releases
 from reconciler.sync.status import StatusPatch
@@ -54,8 +57,7 @@ class ApplicationReconciler:
             self.forget(key)  # another replica may have had the app meanwhile
         if term is None:
             return Done()
-        log_for(key, partial(self._attempt_id, key))
-        with term.fenced():
+        async with self._on_behalf_of(key, term):
             try:
                 stored = await self.dependencies.applications.current(key)
             except ListWatchError as error:
@@ -75,8 +77,7 @@ class ApplicationReconciler:
         app = self.in_charge_of(observed.app.key)
         if app is None:
             return Done()
-        log_for(app.key, partial(self._attempt_id, app.key))
-        with app.term.fenced():
+        async with self._on_behalf_of(app.key, app.term):
             match app.state:
                 case Attempt() as attempt:
                     step = await operation.step(app, attempt, observed)
@@ -85,6 +86,17 @@ class ApplicationReconciler:
                 case Idle() as idle:
                     step = finalize.release_hooks(idle, observed.snapshot, observed.patch)
             return soonest(await self._carry_out(app, step, observed.app), self._next_pass(app, observed))
+
+    @asynccontextmanager
+    async def _on_behalf_of(self, key: AppKey, term: LeaseTerm) -> AsyncIterator[None]:
+        log_for(key, partial(self._attempt_id, key))
+        with term.fenced():
+            try:
+                yield
+            except Exception as error:  # the controller logs it and tries again; the app must not look fine meanwhile
+                message = f"internal error ({type(error).__name__}); see the controller's log"
+                await self.dependencies.applications.report_failure(key, message, self.dependencies.clock())
+                raise
 
     async def _carry_out(self, app: ManagedApp, step: Step, stored: Application) -> Result:
         now = self.dependencies.clock
@@ -103,6 +115,10 @@ class ApplicationReconciler:
         if is_skipped(stored, self.dependencies.settings()):
             self.forget(key)  # whoever handles it meanwhile may write for it
             return Stalled(f"it or its cluster has {SKIP_RECONCILE}")
+        if reason := stored.raw.get(UNREADABLE):
+            self.forget(key)
+            message = f"The Application cannot be read: {reason}"
+            return Stalled(reason) if await self.dependencies.applications.report_failure(key, message, now) else RETRY
         if key not in self.apps or self.apps[key].uid != stored.uid:
             self.forget(key)
             self.apps[key] = ManagedApp.of(stored, term, self.dependencies)

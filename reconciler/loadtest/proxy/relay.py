@@ -30,6 +30,13 @@ def _status(code: int, reason: str, message: str) -> Obj:
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **outcome}
 
 
+def _event_in(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except RecursionError:
+        return {}
+
+
 def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP]
 
@@ -141,7 +148,7 @@ class Relay:
             async for chunk in reply.content.iter_any():
                 if reply.content_type == "application/json":
                     *lines, partial = (partial + chunk).split(b"\n")
-                    backlog.extend((line + b"\n", json.loads(line)) for line in lines)
+                    backlog.extend((line + b"\n", _event_in(line)) for line in lines)
                 else:  # protobuf, which rules cannot look into
                     backlog.append((chunk, {}))
                 self.notify()

@@ -36,6 +36,7 @@ class Audit:
     def __init__(self, apps: Iterable[SoakApp]) -> None:
         self.found: list[tuple[Fault, str]] = []
         self.checked: Counter[str] = Counter()
+        self.checks_order = True
         self._apps = {app.name: app for app in apps}
         self._histories = {name: _History() for name in self._apps}
 
@@ -46,7 +47,7 @@ class Audit:
             return
         if request.method == "DELETE":
             self._check_deletion(app, rest.partition("/")[2], request.arrived)
-        elif VERSION in labels_of(obj := request.json):
+        elif self.checks_order and isinstance(obj := request.json, dict) and VERSION in labels_of(obj):
             name, version = obj["metadata"]["name"], int(labels_of(obj)[VERSION])
             self._check_order(app, name, version, request)
             if request.method == "POST":

@@ -42,6 +42,7 @@ class Plan:
     replicas: int
     seed: int
     change_every: float = 1  # seconds between two commits, and between two drifts
+    restores: bool = True  # at the end, etcd goes back to the start
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class _Soak:
         self._say(f"Waiting for the first sync of {len(self._apps)} apps")
         stuck = await self._settle()
         chaos = Chaos(self._sandbox, self._replicas[1:], self._rng)  # the first lives on, to show any growth
+        backup = await self._sandbox.back_up()
         if not stuck:
             async with background_tasks() as tasks:
                 for loop in (self._keep_committing, self._keep_drifting, self._keep_sampling):
@@ -117,6 +119,13 @@ class _Soak:
             self._say("The faults are over. Waiting for every app to settle")
             stuck = await self._settle()
         self._check_requests(older_than=0)
+        if self._plan.restores and not stuck:
+            self._say("Restoring etcd from before the first fault. Waiting for every app to return to Git")
+            self._audit.checks_order = False  # what it has seen written is undone
+            await self._sandbox.restore(backup)
+            self._done["etcd restores"] += 1
+            stuck = await self._settle()
+            self._check_requests(older_than=0)
         lines = [line for replica in self._replicas for line in replica.log.read_text(errors="replace").splitlines()]
         return Report(
             self._done + chaos.done + Counter({f"{name} checked": n for name, n in self._audit.checked.items()}),

@@ -1,10 +1,13 @@
 """Bad input becomes a condition on its app. Nothing is deleted, and other apps go on."""
 
 import pytest
+from structlog.testing import capture_logs
 
+from reconciler.controllers.application import reconciler
 from reconciler.sandbox.git import Symlink
 from tests.support.controller import annotated, config_map
-from tests.support.syncing import results
+from tests.support.syncing import definition, results, widget
+from tests.support.waiting import eventually
 
 GOOD = {"app/a.yaml": config_map("a"), "app/b.yaml": config_map("b")}
 BROKEN_YAML = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: b\n data: [\n"
@@ -126,3 +129,60 @@ async def test_a_typo_in_the_destination_is_not_taken_for_a_move(world):
     await app.condition("InvalidSpecError")
     await app.patch({"spec": {"destination": {"server": server}}})
     assert "conditions" not in await app.refresh()
+
+
+async def set_deep(world, resource, name, namespace, *path):
+    deep = "".join(f'{{"{step}":' for step in (*path, *["a"] * 1200)) + "1" + "}" * (len(path) + 1200)
+    await world.kube.client.request(
+        "PATCH", resource.path(namespace, name), body=deep.encode(), content_type="application/merge-patch+json"
+    )
+
+
+async def test_an_object_that_is_nested_too_deeply_fails_alone(world):
+    crd = definition()
+    await world.kube.create(crd)
+    files = {"a/a.yaml": config_map("a"), "b/b.yaml": config_map("b"), "c/c.yaml": [widget(crd, "c"), config_map("c")]}
+    world.repo.commit(files)
+    deep, sound, user = [await world.app(name=name, source={"path": name}) for name in "abc"]
+    for app in (deep, sound, user):
+        await app.synced()
+    applications = await world.kube.resource("Application")
+    await set_deep(world, applications, deep.name, world.home, "spec", "source", "helm", "valuesObject")
+    await set_deep(
+        world, await world.kube.resource("Widget", widget(crd, "c")["apiVersion"]), "c", world.namespace, "spec"
+    )
+
+    async def stored():
+        return await world.kube.client.request("GET", applications.path(world.home, deep.name))
+
+    async def is_reported():
+        assert b"cannot be read: it is nested deeper than the limit of 200 levels" in await stored()
+
+    await eventually(is_reported)
+    await user.condition("ComparisonError", "nested deeper")
+    await world.controller.restart()
+    await sound.synced(await sound.push({"b/b.yaml": config_map("renamed")}))
+    assert await world.names("ConfigMap") == {"a", "renamed", "c"}
+    assert (await stored()).count(b'{"a":') == 1200
+
+    await world.kube.client.request(
+        "PATCH",
+        applications.path(world.home, deep.name),
+        body={"spec": {"source": {"helm": None}}},
+        content_type="application/merge-patch+json",
+    )
+    assert "conditions" not in await deep.synced()
+    await world.kube.delete("CustomResourceDefinition", crd["metadata"]["name"])
+
+
+async def test_a_pass_that_crashes_is_a_condition_until_one_does_not(world, monkeypatch):
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    with monkeypatch.context() as broken, capture_logs() as logged:
+        broken.setattr(reconciler, "refresh", None)
+        await world.pass_time(1, app)
+        await app.condition("UnknownError", "internal error (TypeError)")
+        assert (await app.status())["sync"]["status"] == "Unknown"
+        broken.undo()
+        assert "conditions" not in await app.synced()
+    assert "refresh crashed" in [each["event"] for each in logged]

@@ -15,12 +15,32 @@ async def heals(world, name="a"):
 
 
 async def test_a_broken_control_plane_harms_only_what_needs_the_broken_part(own_world):
-    """Three cases in one, since each needs a control plane of its own."""
+    """Four cases in one, since each needs a control plane of its own."""
     world = own_world
     await api_server_restarts(world)
     await conversion_webhook_is_down(world)
     await api_service_has_no_backend(world)
     assert not world.writes(method="DELETE")
+    await etcd_is_restored(world)
+
+
+async def etcd_is_restored(world):
+    app = await world.app(
+        {"restore/all.yaml": [config_map("e"), config_map("f")]}, name="e", source={"path": "restore"}
+    )
+    await app.synced()
+    kept, backup = await world.get("ConfigMap", "f"), await world.kube.sandbox.back_up()
+    newer = await app.push({"restore/all.yaml": [config_map("e", "2"), config_map("f"), config_map("g")]})
+    await app.synced(newer)
+    for number in range(200):  # further than the control plane gets by itself after the restore
+        await world.kube.patch("ConfigMap", "f", world.namespace, {"metadata": {"labels": {"n": str(number)}}})
+    await world.kube.sandbox.restore(backup)
+    await present(world, "ConfigMap", "g")
+    await app.synced(newer)
+    assert (await world.get("ConfigMap", "e"))["data"] == {"value": "2"}
+    assert (await world.get("ConfigMap", "f"))["metadata"]["uid"] == kept["metadata"]["uid"]
+    await heals(world, "g")
+    assert not world.writes("configmaps", method="DELETE")
 
 
 async def api_server_restarts(world):

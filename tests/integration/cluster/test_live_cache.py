@@ -9,7 +9,8 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from cache.informer import Informer
+from cache import informer
+from cache.informer import ExpiredError, Informer
 from cache.store import Store, Unknown
 from queues.tasks import background_tasks, for_each
 from reconciler.kube import watch
@@ -129,7 +130,16 @@ async def test_a_silent_connection_is_given_up_and_its_events_are_made_up_for(fe
         await silenced.wait()
         await create("a")
         await holds(store, "a")
-    assert len(fault_proxy.requests(watch=False)) == 1
+    assert len(fault_proxy.requests(watch=False)) == 2  # the server may have been restored meanwhile
+
+
+async def test_a_watch_that_is_cut_resumes_after_a_look_at_the_servers_version(feed, create, fault_proxy):
+    async with informed(feed) as store:
+        await fault_proxy.watching()
+        await fault_proxy.cut_watches().wait()
+        await create("a")
+        await holds(store, "a")
+    assert [request.query["limit"] for request in fault_proxy.requests(watch=False)] == ["250", "1"]
 
 
 async def test_a_watch_is_long_after_bookmarks_and_gives_way_to_a_short_one_if_it_falls_silent(
@@ -174,7 +184,7 @@ async def test_bookmarks_that_stand_still_end_a_long_watch_and_earn_no_other(kub
     assert (are_long, seen) == ([False, True, False, False], [7])
 
 
-async def test_the_store_is_in_doubt_while_the_server_fails_and_then_resumes(feed, create, fault_proxy):
+async def test_the_store_is_in_doubt_while_the_server_fails_and_then_lists_again(feed, create, fault_proxy):
     async with informed(feed) as store:
         await fault_proxy.watching()
         with fault_proxy.fail(503) as failing:
@@ -183,7 +193,49 @@ async def test_the_store_is_in_doubt_while_the_server_fails_and_then_resumes(fee
             await create("a")
             assert isinstance(store.lookup("a"), Unknown)
         await holds(store, "a")
-    assert len(fault_proxy.requests(watch=False)) == 1
+    assert [request.status for request in fault_proxy.requests(query={"limit": "250"})].count(200) == 2
+
+
+async def test_a_direct_read_from_an_older_history_fails_and_has_the_store_listed_again(feed, create, fault_proxy):
+    await create("a")
+    async with informed(feed) as store:
+        await holds(store, "a")
+        await fault_proxy.watching()
+        store.put("lost", Record("1", 10**9, False, 0))
+        with pytest.raises(ExpiredError, match="went back"):
+            await feed.read_into(store, "a", feed.namespace, "a")
+        assert isinstance(store.lookup("lost"), Unknown)
+        await holds(store, "a")
+
+
+async def test_a_kind_with_no_watch_and_no_list_version_is_polled(kube, monkeypatch):
+    monkeypatch.setattr(informer, "_POLL_INTERVAL", 0.01)
+    items = {"a": 5, "b": 7}
+
+    async def projects(_):
+        listed = [{"metadata": {"name": name, "uid": name, "resourceVersion": str(at)}} for name, at in items.items()]
+        return web.json_response({"metadata": {}, "items": listed})
+
+    async with http_server(projects) as url, KubeClient(Connection(url)) as client:
+        feed = ListWatch(client, await kube.resource("Namespace"), decode)
+        async with informed(feed) as store:
+            await holds(store, "ab")
+            del items["b"]
+            await holds(store, "a")
+            items["c"] = 9
+            await feed.read_into(store, "c", "", "c")
+            assert store.lookup("c").version == 9
+            del items["c"]
+            await feed.read_into(store, "c", "", "c")
+            assert store.lookup("c") is None
+
+
+async def test_a_kind_that_the_server_cannot_watch_is_listed(kube):
+    def undated(raw):
+        return msgspec.json.decode(raw)["metadata"]["name"], Record("", 0, False, 0)
+
+    async with informed(ListWatch(kube.client, await kube.resource("ComponentStatus"), undated)) as store:
+        assert await eventually(lambda: isinstance(store.lookup("etcd-0"), Record))
 
 
 async def test_a_forbidden_kind_is_unknown_and_says_why(feed, fault_proxy):

@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 from itertools import pairwise
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -16,14 +17,17 @@ class Feed:
 
     def __init__(self, list_error=None, watch_error=None, events=(), lasts=0):
         self.list_error, self.watch_error, self.events, self.lasts = list_error, watch_error, events, lasts
-        self.version = 10
-        self.lists, self.watches = [], []
+        self.at = 10
+        self.items, self.lists, self.watches = [], [], []
 
     async def page(self, token):
         self.lists.append(anyio.current_time())
         if self.list_error:
             raise self.list_error
-        return Page([], self.version)
+        return Page(self.items, self.at)
+
+    async def version(self):
+        return self.at
 
     @asynccontextmanager
     async def watch(self, version):
@@ -96,6 +100,30 @@ async def test_a_refusal_is_lasting_at_once_and_is_followed_by_a_new_list():
         feed.list_error = feed.watch_error = ListWatchError("forbidden", transient=False)
         await anyio.sleep(10)
         assert store.doubt.lasting
-        feed.list_error, feed.watch_error, feed.version = None, None, 3  # and from an older backup at that
+        feed.list_error, feed.watch_error, feed.at = None, None, 3  # and from an older backup at that
         await anyio.sleep(31)
         assert (store.doubt, store.position) == (None, 3)
+
+
+@in_virtual_time
+async def test_a_restore_is_noticed_though_the_server_has_passed_its_old_version_again():
+    feed = Feed(lasts=10)
+    feed.items = [("a", SimpleNamespace(uid="1", version=9))]
+    async with informed(feed) as store:
+        await anyio.sleep(1)
+        feed.list_error = feed.watch_error = ListWatchError("down", transient=True)
+        await anyio.sleep(10)
+        feed.items = [("a", SimpleNamespace(uid="1", version=4))]
+        feed.list_error, feed.watch_error, feed.at = None, None, 12
+        await anyio.sleep(6)
+        assert store.lookup("a").version == 4
+
+
+@in_virtual_time
+async def test_an_unexpected_exception_puts_the_store_in_doubt_until_it_has_passed():
+    async with informed(feed := Feed(list_error=KeyError(), lasts=90)) as store:
+        await anyio.sleep(1)
+        assert "KeyError" in store.doubt.reason
+        feed.list_error = None
+        await anyio.sleep(6)
+        assert store.doubt is None

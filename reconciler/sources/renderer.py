@@ -33,7 +33,7 @@ from reconciler.sources.process import ProcessError
 from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.slots import Slots
-from reconciler.sources.specs import check_one_commit_per_repository, check_sources, is_only_ref, is_packaged
+from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
 from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.detect import prepare
 from reconciler.sources.tools.directory import DirectoryRecipe
@@ -181,7 +181,6 @@ class Renderer(anyio.AsyncContextManagerMixin):
                     rendered.append(SourceRender(revision, "", ()))
                     continue
                 recipe = await self._prepare(request, source, revision, contents[index], refs, fresh)
-                check_one_commit_per_repository(request.sources, revisions, index, recipe.inputs.ref_paths)
                 job = Job(request, source, revision, recipe, contents[index], refs)
                 rendered.append(await self._cached_or_run(job, fresh, store))
         return Render(tuple(rendered))

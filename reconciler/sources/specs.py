@@ -1,11 +1,10 @@
 """The shape of an Application's sources, and the rules for `ref`."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, dig
-from reconciler.model.repo_urls import normalize, redacted
 
 _TEXT_FIELDS = ("repoURL", "path", "chart", "targetRevision", "ref", "tagPrefix")
 _REF_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -56,18 +55,3 @@ def _mentions(source: Obj, ref: str) -> bool:
     paths = list(files) if isinstance(files, list) else []
     paths += [dig(each, "path") for each in parameters] if isinstance(parameters, list) else []
     return any(str(path).startswith(f"${ref}/") for path in paths)
-
-
-def check_one_commit_per_repository(
-    sources: Sequence[Obj], revisions: Sequence[str], index: int, used_refs: Collection[str]
-) -> None:
-    """A source and the refs that it reads must agree on the commit of each repository."""
-    commits: dict[str, str] = {}
-    for position, (source, revision) in enumerate(zip(sources, revisions, strict=True)):
-        if (position == index or source.get("ref") in used_refs) and not is_packaged(source):
-            other = commits.setdefault(normalize(source["repoURL"]), revision)
-            if other != revision:
-                raise RenderError(
-                    f"a source and its refs read {redacted(source['repoURL'])} at two commits, "
-                    f"{other[:7]} and {revision[:7]}; give them the same targetRevision"
-                )

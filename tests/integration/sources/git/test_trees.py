@@ -165,12 +165,15 @@ async def test_a_ref_keeps_its_slot_and_only_the_files_read_are_inputs(binaries,
     assert names(await latest(renderer, request)) == ["second"]
 
 
-async def test_a_ref_cannot_read_another_commit_of_the_same_repository(binaries, renderer, new_repo):
+async def test_a_pinned_chart_takes_values_from_a_branch_of_its_own_repository(binaries, renderer, new_repo):
     repo = new_repo(CHART | {"prod.yaml": "name: first"})
-    assert names(await latest(renderer, chart_with_ref(repo.url, repo.url))) == ["first"]
-    repo.commit({"prod.yaml": "name: second"}, branch="next")
-    with pytest.raises(RenderError, match="at two commits"):
-        await latest(renderer, chart_with_ref(repo.url, repo.url.removesuffix(".git"), targetRevision="next"))
+    pinned = repo.git("rev-parse", "main")
+    request = chart_with_ref(repo.url, repo.url)
+    request.sources[0]["targetRevision"] = pinned
+    assert names(await latest(renderer, request)) == ["first"]
+    head = repo.commit({"prod.yaml": "name: second", "chart/templates/new.yaml": config_map("unreleased")})
+    render = await latest(renderer, request)
+    assert (names(render), render.revisions) == (["second"], (pinned, head))
 
 
 async def test_an_error_in_one_source_fails_them_all(renderer, repo):

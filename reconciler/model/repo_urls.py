@@ -50,7 +50,9 @@ def repo_permitted(url: str, source_repos: Iterable[str]) -> bool:
         return "*" in patterns and not denying
     target = normalize(url)
     if denying:
-        return not any(_covers(pattern, target) for pattern in denying)
+        # With a user name before its host, a URL still leads to the same repository, and finds its Secret.
+        spellings = (target, normalize(redacted(url)))
+        return not any(_covers(pattern, spelling) for pattern in denying for spelling in spellings)
     return any(_covers(normalize(pattern), target) for pattern in patterns)
 
 

@@ -129,14 +129,14 @@ class Credentials:
     def lookup(self, url: str, project: str) -> RepoAccess:
         """The project's own Secret for this URL, else an unscoped one. The longest template fills in if it has none."""
         if (known := self._looked_up.get((url, project))) is None:
-            known = self._looked_up[url, project] = self._complete(url, project, self._repository(url, project))
+            known = self._looked_up[url, project] = self._complete(url, project, self.repository(url, project))
         return known
 
     def lookup_registry(self, url: str, project: str) -> RepoAccess:
         """Like `lookup`, but the Secret of an OCI repository also serves the paths below it."""
         path = _comparable(url)
         while path and not climbs(url):
-            found = self._repository(path, project)
+            found = self.repository(path, project)
             if found and (path == _comparable(url) or found.enable_oci or found.type == "oci"):
                 return self._complete(url, project, found)
             path = path.rpartition("/")[0]
@@ -156,7 +156,8 @@ class Credentials:
             text = text.replace(secret, _MASK)
         return _URL_USERINFO.sub(r"\1", text)
 
-    def _repository(self, url: str, project: str) -> RepoAccess | None:
+    def repository(self, url: str, project: str) -> RepoAccess | None:
+        """The repository Secret alone, with nothing from a template."""
         return _closest_scope(self._by_url.get(_comparable(url), []), project)
 
     def _complete(self, url: str, project: str, repository: RepoAccess | None) -> RepoAccess:

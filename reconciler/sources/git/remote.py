@@ -9,6 +9,7 @@ import os
 import posixpath
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from reconciler.model.errors import InvalidSpecError, RenderError
-from reconciler.model.repo_urls import redacted
+from reconciler.model.repo_urls import normalize, redacted
 from reconciler.sources.credentials import Credentials, RepoAccess, basic_auth
 from reconciler.sources.git.command import environment
 
@@ -125,9 +126,25 @@ class Remote:
 
 
 def remote_for(url: str, credentials: Credentials, project: str) -> Remote:
-    """A Secret may give the URL with its user name, as Azure DevOps writes it, or without."""
+    """As in Argo CD, the URL of a matching repository Secret replaces the app's spelling of it.
+
+    The two are equal after `normalize`, which is also what sourceRepos go by. A Secret may give the URL with its user
+    name, as Azure DevOps writes it, or without.
+    """
+    url = _as_in_secret(url, credentials, project)
     address, access = parse_address(url), credentials.lookup(url, project)
-    return Remote(address, access if access.url else credentials.lookup(address.url, project))
+    if not access.url:
+        address = address._replace(url=parse_address(_as_in_secret(address.url, credentials, project)).url)
+        access = credentials.lookup(address.url, project)
+    return Remote(address, access)
+
+
+def _as_in_secret(url: str, credentials: Credentials, project: str) -> str:
+    if (secret := credentials.repository(url, project)) and secret.url != url:
+        with suppress(InvalidSpecError):  # of the two spellings, only the app's may be one that git takes
+            parse_address(secret.url)
+            return secret.url if normalize(secret.url) == normalize(url) else url
+    return url
 
 
 def remote_environment(remote: Remote, git_dir: Path | None, app_token: str, folder: Path) -> dict[str, str]:

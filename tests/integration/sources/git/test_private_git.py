@@ -282,3 +282,11 @@ async def test_ssh_with_a_wrong_key_or_none_is_denied(renderer, sshd, repo, tmp_
         renderer.configure(credentials=credentials({"url": url, "sshPrivateKey": key}, known_hosts=sshd.known_hosts))
         with pytest.raises(RepositoryUnavailableError, match="Permission denied"):
             await resolve(renderer, app(url))
+
+
+async def test_an_app_that_spells_its_url_otherwise_is_fetched_from_the_secrets(renderer, https, sshd, repo):
+    over_https, over_ssh = https.private(repo, AUTHORIZATION), sshd.url_of(repo)
+    secrets = {"url": over_https} | LOGIN, {"url": over_ssh, "sshPrivateKey": sshd.private_key}
+    renderer.configure(credentials=credentials(*secrets, ca=https.ca, known_hosts=sshd.known_hosts))
+    for written in (over_https.upper(), over_https.removesuffix(".git"), over_ssh.replace("/repo-", "/Repo-")):
+        assert names(await latest(renderer, app(written))) == ["first"]

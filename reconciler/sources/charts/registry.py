@@ -1,11 +1,13 @@
 """OCI registries: tags, manifests, and the one layer that holds the content."""
 
+import math
 import re
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 import msgspec
+from anyio import current_time
 from yarl import URL
 
 from reconciler.model.errors import RenderError
@@ -31,6 +33,8 @@ _CHART_CONFIG = "application/vnd.cncf.helm.config.v1+json"
 _JSON_LIMIT = 4 * 1024 * 1024
 _MAX_TAGS = 200_000
 _MAX_PAGES = 2000
+_TOKEN_LIFETIME = 60  # seconds, where the token service does not say
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)  # ECR Public answers 400
 
 
 class _Descriptor(msgspec.Struct, rename="camel"):
@@ -50,6 +54,13 @@ class _TagPage(msgspec.Struct):
 class _Token(msgspec.Struct):
     token: str | None = None
     access_token: str | None = None
+    expires_in: object = None
+
+
+class _Login(NamedTuple):
+    identity: str
+    authorization: str
+    expires: float = math.inf
 
 
 class Artifact(NamedTuple):
@@ -82,7 +93,7 @@ class Registries:
         self._limit = limit
         self._tags: Recent[list[str]] = Recent(1024)
         self._digests: Recent[str] = Recent(4096)
-        self._logins: dict[tuple[URL, str], tuple[str, str]] = {}
+        self._logins: dict[tuple[URL, str], _Login] = {}
 
     async def versions(self, artifact: Artifact, not_before: float) -> list[str]:
         tags = await self._tags.get(_key(artifact), not_before, lambda _: self._list_tags(artifact))
@@ -127,20 +138,26 @@ class Registries:
         raise RenderError(f"the list of tags does not end within {_MAX_TAGS:,} tags or {_MAX_PAGES:,} pages")
 
     async def _send(self, artifact: Artifact, request: Request) -> Reply:
-        """Uses the last login, and logs in anew when the registry asks."""
-        place, identity = (artifact.server, artifact.name), artifact.access.identity
-        owner, login = self._logins.get(place, ("", ""))
-        reply = await self._transport.send(request._replace(authorization=login if owner == identity else ""))
-        asked = reply.status == HTTPStatus.UNAUTHORIZED and same_server(artifact.server, reply.url)
-        if asked and (login := await self._log_in(artifact, reply.headers.get("WWW-Authenticate", ""))):
-            self._logins[place] = identity, login
-            reply = await self._transport.send(request._replace(authorization=login))
+        """Uses the last login until it expires or is refused, and then logs in anew, once."""
+        place = (artifact.server, artifact.name)
+        last = self._logins.get(place)
+        if last and last.identity == artifact.access.identity and current_time() < last.expires:
+            reply = await self._transport.send(request._replace(authorization=last.authorization))
+            if reply.status not in _REFUSALS or not same_server(artifact.server, reply.url):
+                return reply.checked()
+        # Only a request without a login is sure to be told where to get one.
+        reply = await self._transport.send(request)
+        if reply.status == HTTPStatus.UNAUTHORIZED and same_server(artifact.server, reply.url):
+            login = await self._log_in(artifact, reply.headers.get("WWW-Authenticate", ""))
+            if login.authorization:
+                self._logins[place] = login
+                reply = await self._transport.send(request._replace(authorization=login.authorization))
         return reply.checked()
 
-    async def _log_in(self, artifact: Artifact, challenge: str) -> str:
-        access = artifact.access
+    async def _log_in(self, artifact: Artifact, challenge: str) -> _Login:
+        access, began = artifact.access, current_time()
         if access.bearer_token or not challenge.lower().startswith("bearer "):
-            return access.authorization
+            return _Login(access.identity, access.authorization)
         fields = {name.lower(): quoted or bare for name, quoted, bare in _CHALLENGE_FIELD.findall(challenge)}
         realm = parse_url(fields.get("realm", ""), base=artifact.server)
         if realm.scheme != "https" and artifact.server.scheme == "https":
@@ -150,7 +167,10 @@ class Registries:
         granted = _decode((await self._transport.send(request)).checked(), _Token)
         if not (token := granted.token or granted.access_token):
             raise RenderError(f"{shown(realm)} gave no token")
-        return f"Bearer {token}"
+        lifetime = granted.expires_in
+        if not isinstance(lifetime, int | float) or not 0 < lifetime < 2**32:
+            lifetime = _TOKEN_LIFETIME
+        return _Login(access.identity, f"Bearer {token}", began + lifetime)
 
 
 def _key(artifact: Artifact) -> tuple[URL, str, str]:

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -141,3 +142,45 @@ async def test_a_malformed_reference_is_refused_before_any_request(imitation, pu
     with pytest.raises(RenderError, match=r"lower-case path|is not a tag"):
         await pull(f"oci://{imitation.host}{path}", target, chart="")
     assert imitation.seen == []
+
+
+@pytest.fixture
+def tokens(imitation):
+    """Makes the imitation ask for a token. It takes those in `.valid`, and answers others with `.refusal`."""
+    state, answer = SimpleNamespace(issued=0, valid=set(), refusal=400, fields={}), imitation.answer
+
+    def guarded(seen):
+        if seen.path.startswith("/token"):
+            state.issued += 1
+            state.valid.add(f"Bearer t{state.issued}")
+            return Answer(body=json.dumps({"token": f"t{state.issued}", **state.fields}).encode())
+        if "Authorization" not in seen.headers:
+            return Answer(401, headers={"WWW-Authenticate": f'Bearer realm="{imitation.url}/token"'})
+        if seen.headers["Authorization"] in state.valid:
+            return answer(seen)
+        return Answer(state.refusal)
+
+    imitation.answer = guarded
+    return state
+
+
+@pytest.mark.parametrize("refusal", [400, 401, 403])
+async def test_a_refused_token_is_renewed_once(imitation, tokens, pull, refusal):
+    url, tokens.refusal = f"oci://{imitation.host}/app", refusal
+    first = await pull(url, "1.0.0", chart="")
+    tokens.valid.clear()
+    assert await pull(url, "1.0.0", chart="") == first
+    assert tokens.issued == 2
+    imitation.routes["/v2/app/manifests/1.0.0"] = Answer(refusal)
+    with pytest.raises(RenderError, match=f"HTTP {refusal}"):
+        await pull(url, "1.0.0", chart="")
+    assert tokens.issued == 3
+
+
+@pytest.mark.parametrize(("fields", "lifetime"), [({"expires_in": 300}, 300), ({}, 60), ({"expires_in": "soon"}, 60)])
+async def test_an_expired_token_is_not_sent(imitation, tokens, pull, monkeypatch, fields, lifetime):
+    tokens.fields = fields
+    for now, issued in ((0, 1), (lifetime - 1, 1), (lifetime, 2)):
+        monkeypatch.setattr("reconciler.sources.charts.registry.current_time", lambda now=now: now)
+        await pull(f"oci://{imitation.host}/app", "1.0.0", chart="")
+        assert tokens.issued == issued

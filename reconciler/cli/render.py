@@ -150,7 +150,7 @@ def _options(settings: Path | None, plugins: Path | None) -> RenderOptions:
     data = (read_object(settings, "ConfigMap").get("data") if settings else None) or {}
     if not isinstance(data, dict) or not all(isinstance(value, str) for value in data.values()):
         raise LockstepError(f"{settings}: data must map names to strings; quote true and false")
-    return RenderOptions.from_settings(data, plugins)
+    return dataclasses.replace(RenderOptions.from_settings(data, plugins), mask_messages=False)
 
 
 def _print(objects: list[Obj], output: str) -> None:

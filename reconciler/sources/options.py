@@ -29,6 +29,7 @@ class RenderOptions:
     timeout: float = 90  # seconds, for each run of a tool
     max_output: int = 100 * MIB  # bytes, for each run of a tool
     max_directory_size: int = 10 * MIB  # bytes of YAML and JSON in a directory source
+    mask_messages: bool = True  # False only where a user renders their own checkout
 
     @classmethod
     def from_settings(cls, argocd_cm_data: Mapping[str, str], plugins: Path | None) -> Self:

@@ -6,6 +6,7 @@ path that a user wrote reaches its command line.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,9 +19,10 @@ from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs
 from reconciler.sources.tools.helm_schemas import check_schemas
+from reconciler.sources.tools.known_inputs import Reads
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import HelmSpec
-from reconciler.sources.tools.toolbox import GO_TUNING, Program, ToolError, ToolRunner
+from reconciler.sources.tools.toolbox import GO_TUNING, ExpectedError, Program, ToolRunner
 from reconciler.sources.tree import FolderTree, Tree
 from reconciler.sources.yamlread import read_mapping
 from reconciler.sources.yamlwrite import write_yaml
@@ -119,37 +121,38 @@ class HelmRecipe:
         context = self.context
         runner, chart = context.runner(root, scratch), root / context.path
         argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(runner, refs)]
+        settings = (flag.split("=", 2) for flag in self.flags if flag.startswith("--set"))
+        reads = Reads([context.path], [(name, value) for _, name, value in settings])
 
-        async def template() -> list[Obj]:
+        async def template(expected: str | None = None) -> list[Obj]:
             if "--skip-schema-validation" not in self.flags:
                 await to_thread.run_sync(check_schemas, chart, root)
-            output = await runner.run(
-                {f"helm template {context.path or '.'}": argv}, folder=context.path, env=GO_TUNING
-            )
+            command = {f"helm template {context.path or '.'}": argv}
+            output = await runner.run(command, reads=reads, folder=context.path, env=GO_TUNING, expected=expected)
             return await objects_from_output(output, "helm")
 
         if not self.has_dependencies or (chart / "charts").exists():  # otherwise this try is sure to fail
-            try:
-                return await template()
-            except ToolError as error:
-                if _MISSING_DEPENDENCY not in str(error):
-                    raise
+            with suppress(ExpectedError):
+                return await template(_MISSING_DEPENDENCY)
         await context.charts.build_dependencies(chart, root, context.request, context.fresh)
         return await template()
 
     async def _file_flags(self, runner: ToolRunner, refs: Mapping[str, Path]) -> list[str]:
-        async def stage(file: Location) -> Path:
+        async def stage(file: Location, is_yaml: bool = True) -> Path:
             if isinstance(file, RemoteFile):
-                return runner.stage(await self.context.charts.download(file.url, self.context.request), str(file))
-            content = await FolderTree(refs[file.ref] if file.ref else runner.root).read(file.path)
+                content: bytes | None = await self.context.charts.download(file.url, self.context.request)
+            else:
+                content = await FolderTree(refs[file.ref] if file.ref else runner.root).read(file.path)
             if content is None:
                 raise RenderError(f"{file} does not exist")
-            return runner.stage(content, str(file))
+            return runner.stage(content, str(file), is_yaml=is_yaml)
 
         flags = [f"--values={await stage(file)}" for file in self.value_files]
         if self.inline_values:
             flags.append(f"--values={runner.stage(self.inline_values.encode(), 'helm.values')}")
-        return flags + [f"--set-file={name}={await stage(file)}" for name, file in self.file_parameters.items()]
+        for name, file in self.file_parameters.items():
+            flags.append(f"--set-file={name}={await stage(file, is_yaml=False)}")
+        return flags
 
 
 async def prepare_helm(context: Context) -> HelmRecipe:

@@ -16,10 +16,11 @@ from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
+from reconciler.sources.tools.known_inputs import Reads
 from reconciler.sources.tools.manifests import objects_in
 from reconciler.sources.tools.spec import JsonnetSpec, JsonnetVariable
 from reconciler.sources.tools.toolbox import ToolRunner
-from reconciler.sources.tree import OutsideRepositoryError, Tree
+from reconciler.sources.tree import FolderTree, OutsideRepositoryError, Tree
 from reconciler.sources.yamlread import Document, Reader, Text, YamlError
 
 # Jsonnet allows only literals after `import`. `odd` is a spelling that this pattern cannot follow.
@@ -83,8 +84,11 @@ class Jsonnet:
 
     async def evaluate(self, programs: list[str], runner: ToolRunner) -> dict[str, list[Obj]]:
         """In a process of its own, since nothing else can stop a program that never ends."""
+        imports = await self.imports(programs, FolderTree(runner.root))
+        variables = [pair for kind in self.arguments.values() for pair in kind.items()]
         output = await runner.run(
             {"Jsonnet": [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")]},
+            reads=Reads({*programs, *(imports or ())}, variables, complete=imports is not None),
             env={"PYTHONPATH": str(distribution("gojsonnet").locate_file(""))},
             stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
         )

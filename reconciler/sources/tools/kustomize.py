@@ -17,6 +17,7 @@ from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs, git_access
+from reconciler.sources.tools.known_inputs import Reads
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS, InputScanner
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.spec import KustomizeSpec, Replicas
@@ -65,7 +66,10 @@ class KustomizeRecipe:
             )
         env = GO_TUNING | self.env | (await git_access(self.context, scratch) if scanner.remote else {}) | _NETWORK_ONLY
         argv = [self.kustomize.path, "build", str(root / path), *self.flags]
-        output = await self.context.runner(root, scratch).run({f"kustomize build {path or '.'}": argv}, env=env)
+        runs_programs = _has(self.flags, "--enable-alpha-plugins")
+        reads = Reads(scanner.paths, complete=not (scanner.remote or scanner.unknown or runs_programs))
+        command = {f"kustomize build {path or '.'}": argv}
+        output = await self.context.runner(root, scratch).run(command, reads=reads, env=env)
         return await objects_from_output(output, "kustomize")
 
 

@@ -14,10 +14,11 @@ from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError
 from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs, Recipe, expand, git_access
+from reconciler.sources.tools.known_inputs import Reads
 from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.plugin_config import Command, Installed, Plugin
 from reconciler.sources.tools.spec import PluginParameter, PluginSpec
-from reconciler.sources.tools.toolbox import ToolError, ToolRunner
+from reconciler.sources.tools.toolbox import ExpectedError, ToolRunner
 
 
 @dataclass
@@ -49,9 +50,9 @@ class PluginRecipe:
         if not _discovers_by_command(plugin):
             return True
         try:
-            output = await self._run(plugin, {"discover": plugin.settings.discover.find}, runner, self.env)
+            output = await self._run(plugin, {"discover": plugin.settings.discover.find}, runner, self.env, expected="")
             return bool(output.strip(b"\n"))
-        except ToolError:  # such as grep's way to say no. One that hangs, is killed or is missing is an error
+        except ExpectedError:  # such as grep's way to say no. One that hangs, is killed or is missing is an error
             return False
 
     async def _render(self, plugin: Plugin, runner: ToolRunner) -> list[Obj]:
@@ -63,10 +64,21 @@ class PluginRecipe:
         output = await self._run(plugin, init | {"generate": settings.generate}, runner, env)
         return await objects_from_output(output, f"plugin {plugin.name}")
 
-    async def _run(self, plugin: Plugin, steps: dict[str, Command], runner: ToolRunner, env: dict[str, str]) -> bytes:
+    async def _run(
+        self,
+        plugin: Plugin,
+        steps: dict[str, Command],
+        runner: ToolRunner,
+        env: dict[str, str],
+        expected: str | None = None,
+    ) -> bytes:
         commands = {f"plugin {plugin.name}: {name}": [*step.command, *step.args] for name, step in steps.items()}
+        variables = [(name, value) for name, value in env.items() if name not in self.context.build_env]
+        reads = Reads([self.context.path], variables, complete=False)
         # The plugin's folder stands in for the image of a sidecar: programs in it are found first.
-        return await runner.run(commands, folder=self.context.path, env=env, search_first=plugin.folder)
+        return await runner.run(
+            commands, reads=reads, folder=self.context.path, env=env, search_first=plugin.folder, expected=expected
+        )
 
 
 async def prepare_plugin(context: Context) -> Recipe:

@@ -1,11 +1,10 @@
 """Finds and runs the programs that render sources, on this machine or through a remote renderer.
 
 A repository is untrusted, so a tool gets a timeout, a cap on its output and almost none of our environment. When it
-fails, what it quotes of its input is masked, since that may be a Secret.
+fails, its message goes through `masking`, and nowhere else.
 """
 
 import os
-import re
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -14,30 +13,17 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import msgspec
+from anyio import to_thread
 
 from reconciler.model.errors import RenderError
 from reconciler.sources import process
 from reconciler.sources.options import RenderOptions
+from reconciler.sources.tools.known_inputs import Reads, Staged, known_inputs
+from reconciler.sources.tools.masking import MASK, mask
 from reconciler.sources.tools.plugin_config import Installed, installed
 
 # What a tool needs to find programs and reach the network. Nothing else of the service's environment gets through.
 _INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-# The places where Helm and Kustomize repeat their input, which may be a Secret. The group is what gets masked.
-_QUOTED_INPUT = re.compile(
-    "|".join(
-        (
-            r"://([^/@\s]+)@",
-            r"literal sources (.*?)(?:, expected key=value|$)",
-            r"with config: `([^`]*\b(?:patch|literals):.*?)(?:`:|$)",
-            r"\[patch: \"((?:[^\"\\]|\\.)*)",
-            r"unknown anchor '([^']*)'",
-            r"(?:unmarshal|decode) !!\w+ `([^`]*)`",
-            r"(?:invalid|unsupported) map key\b(.*)",
-            r"invalid utf8 bytes: (.*)",
-        )
-    )
-)
-_SECRET_DATA = re.compile(r"\b(?:stringData|data)\\?\"?:(.*)")
 # Helm and Kustomize live briefly. Collecting garbage less often saves a fifth of their CPU, for up to half more memory.
 GO_TUNING = {"GOGC": "400", "GOMEMLIMIT": "512MiB"}
 _NOISE = ("# Warning: ", "Use --debug flag", "level=INFO ")
@@ -105,6 +91,10 @@ class ToolError(RenderError):
     """A tool ran and reported a failure."""
 
 
+class ExpectedError(ToolError):
+    """A failure that the caller said it would handle. It has none of the tool's words."""
+
+
 @dataclass(frozen=True)
 class ToolRunner:
     """Runs tools on `root`, the private copy of one source's files."""
@@ -113,27 +103,30 @@ class ToolRunner:
     scratch: Path
     options: RenderOptions
     toolbox: Toolbox
-    labels: dict[str, str] = field(default_factory=dict)  # what users call the files in `scratch`
+    staged: dict[Path, Staged] = field(default_factory=dict)
 
-    def stage(self, content: bytes, label: str) -> Path:
+    def stage(self, content: bytes, label: str, *, is_yaml: bool = True) -> Path:
         """Writes a file under a name that no flag's syntax can misread."""
-        path = self.scratch / f"input-{len(self.labels)}.yaml"
+        path = self.scratch / f"input-{len(self.staged)}.yaml"
         path.write_bytes(content)
-        self.labels[str(path)] = label
+        self.staged[path] = Staged(label, is_yaml)
         return path
 
     async def run(
         self,
         commands: Mapping[str, Sequence[str | Path]],
         *,
+        reads: Reads,
         folder: str = "",
         env: Mapping[str, str],
         stdin: bytes | None = None,
         search_first: str = "",
+        expected: str | None = None,
     ) -> bytes:
         """Runs the commands in order, and returns the last one's output. A command's key opens its failure's message.
 
         Every input must be in place by now. The commands see each other's changes, but may be working on a copy.
+        A failure whose message contains `expected` is an ExpectedError.
         """
         scratch, options = str(self.scratch), self.options
         cwd = str(self.root / folder)
@@ -143,38 +136,34 @@ class ToolRunner:
                 call = Invocation(
                     list(map(str, argv)), cwd, env, stdin, options.timeout, options.max_output, search_first
                 )
-                output = await self._checked(what, invoke, call)
+                output = await self._checked(what, invoke, call, reads, expected)
         return output
 
-    async def _checked(self, what: str, invoke: Invoke, call: Invocation) -> bytes:
+    async def _checked(self, what: str, invoke: Invoke, call: Invocation, reads: Reads, expected: str | None) -> bytes:
         try:
             done = await invoke(call)
         except process.ProcessError as error:
             raise type(error)(f"{what}: {error}") from None
-        if done.returncode != 0:
-            ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
-            password = call.env.get("REPO_PASSWORD", "").encode()  # a GitHub App's token is in no Secret
-            message = self._readable(done.stderr.replace(password, b"***") if password else done.stderr)
-            failure = ToolError if done.returncode > 0 else process.ProcessError
-            raise failure(f"{what} failed: {message or ending}")
-        return done.stdout
+        if done.returncode == 0:
+            return done.stdout
+        if done.returncode > 0 and expected is not None and expected.encode() in done.stderr:
+            raise ExpectedError(f"{what} failed")
+        ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
+        message, hint = self._readable(done.stderr), ""
+        if message and self.options.mask_messages:
+            message = await to_thread.run_sync(lambda: mask(message, known_inputs(self.root, reads, self.staged)))
+            hint = " (`lockstep render` shows what is masked)" if MASK in message else ""
+        if len(message) > _MAX_MESSAGE:
+            message = f"{message[: _MAX_MESSAGE // 2]} [...] {message[-_MAX_MESSAGE // 2 :]}"
+        failure = ToolError if done.returncode > 0 else process.ProcessError
+        raise failure(f"{what} failed: {ending if message in ('', MASK) else message}{hint}")
 
     def _readable(self, stderr: bytes) -> str:
         lines = stderr.decode(errors="replace").splitlines()
         message = " ".join(line.strip() for line in lines if line.strip() and not line.startswith(_NOISE))
-        for path, label in self.labels.items():
-            message = message.replace(path, label)
+        for path, staged in self.staged.items():
+            message = message.replace(str(path), staged.label)
         for folder, name in ((self.root, "."), (self.scratch, "~")):
             for spelling in (folder.resolve(), folder):
                 message = message.replace(f"{spelling}/", "").replace(str(spelling), name)
-        message = _QUOTED_INPUT.sub(_masked, message).removeprefix("Error: ")
-        if "Secret" in message:
-            message = _SECRET_DATA.sub(_masked, message)
-        if len(message) > _MAX_MESSAGE:
-            message = f"{message[: _MAX_MESSAGE // 2]} [...] {message[-_MAX_MESSAGE // 2 :]}"
-        return message
-
-
-def _masked(match: re.Match[str]) -> str:
-    start, end = match.span(match.lastindex or 0)
-    return f"{match.string[match.start() : start]}***{match.string[end : match.end()]}"
+        return message.removeprefix("Error: ")

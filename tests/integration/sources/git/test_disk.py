@@ -97,8 +97,8 @@ async def test_two_renderers_in_one_folder_keep_apart(tmp_path, repo):
 
 
 async def test_a_failed_render_leaves_no_scratch_folder(renderer, repo, plugin, tmp_path):
-    with pytest.raises(RenderError, match="broken"):
-        await latest(renderer, app(repo.url, plugin=plugin("chmod 500 .; echo broken >&2; exit 1")))
+    with pytest.raises(RenderError, match="exit code 1"):
+        await latest(renderer, app(repo.url, plugin=plugin("chmod 500 .; exit 1")))
     assert list((tmp_path / "work/0/scratch").iterdir()) == []
 
 

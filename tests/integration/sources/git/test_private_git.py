@@ -148,8 +148,8 @@ async def test_a_github_apps_token_fetches_a_remote_base_and_shows_in_no_failure
     url = https.private(repo)
     renderer.configure(credentials=credentials(github_app | {"url": url}, ca=https.ca))
     assert names(await latest(renderer, app(url, "overlay"))) == ["base"]
-    talkative = plugin('echo "tried $REPO_PASSWORD" >&2; exit 1', discover="provideGitCreds: true")
-    with pytest.raises(RenderError, match=r"tried \*\*\*$"):
+    talkative = plugin('echo "Authentication failed $REPO_PASSWORD" >&2; exit 1', discover="provideGitCreds: true")
+    with pytest.raises(RenderError, match=r"Authentication failed \*\*\* \("):
         await latest(renderer, app(url, plugin=talkative))
 
 

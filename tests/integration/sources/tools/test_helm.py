@@ -188,8 +188,8 @@ async def test_bad_options_are_named(repo, helm, message):
     [
         ('{{ required "set the host" .Values.host }}', r"app/templates/bad\.yaml:1:3\): set the host$"),
         ("apiVersion: v1\nkind: Secret", r"^app/templates/bad\.yaml, line 1 of its output: the Secret has no metadata"),
-        ("stringData:\n  a: *hunter2", r"app/templates/bad\.yaml: .*unknown anchor '\*\*\*'"),
-        ("stringData:\n  a: {{ `{{hunter2}}` }}", r"app/templates/bad\.yaml: .*invalid map key\*\*\*$"),
+        ("stringData:\n  a: *hunter2", r"app/templates/bad\.yaml: .*unknown anchor \*\*\*"),
+        ("stringData:\n  a: {{ `{{hunter2}}` }}", r"app/templates/bad\.yaml: .*invalid map key: \*\*\* (?!.*hunter2)"),
     ],
 )
 async def test_a_failure_carries_helms_message_and_the_template(repo, template, message):

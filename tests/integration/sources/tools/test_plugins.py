@@ -107,8 +107,8 @@ async def test_a_program_beside_the_plugin_is_found_and_is_an_input(repo, instal
     ("generate", "message"),
     [
         (
-            shell('cat plain.yaml; echo "no key for $PWD/x" >&2; exit 1'),
-            "^plugin p: generate failed: no key for app/x$",
+            shell('cat plain.yaml; echo "$PWD/plain.yaml not found" >&2; exit 1'),
+            "^plugin p: generate failed: app/plain.yaml not found$",
         ),
         (shell("exit 7"), "exit code 7"),
         (shell("echo Decrypting..."), "line 1 of the output of plugin p: expected a Kubernetes object"),

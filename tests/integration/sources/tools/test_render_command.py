@@ -97,3 +97,8 @@ def test_bad_input_is_one_line(repo, lockstep, arguments, message):
     code, output, error = lockstep(arguments)
     assert (code != 0, output, error.count("\n")) == (True, "", 1)
     assert message in error
+
+
+def test_a_failure_has_all_of_the_tools_words(repo, lockstep):
+    repo.write(CHART | {"chart/templates/b.yaml": "{{ range .Values.password }}{{ end }}"})
+    assert lockstep("chart --set password=hunter2")[2].endswith("range can't iterate over hunter2\n")

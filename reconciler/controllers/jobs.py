@@ -28,8 +28,16 @@ class Job(Generic[T]):
             try:
                 self.outcome = await work()
             except LockstepError as error:
-                self.outcome = error.with_traceback(None)
+                self.outcome = _detached(error)
             except Exception as error:
                 log.exception("a background job crashed")
                 self.outcome = LockstepError(f"internal error ({type(error).__name__}); see the controller's log")
             on_end()
+
+
+def _detached(error: LockstepError) -> LockstepError:
+    """A copy to keep. Tracebacks hold all that the work had read, and the original may be raised again elsewhere."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None  # or a cycle would wait for the collector
+    copy = type(error).__new__(type(error), *error.args)
+    vars(copy).update(vars(error))
+    return copy

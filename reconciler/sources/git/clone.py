@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import anyio
 from anyio import to_thread
@@ -26,8 +27,10 @@ from reconciler.sources.git.command import MAX_OUTPUT, complaint, environment, g
 from reconciler.sources.workspace import Workspace
 
 FOLDER, EXECUTABLE, SYMLINK, SUBMODULE = "40000", "100755", "120000", "160000"
+MAX_FILES = 500_000
+_LONGEST_SYMLINK = 4096  # as in Linux
 
-_TREE_ENTRY = re.compile(rb"0*([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
+_TREE_ENTRY = re.compile(rb"([0-7]{1,20}) ([^\0]*+)\0(.{20})", re.DOTALL)
 _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
 _OBJECTS_IN_A_BATCH = 16
@@ -43,11 +46,15 @@ class Memo:
 
     def __init__(self) -> None:
         self._entries: LRUCache[Hashable, tuple[Any, int]] = LRUCache(4 << 20, getsizeof=lambda entry: entry[1])
+        self._in_use: WeakValueDictionary[Hashable, _Entries] = WeakValueDictionary()  # also those too large to keep
 
     def get(self, key: Hashable) -> Any:
-        return self._entries.get(key, (None, 0))[0]
+        entry = self._entries.get(key)
+        return entry[0] if entry else self._in_use.get(key)
 
     def put(self, key: Hashable, value: object, size: int) -> None:
+        if isinstance(value, _Entries):
+            self._in_use[key] = value
         if size <= self._entries.maxsize:
             self._entries[key] = value, size
 
@@ -59,6 +66,10 @@ class DamagedCloneError(Exception):
 class Entry(NamedTuple):
     mode: str
     oid: str
+
+
+class _Entries(dict[str, Entry]):
+    """A tree object. A plain dict cannot be referred to weakly."""
 
 
 @dataclass(frozen=True)
@@ -188,7 +199,10 @@ class Clone:
         symlinks, gitlinks = {}, {}
         for mode, target, path in await to_thread.run_sync(_SPECIAL_ENTRY.findall, b"\0" + listing.stdout):
             if mode.decode() == SYMLINK:
-                symlinks[os.fsdecode(path)] = os.fsdecode(await self.blob(target.decode(), memo))
+                if len(content := await self.blob(target.decode(), memo)) > _LONGEST_SYMLINK:
+                    limit = f"the limit of {_LONGEST_SYMLINK:,} bytes"
+                    raise RenderError(f"the target of the symlink {os.fsdecode(path)} is longer than {limit}")
+                symlinks[os.fsdecode(path)] = os.fsdecode(content)
             else:
                 gitlinks[os.fsdecode(path)] = target.decode()
         declared = (await self.tree(tree, memo)).get(".gitmodules") if gitlinks else None
@@ -217,11 +231,16 @@ class Clone:
 
 def _parse_tree(content: bytes) -> dict[str, Entry]:
     """Refuses the names that git itself would not check out: they could lead an export astray."""
-    entries = {}
-    for mode, raw_name, oid in _TREE_ENTRY.findall(content):
+    entries, position = _Entries(), 0
+    while position < len(content):
+        if not (found := _TREE_ENTRY.match(content, position)):  # to skip it would prune a file's objects
+            raise RenderError("the repository has a malformed tree object; check it with git fsck")
+        if len(entries) == MAX_FILES:
+            raise RenderError(f"the repository has a folder with more than the limit of {MAX_FILES:,} files")
+        (mode, raw_name, oid), position = found.groups(), found.end()
         name = os.fsdecode(raw_name)
         if name in entries or "/" in name or name.lower() in ("", ".", "..", ".git"):
-            raise RenderError(f"the repository has a file with the forbidden or repeated name {name!r}")
+            raise RenderError(f"the repository has a file with the forbidden or repeated name {name[:255]!r}")
         entries[name] = Entry(_canonical_mode(int(mode, 8)), oid.hex())
     return entries
 

@@ -8,6 +8,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ from anyio import to_thread
 from anyio.lowlevel import checkpoint
 
 from reconciler.model.errors import RenderError
-from reconciler.sources.git.clone import EXECUTABLE, FOLDER, SUBMODULE, SYMLINK, Commit, Memo
+from reconciler.sources.git.clone import EXECUTABLE, FOLDER, MAX_FILES, SUBMODULE, SYMLINK, Commit, Entry, Memo
 from reconciler.sources.git.remote import Remote
 from reconciler.sources.git.repository import Repository
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
+MAX_PATH_DEPTH = 100
 _MAX_HOPS = 40  # as in Linux
 _BATCH_BYTES = 4 << 20
 
@@ -54,6 +56,7 @@ class GitTree:
         self._mounts = mounts
         self._memo = memo
         self._export_bytes = export_bytes
+        self._folders: dict[str, Mapping[str, Entry]] = {}  # the memo may drop one between two of its files
         key = ("symlinks", *((path, mount.commit.tree) for path, mount in mounts.items()))
         if (symlinks := memo.get(key)) is None:
             targets = {
@@ -84,10 +87,11 @@ class GitTree:
     async def identify(self, paths: frozenset[str] | None) -> object:
         """Equal wherever an export of these paths is."""
         nodes, folders = await self._select(paths)
+        above = {folder for path in nodes for folder in _lineage(path)} if len(self._mounts) > 1 else {""}
         mounts = [
             (path, mount.remote.identity if mount.remote.access.enable_lfs else "")
             for path, mount in self._mounts.items()
-            if any(_within(path, chosen) or _within(chosen, path) for chosen in nodes)
+            if nodes and (path in above or any(folder in nodes for folder in _lineage(path)))
         ]
         return sorted((path, node.mode, node.oid) for path, node in nodes.items()), sorted(folders), mounts
 
@@ -96,8 +100,11 @@ class GitTree:
         nodes, folders = await self._select(paths)
         nodes = await self._walk(nodes)
         export = Export(destination, self._export_bytes)
-        for mount in self._mounts.values():
-            waiting = [(path, node) for path, node in nodes.items() if node.mount is mount and not node.is_folder]
+        files: dict[Mount, list[tuple[str, _Node]]] = {mount: [] for mount in self._mounts.values()}
+        for path, node in nodes.items():
+            if not node.is_folder:
+                files[node.mount].append((path, node))
+        for mount, waiting in files.items():
             while waiting:
                 contents = await mount.repository.clone.contents([node.oid for _, node in waiting[:256]])
                 for (path, node), content in zip(waiting, contents, strict=False):
@@ -126,7 +133,7 @@ class GitTree:
         for name in path.split("/") if path else ():
             if node.mode != FOLDER:
                 return None
-            entry = (await node.mount.repository.clone.tree(node.oid, self._memo)).get(name)
+            entry = (await self._entries(node)).get(name)
             if entry is None:
                 return None
             here = _join(here, name)
@@ -140,10 +147,19 @@ class GitTree:
             path, node = waiting.pop()
             if path not in found and node.mode == FOLDER:
                 await checkpoint()
-                for name, entry in (await node.mount.repository.clone.tree(node.oid, self._memo)).items():
+                if path.count("/") >= MAX_PATH_DEPTH - 1:
+                    raise _too_deep(path)
+                for name, entry in (await self._entries(node)).items():
                     waiting.append((child := _join(path, name), self._node(child, *entry, node.mount)))
+                if len(found) + len(waiting) > MAX_FILES:  # a few trees that list each other can stand for billions
+                    raise RenderError(f"this source has more than the limit of {MAX_FILES:,} files and folders")
             found[path] = node
         return found
+
+    async def _entries(self, folder: _Node) -> Mapping[str, Entry]:
+        if folder.oid not in self._folders:
+            self._folders[folder.oid] = await folder.mount.repository.clone.tree(folder.oid, self._memo)
+        return self._folders[folder.oid]
 
     def _node(self, path: str, mode: str, oid: str, parent: Mount) -> _Node:
         if mode == SUBMODULE and (mount := self._mounts.get(path)):
@@ -155,8 +171,13 @@ def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder and name else folder or name
 
 
-def _within(path: str, folder: str) -> bool:
-    return not folder or path == folder or path.startswith(folder + "/")
+def _lineage(path: str) -> list[str]:
+    """The path and every folder above it."""
+    return list(accumulate(path.split("/"), _join, initial=""))
+
+
+def _too_deep(path: str) -> RenderError:
+    return RenderError(f"{path[:200]} leads deeper than the limit of {MAX_PATH_DEPTH} folders")
 
 
 class Route(NamedTuple):
@@ -189,6 +210,8 @@ class Symlinks:
                 here.pop()
             elif step not in ("", "."):
                 here.append(step)
+                if len(here) > MAX_PATH_DEPTH:
+                    raise _too_deep(links[0] if links else path)
                 if (target := self._targets.get(link := "/".join(here))) is not None:
                     if target.startswith("/"):
                         raise self._escape(link)

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 _SPECIAL = re.compile(r"[*?\[{\\]")
 _MAX_NESTING = 32
-_MAX_REMEMBERED_STEPS = 512
-_END = -1
+_MAX_REMEMBERED_STATES = 4096
+_END = 0
 
 
 class _Step(NamedTuple):
@@ -105,12 +105,14 @@ class _Parser:
 
 
 class _Automaton:
-    """One state for each step of the pattern. A match follows all possible states at once."""
+    """One state for each step and each fork of the pattern. A match follows all possible states at once."""
 
     def __init__(self, items: list[_Item]) -> None:
-        self._states: list[tuple[Callable[[str], bool], _States]] = []
+        self._steps: dict[int, Callable[[str], bool]] = {}  # any other state leads on without a character
+        self._following: list[list[int]] = [[]]
         self._remembered: dict[tuple[_States, str], _States] = {}
-        self._start = self._link(items, frozenset({_END}))
+        self._room = _MAX_REMEMBERED_STATES
+        self._start = self._reachable([self._link(items, _END)])
 
     def matches(self, text: str) -> bool:
         states = self._start
@@ -120,20 +122,37 @@ class _Automaton:
                 return False
         return _END in states
 
-    def _link(self, items: list[_Item], following: _States) -> _States:
-        """Adds states for `items`, last first, and returns those in which a match of them can begin."""
+    def _link(self, items: list[_Item], following: int) -> int:
+        """Adds states for `items`, last first, and returns the one in which a match of them begins."""
         for item in reversed(items):
             if isinstance(item, _Choice):
-                following = frozenset().union(*(self._link(branch, following) for branch in item.branches))
-                continue
-            own = frozenset({len(self._states)})
-            self._states.append((item.accepts, following | own if item.repeats else following))
-            following = following | own if item.repeats else own
+                following = self._add([self._link(branch, following) for branch in item.branches])
+            elif item.repeats:
+                following = self._add([following])
+                self._following[following].append(self._add([following], item.accepts))
+            else:
+                following = self._add([following], item.accepts)
         return following
 
+    def _add(self, following: list[int], accepts: Callable[[str], bool] | None = None) -> int:
+        state = len(self._following)
+        self._following.append(following)
+        if accepts:
+            self._steps[state] = accepts
+        return state
+
+    def _reachable(self, waiting: list[int]) -> _States:
+        reached = set()
+        while waiting:
+            if (state := waiting.pop()) not in reached:
+                reached.add(state)
+                waiting += () if state in self._steps else self._following[state]
+        return frozenset(reached)
+
     def _advance(self, states: _States, char: str) -> _States:
-        steps = (self._states[state] for state in states if state != _END)
-        reached: _States = frozenset().union(*(following for accepts, following in steps if accepts(char)))
-        if len(self._remembered) < _MAX_REMEMBERED_STEPS:
+        taken = (state for state in states if state in self._steps and self._steps[state](char))
+        reached = self._reachable([self._following[state][0] for state in taken])
+        if (size := len(states) + len(reached)) <= self._room and (states, char) not in self._remembered:
+            self._room -= size
             self._remembered[states, char] = reached
         return reached

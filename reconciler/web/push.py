@@ -6,6 +6,7 @@ Only the few fields that matter are decoded. The rest of a payload, up to 50 MB,
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -15,6 +16,12 @@ from reconciler.model.objects import Obj
 from reconciler.model.repo_urls import host_of, normalize
 from reconciler.sources import semver
 
+T = TypeVar("T")
+
+_MAX_JSON_OBJECTS = 500_000
+_MAX_REFS = 10_000
+_MAX_URLS = 20
+_LONGEST_URL = 2048
 _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
 _SSH_HOST_PREFIX = re.compile(r"^(?:alt)?ssh\.")
 
@@ -24,6 +31,13 @@ class Push:
     urls: tuple[str, ...]  # the repository, in each form that the sender gave
     refs: tuple[str, ...]  # full names; created, moved or deleted
     default_branch: str = ""  # if the sender does not say, any branch may be HEAD
+
+    def __post_init__(self) -> None:
+        # Each is compared with every app's sources.
+        if len(self.refs) > _MAX_REFS:
+            raise ValueError(f"it has more than the limit of {_MAX_REFS:,} refs")
+        if len(self.urls) > _MAX_URLS or any(len(url) > _LONGEST_URL for url in self.urls):
+            raise ValueError(f"its URLs are over the limit of {_MAX_URLS}, with {_LONGEST_URL:,} characters each")
 
     def affects(self, source: Obj) -> bool:
         """Whether the source's revision may now resolve to another commit."""
@@ -142,7 +156,7 @@ class _AzureEvent(Struct, rename="camel"):
 
 def github_like(payload: bytes) -> Push | None:
     """GitHub, GitLab, Gitea, Gogs and Forgejo."""
-    event = msgspec.json.decode(payload, type=_RefEvent)
+    event = _decode(payload, _RefEvent)
     if not (repository := event.project or event.repository) or not event.ref:
         raise ValueError("it names no repository or no ref")
     *urls, default_branch = msgspec.structs.astuple(repository)
@@ -152,29 +166,35 @@ def github_like(payload: bytes) -> Push | None:
 
 def gitlab_system(payload: bytes) -> Push | None:
     """A system hook reports every kind of event under one header."""
-    is_push = msgspec.json.decode(payload, type=_RefEvent).object_kind in ("push", "tag_push")
+    is_push = _decode(payload, _RefEvent).object_kind in ("push", "tag_push")
     return github_like(payload) if is_push else None
 
 
 def bitbucket_cloud(payload: bytes) -> Push | None:
-    event = msgspec.json.decode(payload, type=_CloudEvent)
+    event = _decode(payload, _CloudEvent)
     refs = [_full_name(ref.name, ref.type) for change in event.push.changes if (ref := change.new or change.old)]
     return _bitbucket_push(event.repository, refs)
 
 
 def bitbucket_server(payload: bytes) -> Push | None:
-    event = msgspec.json.decode(payload, type=_ServerEvent)
+    event = _decode(payload, _ServerEvent)
     return _bitbucket_push(event.repository, [change.ref.id for change in event.changes])
 
 
 def azure_devops(payload: bytes) -> Push | None:
-    event = msgspec.json.decode(payload, type=_AzureEvent)
+    event = _decode(payload, _AzureEvent)
     if event.event_type != "git.push":
         return None
     if not event.resource or not (repository := event.resource.repository):
         raise ValueError("it names no repository")
     refs = tuple(update.name for update in event.resource.ref_updates)
     return Push((repository.remote_url, repository.ssh_url), refs, repository.default_branch)
+
+
+def _decode(payload: bytes, shape: type[T]) -> T:
+    if payload.count(b"{") > _MAX_JSON_OBJECTS:  # as a Struct, `{}` takes 20 times its size
+        raise ValueError(f"it has more than the limit of {_MAX_JSON_OBJECTS:,} JSON objects")
+    return msgspec.json.decode(payload, type=shape)
 
 
 def _bitbucket_push(repository: _BitbucketRepository, refs: list[str]) -> Push:

@@ -93,10 +93,10 @@ def prepare(
     is_excluded: Callable[[GroupKind], bool] = lambda _: False,
 ) -> Desired:
     """`is_namespaced` gives None for a kind that the cluster does not serve. Raises LockstepError."""
-    by_source = [[normalize(msgspec.json.decode(raw)) for raw in source.manifests] for source in render.sources]
-    crds = [obj for objects in by_source for obj in objects if group_kind_of(obj) == CRD]
+    by_source = [map(normalize, map(msgspec.json.decode, source.manifests)) for source in render.sources]  # one by one
+    crds = [_without_schemas(obj) for obj in render.objects(mentioning=CRD.kind) if group_kind_of(obj) == CRD]
     promised = {_kind_defined_by(crd): dig(crd, "spec", "scope") != "Cluster" for crd in crds}
-    scaled = {_scale_target(obj, placement) for objects in by_source for obj in objects}
+    scaled = {_scale_target(obj, placement) for obj in render.objects(mentioning="scaleTargetRef")}
     manifests: dict[ObjectKey, Manifest] = {}
     seen: Counter[ObjectKey] = Counter()
     sizes: list[int | None] = []
@@ -138,6 +138,10 @@ def _scale_target(obj: Obj, placement: Placement) -> tuple[str, str, str]:
     """Of a HorizontalPodAutoscaler, or of what makes one, such as KEDA's ScaledObject, which may leave out the kind."""
     target, namespace = dig(obj, "spec", "scaleTargetRef"), text(obj, "metadata", "namespace") or placement.namespace
     return text(target, "kind") or "Deployment", namespace, text(target, "name")
+
+
+def _without_schemas(crd: Obj) -> Obj:
+    return crd | {"spec": {part: dig(crd, "spec", part) for part in ("group", "names", "scope")}}
 
 
 def _kind_defined_by(crd: Obj) -> GroupKind:

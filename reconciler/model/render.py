@@ -57,9 +57,11 @@ class Render:
             content.update(b"\0")
         return content.hexdigest()[:32]
 
-    def objects(self) -> Iterator[Obj]:
+    def objects(self, mentioning: str = "") -> Iterator[Obj]:
+        """Only those whose JSON has the word `mentioning` are decoded."""
+        word = mentioning.encode()
         for source in self.sources:
-            yield from map(msgspec.json.decode, source.manifests)
+            yield from (msgspec.json.decode(manifest) for manifest in source.manifests if word in manifest)
 
 
 def encode_manifests(objects: Iterable[Obj]) -> tuple[bytes, ...]:

@@ -16,7 +16,7 @@ from anyio import to_thread
 
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj
-from reconciler.model.render import RenderRequest, encode_manifests
+from reconciler.model.render import RenderRequest
 from reconciler.sources.tools.context import Recipe
 from reconciler.sources.tree import FolderTree, Tree
 
@@ -77,8 +77,7 @@ class Job:
             exports[name] = folder / (f"ref-{name}" if name else "source")
             await content.export(paths, exports[name])
         (scratch := folder / "scratch").mkdir()
-        objects = await self.recipe.generate(exports.pop(""), exports, scratch)
-        return await to_thread.run_sync(encode_manifests, objects)
+        return tuple(await self.recipe.generate(exports.pop(""), exports, scratch))
 
     def _parts(self, whole: bool) -> list[tuple[str, Content, frozenset[str] | None]]:
         inputs = self.recipe.inputs

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
+import msgspec
 from anyio import to_thread
 
 from reconciler.model.errors import InvalidSpecError, LockstepError
@@ -112,17 +113,17 @@ async def render_local(
             opened.append((source, FolderTree(folder), revision))
         refs = {name: FolderTree(folder) for name, folder in checkouts.extra_refs.items()}
         refs |= {source["ref"]: tree for source, tree, _ in opened if source.get("ref") and not source.get("chart")}
-        objects = []
+        objects: list[Obj] = []
         for source, tree, revision in opened:
             if not is_only_ref(source):
                 recipe = await prepare(source, Context(request, revision, tree, refs, options, charts), warn)
-                objects += await _generate(recipe, source, tree, refs, work)
+                objects += map(msgspec.json.decode, await _generate(recipe, source, tree, refs, work))
     return objects
 
 
 async def _generate(
     recipe: Recipe, source: Obj, tree: FolderTree, refs: dict[str, FolderTree], work: Path
-) -> list[Obj]:
+) -> list[bytes]:
     inputs, top = recipe.inputs, Path(tempfile.mkdtemp(dir=work))
     exported = {name: top / f"ref-{index}" for index, name in enumerate(inputs.ref_paths)}
     for name, destination in exported.items():

@@ -65,12 +65,13 @@ async def run(
         _kill_group(process)
         with anyio.CancelScope(shield=True):
             await process.aclose()
-    if len(completed.stdout) > max_output:
+    if completed is None:
         raise OutputLimitError(f"{name} wrote more than the limit of {max_output:,} bytes and was stopped")
     return completed
 
 
-async def _communicate(process: Process, stdin: bytes | None, max_output: int) -> Completed:
+async def _communicate(process: Process, stdin: bytes | None, max_output: int) -> Completed | None:
+    """None if the output is too long."""
     stdout, stderr = bytearray(), bytearray()
 
     async def collect(stream: ByteReceiveStream) -> None:
@@ -88,7 +89,9 @@ async def _communicate(process: Process, stdin: bytes | None, max_output: int) -
             tasks.start_soon(_feed, process.stdin, stdin)
         await process.wait()
         _kill_group(process)  # a child left in the background would hold the pipes open
-    return Completed(process.returncode or 0, bytes(stdout), bytes(stderr))
+    completed = Completed(process.returncode or 0, bytes(stdout), bytes(stderr)) if len(stdout) <= max_output else None
+    stdout.clear()  # a cancelled task's traceback may hold on to it
+    return completed
 
 
 async def _keep_end(stream: ByteReceiveStream, kept: bytearray) -> None:

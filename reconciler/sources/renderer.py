@@ -2,6 +2,9 @@
 
 A render is complete or it is an error: if one source fails, no objects are returned, so nothing is pruned because of
 it. Apps that need the same render at the same time share one run of the tool.
+
+Memory is bounded by the number of renders times the output that each may hold. A tool that writes more is stopped and
+runs again with the full limit, and only one such render runs at a time.
 """
 
 import posixpath
@@ -28,11 +31,11 @@ from reconciler.sources.git.github_app import AppTokens
 from reconciler.sources.git.network import Network, Observer
 from reconciler.sources.git.store import Clones, GitStore
 from reconciler.sources.job import Content, Job, PackageTree
-from reconciler.sources.options import Limits, RenderOptions
-from reconciler.sources.process import ProcessError
+from reconciler.sources.options import MIB, Limits, RenderOptions
+from reconciler.sources.process import OutputLimitError, ProcessError
 from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.singleflight import SingleFlight
-from reconciler.sources.slots import Slots
+from reconciler.sources.slots import Ceiling, Slots
 from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
 from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.detect import prepare
@@ -44,6 +47,10 @@ from reconciler.sources.workspace import claim_workspace
 log = structlog.get_logger()
 
 T = TypeVar("T")
+
+MAX_RENDERS = 48
+MAX_RENDERS_PER_REPOSITORY = 12
+USUAL_OUTPUT = 8 * MIB
 
 
 @dataclass
@@ -76,6 +83,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
         self._observer = observer
         self._limits = limits or Limits()
         self._slots = Slots(self._limits.renders, self._limits.slot_grace_period)
+        self._ceiling = Ceiling(MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY)
+        self._large_renders = Ceiling(1, 1)
         self._toolbox = RemoteToolbox(remote, self._limits.renderer_timeout) if remote else LocalToolbox()
 
     @asynccontextmanager
@@ -180,9 +189,10 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 if is_only_ref(source):
                     rendered.append(SourceRender(revision, "", ()))
                     continue
-                recipe = await self._prepare(request, source, revision, contents[index], refs, fresh)
+                make_recipe = partial(self._prepare, request, source, revision, contents[index], refs, fresh)
+                recipe = await make_recipe()
                 job = Job(request, source, revision, recipe, contents[index], refs)
-                rendered.append(await self._cached_or_run(job, fresh, store))
+                rendered.append(await self._cached_or_run(job, partial(make_recipe, large=True), fresh, store))
         return Render(tuple(rendered))
 
     @asynccontextmanager
@@ -204,16 +214,19 @@ class Renderer(anyio.AsyncContextManagerMixin):
         tree: Content,
         refs: dict[str, Content],
         fresh: bool = False,
+        *,
+        large: bool = False,
     ) -> Recipe:
         def warn(problem: str) -> None:
             log.warning("A source is not read in full", app=request.app_name, problem=problem)
 
+        options = self._options
         context = Context(
             request,
             revision,
             tree,
             refs,
-            self._options,
+            options if large else replace(options, max_output=min(options.max_output, USUAL_OUTPUT)),
             self._charts,
             toolbox=self._toolbox,
             credentials=self._credentials,
@@ -222,7 +235,9 @@ class Renderer(anyio.AsyncContextManagerMixin):
         )
         return await prepare(source, context, warn)
 
-    async def _cached_or_run(self, job: Job, fresh: bool, store: bool) -> SourceRender:
+    async def _cached_or_run(
+        self, job: Job, large_recipe: Callable[[], Awaitable[Recipe]], fresh: bool, store: bool
+    ) -> SourceRender:
         narrow, whole = await job.key(whole=False), await job.key(whole=True)
         keys = (narrow,) if narrow == whole else (narrow, whole)
 
@@ -231,6 +246,15 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 if cached := await self._cache.get(key):
                     self.stats.cache_hits += 1
                     return SourceRender(job.revision, cached.source_type, cached.manifests, key)
+            with suppress(OutputLimitError):
+                return await run(job)
+            async with self._large_renders.take(job.source["repoURL"]):
+                large = replace(job, recipe=await large_recipe())
+                if await large.key(whole=False) != narrow:
+                    raise RenderError("the source's settings or tool changed during the render")
+                return await run(large)
+
+        async def run(job: Job) -> SourceRender:
             key, manifests = await self._run(job, narrow, whole)
             for outdated in keys if fresh and store else ():
                 await self._cache.delete(outdated)
@@ -255,7 +279,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
         return whole, manifests
 
     async def _run_tool(self, job: Job, *, whole: bool) -> tuple[bytes, ...]:
-        async with self._slots.take(job.source["repoURL"]), self._workspace.scratch() as folder:
+        repository = job.source["repoURL"]
+        async with self._ceiling.take(repository), self._slots.take(repository), self._workspace.scratch() as folder:
             self.stats.renders += 1
             return await job.run(folder, whole=whole)
 

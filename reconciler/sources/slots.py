@@ -1,9 +1,11 @@
 """Limits how many renders or git commands run at once.
 
 Work that outlasts a grace period goes on, but frees its slot, and repositories take turns. So neither a server that
-hangs nor one with a backlog can block the apps of another.
+hangs nor one with a backlog can block the apps of another. A ceiling counts the slow work too, since that still
+takes memory.
 """
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
@@ -50,3 +52,11 @@ class Slots:
         own = self._groups.setdefault(group, _ExpiringSemaphore(self._count, self._grace_period))
         async with own.hold(), self._all.hold():
             yield
+
+
+class Ceiling(Slots):
+    """Slots that never expire, of which one group gets at most `per_group`."""
+
+    def __init__(self, count: int, per_group: int) -> None:
+        super().__init__(per_group, math.inf)
+        self._all = _ExpiringSemaphore(count, math.inf)

@@ -12,6 +12,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -32,17 +33,40 @@ from reconciler.sources.options import MIB
 MAX_SIZE = 10 * MIB
 MAX_DEPTH = 200
 MAX_ALIAS_BYTES = 8 * MIB
+# Keys, scalars, mappings and lists. Bytes say little of memory: `[]` takes 30 times its size.
+MAX_DOCUMENT_VALUES = 1_000_000
+MAX_SOURCE_VALUES = 10_000_000
+_LONGEST_PROBLEM = 600
 
-_MARK_AFTER_SEPARATOR = re.compile("^(---.*\n)\ufeff|^\ufeff(?=---)", re.MULTILINE)
+_MARK_AFTER_SEPARATOR = re.compile("^(---.*\n)\ufeff|^\ufeff(?=---)".encode(), re.MULTILINE)
 _JSON_START = re.compile(r"\s*\{")
 _JSON_SPACE = re.compile(r"[ \t\n]*")
+_JSON_TOKEN = re.compile(r'([\[{])|([\]}])|"(?:[^"\\]++|\\.)*+"?|[^ \t\n,:\[\]{}"]++')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_MANY = f"a document has more than the limit of {MAX_DOCUMENT_VALUES:,} keys and values"
 _HINTS = {
     r"^ *\t": "indent with spaces, not tabs",
     "\xa0": "there is a no-break space on this line or the one before",
     "^```": "remove the Markdown fence",
     "^(<{7}|={7}|>{7})": "resolve the merge conflict",
+}
+# By the text at which the parser stopped, and then by how its own message begins.
+_JSON_CAUSES = {
+    "```": "remove the Markdown fence",
+    "//|/\\*|#": "JSON allows no comments; remove this one",
+    "<{7}|={7}|>{7}": "resolve the merge conflict",
+    "'": "strings and keys need double quotes",
+    "\xa0": "there is a no-break space on this line",
+    r"\s*\Z": "the text ends before every bracket and quote is closed",
+}
+_JSON_MESSAGES = {
+    "Expecting property name": "a key in double quotes is missing",
+    "Expecting value": "a value is missing, or a string has no quotes",
+    "Expecting ','": "a comma or a closing bracket is missing",
+    "Expecting ':'": "a colon is missing after a key",
+    "Invalid control": "a string holds a line break or a tab; close its quote, or write \\n or \\t",
+    "Invalid \\": "a string has a backslash that starts no escape; write \\\\",
 }
 _JSON = json.JSONDecoder()
 _NO_KEY: Any = object()
@@ -70,6 +94,8 @@ _SPECIAL = frozenset((*_WORDS, "<<"))
 
 class YamlError(RenderError):
     def __init__(self, file: str, line: int, problem: str) -> None:
+        if len(problem) > _LONGEST_PROBLEM:  # it may name a kind or a key of any length
+            problem = f"{problem[: _LONGEST_PROBLEM // 2]} [...] {problem[-_LONGEST_PROBLEM // 2 :]}"
         super().__init__(f"{file}:{line}: {problem}")
         self.line, self.problem = line, problem
 
@@ -87,6 +113,12 @@ class Document(NamedTuple):
     line: int
 
 
+class _Size(NamedTuple):
+    bytes: int
+    values: int
+    height: int
+
+
 class Text(NamedTuple):
     content: str  # with "\n" for every line end, the last one included
     damaged: bool  # bytes that the encoding does not allow were replaced by U+FFFD
@@ -94,6 +126,8 @@ class Text(NamedTuple):
 
 def decode(data: bytes) -> Text:
     encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8") and b"\r" in data:  # as text, a copy can take four times the memory
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         content, damaged = data.decode(encoding), False
     except UnicodeDecodeError:
@@ -106,7 +140,7 @@ def decode(data: bytes) -> Text:
 def read_documents(data: bytes, file: str) -> list[Document]:
     if len(data) > MAX_SIZE:
         raise YamlLimitError(file, 1, f"larger than the limit of {MAX_SIZE // MIB} MiB")
-    return list(Reader().yaml(decode(data), file))
+    return list(Reader(MAX_DOCUMENT_VALUES).yaml(decode(data), file))
 
 
 def read_mapping(data: bytes, file: str) -> dict[str, Any]:
@@ -119,47 +153,76 @@ def read_mapping(data: bytes, file: str) -> dict[str, Any]:
 
 
 class Reader:
-    """Reads the files of one source, which share one allowance for what aliases may add."""
+    """Reads the files of one source, which share the limits on values and on what aliases may add."""
 
-    def __init__(self) -> None:
-        self._alias_bytes = 0
+    def __init__(self, max_values: int = MAX_SOURCE_VALUES) -> None:
+        self._max_values = max_values
+        self._values = self._alias_bytes = 0
         self._anchors: dict[str, Any] = {}
-        self._copies: dict[int, tuple[Any, bytes, int]] = {}
+        self._sizes: dict[int, tuple[Any, _Size]] = {}  # of what aliases refer to, which is held to keep its id
 
     def yaml(self, text: Text, file: str) -> Iterator[Document]:
         """The documents that are not empty, from YAML or from JSON objects one after another."""
         if _JSON_START.match(text.content):
+            values = self._values
             try:
-                return iter(list(self.json(text, file)))
+                documents = self.json(text, file)
+                first = list(islice(documents, 1))
+                if not sum(1 for _ in documents):
+                    return iter(first)
+                self._values = values
+                return self.json(text, file)  # again, so that they are never all in memory
             except YamlLimitError:
                 raise
             except YamlError:
-                pass  # YAML's flow style starts the same way
-        return self._yaml_documents(text, file)
+                self._values = values  # YAML's flow style starts the same way
+        # As bytes, so that the text can go: one emoji makes it four times their size.
+        return self._yaml_documents(_with_plain_separators(text.content.encode()), text.damaged, file)
 
     def json(self, text: Text, file: str) -> Iterator[Document]:
         content, start, end, line = text.content, 0, 0, 1
         if text.damaged:
             raise _damage(file, content.count("\n", 0, content.index("\ufffd")) + 1)
+        may_be_dense = sum(map(content.count, ",:[{")) >= MAX_DOCUMENT_VALUES
         while (space := _JSON_SPACE.match(content, end)) and space.end() < len(content):
             line += content.count("\n", start, space.end())
             start = space.end()
             try:
+                if may_be_dense:
+                    _check_json_size(content, start)
                 value, end = _JSON.raw_decode(content, start)
-                value = _normalised(value, MAX_DEPTH)
+                value = self._normalised(value, MAX_DEPTH)
+                self._count(1)
             except json.JSONDecodeError as error:
-                raise YamlError(file, error.lineno, f"invalid JSON: {error.msg.removesuffix(' at')}") from None
-            except (RecursionError, _LimitError):
+                raise _json_error(error, file) from None
+            except RecursionError:
                 raise YamlLimitError(file, line, _TOO_DEEP) from None
+            except _LimitError as error:
+                raise YamlLimitError(file, line, str(error)) from None
             except ValueError:
                 raise YamlError(file, line, "invalid JSON: a number is out of range") from None
             if value is not None:
                 yield Document(value, line)
 
-    def _yaml_documents(self, text: Text, file: str) -> Iterator[Document]:
-        data = _with_plain_separators(text.content).encode()
+    def _normalised(self, value: Any, depth_left: int) -> Any:
+        """A parsed JSON value, changed in place to have kubectl's numbers, and U+FFFD for half a surrogate pair."""
+        if isinstance(value, str):
+            return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        if not isinstance(value, dict | list):
+            return _as_value(value)
+        if depth_left == 0:
+            raise _LimitError(_TOO_DEEP)
+        is_mapping = isinstance(value, dict)
+        self._values += len(value) * (2 if is_mapping else 1)
+        for place, item in value.items() if isinstance(value, dict) else enumerate(value):
+            value[place] = self._normalised(item, depth_left - 1)
+        if isinstance(value, dict) and not all(map(str.isascii, value)):
+            return {self._normalised(key, 0): item for key, item in value.items()}
+        return value
+
+    def _yaml_documents(self, data: bytes, damaged: bool, file: str) -> Iterator[Document]:
         try:
-            if text.damaged:
+            if damaged:
                 _refuse_damaged_values(data, file)
             next_event: Callable[[], Any] = yaml.CBaseLoader(data).get_event
             while event := next_event():
@@ -168,7 +231,7 @@ class Reader:
                     if document.value is not None:
                         yield document
         except yaml.MarkedYAMLError as error:
-            raise _syntax_error(error, file, text.content) from None
+            raise _syntax_error(error, file, data.decode()) from None
         except yaml.reader.ReaderError as error:
             raise YamlError(file, data.count(b"\n", 0, error.position) + 1, f"invalid YAML: {error.reason}") from None
         except UnicodeDecodeError:
@@ -177,7 +240,8 @@ class Reader:
     def _document(self, next_event: Callable[[], Any], file: str) -> Document:  # noqa: C901
         """One loop without calls for the common events, since its time is most of what a render adds to Helm's."""
         anchors = self._anchors = {}
-        self._copies = {}
+        self._sizes = {}
+        values = 0
         outer: list[tuple[Any, Any, str | None]] = []
         node: Any = None  # the open mapping or list
         key: Any = None  # in a mapping, the key that awaits its value or _NO_KEY; None elsewhere
@@ -186,6 +250,7 @@ class Reader:
         try:
             while True:
                 kind = type(event)
+                values += 1
                 if kind is ScalarEvent:
                     value = event.value
                     if (
@@ -195,12 +260,13 @@ class Reader:
                     ):
                         value = self._scalar(event, is_key=key is _NO_KEY)
                 elif kind is MappingEndEvent or kind is SequenceEndEvent:
-                    value = node
+                    value, values = node, values - 1
                     node, key, anchor = outer.pop()
                     if anchor:
                         anchors[anchor] = value
                 elif kind is AliasEvent:
-                    value = self._alias(event.anchor, len(outer), is_key=key is _NO_KEY)
+                    value, added = self._alias(event.anchor, len(outer), is_key=key is _NO_KEY)
+                    values += added - 1
                 else:
                     assert kind is MappingStartEvent or kind is SequenceStartEvent
                     if key is _NO_KEY:
@@ -211,6 +277,8 @@ class Reader:
                     node, key = ({}, _NO_KEY) if kind is MappingStartEvent else ([], None)
                     event = next_event()
                     continue
+                if values > MAX_DOCUMENT_VALUES:
+                    raise _LimitError(f"with its aliases expanded, {_TOO_MANY}" if self._sizes else _TOO_MANY)
                 if key is _NO_KEY:
                     key = value
                 elif key is _MERGE:
@@ -222,7 +290,9 @@ class Reader:
                 elif outer:
                     node.append(value)
                 else:
-                    return Document(value, line)
+                    self._count(values)
+                    # Aliases become copies, so that a later change to one place never shows in another.
+                    return Document(msgspec.json.decode(msgspec.json.encode(value)) if self._sizes else value, line)
                 event = next_event()
         except UnicodeDecodeError:
             raise
@@ -239,23 +309,36 @@ class Reader:
             self._anchors[event.anchor] = scalar
         return _as_key(scalar) if is_key else _as_value(scalar)
 
-    def _alias(self, anchor: str, depth: int, *, is_key: bool) -> Any:
-        """A copy, so that a later change to one place never shows in another."""
+    def _alias(self, anchor: str, depth: int, *, is_key: bool) -> tuple[Any, int]:
+        """The value, not yet copied, and how many it stands for. Input past a limit is thus never expanded."""
         if anchor not in self._anchors:
             raise ValueError("an alias has no complete anchor before it; quote a value that starts with *")
         value = self._anchors[anchor]
         if not isinstance(value, dict | list):
             self._spend(len(str(value)))
-            return _as_key(value) if is_key else _as_value(value)
+            return _as_key(value) if is_key else _as_value(value), 1
         if is_key:
             raise ValueError("a mapping or list stands where a key belongs")
-        if id(value) not in self._copies:
-            self._copies[id(value)] = value, msgspec.json.encode(value), _height(value)
-        _, encoded, height = self._copies[id(value)]
-        if depth + height > MAX_DEPTH:
+        size = self._measure(value)
+        self._sizes[id(value)] = value, size
+        if depth + size.height > MAX_DEPTH:
             raise _LimitError(_TOO_DEEP)
-        self._spend(len(encoded))
-        return msgspec.json.decode(encoded)
+        self._spend(size.bytes)
+        return value, size.values
+
+    def _measure(self, value: Any) -> _Size:
+        if known := self._sizes.get(id(value)):
+            return known[1]
+        size, values, height = 2, 1, 0
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            inner = self._measure(item) if isinstance(item, dict | list) else (len(str(item)) + 3, 1, 0)
+            size, values, height = size + inner[0], values + inner[1], max(height, inner[2])
+        return _Size(size, values, height + 1)
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > self._max_values:
+            raise _LimitError(f"the documents have more than the limit of {self._max_values:,} keys and values")
 
     def _spend(self, size: int) -> None:
         self._alias_bytes += size
@@ -263,23 +346,31 @@ class Reader:
             raise _LimitError(f"aliases expand to more than the limit of {MAX_ALIAS_BYTES // MIB} MiB")
 
 
-def _normalised(value: Any, depth_left: int) -> Any:
-    """A parsed JSON value with kubectl's numbers, and U+FFFD for half a surrogate pair."""
-    if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
-    if not isinstance(value, dict | list):
-        return _as_value(value)
-    if depth_left == 0:
-        raise _LimitError(_TOO_DEEP)
-    if isinstance(value, list):
-        return [_normalised(item, depth_left - 1) for item in value]
-    return {_normalised(key, 0): _normalised(item, depth_left - 1) for key, item in value.items()}
+def _check_json_size(content: str, start: int) -> None:
+    """Counts the values of the document at `start` before any of them is built."""
+    values = depth = 0
+    for token in _JSON_TOKEN.finditer(content, start):
+        opens, closes = token.lastindex == 1, token.lastindex == 2
+        depth += opens - closes
+        values += not closes
+        if values > MAX_DOCUMENT_VALUES:
+            raise _LimitError(_TOO_MANY)
+        if depth <= 0:
+            return
 
 
-def _height(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_height, value.values() if isinstance(value, dict) else value), default=0)
+def _json_error(error: json.JSONDecodeError, file: str) -> YamlError:
+    content, position = error.doc, error.pos
+    before = content[max(position - 1000, 0) : position].rstrip()
+    if error.msg.startswith("Illegal trailing comma"):  # from Python 3.13
+        cause = "remove the comma before the closing bracket"
+    elif before.endswith(",") and content.startswith(("}", "]"), position):
+        cause, position = "remove the comma before the closing bracket", content.rindex(",", 0, position)
+    else:
+        causes = [cause for pattern, cause in _JSON_CAUSES.items() if re.compile(pattern).match(content, position)]
+        causes += [cause for start, cause in _JSON_MESSAGES.items() if error.msg.startswith(start)]
+        cause = causes[0] if causes else error.msg.removesuffix(" at")
+    return YamlError(file, content.count("\n", 0, min(position, len(content) - 1)) + 1, f"invalid JSON: {cause}")
 
 
 def _merge(mapping: dict[str, Any], value: Any) -> None:
@@ -290,11 +381,11 @@ def _merge(mapping: dict[str, Any], value: Any) -> None:
         mapping.update(merged)
 
 
-def _with_plain_separators(content: str) -> str:
+def _with_plain_separators(data: bytes) -> bytes:
     """kubectl cuts at `---` before it parses, so a comment may touch it and each part may have a byte order mark."""
-    if "\ufeff" in content:
-        content = _MARK_AFTER_SEPARATOR.sub(r"\1", content)
-    return ("\n" + content).replace("\n---#", "\n--- #")[1:] if "---#" in content else content
+    if "\ufeff".encode() in data:
+        data = _MARK_AFTER_SEPARATOR.sub(rb"\1", data)
+    return (b"\n" + data).replace(b"\n---#", b"\n--- #")[1:] if b"---#" in data else data
 
 
 def _refuse_damaged_values(data: bytes, file: str) -> None:
@@ -318,9 +409,19 @@ def _syntax_error(error: yaml.MarkedYAMLError, file: str, content: str) -> YamlE
     problem = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 < line:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    nearby = "\n".join(content.split("\n", line)[max(line - 2, 0) : line])
+    nearby = content[line_start(content, line - 1) : line_start(content, line + 1)]
     hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, nearby, re.MULTILINE)), "")
     return YamlError(file, line, problem + hint)
+
+
+def line_start(content: str, line: int) -> int:
+    """The offset of a line, counted from 1, or the end of the text. Splitting could take 20 times the text."""
+    position, ahead = 0, line - 1
+    while position < len(content) and (passed := content.count("\n", position, position + 4096)) < ahead:
+        position, ahead = position + 4096, ahead - passed
+    for _ in range(ahead if position < len(content) else 0):
+        position = content.index("\n", position) + 1
+    return min(position, len(content))
 
 
 def resolve_plain(text: str) -> Scalar:

@@ -38,7 +38,7 @@ from reconciler.model.live import Live
 from reconciler.model.objects import dig
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
-from reconciler.model.render import Render, RenderRequest, SourceRender, encode_manifests
+from reconciler.model.render import Render, RenderRequest, SourceRender
 from reconciler.model.repo_urls import redacted
 from reconciler.model.times import parse_time
 from reconciler.sources.tools.manifests import objects_from_output
@@ -197,7 +197,7 @@ async def _given_render(operation: Operation, request: RenderRequest) -> Render:
     if len(request.sources) > 1:
         raise InvalidSpecError("an operation may bring its own manifests only for an app with one source")
     objects = await objects_from_output("\n---\n".join(operation.sync.manifests).encode(), "operation.sync.manifests")
-    return Render((SourceRender("", "Directory", encode_manifests(objects)),))
+    return Render((SourceRender("", "Directory", tuple(objects)),))
 
 
 def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:

@@ -5,14 +5,13 @@ on a cache miss are those inputs written to disk and the recipe run.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import Obj
 from reconciler.model.render import Capabilities, RenderRequest
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
@@ -51,7 +50,7 @@ class Recipe(Protocol):
     @property
     def inputs(self) -> Inputs: ...
 
-    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
+    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[bytes]:
         """Renders from `root`, a private export of the inputs that the tool may change. Raises RenderError."""
 
 
@@ -70,6 +69,7 @@ class Context:
     # Filled in by `detect.prepare`:
     source: Source = Source()
     path: str = ""  # of the app within the tree
+    warn: Callable[[str], object] = lambda _: None
 
     def runner(self, root: Path, scratch: Path) -> ToolRunner:
         return ToolRunner(root, scratch, self.options, self.toolbox)

@@ -35,7 +35,7 @@ async def prepare(source: Obj, context: Context, warn: Callable[[str], object] =
     if not await context.tree.is_dir(path := paths.join("", written)):
         raise RenderError(f"{path}: app path does not exist, or is not a folder")
     spec = await _with_overrides(fields, path, context.tree, context.request.instance, warn)
-    context, options = replace(context, source=spec, path=path), context.options
+    context, options = replace(context, source=spec, path=path, warn=warn), context.options
     chosen = [name for name in _TOOLS if getattr(spec, name) is not None]
     if len(chosen) > 1:
         raise InvalidSpecError(f"a source can use one tool, but this one sets {' and '.join(chosen)}")

@@ -117,14 +117,14 @@ class HelmRecipe:
     has_dependencies: bool
     source_type = "Helm"
 
-    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
+    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[bytes]:
         context = self.context
         runner, chart = context.runner(root, scratch), root / context.path
         argv = [self.helm.path, "template", ".", *self.flags, *await self._file_flags(runner, refs)]
         settings = (flag.split("=", 2) for flag in self.flags if flag.startswith("--set"))
         reads = Reads([context.path], [(name, value) for _, name, value in settings])
 
-        async def template(expected: str | None = None) -> list[Obj]:
+        async def template(expected: str | None = None) -> list[bytes]:
             if "--skip-schema-validation" not in self.flags:
                 await to_thread.run_sync(check_schemas, chart, root)
             command = {f"helm template {context.path or '.'}": argv}

@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import Self
 
 import msgspec
-from anyio import to_thread
 
 from reconciler.model.errors import RenderError
-from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
 from reconciler.sources.tools.known_inputs import Reads
-from reconciler.sources.tools.manifests import objects_in
+from reconciler.sources.tools.manifests import Encoder, parse_in_thread
 from reconciler.sources.tools.spec import JsonnetSpec, JsonnetVariable
 from reconciler.sources.tools.toolbox import ToolRunner
 from reconciler.sources.tree import FolderTree, OutsideRepositoryError, Tree
@@ -82,7 +80,7 @@ class Jsonnet:
                 return file
         return None
 
-    async def evaluate(self, programs: list[str], runner: ToolRunner) -> dict[str, list[Obj]]:
+    async def evaluate(self, programs: list[str], runner: ToolRunner) -> dict[str, list[bytes]]:
         """In a process of its own, since nothing else can stop a program that never ends."""
         imports = await self.imports(programs, FolderTree(runner.root))
         variables = [pair for kind in self.arguments.values() for pair in kind.items()]
@@ -92,16 +90,16 @@ class Jsonnet:
             env={"PYTHONPATH": str(distribution("gojsonnet").locate_file(""))},
             stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
         )
-        return await to_thread.run_sync(_objects_by_file, output)
+        return await parse_in_thread(lambda: _objects_by_file(output), len(output))
 
 
-def _objects_by_file(output: bytes) -> dict[str, list[Obj]]:
-    by_file = {}
+def _objects_by_file(output: bytes) -> dict[str, list[bytes]]:
+    by_file, reader, encoder = {}, Reader(), Encoder()
     for file, result in msgspec.json.decode(output, type=dict[str, str]).items():
         try:
-            values = [value for value, _ in Reader().json(Text(result, damaged=False), file)]
+            values = [value for value, _ in reader.json(Text(result, damaged=False), file)]
             items = values[0] if values and isinstance(values[0], list) else values
-            by_file[file] = objects_in((Document(item, 1) for item in items if item is not None), file)
+            by_file[file] = encoder.encode((Document(item, 1) for item in items if item is not None), file)
         except YamlError as error:
             raise RenderError(f"the output of {file}: {error.problem}") from None
     return by_file

@@ -52,7 +52,7 @@ class KustomizeRecipe:
     overridden: Obj | None  # the kustomization, if the source changes it
     source_type = "Kustomize"
 
-    async def generate(self, root: Path, refs: object, scratch: Path) -> list[Obj]:
+    async def generate(self, root: Path, refs: object, scratch: Path) -> list[bytes]:
         path, folder = self.context.path, FolderTree(root)
         if self.overridden is not None:
             (root / folder.resolve(self.file)).write_text(write_yaml([self.overridden]), encoding="utf-8")

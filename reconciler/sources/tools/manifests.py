@@ -1,15 +1,65 @@
-"""Checks that documents are Kubernetes objects, and unwraps lists of them."""
+"""Turns documents into manifests: checks that they are Kubernetes objects, unwraps lists, and encodes each as JSON.
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+Parsed YAML takes many times the memory of its text. So each document is encoded before the next is read, and only a few
+sources are parsed at once.
+"""
 
-from anyio import to_thread
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
 
 from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj, dig
-from reconciler.sources.yamlread import Document, Reader, YamlError, decode
+from reconciler.model.render import encode_manifests
+from reconciler.sources.options import MIB
+from reconciler.sources.yamlread import Document, Reader, YamlError, YamlLimitError, decode, line_start
 
+T = TypeVar("T")
+
+MAX_OBJECTS = 100_000
+MAX_MANIFEST_BYTES = 128 * MIB
 _HELM_SOURCE = "# Source: "
+_SIZE_CLASSES = (MIB // 8, MIB, 10 * MIB)
+_limiters: RunVar[list[CapacityLimiter]] = RunVar("parsers")
+
+
+async def parse_in_thread(parse: Callable[[], T], size: int) -> T:
+    """One at a time in each class of size, so that a small source never waits for a large one."""
+    if not (limiters := _limiters.get(None)):
+        _limiters.set(limiters := [CapacityLimiter(1) for _ in range(len(_SIZE_CLASSES) + 1)])
+    return await to_thread.run_sync(_releasing_on_error, parse, limiter=limiters[bisect_left(_SIZE_CLASSES, size)])
+
+
+def _releasing_on_error(parse: Callable[[], T]) -> T:
+    try:
+        return parse()
+    except RenderError as error:
+        error.__traceback__ = error.__context__ = None  # their frames hold the document
+        raise
+
+
+class Encoder:
+    """Encodes the objects of one source, up to the limits on their number and size."""
+
+    def __init__(self) -> None:
+        self._objects = self._bytes = 0
+
+    def encode(self, documents: Iterable[Document], file: str) -> list[bytes]:
+        manifests: list[bytes] = []
+        for document in documents:
+            manifests += (encoded := encode_manifests(objects_in([document], file)))
+            self._objects += len(encoded)
+            self._bytes += sum(map(len, encoded))
+            if self._objects > MAX_OBJECTS or self._bytes > MAX_MANIFEST_BYTES:
+                limit = (
+                    f"{MAX_OBJECTS:,} objects" if self._objects > MAX_OBJECTS else f"{MAX_MANIFEST_BYTES // MIB} MiB"
+                )
+                raise YamlLimitError(file, document.line, f"the source gives more than the limit of {limit}")
+        return manifests
 
 
 def objects_in(documents: Iterable[Document], file: str) -> list[Obj]:
@@ -22,20 +72,22 @@ def objects_in(documents: Iterable[Document], file: str) -> list[Obj]:
     return objects
 
 
-async def objects_from_output(output: bytes, tool: str) -> list[Obj]:
-    return await to_thread.run_sync(_read_output, output, tool)
+async def objects_from_output(output: bytes, tool: str) -> list[bytes]:
+    return await parse_in_thread(partial(_read_output, output, tool), len(output))
 
 
-def _read_output(output: bytes, tool: str) -> list[Obj]:
-    text = decode(output)
+def _read_output(output: bytes, tool: str) -> list[bytes]:
     try:
-        return objects_in(Reader().yaml(text, tool), tool)
+        return Encoder().encode(Reader().yaml(decode(output), tool), tool)
     except YamlError as error:
-        lines = text.content.split("\n", error.line)[: error.line]
-        for distance, line in enumerate(reversed(lines)):
-            if line.startswith(_HELM_SOURCE):
-                template = line.removeprefix(_HELM_SOURCE)
-                raise RenderError(f"{template}, line {distance} of its output: {error.problem}") from None
+        error.__traceback__ = error.__context__ = None  # frees the document before the text is made again
+        content = decode(output).content
+        end = line_start(content, error.line + 1)
+        start = content.rfind("\n" + _HELM_SOURCE, 0, end) + 1
+        if content.startswith(_HELM_SOURCE, start):
+            template = content[start + len(_HELM_SOURCE) : start + 1000].partition("\n")[0]
+            distance = content.count("\n", start, end) - 1
+            raise RenderError(f"{template}, line {distance} of its output: {error.problem}") from None
         raise RenderError(f"line {error.line} of the output of {tool}: {error.problem}") from None
 
 

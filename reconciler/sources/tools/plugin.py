@@ -11,7 +11,6 @@ import msgspec
 from anyio import to_thread
 
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError
-from reconciler.model.objects import Obj
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs, Recipe, expand, git_access
 from reconciler.sources.tools.known_inputs import Reads
@@ -36,7 +35,7 @@ class PluginRecipe:
     def may_decline(self) -> bool:
         return all(map(_discovers_by_command, self.candidates))
 
-    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[Obj]:
+    async def generate(self, root: Path, refs: Mapping[str, Path], scratch: Path) -> list[bytes]:
         runner = self.context.runner(root, scratch)
         for plugin in self.candidates:
             if await self._accepts(plugin, runner):
@@ -55,7 +54,7 @@ class PluginRecipe:
         except ExpectedError:  # such as grep's way to say no. One that hangs, is killed or is missing is an error
             return False
 
-    async def _render(self, plugin: Plugin, runner: ToolRunner) -> list[Obj]:
+    async def _render(self, plugin: Plugin, runner: ToolRunner) -> list[bytes]:
         settings = plugin.settings
         if not settings.preserve_file_mode:
             await to_thread.run_sync(_drop_execute_permissions, runner.root)

@@ -11,7 +11,7 @@ from redis.asyncio import Redis
 
 from cache.manifests import open_manifest_cache
 from reconciler.model.errors import RenderError
-from reconciler.model.render import Capabilities, Render, SourceRender, encode_manifests
+from reconciler.model.render import Capabilities, Render, SourceRender
 from reconciler.sandbox.git import Symlink
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer, RendererStats
@@ -249,7 +249,7 @@ async def from_a_checkout(root, request, commit):
     scratch = Path(tempfile.mkdtemp(dir=root.parent))
     context = Context(request, commit, FolderTree(root), {}, RenderOptions(), charts=None)
     recipe = await prepare(request.sources[0], context)
-    return Render((SourceRender(commit, "", encode_manifests(await recipe.generate(root, {}, scratch))),))
+    return Render((SourceRender(commit, "", tuple(await recipe.generate(root, {}, scratch))),))
 
 
 async def outcome(rendering):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.sources.local import Checkouts, render_local
 from reconciler.sources.options import RenderOptions
 
 GOOD = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: good\n"
@@ -216,3 +217,35 @@ async def test_endless_jsonnet_is_stopped_and_jsonnet_can_be_turned_off(repo):
         await repo.render()
     repo.options = dataclasses.replace(repo.options, jsonnet_enabled=False)
     assert await repo.render() == []
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"a": "hunter2",\n}', "1: invalid JSON: remove the comma before the closing bracket"),
+        ('{"a": ["hunter2", ]}', "1: invalid JSON: remove the comma before the closing bracket"),
+        ('{\n// hunter2\n"a": 1}', "2: invalid JSON: JSON allows no comments; remove this one"),
+        ('{"a": 1} /* hunter2 */', "1: invalid JSON: JSON allows no comments; remove this one"),
+        ('```json\n{"a": "hunter2"}\n```', "1: invalid JSON: remove the Markdown fence"),
+        ("{\"a\": 'hunter2'}", "1: invalid JSON: strings and keys need double quotes"),
+        ('{"a": hunter2}', "1: invalid JSON: a value is missing, or a string has no quotes"),
+        ('{"a": "hunter2"', "1: invalid JSON: the text ends before every bracket and quote is closed"),
+    ],
+)
+async def test_malformed_json_is_explained_without_its_values(repo, content, message):
+    repo.write({"app/x.json": content})
+    with pytest.raises(RenderError) as caught:
+        await repo.render()
+    assert str(caught.value) == f"app/x.json:{message}"
+
+
+async def test_an_extension_in_upper_case_is_named(repo):
+    message = "app/app.YAML: not read, since the extension is not in lower case; rename or exclude it"
+    repo.write({"app/app.YAML": GOOD})
+    with pytest.raises(RenderError, match=message):
+        await repo.render()
+    assert await repo.names(directory={"exclude": "app.YAML"}) == []
+    repo.write({"app/good.yaml": GOOD})
+    warnings = []
+    objects = await render_local(repo.request({"path": "app"}), Checkouts(repo.root), repo.options, warnings.append)
+    assert (len(objects), warnings) == (1, [message])

@@ -1,5 +1,7 @@
 """Tools that run git themselves, against a private server."""
 
+import json
+
 import pytest
 
 from reconciler.model.errors import RenderError
@@ -21,7 +23,7 @@ async def private(repo, binaries, git_server, git_repo, tmp_path):
             credentials = Credentials((access,), tls_certs=(("127.0.0.1", server.ca),))
             recipe = await repo.recipe(repoURL=own, credentials=credentials)
             (scratch := tmp_path / password).mkdir()
-            return [obj["metadata"]["name"] for obj in await recipe.generate(repo.root, {}, scratch)]
+            return [json.loads(obj)["metadata"]["name"] for obj in await recipe.generate(repo.root, {}, scratch)]
 
         yield server.private(git_repo, basic("ci", "right")), names
 

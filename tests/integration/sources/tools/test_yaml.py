@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import json
+import random
 
 import pytest
 
@@ -141,8 +142,8 @@ def _chain(template, length):
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        (_chain("[@, @, @, @, @, @, @, @, @]", 30), "aliases expand to more than the limit of 8 MiB"),
-        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 100}]", "aliases expand"),
+        (_chain("[@, @, @, @, @, @, @, @, @]", 30), "aliases expanded, .* limit of 1,000,000 keys and values"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 100}]", "aliases expand to more than the limit of 8 MiB"),
         (_chain("[@]", 2 * MAX_DEPTH), "deeper than the limit of 200"),
         ("[" * 100_000, "deeper than the limit of 200"),
         ('{"a":' * 100_000, "deeper than the limit of 200"),
@@ -175,3 +176,11 @@ def test_written_yaml_reads_back_the_same_through_kubectl(kubectl_reads):
     objects = [{"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, "spec": spec, "z": "end\n\n"}] * 2
     content = write_yaml(objects).encode()
     assert exactly(kubectl_reads(content)) == exactly(values(content)) == exactly(objects)
+
+
+def test_random_scalars_mean_what_they_mean_to_kubectl(kubectl_reads):
+    pieces, chance = [*"00179__..-+eExXoObBf", "10", "e1", "9223372036854775807"], random.Random(0)
+    texts = {"".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(3000)} - {"-"}
+    content = (HEAD + "".join(f"is {text}: {text}\n" for text in sorted(texts))).encode()
+    [ours], [theirs] = json.loads(exactly(values(content))), json.loads(exactly(kubectl_reads(content)))
+    assert {key: (value, theirs[key]) for key, value in ours.items() if repr(value) != repr(theirs[key])} == {}

@@ -8,17 +8,21 @@ from pathlib import Path
 import msgspec
 
 from reconciler.diff import DiffSettings
+from reconciler.kube.clustersecret import config_problems
 from reconciler.model.application import (
     IN_CLUSTER_NAME,
     IN_CLUSTER_SERVER,
     RESOURCES_FINALIZER,
     SKIP_RECONCILE,
     Destination,
+    skips_reconcile,
 )
+from reconciler.model.decoding import bool_problems, exact_bool_problems, match_fields
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.globs import matches
 from reconciler.model.objects import ARGO, GroupKind, Obj, annotations_of, comma_list, labels_of
-from reconciler.model.project import Project
+from reconciler.model.project import Project, global_projects_problems
+from reconciler.model.setting_keys import Note, notes_on_config, notes_on_secret
 from reconciler.model.times import parse_duration
 from reconciler.model.tracking import Tracking
 from reconciler.sources.credentials import Credentials
@@ -31,6 +35,13 @@ SETTINGS_CONFIG_MAPS = ("argocd-cm", "argocd-cmd-params-cm", "argocd-ssh-known-h
 
 _NEVER_MANAGED = {GroupKind("", "Event"), GroupKind("coordination.k8s.io", "Lease")}
 _NEVER_MANAGED_GROUPS = {"events.k8s.io", "metrics.k8s.io"}
+# Argo CD compares these as text. Each with what any other spelling counts as.
+_EXACT_BOOLEANS = {
+    "application.sync.impersonation.enabled": "false",
+    "application.sync.impersonation.enforced": "true",
+    "cluster.inClusterEnabled": "true",
+    **dict.fromkeys(("helm.enable", "kustomize.enable", "jsonnet.enable"), "false"),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,7 @@ class ClusterSpec:
     scope: ClusterScope = ClusterScope()
     project: str = ""
     skipped: bool = False
+    warnings: tuple[str, ...] = field(default=(), compare=False)  # shown on its apps; no reason to reconnect
 
 
 class MissingProjectError(InvalidSpecError):
@@ -70,7 +82,8 @@ class _KindRule(msgspec.Struct, frozen=True, rename="camel"):
         return _any_matches(self.clusters, server)
 
     def covers(self, kind: GroupKind) -> bool:
-        return _any_matches(self.api_groups, kind.group) and _any_matches(self.kinds, kind.kind)
+        is_named = not self.kinds or "*" in self.kinds or kind.kind in self.kinds
+        return is_named and _any_matches(self.api_groups, kind.group)
 
 
 def _any_matches(patterns: Sequence[str] | None, text: str) -> bool:
@@ -115,7 +128,12 @@ class Settings:
     projects: Mapping[str, Project | str] = field(default_factory=dict)  # a string says why it cannot be used
     deleted_projects: tuple[tuple[str, str], ...] = ()  # names and UIDs of those that Argo CD's finalizer keeps
     problems: tuple[str, ...] = ()  # settings that were left out
+    notes: tuple[Note, ...] = ()  # on keys that are not read
     fatal: str = ""  # a setting that decides what may be touched cannot be read, so nothing is
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.problems, *map(str, self.notes))
 
     @property
     def impersonates(self) -> bool:
@@ -145,7 +163,12 @@ def read_settings(
     config, params, known_hosts, tls_certs = (
         config_maps.get(name, {}).get("data") or {} for name in SETTINGS_CONFIG_MAPS
     )
-    problems: list[str] = []
+    problems = [
+        f"argocd-cm: {problem}"
+        for key, otherwise in _EXACT_BOOLEANS.items()
+        for problem in exact_bool_problems(config, key, otherwise)
+    ]
+    problems += global_projects_problems(config.get("globalProjects", ""))
     diff = DiffSettings.from_settings(config)
     credentials = Credentials.from_secrets(secrets, known_hosts.get("ssh_known_hosts", ""), tls_certs)
     clusters = _clusters(secrets, config, problems)
@@ -163,25 +186,34 @@ def read_settings(
             for metadata in (project["metadata"] for project in projects)
             if "deletionTimestamp" in metadata and RESOURCES_FINALIZER in metadata.get("finalizers", ())
         ),
-        problems=(*problems, *diff.problems, *credentials.problems),
+        notes=(*notes_on_config(config, params), *(note for secret in secrets for note in _notes_on(secret))),
     )
     try:
-        return replace(
+        settings = replace(
             settings,
             tracking=Tracking.from_settings(config),
-            kinds=KindFilter(_kind_rules(config, "resource.exclusions"), _kind_rules(config, "resource.inclusions")),
+            kinds=KindFilter(
+                _kind_rules(config, "resource.exclusions", problems),
+                _kind_rules(config, "resource.inclusions", problems),
+            ),
             render=RenderOptions.from_settings(config, plugins),
         )
     except LockstepError as error:
-        return replace(settings, fatal=f"argocd-cm: {error}")
+        settings = replace(settings, fatal=f"argocd-cm: {error}")
+    return replace(settings, problems=(*problems, *diff.problems, *credentials.problems))
 
 
-def _kind_rules(config: Mapping[str, str], name: str) -> tuple[_KindRule, ...]:
+def _kind_rules(config: Mapping[str, str], name: str, problems: list[str]) -> tuple[_KindRule, ...]:
     documents = read_documents(config.get(name, "").encode(), name)
+    written, unread = match_fields((documents and documents[0].value) or [], tuple[_KindRule, ...])
     try:
-        return msgspec.convert((documents and documents[0].value) or [], tuple[_KindRule, ...])
+        rules = msgspec.convert(written, tuple[_KindRule, ...])
     except msgspec.ValidationError as error:
         raise LockstepError(f"{name} is malformed: {error}") from None
+    globs = (kind for rule in rules for kind in rule.kinds or () if kind != "*" and set(kind) & set("*?[{"))
+    unread += (f"the kind {kind!r} matches nothing, since only a lone * is a wildcard there" for kind in globs)
+    problems += (f"argocd-cm: {name}: {problem}" for problem in unread)
+    return rules
 
 
 def _polling(config: Mapping[str, str], problems: list[str]) -> Polling:
@@ -204,6 +236,10 @@ def _data_of(secret: Obj) -> dict[str, str]:
     return {
         name: base64.b64decode(value).decode(errors="replace") for name, value in (secret.get("data") or {}).items()
     }
+
+
+def _notes_on(secret: Obj) -> list[Note]:
+    return list(notes_on_secret(secret["metadata"]["name"], labels_of(secret).get(SECRET_TYPE, ""), _data_of(secret)))
 
 
 def _webhook_secrets(secrets: Sequence[Obj]) -> dict[str, str]:
@@ -235,13 +271,21 @@ def _clusters(secrets: Sequence[Obj], config: Mapping[str, str], problems: list[
         if server in read_from:
             problems.append(f"the cluster Secret {read_from[server]} is not used, since {name} is for the same server")
         read_from[server] = name
+        unread = [
+            *(f"config: {problem}" for problem in config_problems(data.get("config", ""))),
+            *exact_bool_problems(data, "clusterResources"),
+            *bool_problems(annotations_of(secret), SKIP_RECONCILE),
+        ]
+        warnings = [f"Secret {name}: {problem}" for problem in unread]
+        problems += warnings
         clusters[server] = ClusterSpec(
             server,
             data.get("name", "").strip() or server,
             data.get("config", ""),
             ClusterScope(frozenset(comma_list(data.get("namespaces"))), data.get("clusterResources") == "true"),
             data.get("project", ""),
-            skipped=annotations_of(secret).get(SKIP_RECONCILE) == "true",
+            skipped=skips_reconcile(secret),
+            warnings=(*warnings, *(str(note) for note in _notes_on(secret) if note.is_unknown)),
         )
     if config.get("cluster.inClusterEnabled") == "false":
         del clusters[IN_CLUSTER_SERVER]

@@ -18,7 +18,7 @@ from queues.rate_limit import Backoff
 from reconciler.cluster.live_cache import Cached, LiveCache, metadata_of
 from reconciler.health import is_custom, prints_ready
 from reconciler.kube.client import TIMEOUT, KubeClient
-from reconciler.kube.clustersecret import connection_from_cluster_secret
+from reconciler.kube.clustersecret import connection_from_cluster_secret, names_program
 from reconciler.kube.connection import Connection
 from reconciler.kube.discovery import Discovery, discover
 from reconciler.kube.errors import ApiError, ConfigError, KubeError
@@ -202,6 +202,6 @@ def connection_for(spec: ClusterSpec, home: Connection, *, allow_exec: bool = Tr
         config = msgspec.json.decode(spec.config or "{}", type=dict)
     except msgspec.MsgspecError:
         raise ConfigError(f"the config in the Secret of cluster {spec.name} is not a JSON object") from None
-    if config.get("execProviderConfig") and not allow_exec:
+    if names_program(config) and not allow_exec:
         raise ConfigError(f"the Secret of cluster {spec.name} names a program, which takes --allow-exec")
     return connection_from_cluster_secret(spec.server, config, home=home)

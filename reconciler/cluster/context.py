@@ -7,10 +7,10 @@ from reconciler.diff.desired import Placement
 from reconciler.kube.client import KubeClient
 from reconciler.model.application import (
     IN_CLUSTER_SERVER,
-    SKIP_RECONCILE,
     Application,
     Destination,
     Sources,
+    skips_reconcile,
 )
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import APPLICATION, NAMESPACE, ObjectKey
@@ -131,5 +131,5 @@ def resolve_context(app: Application, settings: Settings, control_namespace: str
 
 def is_skipped(app: Application, settings: Settings) -> bool:
     with suppress(LockstepError):
-        return app.annotations.get(SKIP_RECONCILE) == "true" or find_cluster(app.spec.destination, settings).skipped
+        return skips_reconcile(app.raw) or find_cluster(app.spec.destination, settings).skipped
     return False

@@ -8,6 +8,7 @@ import msgspec
 import yaml
 
 from reconciler.diff.ignore import IgnoreRules
+from reconciler.model.decoding import match_fields
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import GroupKind, Obj, ObjectKey
@@ -38,6 +39,23 @@ class _Entry(msgspec.Struct, frozen=True, rename="camel"):
         )
 
 
+class _Customization(msgspec.Struct, rename="camel"):
+    """An entry of the older map. The fields that do not steer comparison are here to be known."""
+
+    ignore_differences: Any = None
+    known_type_fields: Any = None
+    ignore_resource_updates: Any = None
+    actions: Any = None
+    health: Any = msgspec.field(default=None, name="health.lua")
+    open_libs: Any = msgspec.field(default=None, name="health.lua.useOpenLibs")
+
+
+class _CompareOptions(msgspec.Struct, rename="camel"):
+    ignore_aggregated_roles: Any = None
+    ignore_resource_status_field: Any = None
+    ignore_differences_on_resource_updates: Any = None  # no ignored field causes work here in any case
+
+
 @dataclass(frozen=True)
 class DiffSettings:
     entries: tuple[_Entry, ...] = ()
@@ -55,13 +73,11 @@ class DiffSettings:
         except InvalidSpecError as error:
             older_map = {}
             problems.append(f"argocd-cm: {_CUSTOMIZATIONS}: {error}")
-            if "ignoreDifferences" in data[_CUSTOMIZATIONS]:  # for which kinds, nobody can tell
+            if "ignoredifferences" in data[_CUSTOMIZATIONS].lower():  # for which kinds, nobody can tell
                 broken.append((_Entry("*", "*"), problems[-1]))
         for scope, (source, text) in _customizations(older_map, data, problems).items():
             try:
-                written = _parsed(text)
-                unread = (name for name in written if name not in _Entry.__struct_encode_fields__)
-                problems += (f"argocd-cm: {source}: {name} is not a known field" for name in unread)
+                written = _fields(_parsed(text), _Entry, source, problems)
                 entry = _entry(written | scope._asdict())
                 _rules([entry])
                 entries.append(entry)
@@ -103,6 +119,12 @@ def _parsed(text: Any) -> Obj:
     return value or {}
 
 
+def _fields(written: Obj, model: type, source: str, problems: list[str]) -> Obj:
+    found, unknown = match_fields(written, model)
+    problems += (f"argocd-cm: {source}: {problem}" for problem in unknown)
+    return dict(found)
+
+
 def _section(data: Mapping[str, str], key: str, problems: list[str]) -> Obj:
     try:
         return _parsed(data.get(key))
@@ -119,9 +141,10 @@ def _customizations(older_map: Obj, data: Mapping[str, str], problems: list[str]
         if not isinstance(customization, dict | None):
             problems.append(f"argocd-cm: {source}: expected a mapping")
             continue
-        if rules := (customization or {}).get("ignoreDifferences"):
+        fields = _fields(customization or {}, _Customization, source, problems)
+        if rules := fields.get("ignoreDifferences"):
             found[GroupKind(*str(name).rpartition("/")[::2])] = source, rules
-        if (customization or {}).get("knownTypeFields"):
+        if fields.get("knownTypeFields"):
             problems.append(f"argocd-cm: {source}: knownTypeFields is not supported")
     for key in sorted(key for key in data if key.startswith(_IGNORE_DIFFERENCES)):
         name = key.removeprefix(_IGNORE_DIFFERENCES)
@@ -133,15 +156,13 @@ def _customizations(older_map: Obj, data: Mapping[str, str], problems: list[str]
 
 
 def _compare_options(data: Mapping[str, str], problems: list[str]) -> Iterator[_Entry]:
-    for name, value in _section(data, _COMPARE_OPTIONS, problems).items():
+    written = _section(data, _COMPARE_OPTIONS, problems)
+    for name, value in _fields(written, _CompareOptions, _COMPARE_OPTIONS, problems).items():
         source = f"argocd-cm: {_COMPARE_OPTIONS}: {name}"
         if name == "ignoreAggregatedRoles":
             if value is True:
                 yield _Entry(*_CLUSTER_ROLE, jq_path_expressions=(_AGGREGATED_RULES,))
-            elif value not in (False, None):
+            elif value is not False:
                 problems.append(f"{source} must be true or false")
-        elif name == "ignoreResourceStatusField":
-            if value not in ("all", "", None):
-                problems.append(f"{source} acts as all: status is never applied or compared")
-        elif name != "ignoreDifferencesOnResourceUpdates":  # no ignored field causes work here in any case
-            problems.append(f"{source} is not a known option")
+        elif name == "ignoreResourceStatusField" and value not in ("all", ""):
+            problems.append(f"{source} acts as all: status is never applied or compared")

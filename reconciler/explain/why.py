@@ -17,7 +17,7 @@ from reconciler.explain.summary import PENDING, hold_of, is_operating, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.explain.tree import TreeNode
 from reconciler.model.annotations import parse_annotations
-from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key
+from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key, skips_reconcile
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import ObjectKey, annotations_of, dig, text
 from reconciler.sync.comparison import OUT_OF_SYNC
@@ -107,7 +107,7 @@ class Diagnosis:
         return command_for(self.app.key, verb)
 
     def _controller(self) -> Iterator[Finding]:
-        if self.app.annotations.get(SKIP_RECONCILE) == "true":
+        if skips_reconcile(self.app.raw):
             said = f"The controller leaves it alone, because it has the annotation {SKIP_RECONCILE}."
             yield Finding("warning", said, next_step="Take the annotation off.")
         elif not self.app.status:

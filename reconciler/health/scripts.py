@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 import yaml
 
+from reconciler.model.decoding import match_fields, parse_bool
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import GroupKind
 
 _SETTING = "resource.customizations"
-_BOOLEANS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
 
 
 class Script(NamedTuple):
@@ -31,7 +31,8 @@ class _Customization(msgspec.Struct):
 def scripts_in_map(settings: Mapping[str, str]) -> Scripts:
     """From the one key of argocd-cm that holds a YAML map of all customizations."""
     try:
-        found = msgspec.convert(yaml.safe_load(settings.get(_SETTING) or "") or {}, dict[str, _Customization | None])
+        written, _ = match_fields(yaml.safe_load(settings.get(_SETTING) or "") or {}, dict[str, _Customization])
+        found = msgspec.convert(written, dict[str, _Customization | None])
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InvalidSpecError(f"argocd-cm: {_SETTING} is malformed: {' '.join(str(error).split())}") from None
     return {name: Script(each.source or "", bool(each.open_libs)) for name, each in found.items() if each}
@@ -47,7 +48,7 @@ def with_single_keys(scripts: Scripts, settings: Mapping[str, str]) -> tuple[Scr
             problems.append(f"argocd-cm: {key} must end in <group>_<Kind> or <Kind>")
         elif what == "health":
             merged[name] = script._replace(source=value)
-        elif (open_libs := _BOOLEANS.get(value.strip().lower())) is not None:
+        elif (open_libs := parse_bool(value.strip())) is not None:
             merged[name] = script._replace(open_libs=open_libs)
         else:
             problems.append(f"argocd-cm: {key} must be true or false, not {value!r}")

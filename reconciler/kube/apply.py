@@ -48,6 +48,7 @@ class ApplyOptions:
     force: bool = False
     validate: bool = True
     server_side: bool = False  # ServerSideApply=true: what fits no schema is refused, not patched in
+    client_side: bool = False  # ServerSideApply=false on the object
     migrate: bool = True  # as in Argo CD, False has an effect only with `server_side`
     migration_manager: str = ""
     autoscaled: bool = False  # an autoscaler for it comes with the same render
@@ -60,6 +61,7 @@ def apply_options(options: Options, manifest: Manifest | None = None, migration_
         force=options.on("Force"),
         validate=not options.off("Validate"),
         server_side=options.on("ServerSideApply"),
+        client_side=options.off("ServerSideApply"),
         migrate=not options.off("ClientSideApplyMigration"),
         migration_manager=migration_manager,
         autoscaled=manifest is not None and manifest.autoscaled,
@@ -218,7 +220,7 @@ async def _write_with_retries(
 
 async def _create(writes: Writes, options: ApplyOptions, sent: Obj) -> Obj:
     body = _recorded(sent, None, options)
-    if not options.replace:
+    if not (options.replace or options.client_side):
         try:
             return await writes.apply_server_side(body)
         except ApiError as error:
@@ -239,6 +241,7 @@ async def _update(
     needs_patch = (
         merge.needs_patch
         or any_version
+        or options.client_side
         or (ownership.untracked and not options.server_side)  # a server-side apply would never drop its present fields
         or (ownership.needs_takeover and options.dry_run)  # one dry run cannot see the result of another
     )

@@ -10,6 +10,7 @@ from reconciler.kube.config import from_base64, typed
 from reconciler.kube.connection import Connection, Tls
 from reconciler.kube.errors import ConfigError, KubeError
 from reconciler.kube.execplugin import ExecPlugin, cluster_info
+from reconciler.model.decoding import match_fields
 from reconciler.model.objects import Obj
 
 _IN_CLUSTER = "https://kubernetes.default.svc"
@@ -50,6 +51,18 @@ class _Config(msgspec.Struct, rename="camel"):
     disable_compression: bool = False
 
 
+def config_problems(text: str) -> list[str]:
+    """Names keys, never values."""
+    try:
+        return match_fields(msgspec.json.decode(text or "{}", type=dict), _Config)[1]
+    except (msgspec.MsgspecError, RecursionError):
+        return ["it is not a JSON object"]
+
+
+def names_program(config: Obj) -> bool:
+    return bool(match_fields(config, _Config)[0].get("execProviderConfig"))
+
+
 def connection_from_cluster_secret(server: str, config: Obj, *, home: Connection | None = None) -> Connection:
     """Raises ConfigError. Starts no program and opens no connection.
 
@@ -57,7 +70,7 @@ def connection_from_cluster_secret(server: str, config: Obj, *, home: Connection
     more than a token or password of its own.
     """
     try:
-        settings = typed(config, _Config, "it")
+        settings = typed(match_fields(config, _Config)[0], _Config, "it")
         if home and server.rstrip("/") == _IN_CLUSTER:
             authorization = authorization_for(settings.bearer_token, settings.username, settings.password)
             return replace(home, credentials=Stored(authorization), impersonation=()) if authorization else home

@@ -83,8 +83,8 @@ class SettingsWatch:
         )
         settings = read_settings(config_maps, list(secrets.values()), projects.values(), self._plugins)
         if settings != self._current:
-            known = self._current.problems if self._current else ()
-            for problem in filter(None, (settings.fatal, *settings.problems)):
+            known = self._current.warnings if self._current else ()
+            for problem in filter(None, (settings.fatal, *settings.warnings)):
                 if problem not in known:
                     log.warning("a setting cannot be used", problem=problem)
             self._current = settings

@@ -1,10 +1,13 @@
 """What an object's annotations say about how to sync it: hook phases, wave and options."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import StrEnum
+from functools import lru_cache
 
+from reconciler.model.decoding import bool_problems, exact_bool_problems
 from reconciler.model.objects import ARGO, comma_list
 from reconciler.model.options import NO_OPTIONS, Options
 
@@ -45,6 +48,16 @@ _HELM_POLICIES = {
 _POLICIES = {policy.value: policy for policy in DeletePolicy}
 _DEFAULT_POLICIES = frozenset({DeletePolicy.BEFORE_CREATION})
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
+_RESOURCE_POLICY = "helm.sh/resource-policy"
+_COMPARE_OPTIONS = (
+    "IgnoreExtraneous",
+    *(f"{name}={value}" for name in ("ServerSideDiff", "IncludeMutationWebhook") for value in ("true", "false")),
+)
+# Those that people write. Argo CD's other programs have more, so only a near miss is worth a warning.
+_NAMES = """
+    client-side-apply-migration-manager compare-options deletion-approved hook hook-delete-policy ignore-default-links
+    ignore-healthcheck ignore-restart-policy manifest-generate-paths refresh skip-reconcile sync-options sync-wave
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +93,7 @@ def parse_annotations(annotations: object) -> SyncAnnotations:
     }
     if not said:
         return _PLAIN
-    warnings: list[str] = []
+    warnings = list(annotation_warnings(said))
     hook, phases, skip = _hook_types(said, warnings)
     options = Options.parse(comma_list(said.get(ARGO + "sync-options")), of_app=False)
     return SyncAnnotations(
@@ -92,9 +105,38 @@ def parse_annotations(annotations: object) -> SyncAnnotations:
         options=options,
         ignore_extraneous="IgnoreExtraneous" in comma_list(said.get(ARGO + "compare-options")),
         ignore_health=said.get(ARGO + "ignore-healthcheck") == "true",
-        helm_keep=said.get("helm.sh/resource-policy") == "keep",
+        helm_keep=_is_kept(said, warnings),
         warnings=(*warnings, *options.warnings),
     )
+
+
+def annotation_warnings(annotations: Mapping[str, str]) -> Iterator[str]:
+    """About misspelt names, booleans and compare options, on an object or on an Application."""
+    for name in annotations:
+        if name.startswith(ARGO) and (meant := _name_meant_by(name.removeprefix(ARGO))):
+            yield f"the annotation {name} is not known (did you mean {meant}?)"
+    for name in ("skip-reconcile", "ignore-default-links"):
+        yield from bool_problems(annotations, ARGO + name)
+    for name in ("ignore-healthcheck", "ignore-restart-policy"):
+        yield from exact_bool_problems(annotations, ARGO + name)
+    for option in comma_list(annotations.get(ARGO + "compare-options")):
+        if option not in _COMPARE_OPTIONS:
+            yield f"compare option {option!r} is not known (known: {', '.join(_COMPARE_OPTIONS)})"
+
+
+@lru_cache(maxsize=256)
+def _name_meant_by(name: str) -> str:
+    guesses = get_close_matches(name.lower(), _NAMES.split(), 1, 0.8)
+    return guesses[0] if guesses and guesses[0] != name else ""
+
+
+def _is_kept(said: Mapping[str, str], warnings: list[str]) -> bool:
+    policies = comma_list(said.get(_RESOURCE_POLICY))
+    for policy in policies:
+        if policy != "keep":
+            effect = "to be safe it counts as keep" if policy.lower() == "keep" else "it is ignored"
+            warnings.append(f"{_RESOURCE_POLICY} {policy!r} is not known; {effect}")
+    return "keep" in map(str.lower, policies)
 
 
 def _hook_types(said: Mapping[str, str], warnings: list[str]) -> tuple[bool, frozenset[Phase], bool]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from reconciler.model.decoding import parse_bool
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import ARGO, Obj, ObjectKey, annotations_of, dig, mappings, text
 from reconciler.model.times import parse_time
@@ -46,6 +47,11 @@ class AppKey(NamedTuple):
 def cascades(finalizers: Iterable[str]) -> bool:
     """Whether deleting an Application with these finalizers deletes its objects."""
     return any(name in RESOURCES_FINALIZERS for name in finalizers)
+
+
+def skips_reconcile(obj: Obj) -> bool:
+    """Of an Application or a cluster Secret."""
+    return bool(parse_bool(annotations_of(obj).get(SKIP_RECONCILE)))
 
 
 def command_for(key: AppKey, verb: str) -> str:

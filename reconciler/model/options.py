@@ -4,22 +4,25 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+# Of two values in one list, the one that comes first here counts.
 _FLAG = ("true", "false")
+_OPT_OUT = ("false", "true")
+_PROTECTION = ("false", "confirm", "true")
 _SHARED = {
-    "Prune": (*_FLAG, "confirm"),
-    "Delete": (*_FLAG, "confirm"),
-    "Validate": _FLAG,
+    "Prune": _PROTECTION,
+    "Delete": _PROTECTION,
+    "Validate": _OPT_OUT,
     "SkipDryRunOnMissingResource": _FLAG,
     "PruneLast": _FLAG,
     "Replace": _FLAG,
-    "ServerSideApply": _FLAG,
+    "ServerSideApply": _OPT_OUT,
     "WaitForOldPods": _FLAG,
     "PruneGuard": _FLAG,
 }
 _APP_ONLY = {
-    "ClientSideApplyMigration": _FLAG,
+    "ClientSideApplyMigration": _OPT_OUT,
     "ApplyOutOfSyncOnly": _FLAG,
-    "PrunePropagationPolicy": ("foreground", "background", "orphan"),
+    "PrunePropagationPolicy": ("background", "foreground", "orphan"),
     "CreateNamespace": _FLAG,
     "FailOnSharedResource": _FLAG,
     "RespectIgnoreDifferences": _FLAG,
@@ -28,6 +31,8 @@ _APP_ONLY = {
 _OBJECT_ONLY = {"Force": _FLAG}
 _KNOWN = _SHARED | _APP_ONLY | _OBJECT_ONLY
 _BY_LOWER_CASE = {name.lower(): name for name in _KNOWN}
+# Argo CD looks for these on the app or on the object, so neither can take back what the other says.
+_ON_EITHER = {"PruneLast": "true", "Replace": "true", "SkipDryRunOnMissingResource": "true", "Validate": "false"}
 
 # What stands in for a misspelt option that may have been meant to protect objects.
 _CAUTIOUS = {
@@ -45,7 +50,7 @@ class Options:
 
     @classmethod
     def parse(cls, items: Iterable[str], *, of_app: bool) -> "Options":
-        values: dict[str, str] = {}
+        given: dict[str, set[str]] = {}
         cautious: dict[str, str] = {}
         warnings = []
         for item in items:
@@ -57,12 +62,34 @@ class Options:
             elif name in (_OBJECT_ONLY if of_app else _APP_ONLY):
                 place = "a single object" if of_app else "an Application"
                 warnings.append(f"sync option {item!r} is ignored: it works on {place} only")
-            elif name not in ("Prune", "Delete") or values.get(name, "true") == "true":  # of two, the careful one
-                values[name] = value
+            else:
+                given.setdefault(name, set()).add(value)
+        values = {name: min(found, key=_KNOWN[name].index) for name, found in given.items()}
+        if of_app and "true" in given.get("ServerSideApply", ()):
+            values["ServerSideApply"] = "true"
+        warnings += (
+            f"sync option '{name}={other}' is ignored beside {name}={value}"
+            for name, value in values.items()
+            for other in sorted(given[name] - {value})
+        )
+        if of_app and values.get("ServerSideApply") == "false":
+            del values["ServerSideApply"]  # the default: only an object can opt out
         return cls(values | cautious, tuple(warnings)) if values or warnings else NO_OPTIONS
 
     def over(self, defaults: "Options") -> "Options":
-        return Options({**defaults.values, **self.values}) if self.values else defaults
+        return Options({**defaults.values, **self.values, **self._overruled(defaults)}) if self.values else defaults
+
+    def warnings_under(self, of_app: "Options") -> list[str]:
+        """For an object's options that its app's leave without effect."""
+        return [
+            f"sync option '{name}={self.values[name]}' is ignored, since the app has {name}={value}"
+            for name, value in self._overruled(of_app).items()
+        ]
+
+    def _overruled(self, defaults: "Options") -> dict[str, str]:
+        return {
+            name: value for name, value in _ON_EITHER.items() if defaults.get(name) == value != self.get(name, value)
+        }
 
     def get(self, name: str, default: str = "") -> str:
         return self.values.get(name, default)

@@ -177,7 +177,7 @@ class _Requirement(msgspec.Struct, frozen=True, gc=False):
         return found == (self.operator in ("In", "Exists"))
 
 
-class _SelectorSpec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class SelectorSpec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     match_labels: dict[str, str] | None = None
     match_expressions: tuple[_Requirement, ...] | None = None
 
@@ -191,7 +191,7 @@ class Selector(NamedTuple):
     @classmethod
     def from_spec(cls, label_selector: Any) -> Self:
         try:
-            spec = msgspec.convert(label_selector or {}, _SelectorSpec)
+            spec = msgspec.convert(label_selector or {}, SelectorSpec)
         except msgspec.ValidationError as error:
             raise InvalidSpecError(f"malformed label selector: {error}") from None
         return cls(tuple(sorted((spec.match_labels or {}).items())), spec.match_expressions or ())

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import yaml
 
+from reconciler.model.decoding import match_fields
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import Obj, ObjectKey, dig, labels_of, without_nulls
-from reconciler.model.pods import Selector
+from reconciler.model.pods import Selector, SelectorSpec
 from reconciler.model.project_spec import Destination, KindRule, NamedKindRule, Orphans, ProjectSpec, unread_fields
 from reconciler.model.repo_urls import redacted, repo_permitted
 from reconciler.model.windows import WindowBlock, block_by
@@ -59,7 +60,7 @@ class Project:
         """Adds the lists of the global projects that select this one. One that is missing may have held a ban."""
         wanted = [
             name
-            for name, selector in _global_projects(global_projects_setting)
+            for name, selector in _global_projects(global_projects_setting)[0]
             if name != self.name and selector.matches(self.labels)
         ]
         by_name = {project.name: project for project in all_projects} if wanted else {}
@@ -200,13 +201,26 @@ def _names_namespace(pattern: str, namespace: str) -> bool:
 
 class _GlobalProject(msgspec.Struct, rename="camel"):
     project_name: str
-    label_selector: Any = None
+    label_selector: SelectorSpec | None = None
+
+
+def global_projects_problems(setting: str) -> list[str]:
+    try:
+        return [f"argocd-cm: globalProjects: {problem}" for problem in _global_projects(setting)[1]]
+    except InvalidSpecError as error:
+        return [str(error)]
 
 
 @lru_cache(maxsize=4)
-def _global_projects(setting: str) -> tuple[tuple[str, Selector], ...]:
+def _global_projects(setting: str) -> tuple[tuple[tuple[str, Selector], ...], tuple[str, ...]]:
+    """Each one's name and selector, and the problems with their fields."""
     try:
-        entries = msgspec.convert(yaml.safe_load(setting) or [], list[_GlobalProject])
-        return tuple((entry.project_name, Selector.from_spec(entry.label_selector)) for entry in entries)
+        written, problems = match_fields(yaml.safe_load(setting) or [], list[_GlobalProject])
+        # Without a part of its selector, a project would be inherited too widely.
+        if in_selectors := [problem for problem in problems if problem.startswith("labelSelector.")]:
+            raise InvalidSpecError(in_selectors[0])
+        entries = msgspec.convert(written, list[_GlobalProject])
+        selectors = (Selector.from_spec(msgspec.to_builtins(entry.label_selector)) for entry in entries)
+        return tuple(zip((entry.project_name for entry in entries), selectors, strict=True)), tuple(problems)
     except (yaml.YAMLError, ValueError, InvalidSpecError) as error:
         raise InvalidSpecError(f"argocd-cm: globalProjects is malformed: {' '.join(str(error).split())}") from None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from reconciler.model.decoding import parse_bool
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import ARGO, POD, GroupKind, Obj, annotation, dig, kind_of, mappings, number, text
 from reconciler.model.pods import TEMPLATE_HASH, PodFacts, Selector
@@ -90,7 +91,7 @@ def template_images(obj: Obj) -> list[str]:
 
 def external_urls(obj: Obj) -> list[str]:
     urls = set(_links(obj))
-    if annotation(obj, ARGO + "ignore-default-links").lower() not in ("true", "t", "1"):
+    if not parse_bool(annotation(obj, ARGO + "ignore-default-links")):
         match kind_of(obj):
             case ("networking.k8s.io" | "extensions", "Ingress"):
                 urls.update(_ingress_urls(obj))

@@ -15,6 +15,7 @@ from types import MappingProxyType
 from typing import Any, Self
 from urllib.parse import quote
 
+from reconciler.model.decoding import parse_bool
 from reconciler.model.objects import ARGO, Obj, dig, labels_of
 from reconciler.model.repo_urls import climbs, host_of, normalize, redacted
 
@@ -23,7 +24,6 @@ SECRET_TYPE_LABEL = ARGO + "secret-type"
 _MASK = "***"
 _URL_USERINFO = re.compile(r"\b((?:https?|oci|socks5h?)://)[^/\s]+@", re.IGNORECASE)
 _SHORTEST_MASKED = 4  # masking anything shorter would spell the secret out in ordinary words
-_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 def _key(name: str, default: Any = "", *, secret: bool = False) -> Any:
@@ -237,7 +237,7 @@ def _read_value(key: str, encoded: str, default: object) -> Any:
     except (ValueError, TypeError):
         raise ValueError(f"{key} is not base64-encoded text") from None
     if isinstance(default, bool):
-        if (flag := _BOOLEANS.get(text.strip().lower() or "false")) is None:
+        if (flag := parse_bool(text.strip() or "false")) is None:
             raise ValueError(f"{key} must be true or false")
         return flag
     if isinstance(default, int):

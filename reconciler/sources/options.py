@@ -62,7 +62,7 @@ def _timeout(default: float) -> float:
 
 
 def _enabled(data: Mapping[str, str], key: str) -> bool:
-    return data.get(key, "").strip().lower() in ("", "true")
+    return data.get(key, "") in ("", "true")
 
 
 def _words(key: str, value: str) -> tuple[str, ...]:

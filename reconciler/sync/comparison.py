@@ -7,7 +7,7 @@ from cache.store import Unknown
 from reconciler.deletion.authorize import mark_against_pruning
 from reconciler.diff.desired import Desired, Manifest
 from reconciler.health import HealthItem, app_health
-from reconciler.model.annotations import SyncAnnotations
+from reconciler.model.annotations import SyncAnnotations, annotation_warnings
 from reconciler.model.application import Application, listed_key
 from reconciler.model.conditions import Condition, ConditionType, clip, some_of
 from reconciler.model.health import Health, HealthStatus
@@ -169,6 +169,9 @@ def _conditions(subject: Subject, snapshot: Snapshot) -> Iterator[Condition]:
     desired = subject.desired
     for manifest in (*desired.resources.values(), *desired.hooks):
         key = manifest.key
+        if manifest.annotations.options.values:
+            for warning in manifest.annotations.options.warnings_under(subject.options):
+                yield Condition(ConditionType.BAD_SETTING, f"{key}: {warning}")
         live = snapshot.objects.get(key)
         if isinstance(live, Live) and live.tracked_by not in ("", snapshot.instance):
             yield Condition(
@@ -188,6 +191,7 @@ def _warnings(subject: Subject) -> Iterator[Condition]:
     operation = subject.app.operation_state.get("operation")
     asked = () if dig(operation, "initiatedBy", "automated") else dig(operation, "sync", "syncOptions") or ()
     warnings = (*subject.options.warnings, *Options.parse(asked, of_app=True).warnings, sync_timeout(subject.app, 0)[1])
+    warnings += tuple(annotation_warnings(subject.app.annotations))
     yield from (Condition(ConditionType.BAD_SETTING, warning) for warning in warnings if warning)
     yield from (Condition(ConditionType.COMPARISON, error) for error in sorted(subject.errors))
 

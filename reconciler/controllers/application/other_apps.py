@@ -28,12 +28,12 @@ from reconciler.deletion.evidence import AppInfo, OtherApp
 from reconciler.diff.desired import Desired
 from reconciler.model.application import (
     IN_CLUSTER_SERVER,
-    SKIP_RECONCILE,
     AppKey,
     Application,
     Sources,
     listed_key,
     revisions_within,
+    skips_reconcile,
 )
 from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
@@ -74,7 +74,7 @@ class _Summary(NamedTuple):
             dig(app.raw, "spec", "project") or "default",
             revisions_within(sync) if compared and is_whole else (),
             compared,
-            failing=(compared and dig(sync, "status") == "Unknown") or app.annotations.get(SKIP_RECONCILE) == "true",
+            failing=(compared and dig(sync, "status") == "Unknown") or skips_reconcile(app.raw),
             uses_plugin="Plugin" in (app.status.get("sourceTypes") or [app.status.get("sourceType")]),
         )
 

@@ -9,7 +9,6 @@ from reconciler.cluster.context import is_skipped
 from reconciler.explain.shadow.audit import audit
 from reconciler.explain.shadow.reconciler import Shadow
 from reconciler.explain.shadow.report import AppReport, Remark, Report, Verdict
-from reconciler.kube.errors import KubeError
 from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError
@@ -32,7 +31,7 @@ async def full_report(manager: Manager, shadow: Shadow) -> Report:
     if manager.not_ready:
         raise LockstepError(manager.not_ready)
     apps = [shadow.reports.get(key) or _unreported(manager, key) for key in sorted(manager.applications.keys())]
-    return Report(tuple(apps), await _remarks(manager))
+    return Report(tuple(apps), _remarks(manager))
 
 
 def _is_any_awaited(manager: Manager, shadow: Shadow) -> bool:
@@ -52,9 +51,9 @@ def _unreported(manager: Manager, key: AppKey) -> AppReport:
     return AppReport(str(key), Verdict.NOT_COMPARED, f"its sources or its cluster gave no answer within {TIMEOUT} s")
 
 
-async def _remarks(manager: Manager) -> tuple[Remark, ...]:
+def _remarks(manager: Manager) -> tuple[Remark, ...]:
     assert manager.settings
-    return await audit(manager.client, manager.config.namespace, manager.settings, manager.health.problems)
+    return audit(manager.settings, manager.health.problems)
 
 
 def log_report(report: AppReport) -> None:
@@ -68,11 +67,7 @@ async def keep_auditing(manager: Manager) -> NoReturn:
     while manager.settings is None:
         await anyio.sleep(_LOOK_EVERY)
     while True:
-        try:
-            remarks = await _remarks(manager)
-        except KubeError as error:
-            log.warning("cannot review the settings", error=str(error))
-            remarks = known
+        remarks = _remarks(manager)
         for remark in remarks:
             if remark not in known:
                 (log.warning if remark.unsupported else log.info)("shadow remark", finding=str(remark))

@@ -35,6 +35,21 @@ async def test_a_dry_run_writes_nothing(applier, options):
     assert await applier.live(config) == before
 
 
+@pytest.mark.parametrize("was_server_side", [False, True])
+async def test_an_object_that_opts_out_is_applied_client_side(applier, was_server_side):
+    config = applier.example("ConfigMap")
+    config["data"] = {"a": "1", "b": "1", "c": "1"}
+    if was_server_side:
+        await applier.apply(config, server_side=True)
+    for dropped in ("a", "b"):
+        del config["data"][dropped]
+        live = (await applier.apply(config, client_side=True)).object
+        assert live["data"] == config["data"]
+        assert "kubectl.kubernetes.io/last-applied-configuration" in live["metadata"]["annotations"]
+        assert not await applier.differs(config, client_side=True)
+    assert ("Apply" in [each["operation"] for each in live["metadata"]["managedFields"]]) == was_server_side
+
+
 def duplicate_env(web):
     container(web)["env"].append({"name": "A", "value": "2"})
 

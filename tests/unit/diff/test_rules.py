@@ -76,7 +76,7 @@ def test_a_broken_setting_is_reported_and_stops_the_comparison_of_its_kind_alone
     [
         ("resource.compareoptions", "ignoreResourceStatusField: off", "status is never applied or compared"),
         ("resource.compareoptions", "ignoreAggregatedRoles: sure", "true or false"),
-        ("resource.compareoptions", "ignoreAll: true", "not a known option"),
+        ("resource.compareoptions", "ignoreAll: true", "not a known field"),
         ("resource.customizations", "- a", "expected a mapping"),
         ("resource.customizations.knownTypeFields.a_B", "[]", "not supported"),
         (PREFIX + "a_b_C", "{}", "must end in"),

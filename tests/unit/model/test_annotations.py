@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 
+from reconciler.kube.apply import apply_options
 from reconciler.model.annotations import parse_annotations
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import annotations_of, key_of, labels_of
@@ -89,6 +90,33 @@ def test_a_value_that_makes_no_sense_has_no_effect_and_is_named_with_its_object(
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "hint"),
+    [
+        ("ignore_healthcheck", "True", "counts as false"),
+        ("ignore_restart_policy", "1", "counts as false"),
+        ("ignore_default_links", "yes", "counts as false"),
+        ("compare_options", "ignoreExtraneous", "IgnoreExtraneous"),
+        ("helm_resource_policy", "Keep", "counts as keep"),
+        ("sync_option", "Prune=false", "sync-options?"),
+        ("syncwave", "1", "sync-wave?"),
+    ],
+)
+def test_an_annotation_that_is_not_understood_gives_a_warning(name, value, hint):
+    (warning,) = parse_annotations(said(**{name: value})).warnings
+    assert hint in warning
+
+
+def test_annotations_for_argocds_other_programs_give_none():
+    names = ("hydrate", "managed_by_url", "application_set_refresh", "hook_finalizer", "ignore_resource_updates")
+    assert parse_annotations(said(**dict.fromkeys(names, "true"), compare_options="ServerSideDiff=true")).warnings == ()
+
+
+@pytest.mark.parametrize("policy", ["keep", " keep", "other, keep", "Keep"])
+def test_helms_keep_is_found_in_a_list(policy):
+    assert parse_annotations(said(helm_resource_policy=policy)).helm_keep
+
+
 def is_pruned(own="", of_app=(), **annotations):
     extra = live(obj("extra", sync_options=own, **annotations))
     return bool(
@@ -102,6 +130,50 @@ def is_pruned(own="", of_app=(), **annotations):
 )
 def test_an_objects_option_beats_the_apps(own, of_app, pruned):
     assert is_pruned(own, of_app) == pruned
+
+
+@pytest.mark.parametrize(
+    ("name", "winner", "loser"),
+    [
+        ("PruneLast", "true", "false"),
+        ("Replace", "true", "false"),
+        ("SkipDryRunOnMissingResource", "true", "false"),
+        ("Validate", "false", "true"),
+    ],
+)
+def test_some_options_cannot_be_taken_back_on_the_app_or_on_the_object(name, winner, loser):
+    for own, of_app in permutations((f"{name}={winner}", f"{name}={loser}")):
+        assert Options.parse([own], of_app=False).over(Options.parse([of_app], of_app=True)).get(name) == winner
+
+
+@pytest.mark.parametrize(
+    ("name", "winner", "loser", "of_app"),
+    [
+        ("ServerSideApply", "false", "true", False),
+        ("ServerSideApply", "true", "false", True),
+        ("Force", "true", "false", False),
+        ("Validate", "false", "true", False),
+        ("CreateNamespace", "true", "false", True),
+        ("ClientSideApplyMigration", "false", "true", True),
+        ("PrunePropagationPolicy", "background", "orphan", True),
+        ("Prune", "false", "confirm", True),
+    ],
+)
+def test_of_two_values_in_one_list_the_order_decides_nothing(name, winner, loser, of_app):
+    for items in permutations((f"{name}={winner}", f"{name}={loser}")):
+        options = Options.parse(items, of_app=of_app)
+        assert options.get(name) == winner
+        assert [f"{name}={loser}" in warning for warning in options.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("own", "of_app", "sides"),
+    [("", "", ""), ("", "false", ""), ("", "true", "server"), ("true", "false", "server"), ("false", "true", "client")],
+)
+def test_only_an_object_can_ask_for_a_client_side_apply(own, of_app, sides):
+    own, of_app = ([f"ServerSideApply={value}"] if value else [] for value in (own, of_app))
+    options = apply_options(Options.parse(own, of_app=False).over(Options.parse(of_app, of_app=True)))
+    assert (options.server_side, options.client_side) == (sides == "server", sides == "client")
 
 
 @pytest.mark.parametrize(

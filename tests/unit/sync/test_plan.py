@@ -71,6 +71,10 @@ ORDERS = {
         plan(*waves(new=7), obj("post", hook="PostSync"), prunes=[obj("a", sync_options="PruneLast=true"), obj("b")]),
         "-b | new | -a | post",
     ),
+    "an object cannot opt out of the app's PruneLast": (
+        plan(*waves(new=7), prunes=[obj("a", sync_options="PruneLast=false")], syncOptions=["PruneLast=true"]),
+        "new | -a",
+    ),
     "the app's PruneLast": (plan(*waves(new=7), prunes=waves(a=0, b=9), syncOptions=["PruneLast=true"]), "new | -a -b"),
     "CreateNamespace comes first": (
         plan(obj("pre", hook="PreSync", sync_wave=-5), obj("a"), syncOptions=["CreateNamespace=true"]),

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from queues.rate_limit import Backoff
-from reconciler.model.application import GENERATE_PATHS, Application, Sources, listed_key, revisions_within
+from reconciler.model.application import GENERATE_PATHS, Application, Automated, Sources, listed_key, revisions_within
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation
@@ -29,6 +29,7 @@ class Drift:
     namespace_metadata: bool = False
     no_longer_held: Set[ObjectKey] = frozenset()
     corrected: bool = False  # a later render of this revision had more objects than the one before
+    renders_as_synced: bool = False  # the `revisions_to_render` gave the present render
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,12 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     automated = app.spec.automated
     if automated is None:
         return Advice()
-    wrong = [*drift.changed, *(drift.prunable if automated.prune else ())]
+    wrong = _out_of_sync(automated, drift)
     if not wrong and not drift.namespace_metadata:
         return Advice()
     last = _last_operation(app)
     saved = record.saved_state(app)
-    if last is None or not _was_attempted(app, last, saved, drift):
+    if last is None or not _was_attempted(app, last, drift):
         return Advice(full_sync(app, drift.revisions))
     state = app.operation_state
     if state.get("phase") != "Succeeded" and not _is_dry_or_selective(last):
@@ -71,6 +72,20 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
     return Advice(full_sync(app, drift.revisions) if is_new_content else _heal(app, drift.revisions, wrong, heals + 1))
 
 
+def revisions_to_render(app: Application, drift: Drift) -> tuple[str, ...]:
+    """Those last synced, if the advice depends on their render and no digest of it was recorded."""
+    automated, last = app.spec.automated, _last_operation(app)
+    if not app.annotations.get(GENERATE_PATHS) or automated is None or last is None:
+        return ()
+    revisions, digest = _last_synced(app, last)
+    is_due = _out_of_sync(automated, drift) and revisions != drift.revisions
+    return revisions if is_due and digest is None else ()
+
+
+def _out_of_sync(automated: Automated, drift: Drift) -> list[ObjectKey]:
+    return [*drift.changed, *(drift.prunable if automated.prune else ())]
+
+
 def namespace_metadata_changed(app: Application) -> bool:
     wanted, result = app.spec.sync_policy.managed_namespace_metadata, app.operation_state.get("syncResult")
     if wanted is None or result is None:
@@ -91,15 +106,20 @@ def _is_dry_or_selective(operation: Operation) -> bool:
     return operation.sync.dry_run or (bool(operation.sync.resources) and not operation.automated)
 
 
-def _was_attempted(app: Application, last: Operation, saved: record.Saved | None, drift: Drift) -> bool:
+def _last_synced(app: Application, last: Operation) -> tuple[tuple[str, ...], str | None]:
+    """The revisions of the app's present sources that were last attempted, and their digest if it was recorded."""
     if _is_dry_or_selective(last):
         deployed = (app.status.get("history") or [None])[-1]
-        return revisions_within(deployed) == drift.revisions and Sources.within(deployed).same_as(app.sources)
-    sources, revisions = record.pinned(app)
-    if not sources.same_as(app.sources):
-        return False
-    same_render = saved is not None and saved.digest == drift.digest
-    return revisions == drift.revisions or (same_render and GENERATE_PATHS in app.annotations)
+        sources, revisions, saved = Sources.within(deployed), revisions_within(deployed), None
+    else:
+        (sources, revisions), saved = record.pinned(app), record.saved_state(app)
+    return (revisions, saved.digest if saved else None) if sources.same_as(app.sources) else ((), None)
+
+
+def _was_attempted(app: Application, last: Operation, drift: Drift) -> bool:
+    revisions, digest = _last_synced(app, last)
+    same_render = digest == drift.digest or drift.renders_as_synced
+    return revisions == drift.revisions or (same_render and bool(app.annotations.get(GENERATE_PATHS)))
 
 
 def start(app: Application, operation: Obj, drift: Drift, now: float) -> Application:

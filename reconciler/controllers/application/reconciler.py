@@ -137,7 +137,7 @@ class ApplicationReconciler:
         if observed is None:
             return app.target.next_pass()
         if isinstance(state, Idle) and not releases(None, observed.snapshot):
-            step = Step(Idle(), observed.patch.with_condition(ConditionType.LONG_WAIT), result=until_due(observed))
+            step = Step(Idle(), observed.patch.with_condition(ConditionType.LONG_WAIT), result=until_due(app, observed))
             return soonest(await self._carry_out(app, step, stored), self._next_pass(app, observed))
         return observed if _may_act(app, state) else self._reread(app)
 

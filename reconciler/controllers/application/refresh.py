@@ -206,6 +206,8 @@ def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
     patch = replace(patch, is_current=patch.is_current and app.target.settled)
     if patch.comparison is None and patch.error is None:
         return patch
+    if context.cluster.warnings:
+        patch = patch.with_condition(ConditionType.BAD_SETTING, *context.cluster.warnings)
     if old_cluster := _cluster_left_behind(observed):
         patch = with_leftovers(patch, old_cluster)
     if (comparison := patch.comparison) is None or patch.error or observed.target is None:
@@ -265,6 +267,8 @@ def _start_sync(app: ManagedApp, observed: Observed) -> StatusPatch:
         return replace(
             patch, app=record.pin(record.begin(patch.app.replacing(operation=operation), now), sources, revisions)
         )
+    if (drift := app.last_synced.drift(observed, app.target.request)) is None:
+        return replace(patch, is_current=False)
     advice = autosync.advise(patch.app, replace(drift, corrected=app.target.corrected), now)
     if advice.operation and observed.context.sync_refusal:
         return patch.with_condition(
@@ -276,9 +280,9 @@ def _start_sync(app: ManagedApp, observed: Observed) -> StatusPatch:
     return replace(patch, app=autosync.start(patch.app, advice.operation, drift, now))
 
 
-def until_due(observed: Observed) -> Result:
+def until_due(app: ManagedApp, observed: Observed) -> Result:
     """For an idle app: until its next self-heal may start, or its sync windows change."""
-    drift, now = observed.drift, observed.snapshot.now
+    drift, now = app.last_synced.drift(observed, app.target.request), observed.snapshot.now
     if drift is None or not (drift.changed or drift.prunable or drift.namespace_metadata):
         return Done()
     block = observed.context.window_block(manual=False, now=now)

@@ -18,6 +18,7 @@ from queues.controller import Done, Result
 from reconciler.cluster.cached_reader import CachedReader
 from reconciler.controllers.application.deletions import DeletionChecker
 from reconciler.controllers.application.dependencies import Dependencies
+from reconciler.controllers.application.last_synced import LastSynced
 from reconciler.controllers.application.status import StatusWriter
 from reconciler.controllers.application.target import Target
 from reconciler.controllers.jobs import Job
@@ -155,6 +156,7 @@ class ManagedApp:
     target: Target
     status: StatusWriter
     deletions: DeletionChecker
+    last_synced: LastSynced
     reader: CachedReader | None = None  # once it has a destination
     state: State = Idle()
 
@@ -165,7 +167,8 @@ class ManagedApp:
         target = Target(dependencies.renderer, dependencies.tasks, enqueue)
         status = StatusWriter(dependencies.applications, dependencies.namespace)
         deletions = DeletionChecker(dependencies, target, status, enqueue)
-        return cls(dependencies, app.key, app.uid, term, target, status, deletions)
+        last_synced = LastSynced(dependencies.renderer, dependencies.tasks, enqueue)
+        return cls(dependencies, app.key, app.uid, term, target, status, deletions, last_synced)
 
     @property
     def cached_reader(self) -> CachedReader:
@@ -175,5 +178,6 @@ class ManagedApp:
     def close(self) -> None:
         self.target.close()
         self.deletions.close()
+        self.last_synced.close()
         if self.reader:
             self.reader.close()

@@ -139,7 +139,8 @@ class _Pass:
         if drift is None or target is None:
             return _without_render(theirs, ours) if observed.patch.error and observed.patch.is_current else None
         reason = contrast.why_incomparable(theirs) or self._why_behind(target.render)
-        if reason is None or (held := await self._held(drift)) is None:
+        drift = self.app.last_synced.drift(observed, self.app.target.request)
+        if reason is None or drift is None or (held := await self._held(drift)) is None:
             return None
         statuses = {key: entry["status"] for key, entry in contrast.entries_of(ours).items()}
         fields = await self._fields(target, [key for key, said in statuses.items() if said in (OUT_OF_SYNC, UNKNOWN)])

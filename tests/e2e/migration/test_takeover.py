@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.model.application import IN_CLUSTER_SERVER
 from tests.support.applying import Applier
-from tests.support.argocd import INSTANCE_LABEL, LONG_AGO, synced_by_argocd, tracked
+from tests.support.argocd import INSTANCE_LABEL, LONG_AGO, set_secret, synced_by_argocd, tracked
 from tests.support.controller import ARGO, CASCADE, App, annotated, config_map
 from tests.support.transport import custom_resource_definition
 from tests.support.waiting import eventually
@@ -129,6 +130,47 @@ async def test_drift_in_an_inherited_revision_is_healed_without_its_hooks(before
     assert len((await app.synced())["history"]) == 1
     assert (await world.get("ConfigMap", "a"))["data"] == {"value": "1"}
     assert {write.path.rpartition("/")[2] for write in world.writes()} == {"a"}
+
+
+async def test_a_fix_by_hand_outlives_commits_to_other_paths_but_not_one_to_its_own(before):
+    world, names = before, ("fixed", "behind", "rewritten")
+    apps = [await synced_by_argocd(world, [config_map(name)], name=name, automated={}) for name in names]
+    fixed, behind, rewritten = apps
+    revision = world.repo.commit({"behind/all.yaml": [config_map("behind", "2")]})
+    for name, app in zip(names, apps, strict=True):
+        await world.kube.patch("ConfigMap", name, world.namespace, {"data": {"value": "by hand"}})
+        metadata = {"annotations": {ARGO + "manifest-generate-paths": "."}}
+        await app.patch({"metadata": metadata, "status": {"sync": {"status": "OutOfSync", "revision": revision}}})
+    await rewritten.patch({"status": {"operationState": {"syncResult": {"revision": "0123" * 10}}}})
+
+    await world.controller.start()
+    status = await fixed.refresh()
+    assert (status["sync"]["status"], status["operationState"]["startedAt"]) == ("OutOfSync", LONG_AGO)
+    await behind.synced(revision)
+    await rewritten.synced(revision)  # nothing shows that the lost commit rendered the same
+    await world.controller.restart()
+    await fixed.push({"README.md": "elsewhere"})
+    assert (await fixed.refresh())["operationState"]["startedAt"] == LONG_AGO
+    assert not world.writes("configmaps/fixed")
+
+    await fixed.synced(await fixed.push({"fixed/all.yaml": [config_map("fixed", "2")]}))
+    assert (await world.get("ConfigMap", "fixed"))["data"] == {"value": "2"}
+
+
+async def test_settings_without_effect_are_named_on_the_app(world):
+    config = {"BearerToken": "", "token": "hunter2"}
+    await set_secret(world, "home", "cluster", server=IN_CLUSTER_SERVER, config=config)
+    app = await world.app(
+        {"a.yaml": config_map("a", sync_options="PruneLast=false")},
+        options=["PruneLast=true"],
+        metadata={"annotations": {ARGO + "skip-reconcile": "yes"}},
+    )
+    for text in ("Secret home: config: token", "skip-reconcile", "PruneLast=false"):
+        await app.condition("InvalidSettingWarning", text)
+    assert "hunter2" not in str(await app.synced())
+
+    await set_secret(world, "home", "cluster", server=IN_CLUSTER_SERVER, config={})
+    await app.until(lambda status: len(status["conditions"]) == 2)
 
 
 async def test_a_sync_that_failed_under_argocd_is_not_tried_again(before):

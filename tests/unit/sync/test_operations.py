@@ -13,6 +13,7 @@ from reconciler.sync import autosync, record
 from reconciler.sync.actions import Ending
 from reconciler.sync.autosync import Advice, Drift
 from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
+from tests.support.argocd import status_after_sync
 from tests.support.given import NOW, SOURCE, application, obj, plan
 
 PROGRESS = Progress("attempt1", NOW, digest="digest1")
@@ -46,6 +47,9 @@ def advised(app, drift):
 
 
 HEALING = automated(selfHeal=True)
+WITH_PATHS = automated().with_metadata(annotations={GENERATE_PATHS: "."})
+INHERITED = WITH_PATHS.with_status(**status_after_sync({"source": SOURCE, "destination": {}}, "r1", []))
+ELSEWHERE = replace(CHANGED, revisions=("r2",))
 AUTO_SYNC = {
     "not automated": (application(), CHANGED, "nothing"),
     "switched off": (automated(enabled=False), CHANGED, "nothing"),
@@ -64,6 +68,12 @@ AUTO_SYNC = {
         replace(CHANGED, revisions=("r2",)),
         "nothing",
     ),
+    "Argo CD's sync, of a revision that renders the same": (
+        INHERITED,
+        replace(ELSEWHERE, renders_as_synced=True),
+        "nothing",
+    ),
+    "Argo CD's sync, of one that does not": (INHERITED, ELSEWHERE, "full"),
     "another source at the same revision": (
         synced(automated()).replacing(spec=automated().raw["spec"] | {"source": SOURCE | {"path": "other"}}),
         CHANGED,
@@ -78,6 +88,22 @@ AUTO_SYNC = {
 @pytest.mark.parametrize(("app", "drift", "expected"), AUTO_SYNC.values(), ids=AUTO_SYNC)
 def test_auto_sync(app, drift, expected):
     assert advised(app, drift) == expected
+
+
+@pytest.mark.parametrize(
+    ("app", "drift", "revisions"),
+    [
+        (INHERITED, ELSEWHERE, ("r1",)),
+        (synced(synced(WITH_PATHS), dryRun=True), ELSEWHERE, ("r1",)),
+        (synced(WITH_PATHS), ELSEWHERE, ()),
+        (INHERITED, CHANGED, ()),
+        (INHERITED, replace(ELSEWHERE, changed=()), ()),
+        (INHERITED.with_metadata(annotations={GENERATE_PATHS: ""}), ELSEWHERE, ()),
+    ],
+    ids=["Argo CD's sync", "a dry run since", "a digest", "no commit", "no drift", "no paths"],
+)
+def test_the_last_synced_revision_is_rendered_only_where_that_decides(app, drift, revisions):
+    assert autosync.revisions_to_render(app, drift) == revisions
 
 
 @pytest.mark.parametrize(("retry", "expected"), [(None, {"limit": 5}), ({"limit": 1}, {"limit": 1})])

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from sys import intern
@@ -99,6 +99,7 @@ def prepare(
     scaled = {_scale_target(obj, placement) for obj in render.objects(mentioning="scaleTargetRef")}
     manifests: dict[ObjectKey, Manifest] = {}
     seen: Counter[ObjectKey] = Counter()
+    repeats: Counter[ObjectKey] = Counter()
     sizes: list[int | None] = []
     for index, (source, objects) in enumerate(zip(render.sources, by_source, strict=True)):
         size = 0
@@ -106,7 +107,9 @@ def prepare(
             kind = group_kind_of(obj)
             namespaced = is_namespaced(kind)
             manifest = _manifest(obj, placement, promised.get(kind) if namespaced is None else namespaced, index)
-            manifest = _set_apart(manifest, manifests)
+            unnumbered = manifest
+            while manifest.generated and manifest.key in manifests:
+                manifest = _numbered(unnumbered, repeats)
             if (manifest.key.kind, manifest.key.namespace, manifest.key.name) in scaled:
                 manifest = replace(manifest, autoscaled=True)
             manifests[manifest.key] = manifest
@@ -125,13 +128,10 @@ def prepare(
     )
 
 
-def _set_apart(manifest: Manifest, earlier: Container[ObjectKey]) -> Manifest:
+def _numbered(manifest: Manifest, repeats: Counter[ObjectKey]) -> Manifest:
     """Hooks that share a generateName are not repeats of each other."""
-    key, number = manifest.key, 1
-    while manifest.generated and key in earlier:
-        number += 1
-        key = manifest.key._replace(name=f"{manifest.key.name}{number}-")
-    return manifest if number == 1 else replace(manifest, key=key)
+    repeats[key := manifest.key] += 1
+    return replace(manifest, key=key._replace(name=f"{key.name}{repeats[key] + 1}-"))
 
 
 def _scale_target(obj: Obj, placement: Placement) -> tuple[str, str, str]:

@@ -8,26 +8,45 @@ from collections.abc import Iterator
 from typing import Any
 
 from reconciler.diff.manifest import is_secret, last_applied, recorded_text
-from reconciler.model.objects import Obj
+from reconciler.model.objects import UNREADABLE, Obj, dig
 
 HIDDEN = "********"
 SECRET_FIELDS = ("data", "stringData")
 _SHORT = 6  # shorter values are hidden only where they stand alone, or no word of the message would be left
+_PUBLIC_FIELDS = ("apiVersion", "kind", "metadata", "type", "immutable", UNREADABLE)
+_WORD = re.compile(r"[^\W_]{4,}")
+_BYTES = re.compile(r"\[\d{1,3}(?: \d{1,3})+]|\[]byte\{[^}]*}")  # as Go prints them
 
 
 def mask_secret_values(text: str, obj: Obj) -> str:
     """`text` without the values of `obj`, if that is a Secret: plain, in base64 or quoted."""
     if not is_secret(obj):
         return text
-    versions = (obj, last_applied(obj) or {})
-    values = {value for version in versions for field in SECRET_FIELDS for value in _scalars(version.get(field))}
-    spellings = {spelling for value in values for spelling in _spellings(value)} | {recorded_text(obj) or ""}
+    spellings = _all_spellings(obj) | {recorded_text(obj) or ""}
     for spelling in sorted((each for each in spellings if each.strip() and each in text), key=len, reverse=True):
         if len(spelling) < _SHORT:
             text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", HIDDEN, text)
         else:
             text = text.replace(spelling, HIDDEN)
     return text
+
+
+def mask_parts_of_values(text: str, obj: Obj) -> str:
+    """For what a server or a webhook says of a Secret, since that may quote any piece of a value, in any wording."""
+    if not is_secret(obj):
+        return text
+    text = _BYTES.sub(HIDDEN, mask_secret_values(text, obj))
+    keys = [name for field in SECRET_FIELDS if isinstance(obj.get(field), dict) for name in obj[field]]
+    public = set(_WORD.findall(f"Secret {keys} {dig(obj, 'metadata', 'name')} {dig(obj, 'metadata', 'namespace')}"))
+    values = "\n".join(_all_spellings(obj))
+    return _WORD.sub(lambda word: HIDDEN if word[0] in values and word[0] not in public else word[0], text)
+
+
+def _all_spellings(secret: Obj) -> set[str]:
+    """Also of what may be a value under a misspelt field."""
+    versions = (secret, last_applied(secret) or {})
+    parts = (part for version in versions for name, part in version.items() if name not in _PUBLIC_FIELDS)
+    return {spelling for part in parts for value in _scalars(part) for spelling in _spellings(value)}
 
 
 def _scalars(value: Any) -> Iterator[str]:

@@ -13,10 +13,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import structlog
 
-from reconciler.diff import IgnoreRules, differs, mask_secret_values, normalize
+from reconciler.diff import IgnoreRules, differs, normalize
 from reconciler.diff.desired import Manifest
 from reconciler.diff.extras import extras, has_atomic_maps, near, with_foreign_keys
 from reconciler.diff.manifest import is_secret, recorded_text, with_record
+from reconciler.diff.masking import mask_parts_of_values
 from reconciler.diff.merge import empties_a_field, merged
 from reconciler.diff.ownership import Ownership, entries_of, fields_of, ownership_of
 from reconciler.diff.paths import Path, without
@@ -339,5 +340,5 @@ def _safe_errors(*objects: Obj) -> Iterator[None]:
 def _safe_text(message: str, *objects: Obj) -> str:
     message = _QUOTED_OBJECT.sub("", message)
     for obj in objects:
-        message = mask_secret_values(message, obj)
+        message = mask_parts_of_values(message, obj)
     return message

@@ -184,7 +184,8 @@ class KubeClient:
         for text in warning_texts(response.headers.getall("Warning", ())):
             if text not in self._warned:
                 self._warned[text] = None
-                log.warning("the API server warns", warning=text, server=self.connection.server, path=request.path)
+                shown = "(not shown, since it is about a Secret)" if "/secrets" in request.path else text
+                log.warning("the API server warns", warning=shown, server=self.connection.server, path=request.path)
         return response, body
 
     def _headers(self, accept: str) -> list[tuple[str, str]]:

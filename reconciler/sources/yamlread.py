@@ -28,10 +28,10 @@ from yaml.events import (
 )
 
 from reconciler.model.errors import RenderError
+from reconciler.model.objects import MAX_DEPTH
 from reconciler.sources.options import MIB
 
 MAX_SIZE = 10 * MIB
-MAX_DEPTH = 200
 MAX_ALIAS_BYTES = 8 * MIB
 # Keys, scalars, mappings and lists. Bytes say little of memory: `[]` takes 30 times its size.
 MAX_DOCUMENT_VALUES = 1_000_000

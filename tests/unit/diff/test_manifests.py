@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from reconciler.diff import Change, IgnoreRules, changes, mask_secret_values, normalize, respect_ignored
 from reconciler.diff.manifest import LAST_APPLIED
+from reconciler.diff.masking import mask_parts_of_values
 
 NAMES = st.sampled_from(["metadata", "annotations", "labels", "data", "stringData", "name", "spec", LAST_APPLIED])
 JSON = st.recursive(
@@ -63,3 +64,11 @@ def test_changes_of_a_secret_show_which_keys_change_and_no_value():
 def test_every_spelling_of_a_value_is_masked(quoted):
     obj = secret(stringData={"text": 'first "line"\nsecond', "pin": 42}, data={"word": "aGlkZGVu"})
     assert mask_secret_values(f"error 422: got {quoted}.", obj) == "error 422: got ********."
+
+
+@pytest.mark.parametrize("quoted", ["hunter", "'nter2'...", "[104 117 110]", "[]byte{0x68, 0x75}", "aHVudGVy"])
+def test_any_piece_of_a_value_is_masked_in_what_a_server_says(quoted):
+    said = mask_parts_of_values(
+        f"denied: password {quoted} is weak", secret(stringData={"password": "hunter2 password"})
+    )
+    assert said.replace("'", "").replace("...", "") == "denied: password ******** is weak"

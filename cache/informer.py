@@ -1,20 +1,20 @@
 """Keeps a store current: a paged list, then a watch from its version, for as long as it runs.
 
 A server that was restored from a backup accepts a watch from a version that it has not reached, and then says nothing.
-So a watch that broke is resumed only if the server answers at once, and with no older version.
+So a watch that broke is resumed only if the server has not been out of touch for long enough to restart.
 """
 
+import math
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from http import HTTPStatus
-from typing import Generic, NoReturn, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Generic, NoReturn, Protocol
 
 import anyio
 import structlog
 
-from cache.store import K, R, Store, Unknown
+from cache.store import REWOUND, K, R, Store, Unknown
 
 log = structlog.get_logger()
 
@@ -22,6 +22,7 @@ _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 5.0
 _LONGEST_DELAY_IF_REFUSED = 30.0
 _POLL_INTERVAL = 10.0  # for a kind that cannot be watched
+_SHORTEST_RESTART = 1.0
 _SOUND_WATCH = 1.0  # a watch that ends sooner than this, having said nothing new, counts as a failure
 
 
@@ -72,14 +73,22 @@ class UnwatchableError(ListWatchError):
         super().__init__("it can only be listed", transient=False)
 
 
+@dataclass
+class History:
+    """Shared by the informers of one server. If one finds that it was restored, all list again."""
+
+    restores: int = 0
+    stores: set[Store[Any, Any]] = field(default_factory=set)
+
+
 class ListerWatcher(Protocol[K, R]):
     """One resource type on a server. It raises ListWatchError, also when a connection goes silent."""
 
+    @property
+    def history(self) -> History: ...
+
     async def page(self, token: str) -> Page[K, R]:
         """A page of a consistent list. An empty token starts one."""
-
-    async def version(self) -> int:
-        """That of a consistent list, without its cost."""
 
     def watch(
         self, version: int
@@ -107,14 +116,21 @@ class Informer(Generic[K, R]):
         self._on_state = on_state
         self._grace_period = grace_period
         self._must_list = True
-        self._is_connected = False  # the last watch was accepted
-        self._has_broken = False
+        self._heard_at = -math.inf
+        self._restores = feed.history.restores  # as of the last list
         self._has_versions = True
         self._failing_since: float | None = None
         self._warned = False
         self._delay = 0.0
 
     async def run(self) -> NoReturn:
+        self._feed.history.stores.add(self._store)
+        try:
+            await self._keep_current()
+        finally:
+            self._feed.history.stores.discard(self._store)
+
+    async def _keep_current(self) -> NoReturn:
         while True:
             longest = _LONGEST_DELAY
             try:
@@ -138,12 +154,8 @@ class Informer(Generic[K, R]):
             self._delay = min(longest, max(_FIRST_DELAY, self._delay * 2))
 
     async def _list_and_watch(self) -> None:
-        self._is_connected = False
-        if self._has_broken and not self._must_list:
-            heard_of = self._store.newest
-            self._must_list = await self._feed.version() < heard_of
-        self._has_broken = False
-        if self._must_list:
+        may_have_restarted = self._store.doubt and anyio.current_time() - self._heard_at > _SHORTEST_RESTART
+        if self._must_list or may_have_restarted:
             await self._list()
         if not self._has_versions:
             raise UnwatchableError
@@ -151,7 +163,7 @@ class Informer(Generic[K, R]):
             self._store.on_rewind = scope.cancel
             await self._watch()
         if scope.cancel_called:
-            raise ExpiredError("the server's versions went back")
+            raise ExpiredError(REWOUND.reason)
 
     async def _list(self) -> None:
         heard_of = self._store.newest
@@ -163,20 +175,29 @@ class Informer(Generic[K, R]):
             listed.update(page.items)
             version = version if self._has_versions else page.version_after(version)
         if rewound := self._store.is_rewound(listed.items(), version, heard_of):
-            log.warning("the server's versions went back, so the cache starts anew", watch=self._name)
-        had_doubt = self._store.doubt
+            self._report_restore()
+        self._restores, had_doubt = self._feed.history.restores, self._store.doubt
         self._store.replace(listed, version, rewound=rewound)
         self._must_list = False
         if had_doubt:
             self._on_state(None)
 
+    def _report_restore(self) -> None:
+        history = self._feed.history
+        if self._restores == history.restores:
+            log.warning("the server's versions went back, so the caches start anew", watch=self._name)
+            history.restores += 1
+            for store in history.stores - {self._store}:
+                store.suspect_rewind()
+
     async def _watch(self) -> None:
         started = anyio.current_time()
         try:
             async with self._feed.watch(self._store.position) as events:
-                self._is_connected = True
+                self._heard_at = anyio.current_time()
                 self._set_doubt(None)
                 async for event in events:
+                    self._heard_at = anyio.current_time()
                     position = self._store.position
                     self._take(event)
                     if self._store.position > position:
@@ -211,9 +232,8 @@ class Informer(Generic[K, R]):
             self._warned = True
             log.warning("watch failed", watch=self._name, error=str(error))
         lasting = self._is_past_grace_period() or not error.transient
-        # While a kind is refused or the server is away, things may change beyond what a watch can replay.
-        was_away = not self._is_connected and error.status != HTTPStatus.TOO_MANY_REQUESTS
-        self._must_list, self._has_broken = self._must_list or was_away or not error.transient, True
+        # While a kind is refused or gone, what it held may change beyond what a watch can replay.
+        self._must_list = self._must_list or not error.transient
         self._set_doubt(Unknown(str(error), lasting), error)
 
     def _set_doubt(self, doubt: Unknown | None, error: ListWatchError | None = None) -> None:

@@ -29,6 +29,9 @@ class Unknown:
     lasting: bool = False  # False while an answer is expected shortly
 
 
+REWOUND = Unknown("the server's versions went back, as after a restore, so it is being listed again")
+
+
 class Store(Generic[K, R]):
     """Takes news from a watch, from lists, from direct reads and from replies to writes, in any order.
 
@@ -112,6 +115,10 @@ class Store(Generic[K, R]):
             return is_older and old is not None and old.version <= heard_of
 
         return version < heard_of or any(went_back(self._records.get(key), record) for key, record in listed)
+
+    def suspect_rewind(self) -> None:
+        self.doubt = REWOUND
+        self.on_rewind()
 
     def replace(self, listed: Mapping[K, R], version: int, *, rewound: bool = False) -> None:
         """Swaps in a whole list. What the store has learnt since `version` stays.

@@ -19,6 +19,7 @@ import msgspec
 import structlog
 from cachetools import FIFOCache
 
+from cache.informer import History
 from reconciler.kube.auth import Authenticator, Credential
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, KubeError, ReadOnlyError, TransportError
@@ -68,8 +69,10 @@ class KubeClient:
         concurrency: int = 32,
         read_only: bool = False,
         observer: Observer = lambda *_: None,
+        history: History | None = None,
     ) -> None:
         self.connection = connection
+        self.history = history or History()
         self._read_only = read_only
         self._observer = observer
         self._slots = anyio.Semaphore(concurrency, fast_acquire=True)

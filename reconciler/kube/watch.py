@@ -14,8 +14,8 @@ from typing import Generic, Self
 import msgspec
 import structlog
 
-from cache.informer import Bookmark, Changed, ExpiredError, ListWatchError, Page, Removed, UnwatchableError
-from cache.store import K, R, Store, Unknown
+from cache.informer import Bookmark, Changed, ExpiredError, History, ListWatchError, Page, Removed, UnwatchableError
+from cache.store import REWOUND, K, R, Store
 from reconciler.kube import unreadable
 from reconciler.kube.client import JSON, KubeClient
 from reconciler.kube.errors import ApiError, CredentialError, KubeError, SilenceError
@@ -31,7 +31,6 @@ _LIST_TIMEOUT = 60
 _LONG_WATCH = 6
 _LONGEST_SILENCE = 0.8
 _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
-_REWOUND = "the server's versions went back, as after a restore, so it is being listed again"
 # A kind that has just been added or removed, and credentials that are being renewed.
 _TRANSIENT_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.UNAUTHORIZED)
 
@@ -73,6 +72,10 @@ class ListWatch(Generic[K, R]):
     watch_seconds: float = 90
     _bookmarks_advanced: bool = field(default=False, init=False, compare=False)  # in the last watch
 
+    @property
+    def history(self) -> History:
+        return self.client.history
+
     def narrowed(self, namespace: str, **selectors: str) -> Self:
         return replace(self, namespace=namespace, selectors=selectors)
 
@@ -81,10 +84,6 @@ class ListWatch(Generic[K, R]):
             listed = await self._list({"limit": str(_PAGE_SIZE)} | ({"continue": token} if token else {}))
             items = [self.decoded(item) for item in listed.items or ()]
             return Page(items, int(listed.metadata.resource_version or 0), listed.metadata.next_token)
-
-    async def version(self) -> int:
-        with self._failures():
-            return int((await self._list({"limit": "1"})).metadata.resource_version or 0)
 
     async def _list(self, params: Mapping[str, str]) -> _List:
         accept, path = _METADATA.format("List") if self.metadata_only else JSON, self.resource.path(self.namespace)
@@ -117,9 +116,8 @@ class ListWatch(Generic[K, R]):
         async for page in self.pages():
             version = page.version_after(heard_of)
             if store.is_rewound(page.items, version, heard_of):
-                store.doubt = Unknown(_REWOUND)
-                store.on_rewind()
-                raise ExpiredError(_REWOUND)
+                store.suspect_rewind()
+                raise ExpiredError(REWOUND.reason)
             yield replace(page, version=version)
 
     async def read_into(self, store: Store[K, R], key: K, namespace: str, name: str) -> None:
@@ -158,6 +156,8 @@ class ListWatch(Generic[K, R]):
                     yield events
                 except SilenceError:
                     self._bookmarks_advanced = False
+                    if not is_long:
+                        raise
                     log.info("replacing a watch that fell silent", path=path)
                     raise ExpiredError("it fell silent for long enough to hide a restart") from None
 

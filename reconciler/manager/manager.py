@@ -15,6 +15,7 @@ import structlog
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
+from cache.informer import History
 from cache.manifests import BadRedisUrlError, open_manifest_cache
 from queues.controller import Controller, Result
 from queues.tasks import background_tasks
@@ -61,6 +62,7 @@ class Manager(anyio.AsyncContextManagerMixin):
         self.meters = Meters(config.namespace)
         self.watch_lags = WatchLags()
         self.elector: Elector | None = None
+        self._home_history = History()
         self._active = ActiveReconciles()
         self._servers: dict[str, str] = {}
         self.reconciler: ApplicationReconciler | None = None  # None until it can work
@@ -108,7 +110,12 @@ class Manager(anyio.AsyncContextManagerMixin):
             count(method, path, status, dry_run)
             self._active.note_request(method)
 
-        return KubeClient(connection, read_only=self.config.shadow is not None, observer=observe)
+        return KubeClient(
+            connection,
+            read_only=self.config.shadow is not None,
+            observer=observe,
+            history=self._home_history if is_home else None,
+        )
 
     def _start(self, tasks: TaskGroup) -> None:
         config = self.config

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
+from cache.informer import History
 from reconciler.kube.client import JSON, Reply, write_fence
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, TransportError
@@ -32,6 +33,7 @@ class Client:
 
     def __init__(self, world, name, on_end):
         self.name = name
+        self.history = History()
         self.watches = []
         self.ended_at = None
         self.cut_off_until = 0
@@ -63,7 +65,7 @@ class Client:
     async def request(self, method, path, *, params=None, body=None, content_type=JSON, **_):
         if path in _FIXED:
             return _FIXED[path]
-        world, body = self._world, msgspec.json.decode(msgspec.json.encode(body))
+        world, body = self._world, msgspec.json.decode(body if isinstance(body, bytes) else msgspec.json.encode(body))
         request = api.Request(method, api.key_at(path), params or {}, body, content_type)
         writes = method != "GET" and not request.dry_run
         if writes and (fence := write_fence.get()):
@@ -125,6 +127,7 @@ class Watch:
         world, obj = self._world, change.new or change.old
         if (
             change.key.kind != self.kind
+            or change.version <= int(self._request.params["resourceVersion"])
             or self._client.ended_at is not None
             or not self._request.selects(change.key, obj)
         ):

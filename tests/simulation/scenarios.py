@@ -355,3 +355,21 @@ async def everything(stage):
         stage.deploy(source)
         stage.perhaps_deploy(target)
         await stage.pause(6)
+
+
+@scenario(0, fits_one_namespace=True, poll_intervals=(60,))
+async def restore(stage):
+    """etcd goes back to a backup, perhaps one from the middle of a prune that has since been reverted."""
+    dropped, server = stage.item(), stage.world.server
+    await stage.begin(automated=True, shop=[*stage.items(2, 3), dropped])
+    earliest = server.version
+    for change in ({"remove": [dropped]}, {"add": [dropped, stage.item()]}):
+        stage.commit("shop", **change)
+        stage.deploy("shop")
+        await stage.settle()
+    reached = server.version
+    await stage.world.restore(stage.random.randint(earliest, reached))
+    while stage.chance(0.8) and server.version <= reached:  # a busy cluster soon passes its old version
+        for _ in range(10):
+            stage.stranger.make(stage.item())
+    await asyncio.sleep(120)  # until silent watches have been given up

@@ -92,10 +92,21 @@ class Server:
         self.history = []  # the change with version N is at index N - 1
         self.changes = defaultdict(list)  # the same, by key
         self.observers = []
+        self._restores = 0
 
     @property
     def version(self):
         return len(self.history)
+
+    def restore(self, version):
+        """As from a backup of etcd, with no bump of the revision."""
+        del self.history[version:]
+        self.objects.clear()
+        self.changes.clear()
+        self._restores += 1
+        for change in self.history:
+            self.changes[change.key].append(change)
+        self.objects.update({key: changes[-1].new for key, changes in self.changes.items() if changes[-1].new})
 
     def get(self, key):
         if key not in self.objects:
@@ -121,7 +132,7 @@ class Server:
             raise ApiError(409, "AlreadyExists", f"{key} already exists")
         new = with_metadata(
             obj | _FIRST_FIELDS.get(key.kind, {}),
-            uid=f"u{self.version + 1}",
+            uid=f"u{self.version + 1}{'r' * self._restores}",
             generation=1,
             creationTimestamp=timestamp(),
             finalizers=finalizers_of(obj) + [PVC_PROTECTION] * (key.kind == PVC),

@@ -23,7 +23,7 @@ from tests.simulation.people import Approver, Stranger, User
 from tests.simulation.process import Process, deterministic
 from tests.simulation.renderer import Renderer
 from tests.simulation.scenarios import SCENARIOS
-from tests.simulation.server import Server, now
+from tests.simulation.server import LOCKSTEP, Server, now
 from tests.simulation.stage import Stage
 from tests.simulation.trace import Narrator
 from tests.support.virtualtime import run_in_virtual_time
@@ -122,11 +122,12 @@ class World:
             narrator = Narrator()
             self.server.observers.append(lambda change: self.note(narrator.describe(change)))
         self.note(f"{self.scenario.name}; {self.setup}; faults: {', '.join(self.rates)}; watch lag: {self._lags}")
+        others = len(self.server.observers)
         DeletionOracle(self)
         self._sync_oracles = SyncOracles(self)
+        self._oracles = self.server.observers[others:]
         self.server.observers += [self._count, self.approver.watch]
-        for controller in (Workloads, GarbageCollector, Containers):
-            controller(self)
+        self._controllers = [controller(self) for controller in (Workloads, GarbageCollector, Containers)]
         async with anyio.create_task_group() as tasks:
             self._end = tasks.cancel_scope.cancel
             for name in ("replica A", "replica B") if self.setup.shards else ("the controller",):
@@ -162,6 +163,29 @@ class World:
         self.stalls.append((now(), now() + seconds))
         await asyncio.sleep(seconds)
 
+    async def restore(self, version):
+        """The oracles rest on the history that is lost. What is left to check is that nothing wanted goes."""
+        self.note(f"etcd is restored to @{version}")
+        self.seen["restore"] += 1
+        self.server.observers[:] = [each for each in self.server.observers if each not in self._oracles]
+        self.server.observers.append(self._check_after_restore)
+        self._sync_oracles = None
+        back_at = now() + self.random.uniform(2, 8)
+        for process in self._processes.values():
+            process.client.cut_off_until = back_at
+        for watch in self.watches:
+            watch.break_down(self.random.choice(("cut", "cut", "cut", "silence")))
+        self.server.restore(version)
+        for changes in list(self.server.changes.values()):  # Kubernetes' controllers start anew too
+            for controller in self._controllers:
+                controller._react(changes[-1])
+        await asyncio.sleep(back_at - now())
+
+    def _check_after_restore(self, change):
+        wanted = (self.git.wanted_by(app) for app in self.server.of_kind(APPLICATION))
+        if change.actor == LOCKSTEP and change.is_deletion and any(change.key in each for each in wanted):
+            self.fail("wanted", f"{change.key} goes after a restore, though the newest commit has it")
+
     def before_request(self, request):
         self.request, key = request, request.key
         if key.kind == "Lease":
@@ -175,7 +199,7 @@ class World:
             self.stranger.meddle(key if key.name else None)
         if request.method == "POST" and not request.dry_run and self.strikes("impatient user"):
             self.later(0.5, self.user.terminate, tracked_by(request.body))
-        if request.method == "DELETE":
+        if request.method == "DELETE" and self._sync_oracles:
             self._sync_oracles.check_delete_request(key, request.body)
 
     def take_log(self, _, level, event):

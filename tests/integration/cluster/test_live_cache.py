@@ -133,15 +133,6 @@ async def test_a_silent_connection_is_given_up_and_its_events_are_made_up_for(fe
     assert len(fault_proxy.requests(watch=False)) == 2  # the server may have been restored meanwhile
 
 
-async def test_a_watch_that_is_cut_resumes_after_a_look_at_the_servers_version(feed, create, fault_proxy):
-    async with informed(feed) as store:
-        await fault_proxy.watching()
-        await fault_proxy.cut_watches().wait()
-        await create("a")
-        await holds(store, "a")
-    assert [request.query["limit"] for request in fault_proxy.requests(watch=False)] == ["250", "1"]
-
-
 async def test_a_watch_is_long_after_bookmarks_and_gives_way_to_a_short_one_if_it_falls_silent(
     feed, create, fault_proxy, kube
 ):
@@ -184,7 +175,7 @@ async def test_bookmarks_that_stand_still_end_a_long_watch_and_earn_no_other(kub
     assert (are_long, seen) == ([False, True, False, False], [7])
 
 
-async def test_the_store_is_in_doubt_while_the_server_fails_and_then_lists_again(feed, create, fault_proxy):
+async def test_the_store_is_in_doubt_while_the_server_fails_and_then_catches_up(feed, create, fault_proxy):
     async with informed(feed) as store:
         await fault_proxy.watching()
         with fault_proxy.fail(503) as failing:
@@ -193,7 +184,6 @@ async def test_the_store_is_in_doubt_while_the_server_fails_and_then_lists_again
             await create("a")
             assert isinstance(store.lookup("a"), Unknown)
         await holds(store, "a")
-    assert [request.status for request in fault_proxy.requests(query={"limit": "250"})].count(200) == 2
 
 
 async def test_a_direct_read_from_an_older_history_fails_and_has_the_store_listed_again(feed, create, fault_proxy):

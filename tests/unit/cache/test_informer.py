@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from cache.informer import Bookmark, ExpiredError, Informer, ListWatchError, Page
+from cache.informer import Bookmark, ExpiredError, History, Informer, ListWatchError, Page
 from cache.store import Store
 from tests.support.virtualtime import in_virtual_time
 
@@ -17,7 +17,7 @@ class Feed:
 
     def __init__(self, list_error=None, watch_error=None, events=(), lasts=0):
         self.list_error, self.watch_error, self.events, self.lasts = list_error, watch_error, events, lasts
-        self.at = 10
+        self.at, self.is_cut, self.history = 10, False, History()
         self.items, self.lists, self.watches = [], [], []
 
     async def page(self, token):
@@ -25,9 +25,6 @@ class Feed:
         if self.list_error:
             raise self.list_error
         return Page(self.items, self.at)
-
-    async def version(self):
-        return self.at
 
     @asynccontextmanager
     async def watch(self, version):
@@ -40,6 +37,9 @@ class Feed:
         for event in self.events:
             yield event
         await anyio.sleep(self.lasts)
+        if self.is_cut:
+            self.is_cut, self.lasts = False, 90
+            raise ListWatchError("cut", transient=True)
 
 
 @asynccontextmanager
@@ -127,3 +127,13 @@ async def test_an_unexpected_exception_puts_the_store_in_doubt_until_it_has_pass
         feed.list_error = None
         await anyio.sleep(6)
         assert store.doubt is None
+
+
+@pytest.mark.parametrize(("quiet_for", "lists"), [(0.5, 1), (30, 2)])
+@in_virtual_time
+async def test_a_cut_watch_is_resumed_unless_the_server_may_have_restarted_unseen(quiet_for, lists):
+    feed = Feed(lasts=quiet_for)
+    feed.is_cut = True
+    async with informed(feed) as store:
+        await anyio.sleep(60)
+    assert (len(feed.lists), len(feed.watches), store.doubt) == (lists, 2, None)

@@ -50,7 +50,7 @@ def _refusing_skips(report):
 
 @pytest.fixture(scope="session")
 def anyio_backend():
-    return "asyncio"
+    return "asyncio", {"use_uvloop": True}  # as the service runs
 
 
 @pytest.fixture(scope="session")

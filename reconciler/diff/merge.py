@@ -78,7 +78,10 @@ def _remainder(live: Any, owners: _Owners, place: Place) -> Any:
         return _merge_list([], live, owners, place) or None
     if owners.ours and isinstance(live, dict) and place.name in SHARED_MAPS:
         return _merge_map({}, live, owners, place) or None
-    return None  # any other map goes as a whole, with its defaults
+    if owners.ours and owners.others and isinstance(live, dict):
+        theirs = {name: value for name, value in live.items() if f"f:{name}" in owners.others}
+        return _merge_map({}, theirs, owners, place) or None
+    return None  # with its defaults
 
 
 def _merge_list(sent: list[Any], live: list[Any], owners: _Owners, place: Place) -> list[Any]:

@@ -69,6 +69,9 @@ def ownership_of(
         taken, left = (
             _split(entry, live, record, record_is_ours, migration_manager) if entry in updates else _keep(entry)
         )
+        if left and entry in updates and not server_side:
+            # Applying a value that is already there leaves it with its first writer too, who would keep it for ever.
+            left = subtract(left, applied) if applied else left
         if taken:
             ours = union(ours or None, taken)
         if left:

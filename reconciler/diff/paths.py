@@ -8,6 +8,16 @@ from reconciler.model.objects import Obj
 Path: TypeAlias = tuple[str | int, ...]
 
 
+def value_at(value: Any, path: Path) -> Any:
+    """None if there is none."""
+    for step in path:
+        if isinstance(step, str):
+            value = value.get(step) if isinstance(value, dict) else None
+        else:
+            value = value[step] if isinstance(value, list) and step < len(value) else None
+    return value
+
+
 def without(value: Any, paths: Collection[Path]) -> Any:
     if not paths:
         return value

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconciler.diff.extras import with_foreign_keys
+from reconciler.diff.extras import dropped_keys, with_foreign_keys
 from reconciler.diff.fields import Fields, item_keys
 from reconciler.diff.ignore import IgnoreRules, Selection
 from reconciler.diff.manifest import LAST_APPLIED, normalize, recorded_text, with_annotation
@@ -19,11 +19,13 @@ def proven_in_sync(desired: Obj, live: Obj, rules: IgnoreRules) -> bool:
     version = desired.get("apiVersion")
     if version != live.get("apiVersion") or any(is_our_apply(e) and e.get("apiVersion") != version for e in entries):
         return False  # only the server can convert between versions
-    ownership, shape, place = ownership_of(live), fields_of(entries), Place.root_of(live)
-    ours, sent = ownership.ours, _comparable(desired, live)
+    ours, shape, place = ownership_of(live).ours, fields_of(entries), Place.root_of(live)
+    sent = _comparable(desired, live)
+    if dropped_keys(sent, live, live):
+        return False
     if _holds(sent, live, ours, shape, place):
         return True
-    sent = with_foreign_keys(sent, live, ownership)
+    sent = with_foreign_keys(sent, live)
     if _holds(sent, live, ours, shape, place):
         return True
     if not rules:

@@ -15,7 +15,7 @@ import structlog
 
 from reconciler.diff import IgnoreRules, differs, normalize
 from reconciler.diff.desired import Manifest
-from reconciler.diff.extras import extras, has_atomic_maps, near, with_foreign_keys
+from reconciler.diff.extras import dropped_keys, extras, has_atomic_maps, with_foreign_keys
 from reconciler.diff.manifest import is_secret, recorded_text, with_record
 from reconciler.diff.masking import mask_parts_of_values
 from reconciler.diff.merge import empties_a_field, merged
@@ -24,18 +24,17 @@ from reconciler.diff.paths import Path, without
 from reconciler.diff.values import Place
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.rehearsals import INVALID, in_the_way, stale_defaults
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.schema import field_path
 from reconciler.kube.writes import Writes
-from reconciler.model.objects import CRD, Obj, dig, kind_of, mappings
+from reconciler.model.objects import CRD, Obj, dig, kind_of
 from reconciler.model.options import Options
 from reconciler.sync.progress import MOST_CONFLICTS, UNCHANGED
 
 log = structlog.get_logger()
 
 _ATTEMPTS = 5
-_MOST_SUSPECTS = 32  # each takes a dry run
-_INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 # The server quotes the whole object when it cannot decode the result of a patch.
 _QUOTED_OBJECT = re.compile(r'^ ?"" is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*+": ')
 
@@ -53,6 +52,7 @@ class ApplyOptions:
     migrate: bool = True  # as in Argo CD, False has an effect only with `server_side`
     migration_manager: str = ""
     autoscaled: bool = False  # an autoscaler for it comes with the same render
+    is_heal: bool = False  # the manifest is the one that was last synced
     dry_run: bool = False
 
 
@@ -144,17 +144,18 @@ def estimate(sent: Obj, live: Obj, ownership: Ownership | None = None) -> Obj:
 
 class _Merge(NamedTuple):
     result: Obj
-    extras: list[Path]  # the parts of the result that Git does not name
     needs_patch: bool  # a server-side apply would give another result
 
     @classmethod
-    def of(cls, sent: Obj, live: Obj, ownership: Ownership) -> "_Merge":
-        whole = with_foreign_keys(sent, live, ownership)
+    def of(cls, sent: Obj, live: Obj, ownership: Ownership, *, is_heal: bool = False) -> "_Merge":
+        whole = with_foreign_keys(sent, live, is_heal=is_heal)
         result = merged(whole, live, ownership)
         aliases = [each.path for each in extras(sent, live, result, ownership) if each.is_alias]
-        result = without(result, aliases)
-        needs_patch = whole is not sent or aliases or empties_a_field(sent, ownership.ours, Place.root_of(live))
-        return cls(result, [each.path for each in extras(sent, live, result, ownership)], bool(needs_patch))
+        merge = cls(result, whole is not sent or empties_a_field(sent, ownership.ours, Place.root_of(live)))
+        return merge.without([*aliases, *dropped_keys(sent, live, result)])
+
+    def without(self, paths: list[Path]) -> "_Merge":
+        return _Merge(without(self.result, paths), needs_patch=True) if paths else self
 
 
 def _met_newer_version(sent: Obj, live: Obj, predicted: Obj) -> bool:
@@ -187,7 +188,7 @@ async def _check_as_new(writes: Writes, sent: Obj) -> None:
         await writes.as_dry_run().create(sent)
     except ApiError as error:
         held_by_the_old_object = "already allocated" in error.message
-        if error.transient or (error.status in _INVALID and not held_by_the_old_object):
+        if error.transient or (error.status in INVALID and not held_by_the_old_object):
             raise
 
 
@@ -236,9 +237,13 @@ async def _update(
     """`any_version` is for an object that others change faster than a read and a write take."""
     body = _recorded(sent, live, options)
     if options.replace:
+        if await _leaves_replicas_to_autoscaler(writes, options, sent, live):
+            body, guarded = body | {"spec": body["spec"] | {"replicas": live["spec"]["replicas"]}}, True
         return await (writes.overwrite(body, live) if any_version and not guarded else writes.put(body, live))
     ownership = await _ownership(writes, options, sent, live)
-    merge = _Merge.of(body, live, ownership)
+    merge = _Merge.of(body, live, ownership, is_heal=options.is_heal)
+    defaults = [each.path for each in extras(body, live, merge.result, ownership) if each.may_be_stale]
+    merge = merge.without(await stale_defaults(writes, live, merge.result, defaults))
     needs_patch = (
         merge.needs_patch
         or any_version
@@ -255,20 +260,28 @@ async def _update(
     try:
         return await writes.patch(live, merge.result, any_version=any_version)
     except ApiError as error:
-        if not (in_the_way := await _in_the_way(writes, live, merge, error)):
+        others = [each.path for each in extras(body, live, merge.result, ownership)]
+        if not (excluded := await in_the_way(writes, live, merge.result, others, error)):
             raise
     if not writes.dry_run:
-        fields = [field_path(path) for path in in_the_way]
+        fields = [field_path(path) for path in excluded]
         log.info("removing fields that exclude Git's", kind=live["kind"], name=live["metadata"]["name"], fields=fields)
-    return await writes.patch(live, without(merge.result, in_the_way), any_version=any_version)
+    return await writes.patch(live, without(merge.result, excluded), any_version=any_version)
 
 
 async def _ownership(writes: Writes, options: ApplyOptions, sent: Obj, live: Obj) -> Ownership:
     ownership = ownership_of(live, options.migration_manager, server_side=options.server_side, migrate=options.migrate)
-    drops_replicas = dig(ownership.ours, "f:spec", "f:replicas") == {} and dig(sent, "spec", "replicas") is None
-    if drops_replicas and (options.autoscaled or await writes.has_autoscaler()):
-        return ownership.releasing({"f:spec": {"f:replicas": {}}})  # or the workload would go down to 1 first
+    has_replicas = dig(ownership.ours, "f:spec", "f:replicas") == {}
+    if has_replicas and await _leaves_replicas_to_autoscaler(writes, options, sent, live):
+        return ownership.releasing({"f:spec": {"f:replicas": {}}})
     return ownership
+
+
+async def _leaves_replicas_to_autoscaler(writes: Writes, options: ApplyOptions, sent: Obj, live: Obj) -> bool:
+    """They must then stay as they are, or the workload would go down to 1 first."""
+    spec = sent.get("spec")
+    drops_them = isinstance(spec, dict) and "replicas" not in spec and dig(live, "spec", "replicas") is not None
+    return drops_them and (options.autoscaled or await writes.has_autoscaler())
 
 
 async def _apply_server_side(
@@ -281,37 +294,6 @@ async def _apply_server_side(
         live = await writes.take_over(live, ownership)
     is_guarded = guarded or has_atomic_maps(body, fields_of(entries_of(live)))
     return await writes.apply_server_side(body, live if is_guarded else None)
-
-
-async def _in_the_way(writes: Writes, live: Obj, merge: _Merge, refusal: ApiError) -> list[Path]:
-    """The fewest extras without which the server accepts Git's values: a stale default, or a hand edit. Or none."""
-    causes = mappings(refusal.details, "causes") if refusal.status == HTTPStatus.UNPROCESSABLE_ENTITY else ()
-    suspects = list(dict.fromkeys(path for cause in causes for path in near(cause.get("field") or "", merge.extras)))
-    rehearsal = writes.as_dry_run()
-
-    async def is_invalid(request: Awaitable[Obj]) -> bool:
-        try:
-            await request
-        except ApiError as error:
-            if error.transient:
-                raise
-            return error.status in _INVALID
-        return False
-
-    # If it would pass as a new object, the server forbids the change itself. A lock that someone has set must stay.
-    if not 0 < len(suspects) <= _MOST_SUSPECTS or not await is_invalid(rehearsal.create(normalize(merge.result))):
-        return []
-    # Removing all at once can fail for one that is immutable, so one alone is tried first.
-    for path in sorted(suspects, key=len, reverse=True):
-        if not await is_invalid(rehearsal.patch(live, without(merge.result, [path]))):
-            return [path]
-    if await is_invalid(rehearsal.patch(live, without(merge.result, suspects))):
-        return []
-    for path in list(suspects):
-        rest = [each for each in suspects if each != path]
-        if not await is_invalid(rehearsal.patch(live, without(merge.result, rest))):
-            suspects = rest
-    return suspects
 
 
 def _fits_no_schema(error: ApiError) -> bool:

@@ -24,6 +24,7 @@ class Apply:
     task: Task
     live: Live | None
     options: Options
+    is_heal: bool = False
 
     @property
     def key(self) -> ObjectKey:

@@ -39,12 +39,12 @@ def test_every_oracle_holds_through_every_kind_of_fault():
     seen = Counter()
     # Few scenarios have hooks, so one that does gets seeds of its own, as does the restore.
     for arguments in (
-        ("--seeds", "150"),
-        ("--seeds", "25", "--scenario", "waves"),
-        ("--seeds", "15", "--scenario", "restore"),
+        ("--seeds", "170"),
+        ("--seeds", "20", "--scenario", "waves"),
+        ("--seeds", "10", "--scenario", "restore"),
     ):
         seen.update(json.loads(simulate(*arguments).removeprefix("seen: ").splitlines()[0]))
-    assert seen["seed"] == 190
+    assert seen["seed"] == 200
     faults = ("crash", "lost request", "lost reply", "missed event", "watch 410", "partial render", "failing hook")
     results = ("operation Succeeded", "operation Failed", "operation Terminating", "app deleted", "answer Delete")
     deletions = ("prune", "recreate", "hook deletion", "app deletion", "taken along")

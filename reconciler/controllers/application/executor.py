@@ -117,7 +117,7 @@ class Executor:
         task, key = action.task, action.key
         assert task.manifest
         resource = self._reader.resource(task.api_version, key.kind)
-        options = apply_options(action.options, task.manifest, self._migration_manager)
+        options = replace(apply_options(action.options, task.manifest, self._migration_manager), is_heal=action.is_heal)
         live = self._reader.body(key) if action.live else None
         if task.is_hook and action.live is None:
             if await self._reader.has_stragglers(key):

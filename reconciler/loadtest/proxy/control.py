@@ -35,7 +35,10 @@ class Proxy(ContextManagerMixin):
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) if self._uses_tls else None
         if tls:
             tls.load_cert_chain(*api_server.authority.issue("fault-proxy"))
-        with socket.create_server((LOOPBACK, 0)) as listener, start_blocking_portal() as self._portal:
+        with (
+            socket.create_server((LOOPBACK, 0)) as listener,
+            start_blocking_portal(backend_options={"use_uvloop": True}) as self._portal,
+        ):
             port = listener.getsockname()[1]
             self.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{port}"
             self.kubeconfig = api_server.write_kubeconfig(self._sandbox.folder / f"kubeconfig-{port}", url=self.url)

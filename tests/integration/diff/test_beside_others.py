@@ -189,3 +189,79 @@ async def test_argo_cd_can_drop_fields_from_what_lockstep_created(applier, optio
     await applier.kubectl_apply(web, secret)
     assert "args" not in container(await applier.live(web))
     assert (await applier.live(secret))["data"].keys() & {"old", "kept"} == {"kept"}
+
+
+@each_origin
+async def test_a_default_follows_the_fields_that_it_depends_on(applier, origin):
+    policy, agent = applier.example("NetworkPolicy"), applier.example("Deployment") | {"kind": "DaemonSet"}
+    policy["spec"] = {"podSelector": {}, "egress": [{}]}
+    agent["spec"] = {name: agent["spec"][name] for name in ("selector", "template")}
+    pod_spec(agent)["nodeSelector"] = {"node": "none"}
+    await begin(applier, origin, policy)
+    options = await begin(applier, origin, agent)
+    for rules, types in (({}, ["Ingress"]), ({"egress": [{}]}, ["Ingress", "Egress"])):
+        policy["spec"] = {"podSelector": {}} | rules
+        assert (await synced(applier, policy, **options))["spec"]["policyTypes"] == types
+    agent["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    assert (await synced(applier, agent, **options))["spec"]["updateStrategy"] == {"type": "OnDelete"}
+
+
+@each_origin
+async def test_what_others_put_in_a_map_stays_when_git_drops_that_map(applier, origin):
+    web = applier.example("Deployment")
+    pod_spec(web).update(nodeSelector={"git": "1"}, securityContext={"runAsUser": 1})
+    options = await begin(applier, origin, web)
+    theirs = {"nodeSelector": {"theirs": "1"}, "securityContext": {"fsGroup": 5}}
+    await applier.edit(web, {"spec": {"template": {"spec": theirs}}})
+    del pod_spec(web)["nodeSelector"], pod_spec(web)["securityContext"]
+    after = pod_spec(await synced(applier, web, **options))
+    assert {name: after[name] for name in theirs} == theirs
+
+
+async def test_healing_removes_only_the_member_that_is_in_the_way(applier):
+    await applier.install_widgets()
+    web, widget = applier.example("Deployment"), applier.example("Widget")
+    container(web)["resources"], widget["spec"]["either"] = {"requests": {"cpu": "2"}}, {"a": "1"}
+    for obj in (web, widget):
+        await applier.apply(obj)
+    resources = {"requests": {"cpu": "1"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+    await applier.edit(
+        web, [{"op": "add", "path": "/spec/template/spec/containers/0/resources", "value": resources}], style="json"
+    )
+    await applier.edit(widget, {"spec": {"either": {"a": None, "b": "1", "c": "1"}}})
+    assert container(await synced(applier, web))["resources"] == {"requests": {"cpu": "2"}, "limits": {"memory": "1Gi"}}
+    assert (await synced(applier, widget))["spec"]["either"] == {"a": "1", "c": "1"}
+
+
+@pytest.mark.parametrize("kind", ["Secret", "ConfigMap"])
+async def test_a_key_that_helm_wrote_first_goes_when_git_drops_it(applier, kind):
+    obj = applier.example(kind)
+    obj = {name: obj[name] for name in ("apiVersion", "kind")} | {
+        "metadata": {"name": "a", "namespace": applier.namespace}
+    }
+    obj["data"] = {"kept": "eHh4" * 80_000, "old": "eXl5"}
+    path = (await applier.resource(obj)).path(applier.namespace)
+    await applier.kube.client.json("POST", path, params={"fieldManager": "helm"}, body=obj)
+    await applier.apply(obj)
+    del obj["data"]["old"]
+    assert list((await synced(applier, obj))["data"]) == ["kept"]
+
+
+@pytest.mark.parametrize(("is_heal", "selector"), [(True, {"app": "web", "hash": "1"}), (False, {"role": "web"})])
+async def test_with_no_record_a_heal_keeps_others_keys_and_a_commit_drops_gits(applier, is_heal, selector):
+    service = applier.example("Service")
+    service["spec"]["selector"] = {"app": "web"}
+    await applier.kube.apply(service, manager="argocd-controller")
+    await applier.edit(service, {"spec": {"selector": {"hash": "1"}}}, manager="rollouts")
+    service["spec"]["selector"] = {name: value for name, value in selector.items() if name != "hash"}
+    assert await applier.differs(service)
+    assert (await applier.apply(service, is_heal=is_heal)).object["spec"]["selector"] == selector
+    assert await applier.proven(service)
+
+
+async def test_a_replace_leaves_replicas_to_an_autoscaler(applier):
+    web = applier.example("Deployment")
+    web["spec"] |= {"replicas": 4, "paused": True}
+    await applier.apply(web, replace=True)
+    del web["spec"]["replicas"]
+    assert (await applier.apply(web, replace=True, autoscaled=True)).object["spec"]["replicas"] == 4

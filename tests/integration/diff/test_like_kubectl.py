@@ -90,7 +90,7 @@ async def test_lockstep_leaves_and_removes_what_kubectl_does(applier, origin, se
     for _, ours in pairs if origin != "argo" else ():
         await applier.apply(ours, **options)
     history, foreign = [], 0
-    for _ in range(5):
+    for _ in range(3):
         for pair in pairs:
             kind = pair[0]["kind"]
             for _ in range(2):

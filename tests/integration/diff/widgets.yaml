@@ -22,6 +22,10 @@ spec:
                   message: is locked
               properties:
                 locked: {type: boolean}
+                either:
+                  type: object
+                  properties: {a: {type: string}, b: {type: string}, c: {type: string}}
+                  oneOf: [{required: [a]}, {required: [b]}]
                 size: {type: integer, default: 3}
                 cpu: {type: string}
                 serial:

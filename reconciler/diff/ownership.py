@@ -1,5 +1,6 @@
 """Which fields of a live object came from Git, whether they were applied server-side or client-side."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -45,7 +46,12 @@ def is_our_apply(entry: Obj) -> bool:
 
 
 def ownership_of(
-    live: Obj, migration_manager: str = "", *, server_side: bool = False, migrate: bool = True
+    live: Obj,
+    migration_manager: str = "",
+    *,
+    server_side: bool = False,
+    migrate: bool = True,
+    ignored_managers: Container[str] = (),
 ) -> Ownership:
     """Client-side apply also owns the defaults that the server filled in. Those are released, not taken over.
 
@@ -54,7 +60,10 @@ def ownership_of(
     """
     entries = entries_of(live)
     updates = [entry for entry in entries if entry.get("operation") == "Update" and not entry.get("subresource")]
-    updates = [] if server_side and not migrate else updates
+    # What is ignored for being a manager's has to stay that manager's.
+    updates = (
+        [] if server_side and not migrate else [each for each in updates if each.get("manager") not in ignored_managers]
+    )
     record = _record(live) if updates or not entries else None
     if record is not None and not entries:
         return Ownership(_fields_set_by(record, Place.root_of(live)), [], needs_takeover=False, untracked=True)

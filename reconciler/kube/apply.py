@@ -52,6 +52,7 @@ class ApplyOptions:
     migrate: bool = True  # as in Argo CD, False has an effect only with `server_side`
     migration_manager: str = ""
     autoscaled: bool = False  # an autoscaler for it comes with the same render
+    ignored_managers: tuple[str, ...] = ()  # of `managedFieldsManagers`
     is_heal: bool = False  # the manifest is the one that was last synced
     dry_run: bool = False
 
@@ -270,7 +271,13 @@ async def _update(
 
 
 async def _ownership(writes: Writes, options: ApplyOptions, sent: Obj, live: Obj) -> Ownership:
-    ownership = ownership_of(live, options.migration_manager, server_side=options.server_side, migrate=options.migrate)
+    ownership = ownership_of(
+        live,
+        options.migration_manager,
+        server_side=options.server_side,
+        migrate=options.migrate,
+        ignored_managers=options.ignored_managers,
+    )
     has_replicas = dig(ownership.ours, "f:spec", "f:replicas") == {}
     if has_replicas and await _leaves_replicas_to_autoscaler(writes, options, sent, live):
         return ownership.releasing({"f:spec": {"f:replicas": {}}})

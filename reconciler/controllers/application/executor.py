@@ -15,6 +15,7 @@ from queues.tasks import for_each
 from reconciler.cluster.cached_reader import CachedReader
 from reconciler.cluster.differ import respecting_ignored
 from reconciler.deletion.authorize import Keep
+from reconciler.diff import IgnoreRules
 from reconciler.kube.apply import RecreateNeeded, apply, apply_options, create
 from reconciler.kube.delete import delete, patch_metadata, remove_finalizer
 from reconciler.kube.errors import ApiError, CredentialError, KubeError
@@ -117,7 +118,7 @@ class Executor:
         task, key = action.task, action.key
         assert task.manifest
         resource = self._reader.resource(task.api_version, key.kind)
-        options = replace(apply_options(action.options, task.manifest, self._migration_manager), is_heal=action.is_heal)
+        options = apply_options(action.options, task.manifest, self._migration_manager)
         live = self._reader.body(key) if action.live else None
         if task.is_hook and action.live is None:
             if await self._reader.has_stragglers(key):
@@ -126,7 +127,9 @@ class Executor:
             return Accepted("created")
         respects = action.options.on("RespectIgnoreDifferences")
         desired = await self._reader.differ().desired_of(task.manifest, live)
-        rework = respecting_ignored(desired, self._reader.diffs.config.rules_for(key)) if live and respects else None
+        rules = self._reader.diffs.config.rules_for(key) if live and respects else IgnoreRules()
+        options = replace(options, is_heal=action.is_heal, ignored_managers=rules.managers)
+        rework = respecting_ignored(desired, rules)
         desired = await rework(live) if rework else desired
         reply, verb = await apply(self._client, resource, desired, live, options, rework)
         self._reader.wrote(key, reply)

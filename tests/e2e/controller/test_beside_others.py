@@ -69,3 +69,16 @@ async def test_objects_that_others_never_leave_at_rest_are_updated_and_pruned(wo
         await eventually(updated)
         tasks.cancel_scope.cancel()
     assert world.writes("configmaps/busy", method="DELETE")[0].status == 409
+
+
+async def test_a_field_that_is_ignored_for_its_manager_stays_that_managers_through_many_syncs(world):
+    def version(number):
+        return config_map("a") | {"data": {"value": str(number), "injected": "placeholder"}}
+
+    rule = {"kind": "ConfigMap", "managedFieldsManagers": ["injector"]}
+    app = await world.app({"a.yaml": version(0)}, options=["RespectIgnoreDifferences=true"], ignoreDifferences=[rule])
+    await app.synced()
+    await world.kube.patch("ConfigMap", "a", world.namespace, {"data": {"injected": "real"}}, manager="injector")
+    for number in (1, 2, 3):
+        await app.synced(await app.push({"a.yaml": version(number)}))
+    assert (await world.get("ConfigMap", "a"))["data"] == {"value": "3", "injected": "real"}

@@ -89,7 +89,7 @@ class CascadeFinder:
         self._reader = reader
         self._locate = locate
         self._lists: dict[tuple[GroupKind, str], dict[str, _Listed] | ListFailure] = {}
-        self._dependents: dict[tuple[str, bool], _Dependents] = {}
+        self._dependents: dict[str, _Dependents] = {}
         self._finders = {reader.context.cluster.server: self}
 
     async def of(self, request: Request) -> Cascade:
@@ -109,7 +109,7 @@ class CascadeFinder:
             await self._add_objects_of_app(live.key, search)
         if not orphans:
             is_operated = is_custom(kind) and kind.group != APPLICATION.group  # an operator may make anything for it
-            by_owner, failures = await self._dependents_in(live.key.namespace, everywhere=is_operated)
+            by_owner, failures = await self._dependents_in(live.key.namespace)
             may_own_claims = is_custom(kind) or kind == STATEFUL_SET
             for failed, failure in failures.items():
                 if (
@@ -183,13 +183,11 @@ class CascadeFinder:
             if found.live.belongs_to(context.placement.instance):
                 await finder._add(Descendant(found.live, False, context.options), search)
 
-    async def _dependents_in(self, namespace: str, *, everywhere: bool) -> _Dependents:
+    async def _dependents_in(self, namespace: str) -> _Dependents:
         """The notable objects under each owner's UID, at any depth, and the kinds that could not be listed."""
-        place = namespace, everywhere and not namespace
-        if place not in self._dependents:
-            scopes = sorted(self._scopes_of_dependents(*place))
-            by_owner, failures = self._dependents[place] = {}, {}
-            await for_each(scopes, lambda scope: self._list(*scope), at_once=8)
+        if namespace not in self._dependents:
+            by_owner, failures = self._dependents[namespace] = {}, {}
+            scopes = await self._list_scopes_of_dependents(namespace)
             for scope in scopes:
                 if isinstance(listed := self._lists[scope], ListFailure):
                     failures[scope[0]] = listed
@@ -197,16 +195,18 @@ class CascadeFinder:
                 for each in listed.values():
                     for uid in await self._ancestors(each, failures) if each.owners and each.is_notable else ():
                         by_owner.setdefault(uid, []).append(each)
-        return self._dependents[place]
+        return self._dependents[namespace]
 
-    def _scopes_of_dependents(self, namespace: str, everywhere: bool) -> set[tuple[GroupKind, str]]:
-        """A cluster-scoped owner may have some anywhere. To prune a ClusterRole is not worth listing the cluster."""
+    async def _list_scopes_of_dependents(self, namespace: str) -> list[tuple[GroupKind, str]]:
+        """A cluster-scoped owner may have some anywhere. What is not listed everywhere is in the app's namespace."""
         namespaced, home = self._kinds(namespaced=True), self._reader.context.placement.namespace
-        if namespace:
-            return {(kind, namespace) for kind in namespaced}
-        in_all = namespaced - {POD} if everywhere else {PVC, APPLICATION}
-        at_home = {(kind, home) for kind in namespaced - in_all if home}
-        return at_home | {(kind, "") for kind in in_all | self._kinds(namespaced=False)}
+        kinds = namespaced if namespace else (namespaced - {POD}) | self._kinds(namespaced=False)
+        scopes = sorted((kind, namespace) for kind in kinds)
+        await for_each(scopes, lambda scope: self._list(*scope), at_once=8)
+        seen = {kind for kind, place in scopes if not isinstance(self._lists[kind, place], ListFailure)}
+        at_home = sorted((kind, home) for kind in namespaced - seen if home and not namespace)
+        await for_each(at_home, lambda scope: self._list(*scope), at_once=8)
+        return scopes + at_home
 
     async def _ancestors(self, dependent: _Listed, failures: dict[GroupKind, ListFailure]) -> set[str]:
         uids, unvisited = set(), [dependent]

@@ -105,7 +105,8 @@ async def test_any_owner_is_held_for_a_marked_dependent_of_any_kind(world):
     app = await world.app({"stay.yaml": [crd, config_map("a")], "owners.yaml": owners})
     await app.synced()
     dependents = [owned_by(helm_kept(account(name_of(each))), each) for each in await existing(world, *owners)]
-    marked = [await world.kube.create(each, world.namespace) for each in dependents]
+    places = world.namespace, world.namespace, world.home  # the role's is outside the app's namespace
+    marked = [await world.kube.create(*each) for each in zip(dependents, places, strict=True)]
     await app.push({"owners.yaml": None})
     entries = await held(app, *map(name_of, owners))
     assert {name: takes(entry) for name, entry in entries.items()} == {name: {name: {"Marked"}} for name in entries}

@@ -107,14 +107,12 @@ class Store(Generic[K, R]):
         A consistent list is as new as all that was known before it. A busy server soon passes its old version again,
         so each object is checked too.
         """
-
-        def went_back(old: R | None, new: R) -> bool:
-            is_older = old is not None and (
-                new.version < old.version or (new.version == old.version and new.uid != old.uid)
-            )
-            return is_older and old is not None and old.version <= heard_of
-
-        return version < heard_of or any(went_back(self._records.get(key), record) for key, record in listed)
+        pairs = (
+            (old, new) for key, new in listed if (old := self._records.get(key)) is not None and old.version <= heard_of
+        )
+        return version < heard_of or any(
+            new.version < old.version or (new.version == old.version and new.uid != old.uid) for old, new in pairs
+        )
 
     def suspect_rewind(self) -> None:
         self.doubt = REWOUND

@@ -197,6 +197,7 @@ class DiffCache:
 
     def keep_only(self, is_wanted: Callable[[ObjectKey], bool]) -> None:
         self._entries = {key: entries for key, entries in self._entries.items() if is_wanted(key)}
+        self._stale = set(filter(is_wanted, self._stale))
 
     def applied(self, manifest: Manifest, reply: Obj) -> None:
         self._stale.discard(manifest.key)

@@ -7,7 +7,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from reconciler.model.errors import LockstepError
+from reconciler.model.errors import LockstepError, internal_error
 
 log = structlog.get_logger()
 
@@ -31,7 +31,7 @@ class Job(Generic[T]):
                 self.outcome = _detached(error)
             except Exception as error:
                 log.exception("a background job crashed")
-                self.outcome = LockstepError(f"internal error ({type(error).__name__}); see the controller's log")
+                self.outcome = LockstepError(internal_error(error))
             on_end()
 
 

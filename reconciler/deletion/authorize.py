@@ -28,7 +28,7 @@ _HELM_KEEP = "helm.sh/resource-policy: keep"
 
 @dataclass(frozen=True)
 class Permit:
-    """For this UID alone, and at this version unless it is a hook's clean-up."""
+    """For this UID alone. `kube.delete` says when the version has to match too."""
 
     request: Request
     approved_by: str

@@ -31,7 +31,7 @@ def with_foreign_keys(sent: Obj, live: Obj, *, is_heal: bool = False) -> Obj:
     Such a map has one owner, whoever changed it last. So the last-applied record tells which of its keys were Git's.
     An object that we applied without one gives no answer, unless a heal vouches that the manifest is still the same.
     """
-    entries = [entry for entry in entries_of(live) if entry.get("subresource") != "status"]
+    entries = _entries_beside_status(live)
     if all(map(is_our_apply, entries)):
         return sent
     record = last_applied(live)
@@ -44,9 +44,13 @@ def with_foreign_keys(sent: Obj, live: Obj, *, is_heal: bool = False) -> Obj:
 
 def dropped_keys(sent: Obj, live: Obj, merged: Obj) -> list[Path]:
     """Git's keys in an atomic map that Git has dropped whole, and that stays for the keys of others."""
-    entries = [entry for entry in entries_of(live) if entry.get("subresource") != "status"]
+    entries = _entries_beside_status(live)
     record = None if all(map(is_our_apply, entries)) else last_applied(live)
     return [] if record in (None, sent) else list(_dropped_keys(sent, merged, record, fields_of(entries), ()))
+
+
+def _entries_beside_status(live: Obj) -> list[Obj]:
+    return [entry for entry in entries_of(live) if entry.get("subresource") != "status"]
 
 
 def _dropped_keys(sent: Any, merged: Any, record: Any, shape: Fields | None, path: Path) -> Iterator[Path]:

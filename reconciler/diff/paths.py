@@ -1,5 +1,6 @@
 """Paths into an object, as names and indexes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias
 
@@ -21,12 +22,11 @@ def value_at(value: Any, path: Path) -> Any:
 def without(value: Any, paths: Collection[Path]) -> Any:
     if not paths:
         return value
+    below: defaultdict[str | int, list[Path]] = defaultdict(list)
+    for path in paths:
+        below[path[0]].append(path[1:])
     pairs = value.items() if isinstance(value, dict) else enumerate(value)
-    kept = {
-        step: without(part, [path[1:] for path in paths if path[0] == step])
-        for step, part in pairs
-        if (step,) not in paths
-    }
+    kept = {step: without(part, below[step]) for step, part in pairs if () not in below[step]}
     return kept if isinstance(value, dict) else list(kept.values())
 
 

@@ -25,12 +25,12 @@ def proven_in_sync(desired: Obj, live: Obj, rules: IgnoreRules) -> bool:
         return False
     if _holds(sent, live, ours, shape, place):
         return True
-    sent = with_foreign_keys(sent, live)
-    if _holds(sent, live, ours, shape, place):
+    whole = with_foreign_keys(sent, live)
+    if whole is not sent and _holds(whole, live, ours, shape, place):
         return True
     if not rules:
         return False
-    excused = _excused(sent, live, rules.select(sent, live), rules.select(live, live), shape, place)
+    excused = _excused(whole, live, rules.select(whole, live), rules.select(live, live), shape, place)
     return _holds(excused, live, ours, shape, place)
 
 

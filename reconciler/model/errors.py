@@ -15,3 +15,8 @@ class RenderError(LockstepError):
 
 class RepositoryUnavailableError(RenderError):
     """A repository could not be reached, which may pass by itself."""
+
+
+def internal_error(error: Exception) -> str:
+    """Only its type, since the text of an unexpected exception may hold a secret."""
+    return f"internal error ({type(error).__name__}); see the controller's log"

@@ -37,7 +37,7 @@ from reconciler.controllers.logs import log_for
 from reconciler.controllers.ownership import LeaseTerm
 from reconciler.model.application import SKIP_RECONCILE, AppKey, Application
 from reconciler.model.conditions import ConditionType
-from reconciler.model.errors import LockstepError
+from reconciler.model.errors import LockstepError, internal_error
 from reconciler.model.objects import UNREADABLE
 from reconciler.sync.actions import absorb
 from reconciler.sync.hooks import releases
@@ -94,7 +94,7 @@ class ApplicationReconciler:
             try:
                 yield
             except Exception as error:  # the controller logs it and tries again; the app must not look fine meanwhile
-                message = f"internal error ({type(error).__name__}); see the controller's log"
+                message = internal_error(error)
                 await self.dependencies.applications.report_failure(key, message, self.dependencies.clock())
                 raise
 

@@ -10,6 +10,7 @@ import pytest
 import structlog
 from anyio.from_thread import start_blocking_portal
 
+from reconciler.loadtest.proxy.control import open_upstream
 from reconciler.sandbox.binaries import ensure_binaries
 from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import Workspace
@@ -65,6 +66,7 @@ def binaries():
     found = anyio.run(ensure_binaries, Path(own) if own else None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(found.folder), prepend=os.pathsep)
+        patch.setenv("GOMAXPROCS", "1")  # each worker has a control plane, and Go's idle threads spin
         yield found
 
 
@@ -114,9 +116,15 @@ async def namespace(kube):
     return await kube.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
 
 
+@pytest.fixture(scope="session")
+def upstream(sandbox):
+    with open_upstream(sandbox) as opened:
+        yield opened
+
+
 @pytest.fixture
-def fault_proxy(sandbox, request):
+def fault_proxy(sandbox, upstream, request):
     """Give `.kubeconfig` to the code under test. `kube` goes around the proxy."""
     # A controller opens dozens of connections, and their handshakes would take a sixth of its test's time.
-    with FaultProxy(sandbox, tls="git_repo" not in request.fixturenames) as proxy:
+    with FaultProxy(sandbox, tls="git_repo" not in request.fixturenames, upstream=upstream) as proxy:
         yield proxy

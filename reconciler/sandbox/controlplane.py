@@ -52,8 +52,8 @@ class Etcd(Component):
             "listen-peer-urls": peer_url,
             "initial-advertise-peer-urls": peer_url,
             "initial-cluster": f"default={peer_url}",
-            "heartbeat-interval": 20,
-            "election-timeout": 100,  # a single member has nobody to wait for
+            "heartbeat-interval": 100,
+            "election-timeout": 500,  # a single member has nobody to wait for
             "unsafe-no-fsync": "true",
             "quota-backend-bytes": 8 << 30,
             "experimental-watch-progress-notify-interval": "5s",  # without it, quiet kinds get no bookmarks

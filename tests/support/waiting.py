@@ -20,7 +20,7 @@ async def eventually(check, *, timeout=TIMEOUT):
     """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
-    pause = 0.01
+    pause = 0.025
     while True:
         try:
             result = check()

@@ -2,13 +2,14 @@
 
 import socket
 import ssl
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import aiohttp
 from anyio import ContextManagerMixin
-from anyio.from_thread import start_blocking_portal
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from reconciler.loadtest.proxy.relay import Relay
 from reconciler.loadtest.proxy.rules import Match, Request, Rule
@@ -21,13 +22,35 @@ def every_event(_: Obj) -> bool:
     return True
 
 
-class Proxy(ContextManagerMixin):
-    """`with Proxy(sandbox) as proxy`. It has a thread of its own, so its user may block on a subprocess."""
+class Upstream(NamedTuple):
+    """A thread, and its connections to the API server. Proxies that share them are spared the TLS handshakes."""
 
-    def __init__(self, sandbox: Sandbox, *, tls: bool = True) -> None:
+    portal: BlockingPortal
+    session: aiohttp.ClientSession
+
+
+@contextmanager
+def open_upstream(sandbox: Sandbox) -> Iterator[Upstream]:
+    @asynccontextmanager
+    async def connections() -> AsyncIterator[aiohttp.ClientSession]:
+        connector = aiohttp.TCPConnector(ssl=sandbox.api_server.trust, limit=0)
+        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session:
+            yield session
+
+    with (
+        start_blocking_portal(backend_options={"use_uvloop": True}) as portal,
+        portal.wrap_async_context_manager(connections()) as session,
+    ):
+        yield Upstream(portal, session)
+
+
+class Proxy(ContextManagerMixin):
+    """`with Proxy(sandbox) as proxy`. It runs in another thread, so its user may block on a subprocess."""
+
+    def __init__(self, sandbox: Sandbox, *, tls: bool = True, upstream: Upstream | None = None) -> None:
         self._uses_tls = tls  # kubectl sends no token without it
         self._sandbox = sandbox
-        self._relay = Relay(sandbox.api_server.url, sandbox.api_server.trust)
+        self._upstream = upstream
 
     @contextmanager
     def __contextmanager__(self) -> Iterator[Self]:
@@ -37,8 +60,10 @@ class Proxy(ContextManagerMixin):
             tls.load_cert_chain(*api_server.authority.issue("fault-proxy"))
         with (
             socket.create_server((LOOPBACK, 0)) as listener,
-            start_blocking_portal(backend_options={"use_uvloop": True}) as self._portal,
+            nullcontext(self._upstream) if self._upstream else open_upstream(self._sandbox) as upstream,
         ):
+            self._portal = upstream.portal
+            self._relay = Relay(api_server.url, upstream.session)
             port = listener.getsockname()[1]
             self.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{port}"
             self.kubeconfig = api_server.write_kubeconfig(self._sandbox.folder / f"kubeconfig-{port}", url=self.url)

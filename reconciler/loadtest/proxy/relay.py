@@ -42,29 +42,27 @@ def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 class Relay:
-    def __init__(self, upstream_url: str, trust: ssl.SSLContext) -> None:
+    def __init__(self, upstream_url: str, session: aiohttp.ClientSession) -> None:
         self.rules: list[Rule] = []
         self.history: list[Request] = []
         self.watches: list[Request] = []
         self._upstream_url = upstream_url
-        self._trust = trust
+        self._session = session
 
     @asynccontextmanager
     async def serving(self, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
         self._changed = anyio.Event()
-        connector = aiohttp.TCPConnector(ssl=self._trust, limit=0)
-        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as self._session:
-            server = web.Server(self._handle, access_log=None)
-            runner = web.ServerRunner(server, shutdown_timeout=0.01)
-            await runner.setup()
-            await web.SockSite(runner, listener, ssl_context=tls).start()
-            try:
-                yield
-            finally:
-                for connection in server.connections:  # a polite close would wait for each client
-                    if connection.transport:
-                        connection.transport.abort()
-                await runner.cleanup()
+        server = web.Server(self._handle, access_log=None)
+        runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await runner.setup()
+        await web.SockSite(runner, listener, ssl_context=tls).start()
+        try:
+            yield
+        finally:
+            for connection in server.connections:  # a polite close would wait for each client
+                if connection.transport:
+                    connection.transport.abort()
+            await runner.cleanup()
 
     def notify(self) -> None:
         self._changed.set()

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start hundreds of Python processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test-unit test simulate lint bench lock
+.PHONY: setup demo test-unit test test-slow simulate lint bench lock
 
 setup: .venv/.installed
 
@@ -28,7 +28,10 @@ test-unit: setup
 	$(BIN)/pytest tests/unit -q
 
 test: setup
-	$(BIN)/pytest -n 3 --dist worksteal -ra
+	$(BIN)/pytest -n 3 --dist worksteal -ra -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest -n 3 --dist worksteal -ra -m slow
 
 simulate: setup
 	$(BIN)/python -m tests.simulation --seeds 100000

@@ -179,6 +179,7 @@ async def test_skip_reconcile_stops_everything_until_it_is_taken_off(world):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 async def test_an_app_of_very_many_long_names_syncs_and_its_status_fits(own_world):
     world = own_world  # or every later controller would list these objects
     names = [f"{'long-' * 48}{number}" for number in range(2000)]

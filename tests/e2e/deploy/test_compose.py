@@ -51,6 +51,7 @@ def test_compose_accepts_the_files_and_publishes_on_loopback_only(files, tmp_pat
     assert f" AS {build['target']}\n" in (ROOT / build["dockerfile"]).read_text()
 
 
+@pytest.mark.slow
 async def test_the_services_sync_the_sample_apps_and_follow_a_push(binaries, tmp_path):
     services = services_of(MAIN)
     del services["network"]  # it only sleeps

@@ -17,6 +17,7 @@ from reconciler.sandbox.processes import LOOPBACK, Workspace, answers
 from tests.support.chartservers import chart_files
 from tests.support.containers import ROOT, Host
 from tests.support.controller import World, annotated
+from tests.support.marks import first_and_slow
 from tests.support.waiting import eventually
 from tests.support.workloads import job, workload
 
@@ -190,7 +191,9 @@ async def test_the_base_is_admitted_under_restricted_pod_security_with_one_token
     assert with_token == ["controller"]
 
 
-@pytest.mark.parametrize("case", ["ha", "beside-argocd", "single-namespace", "single-namespace, deploying next door"])
+@pytest.mark.parametrize(
+    "case", first_and_slow("ha", "beside-argocd", "single-namespace", "single-namespace, deploying next door")
+)
 async def test_an_overlay_syncs_an_app_with_its_own_arguments_and_rights(
     kube, binaries, build, git_repo, home, namespace, case
 ):

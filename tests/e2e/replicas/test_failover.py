@@ -4,6 +4,8 @@ import random
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.support.controller import config_map
 from tests.support.replicas import SHORT_LEASE, is_for_apps
 from tests.support.syncing import FlakyPlugin, hook, present, steer_pods, written_names
@@ -19,6 +21,7 @@ def hook_runs(*proxies):
     return Counter(each.json["metadata"]["name"] for each in created)
 
 
+@pytest.mark.slow
 async def test_kills_at_random_points_of_a_sync_run_no_hook_twice_and_no_wave_early(fleet):
     world, writes = fleet.world, []
     points = random.sample(range(18), 3)
@@ -69,6 +72,7 @@ async def test_a_replica_frozen_past_its_lease_writes_nothing_when_it_wakes(flee
     assert (await world.get("ConfigMap", "next"))["data"] == {"value": "2"}
 
 
+@pytest.mark.slow
 async def test_a_replica_cut_from_the_api_server_stands_down_and_later_starts_afresh(fleet):
     world = fleet.world
     cut = await fleet.launch(SHORT_LEASE).holds()
@@ -90,6 +94,7 @@ async def test_a_replica_cut_from_the_api_server_stands_down_and_later_starts_af
     assert hook_runs(cut.proxy, other.proxy) == {"migrate": 1}
 
 
+@pytest.mark.slow
 async def test_a_rolling_restart_hands_a_running_sync_over_without_waiting_for_expiry(fleet):
     world, never_expires = fleet.world, "--lease-duration=1h"
     old = await fleet.launch(never_expires).holds()

@@ -13,6 +13,7 @@ import pytest
 
 from reconciler.diff.manifest import LAST_APPLIED
 from reconciler.kube.errors import ApiError
+from tests.support.marks import first_and_slow
 
 SEEDS = range(int(os.environ.get("LOCKSTEP_TEST_SEEDS", "1")))
 POD = ("spec", "template", "spec")
@@ -81,7 +82,7 @@ def twins(applier, kind):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("origin", ["lockstep", "argo", "server-side"])
+@pytest.mark.parametrize("origin", first_and_slow("argo", "lockstep", "server-side"))
 async def test_lockstep_leaves_and_removes_what_kubectl_does(applier, origin, seed):
     await applier.install_widgets()
     rng, options = random.Random(f"{origin} {seed}"), {"server_side": origin == "server-side"}

@@ -11,6 +11,7 @@ from reconciler.diff import IgnoreRules, changes, differs, proven_in_sync, respe
 from reconciler.kube.apply import RecreateNeeded
 from reconciler.kube.errors import ApiError
 from tests.support.applying import KINDS, NO_RULES, WIDGETS, content
+from tests.support.marks import first_and_slow
 
 SEEDS = range(int(os.environ.get("LOCKSTEP_TEST_SEEDS", "1")))
 # Changing these would name another object, or set the sandbox's controllers to work.
@@ -141,7 +142,7 @@ async def test_everyday_objects_are_proven_without_a_dry_run_and_no_apply_change
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("origin", ORIGINS)
+@pytest.mark.parametrize("origin", first_and_slow(*ORIGINS))
 async def test_the_proof_is_sound_and_every_apply_settles_as_git_and_the_cluster_change(applier, origin, seed):
     await applier.install_widgets()
     objects = [applier.example(kind) for kind in [*KINDS, *["Deployment"] * 3, *["Widget"] * 2]]

@@ -97,6 +97,7 @@ async def test_a_broken_group_is_failed_and_never_absent(own_kube, group, eventu
     await eventually(failed)
 
 
+@pytest.mark.slow
 async def test_a_restarting_server_never_seems_to_lack_its_crds(own_sandbox, eventually):
     async def first_answer():
         with suppress(KubeError):

@@ -23,6 +23,7 @@ def figures(folder):
     return {outcome["scenario"]: outcome["figures"] for outcome in outcomes}
 
 
+@pytest.mark.slow
 def test_a_tiny_fleet_goes_through_its_phases(binaries, tmp_path):
     phases = ["drift", "push", "monorepo", "restart"]
     done = loadtest(*phases, "--apps=3", "--samples=1", "--side=lockstep", "--out", tmp_path)
@@ -41,6 +42,7 @@ def test_a_tiny_fleet_goes_through_its_phases(binaries, tmp_path):
     assert done.stdout == (tmp_path / "results.md").read_text()
 
 
+@pytest.mark.slow
 def test_stalls_are_looked_for_while_a_large_app_syncs(binaries, tmp_path):
     done = loadtest("big-app-tenth", "--objects=20", "--side=lockstep", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
@@ -49,6 +51,7 @@ def test_stalls_are_looked_for_while_a_large_app_syncs(binaries, tmp_path):
     assert {"longest_busy_ms", "stolen_seconds"} <= found.keys()
 
 
+@pytest.mark.slow
 async def test_a_kind_cluster_is_created_used_and_deleted(sandbox, kube, tmp_path):
     kind, calls = tmp_path / "kind", tmp_path / "calls"
     kind.write_text(STAND_IN_KIND.format(calls=calls, kubeconfig=sandbox.kubeconfig))

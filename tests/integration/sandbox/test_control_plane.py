@@ -69,6 +69,7 @@ def test_a_missing_crd_file_is_named(binaries, tmp_path):
         Sandbox(binaries, crd_files=[tmp_path / "typo.yaml"])
 
 
+@pytest.mark.slow
 async def test_a_sandbox_with_other_crds_survives_a_freeze_a_compaction_and_restarts(binaries, tmp_path):
     """One test, since each sandbox takes seconds to start."""
     (tmp_path / "widgets.json").write_text(json.dumps(WIDGETS))

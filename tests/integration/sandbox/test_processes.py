@@ -49,6 +49,7 @@ async def started(temp, name):
     return await eventually(lambda: next((pid for pid, found in processes_in(temp).items() if found == name), None))
 
 
+@pytest.mark.slow
 def test_the_command_says_how_to_use_it_and_cleans_up_on_sigterm(binaries, temp):
     with command(temp, "sandbox") as process:
         welcome = ""

@@ -30,6 +30,7 @@ async def cost_of(renderer, requests):
     return await latest_of_all(renderer, requests), renderer.stats
 
 
+@pytest.mark.slow
 async def test_a_commit_to_one_of_a_thousand_apps_costs_one_fetch_and_one_render(
     tmp_path, new_repo, redis_server, started
 ):

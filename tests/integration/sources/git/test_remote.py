@@ -250,6 +250,7 @@ async def test_a_renderer_that_never_answered_is_not_taken_to_have_no_plugins(ow
             await latest(renderer, app(repo.url))
 
 
+@pytest.mark.slow
 async def test_a_crashed_renderer_deletes_nothing_and_the_app_goes_on_after_its_restart(
     own, kube, git_repo, fault_proxy
 ):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from reconciler.diff.fields import Fields, field_steps, members
-from reconciler.diff.manifest import last_applied
+from reconciler.diff.manifest import last_applied, recorded_text
 from reconciler.diff.ownership import Ownership, entries_of, fields_of, is_our_apply
 from reconciler.diff.paths import Path
 from reconciler.diff.values import SHARED_MAPS, Place, stored_as
@@ -25,21 +25,26 @@ def has_atomic_maps(sent: Any, shape: Fields | None) -> bool:
     return any(has_atomic_maps(part, shape.get(key)) for key, part in (members(sent, shape) or {}).items())
 
 
-def with_foreign_keys(sent: Obj, live: Obj, *, is_heal: bool = False) -> Obj:
+def with_foreign_keys(sent: Obj, live: Obj, last_synced: Obj | None = None) -> Obj:
     """`sent` with the keys that others added to its atomic maps, such as a Service's selector. Itself if none did.
 
     Such a map has one owner, whoever changed it last. So the last-applied record tells which of its keys were Git's.
-    An object that we applied without one gives no answer, unless a heal vouches that the manifest is still the same.
+    For an object that was applied without one, only the `last_synced` manifest can tell.
     """
     entries = _entries_beside_status(live)
     if all(map(is_our_apply, entries)):
         return sent
-    record = last_applied(live)
-    if record is None and not is_heal and any(entry.get("manager") == FIELD_MANAGER for entry in entries):
+    record = last_applied(live) or last_synced
+    if record is None and any(entry.get("manager") == FIELD_MANAGER for entry in entries):
         return sent
     applied = fields_of(list(filter(is_our_apply, entries)))
     found: Obj = _with_foreign_keys(sent, live, record, fields_of(entries), applied, Place.root_of(live))
     return sent if found == sent else found
+
+
+def needs_last_synced(sent: Obj, live: Obj) -> bool:
+    """Whether its atomic maps have keys that may be others', or may be ones that Git has dropped."""
+    return recorded_text(live) is None and with_foreign_keys(sent, live, sent) != with_foreign_keys(sent, live)
 
 
 def dropped_keys(sent: Obj, live: Obj, merged: Obj) -> list[Path]:

@@ -53,7 +53,7 @@ class ApplyOptions:
     migration_manager: str = ""
     autoscaled: bool = False  # an autoscaler for it comes with the same render
     ignored_managers: tuple[str, ...] = ()  # of `managedFieldsManagers`
-    is_heal: bool = False  # the manifest is the one that was last synced
+    last_synced: Obj | None = None  # stands in for a last-applied record that the object lacks
     dry_run: bool = False
 
 
@@ -148,8 +148,8 @@ class _Merge(NamedTuple):
     needs_patch: bool  # a server-side apply would give another result
 
     @classmethod
-    def of(cls, sent: Obj, live: Obj, ownership: Ownership, *, is_heal: bool = False) -> "_Merge":
-        whole = with_foreign_keys(sent, live, is_heal=is_heal)
+    def of(cls, sent: Obj, live: Obj, ownership: Ownership, last_synced: Obj | None = None) -> "_Merge":
+        whole = with_foreign_keys(sent, live, last_synced)
         result = merged(whole, live, ownership)
         aliases = [each.path for each in extras(sent, live, result, ownership) if each.is_alias]
         merge = cls(result, whole is not sent or empties_a_field(sent, ownership.ours, Place.root_of(live)))
@@ -242,7 +242,7 @@ async def _update(
             body, guarded = body | {"spec": body["spec"] | {"replicas": live["spec"]["replicas"]}}, True
         return await (writes.overwrite(body, live) if any_version and not guarded else writes.put(body, live))
     ownership = await _ownership(writes, options, sent, live)
-    merge = _Merge.of(body, live, ownership, is_heal=options.is_heal)
+    merge = _Merge.of(body, live, ownership, options.last_synced)
     defaults = [each.path for each in extras(body, live, merge.result, ownership) if each.may_be_stale]
     merge = merge.without(await stale_defaults(writes, live, merge.result, defaults))
     needs_patch = (

@@ -24,7 +24,6 @@ class Apply:
     task: Task
     live: Live | None
     options: Options
-    is_heal: bool = False
 
     @property
     def key(self) -> ObjectKey:

@@ -101,7 +101,6 @@ class Plan:
     on_failure: Wave
     options: Options
     force: bool = False
-    is_heal: bool = False
 
     def tasks(self) -> Iterator[Task]:
         for wave in (*self.waves, self.on_failure):
@@ -136,7 +135,7 @@ def plan_sync(
         if not all(task.key in late for task in waves[index].tasks):
             break
     on_failure = Wave(Phase.SYNC_FAIL, _in_order(task for task in tasks if task.phase == Phase.SYNC_FAIL))
-    return Plan(desired, run, tuple(waves), on_failure, options, request.force, request.auto_heal_attempts_count > 0)
+    return Plan(desired, run, tuple(waves), on_failure, options, request.force)
 
 
 def plan_hooks(desired: Desired, phase: Phase, run: Run, options: Options) -> Plan:

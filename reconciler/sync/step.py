@@ -248,7 +248,7 @@ def _start_apply(task: Task, live: Live | None, plan: Plan, progress: Progress, 
         result = TaskResult.of(task, TaskState.RUNNING, ResultCode.SYNCED, f"{task.key} {UNCHANGED}")
         # An earlier process may have changed it just before it crashed.
         return replace(result, changed_at=progress.resumed_at)
-    return Apply(task, live, options, plan.is_heal)
+    return Apply(task, live, options)
 
 
 def _make_room(task: Task, live: Live, progress: Progress, snapshot: Snapshot) -> Move:

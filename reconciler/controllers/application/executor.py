@@ -14,16 +14,19 @@ from cache.barrier import Deleted, Unsure
 from queues.tasks import for_each
 from reconciler.cluster.cached_reader import CachedReader
 from reconciler.cluster.differ import respecting_ignored
+from reconciler.controllers.application.last_synced import last_synced_manifest
 from reconciler.deletion.authorize import Keep
 from reconciler.diff import IgnoreRules
+from reconciler.diff.extras import needs_last_synced
 from reconciler.kube.apply import RecreateNeeded, apply, apply_options, create
 from reconciler.kube.delete import delete, patch_metadata, remove_finalizer
 from reconciler.kube.errors import ApiError, CredentialError, KubeError
 from reconciler.kube.resource import NAMESPACES, ApiResource
 from reconciler.model.application import Application
-from reconciler.model.errors import LockstepError
+from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
 from reconciler.model.objects import ARGO, HOOK_FINALIZER, Obj, ObjectKey, annotations_of, labels_of, text
+from reconciler.sources.renderer import Renderer
 from reconciler.sync.actions import (
     Accepted,
     Action,
@@ -48,8 +51,16 @@ _MIGRATION_MANAGER = ARGO + "client-side-apply-migration-manager"
 
 
 class Executor:
-    def __init__(self, reader: CachedReader, app: Application | None, contended: Set[ObjectKey] = frozenset()) -> None:
+    def __init__(
+        self,
+        reader: CachedReader,
+        renderer: Renderer,
+        app: Application | None,
+        contended: Set[ObjectKey] = frozenset(),
+    ) -> None:
         self._contended = contended  # others change these too often for a write to name their version
+        self._app = app
+        self._renderer = renderer
         self._reader = reader
         self._client = reader.writer
         self._migration_manager = app.annotations.get(_MIGRATION_MANAGER, "") if app else ""
@@ -78,6 +89,8 @@ class Executor:
             outcome = await self._perform(action)
         except RecreateNeeded:
             return NeedsRecreating()
+        except RepositoryUnavailableError as error:
+            return Retryable(str(error))
         except LockstepError as error:
             outcome = _outcome_of(error) if isinstance(error, KubeError) else Refused(str(error))
             if not isinstance(outcome, Refused) and not (isinstance(action, Apply) and action.task.untracked):
@@ -128,7 +141,10 @@ class Executor:
         respects = action.options.on("RespectIgnoreDifferences")
         desired = await self._reader.differ().desired_of(task.manifest, live)
         rules = self._reader.diffs.config.rules_for(key) if live and respects else IgnoreRules()
-        options = replace(options, is_heal=action.is_heal, ignored_managers=rules.managers)
+        options = replace(options, ignored_managers=rules.managers)
+        if live and self._app and needs_last_synced(desired, live):
+            last_synced = await last_synced_manifest(self._renderer, self._reader, self._app, key)
+            options = replace(options, last_synced=last_synced)
         rework = respecting_ignored(desired, rules)
         desired = await rework(live) if rework else desired
         reply, verb = await apply(self._client, resource, desired, live, options, rework)

@@ -118,5 +118,5 @@ async def release_last_hooks(app: ManagedApp) -> Result:
     actions = [
         RemoveFinalizer(live) for live in present if live.has_hook_finalizer and live.tracked_by in (instance, "")
     ]
-    await Executor(reader, None).run(actions)
+    await Executor(reader, app.dependencies.renderer, None).run(actions)
     return RETRY if actions or any(isinstance(objects[key], Unknown) for key in keys) else Done()

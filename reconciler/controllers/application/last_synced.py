@@ -1,7 +1,8 @@
-"""Renders the revisions that an app was last synced to, where its status has no digest of that sync.
+"""Renders the revisions that an app was last synced to, where Argo CD left no record of what that sync applied.
 
 Under `manifest-generate-paths`, a commit that leaves the render alone starts no sync. Argo CD records no digest, so
 without this render any commit since its last sync would pass for a change, and a fix made by hand would be reverted.
+And on an object that it applied server-side, only this render tells Git's old keys from those that others added.
 """
 
 from collections.abc import Callable
@@ -14,9 +15,12 @@ from anyio.abc import TaskGroup
 
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
-from reconciler.cluster.observe import Observed
+from reconciler.cluster.cached_reader import CachedReader
+from reconciler.cluster.observe import Observed, Rendered
 from reconciler.controllers.jobs import Job
+from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
+from reconciler.model.objects import Obj, ObjectKey
 from reconciler.model.render import RenderRequest
 from reconciler.sources.renderer import Renderer
 from reconciler.sync.autosync import Drift, revisions_to_render
@@ -61,6 +65,28 @@ class LastSynced:
         if self._job:
             self._job.cancel()
         self._inputs = self._job = None
+
+
+async def last_synced_manifest(
+    renderer: Renderer, reader: CachedReader, app: Application, key: ObjectKey
+) -> Obj | None:
+    """None if that is not known. Raises RepositoryUnavailableError."""
+    deployed, context = (app.status.get("history") or [None])[-1], reader.context
+    sources, discovery = Sources.within(deployed), reader.cluster.known_discovery()
+    if not sources.items:
+        return None
+    try:
+        context.check_sources(sources)
+        render = await renderer.render(context.request_for(sources, discovery.capabilities), revisions_within(deployed))
+        manifest = (await Rendered.of(sources, render, context, discovery)).desired.manifests.get(key)
+    except RepositoryUnavailableError:
+        if sources.same_as(app.sources):
+            raise
+        return None  # the app has moved, and the old repository may be gone for good
+    except LockstepError as error:
+        log.warning("the last synced revision cannot be rendered", error=str(error))
+        return None
+    return manifest.decode() if manifest else None
 
 
 async def _digest(renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...]) -> str:

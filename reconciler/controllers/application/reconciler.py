@@ -105,7 +105,8 @@ class ApplicationReconciler:
         self._enter(app, step.state)
         if not step.actions:
             return step.result
-        outcomes = await Executor(app.cached_reader, stored, step.state.progress.contended).run(step.actions)
+        executor = Executor(app.cached_reader, self.dependencies.renderer, stored, step.state.progress.contended)
+        outcomes = await executor.run(step.actions)
         self._enter(app, replace(step.state, progress=absorb(step.state.progress, outcomes, now())))
         app.cached_reader.reset_grace_periods()
         return AT_ONCE

@@ -36,6 +36,21 @@ async def test_a_commit_that_swaps_replicas_for_an_autoscaler_scales_nothing_dow
     assert (live["spec"]["replicas"], live["metadata"]["labels"]["scaled"]) == (2, "yes")
 
 
+async def test_with_no_last_applied_record_a_commit_drops_gits_keys_and_keeps_those_of_others(world):
+    def service(**selector):
+        spec = {"selector": selector, "ports": [{"port": 80}]}
+        return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}
+
+    app = await world.app({"a.yaml": service(app="web", tier="old")}, automated={"prune": True})
+    await app.synced()
+    no_record = {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": None}}
+    await world.kube.patch(
+        "Service", "web", world.namespace, {"metadata": no_record, "spec": {"selector": {"hash": "1"}}}
+    )
+    await app.synced(await app.push({"a.yaml": service(app="web")}))
+    assert (await world.get("Service", "web"))["spec"]["selector"] == {"app": "web", "hash": "1"}
+
+
 async def test_objects_that_others_never_leave_at_rest_are_updated_and_pruned(world):
     def objects(port, *more):
         spec = {"selector": {"app": "web"}, "ports": [{"name": "a", "port": port}]}

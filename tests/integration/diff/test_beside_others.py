@@ -247,18 +247,6 @@ async def test_a_key_that_helm_wrote_first_goes_when_git_drops_it(applier, kind)
     assert list((await synced(applier, obj))["data"]) == ["kept"]
 
 
-@pytest.mark.parametrize(("is_heal", "selector"), [(True, {"app": "web", "hash": "1"}), (False, {"role": "web"})])
-async def test_with_no_record_a_heal_keeps_others_keys_and_a_commit_drops_gits(applier, is_heal, selector):
-    service = applier.example("Service")
-    service["spec"]["selector"] = {"app": "web"}
-    await applier.kube.apply(service, manager="argocd-controller")
-    await applier.edit(service, {"spec": {"selector": {"hash": "1"}}}, manager="rollouts")
-    service["spec"]["selector"] = {name: value for name, value in selector.items() if name != "hash"}
-    assert await applier.differs(service)
-    assert (await applier.apply(service, is_heal=is_heal)).object["spec"]["selector"] == selector
-    assert await applier.proven(service)
-
-
 async def test_a_replace_leaves_replicas_to_an_autoscaler(applier):
     web = applier.example("Deployment")
     web["spec"] |= {"replicas": 4, "paused": True}

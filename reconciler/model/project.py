@@ -195,7 +195,7 @@ def _names_namespace(pattern: str, namespace: str) -> bool:
         return matches(pattern, namespace)
     try:
         return re.search(pattern[1:-1], namespace) is not None
-    except re.error:
+    except (re.error, ValueError, OverflowError, RecursionError):
         return False
 
 
@@ -222,5 +222,5 @@ def _global_projects(setting: str) -> tuple[tuple[tuple[str, Selector], ...], tu
         entries = msgspec.convert(written, list[_GlobalProject])
         selectors = (Selector.from_spec(msgspec.to_builtins(entry.label_selector)) for entry in entries)
         return tuple(zip((entry.project_name for entry in entries), selectors, strict=True)), tuple(problems)
-    except (yaml.YAMLError, ValueError, InvalidSpecError) as error:
+    except Exception as error:  # for a bad tag or escape, PyYAML raises whatever its own code runs into
         raise InvalidSpecError(f"argocd-cm: globalProjects is malformed: {' '.join(str(error).split())}") from None

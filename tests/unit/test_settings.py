@@ -12,6 +12,7 @@ from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigError
 from reconciler.model.application import IN_CLUSTER_SERVER
 from reconciler.model.objects import GroupKind, key_of
+from reconciler.model.project import namespace_listed
 from reconciler.settings import read_settings
 from tests.support.given import ARGO, application, obj, said
 
@@ -185,3 +186,22 @@ def test_the_fields_of_a_global_project(entry, inherited, problems):
     projects = [{"metadata": {"name": "base"}, "spec": {"sourceRepos": ["a"]}}, {"metadata": {"name": "shop"}}]
     settings = read(config={"globalProjects": f"- {entry}"}, projects=projects)
     assert (settings.project("shop").source_repos, len(settings.problems)) == (inherited, problems)
+
+
+@pytest.mark.parametrize("text", ["a: !!bool maybe", "a: !!timestamp x", 'a: "\\U99999999"'])
+def test_yaml_that_breaks_the_parser_is_named(text):
+    assert "globalProjects is malformed" in read(config={"globalProjects": text}).problems[0]
+    assert "resource.compareoptions cannot be read" in read(config={"resource.compareoptions": text}).fatal
+
+
+def test_a_project_that_breaks_its_parser_fails_alone():
+    window = {"kind": "deny", "schedule": "* * * * *", "duration": "1h", "timeZone": "a/" * 900 + "b"}
+    settings = read(projects=[{"metadata": {"name": "odd"}, "spec": {"syncWindows": [window]}}])
+    assert settings.projects["odd"].startswith("AppProject odd ")
+    assert settings.project("default")
+    assert not settings.fatal
+
+
+@pytest.mark.parametrize("pattern", ["/a{99999999999}/", "/(?u)(?a)a/"])
+def test_a_namespace_pattern_that_does_not_compile_matches_nothing(pattern):
+    assert not namespace_listed([pattern], "a")

@@ -121,6 +121,15 @@ async def test_a_refused_secret_shows_none_of_its_values(world):
     assert "hunter2" not in str(await app.get())
 
 
+async def test_a_refusal_to_delete_a_secret_shows_none_of_its_values(world):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"key": "hunter2"}}
+    app = await world.app({"secret.yaml": secret, "a.yaml": config_map("a")})
+    await app.synced()
+    world.proxy.fail(403, message="denied: hunter2 (aHVudGVyMg==) is in use", method="DELETE", path="/secrets/s$")
+    await app.push({"secret.yaml": None})
+    assert "denied: ******** (********) is in use" in (await app.waiting_for("is in use"))["message"]
+
+
 async def test_a_setting_that_breaks_its_parser_is_a_condition_until_it_is_mended(world):
     app = await world.app({"a.yaml": config_map("a")})
     await app.synced()

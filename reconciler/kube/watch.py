@@ -146,7 +146,7 @@ class ListWatch(Generic[K, R]):
             "timeoutSeconds": str(seconds),
         }
         accept = _METADATA.format("") if self.metadata_only else JSON
-        with self._failures():
+        with self._failures(watching=True):
             path = self.resource.path(self.namespace)
             async with (
                 self.client.stream(path, params, accept=accept, idle_timeout=idle_timeout) as lines,
@@ -184,14 +184,14 @@ class ListWatch(Generic[K, R]):
             yield Removed(key, record.version) if event.type == "DELETED" else Changed(key, record)
 
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _failures(self, *, watching: bool = False) -> Iterator[None]:
         try:
             yield
         except ApiError as error:
             # The second is what a server says whose history was rewound.
             if error.status == HTTPStatus.GONE or "Too large resource version" in error.message:
                 raise ExpiredError(error.message) from None
-            if error.status == HTTPStatus.METHOD_NOT_ALLOWED and "watch" in error.message.lower():
+            if watching and error.status == HTTPStatus.METHOD_NOT_ALLOWED:
                 raise UnwatchableError from None
             transient = error.transient or error.status in _TRANSIENT_STATUSES
             raise ListWatchError(str(error), transient=transient, status=error.status) from None

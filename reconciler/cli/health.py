@@ -21,6 +21,7 @@ class _Row(NamedTuple):
     kind: str
     name: str
     status: str  # empty if there is no check
+    rule: str
     message: str
 
 
@@ -72,26 +73,33 @@ def _unpacked(value: Any, place: str, implied: Obj) -> Iterator[Obj]:
 
 async def _assess(objects: list[tuple[str, Obj]], scripts: Path | None) -> list[_Row]:
     from reconciler.cluster.health import HealthChecker
-    from reconciler.health import prints_ready
-    from reconciler.model.objects import CRD, GroupKind, kind_of, text
+    from reconciler.health.crd import UNKNOWN_SCHEMA, StatusSchema
+    from reconciler.model.objects import CRD, GroupKind, kind_of, split_api_version, text
 
-    promise_ready = {
-        GroupKind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind"))
+    crds = {
+        GroupKind(text(crd, "spec", "group"), text(crd, "spec", "names", "kind")): crd
         for _, crd in objects
-        if kind_of(crd) == CRD and prints_ready(crd)
+        if kind_of(crd) == CRD
     }
     rows = []
     async with HealthChecker(scripts) as checker:
         for file, obj in objects:
-            found, _ = await checker.assess(obj, crd_prints_ready=kind_of(obj) in promise_ready)
-            status, message = found or ("", "No health check applies")
-            rows.append(_Row(file, obj["kind"], text(obj, "metadata", "name"), str(status), message))
+            crd, version = crds.get(kind_of(obj)), split_api_version(obj["apiVersion"])[1]
+            found = await checker.assess(obj, StatusSchema.of(crd, version) if crd else UNKNOWN_SCHEMA)
+            status, message = found.health or ("", "No health check applies")
+            rows.append(_Row(file, obj["kind"], text(obj, "metadata", "name"), str(status), found.rule, message))
     return rows
 
 
 def _print_table(rows: list[_Row]) -> None:
     header = [name.upper() for name in _Row._fields]
-    lines = [header, *([" ".join(cell.split()) for cell in row._replace(status=row.status or "-")] for row in rows)]
+    lines = [
+        header,
+        *(
+            [" ".join(cell.split()) for cell in row._replace(status=row.status or "-", rule=row.rule or "-")]
+            for row in rows
+        ),
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())

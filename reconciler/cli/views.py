@@ -8,6 +8,7 @@ from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short,
 from reconciler.explain import results
 from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
 from reconciler.model.conditions import ConditionType
+from reconciler.model.objects import is_custom
 
 _NONE = "-"
 _SEVERITIES = {"error": Styled("✗ ", "red"), "warning": Styled("! ", "yellow"), "info": Styled("· ", "blue")}
@@ -86,7 +87,7 @@ def show_tree(out: Terminal, nodes: Sequence[results.Node], destination: str, *,
     def rows(node: results.Node, branch: str, stem: str) -> Iterator[list[Span]]:
         ref, is_own = node.ref, not branch
         name = ref.name if ref.namespace in ("", destination) or not is_own else f"{ref.namespace}/{ref.name}"
-        message = "" if node.health == "Healthy" else node.message
+        message = _health_message(node)
         details = (*["to be pruned"] * node.requires_pruning, node.info, message)
         more = (str(node.wave) if is_own else "", age(node.created_at), ",".join(node.images)) if wide else ()
         sync = Styled("hook", "dim") if node.hook else status(node.sync)
@@ -97,6 +98,13 @@ def show_tree(out: Terminal, nodes: Sequence[results.Node], destination: str, *,
 
     head = heading("RESOURCE", "SYNC", "HEALTH", *(("WAVE", "AGE", "IMAGES") if wide else ()), "DETAILS")
     out.table([head, *(row for node in nodes for row in rows(node, "", ""))], fit=not wide)
+
+
+def _health_message(node: results.Node) -> str:
+    """That of a custom resource names the rule that judged it."""
+    if is_custom(node.ref.key.group_kind):
+        return node.message if node.health else "no health check"
+    return "" if node.health == "Healthy" else node.message
 
 
 def show_events(out: Terminal, events: Sequence[results.Event]) -> None:

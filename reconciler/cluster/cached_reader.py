@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
-import msgspec
 
 from cache.barrier import Barrier, Receipt, Unsure, Written
 from cache.informer import ListWatchError
@@ -20,40 +19,34 @@ from reconciler.cluster.clusters import Cluster
 from reconciler.cluster.context import AppContext
 from reconciler.cluster.differ import DiffCache, DiffConfig, Differ, InSync, served
 from reconciler.cluster.health import HealthChecker
+from reconciler.cluster.health_reader import HealthReader
 from reconciler.cluster.index import Owned, Topic
 from reconciler.cluster.live_cache import Cached
 from reconciler.cluster.observe import Lookup, Reading, Rendered
 from reconciler.cluster.pods import PodReader
 from reconciler.diff.desired import Manifest
-from reconciler.health import is_custom, reports_generation
-from reconciler.health.rollout import Rollout
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import KubeError, TransportError
 from reconciler.kube.resource import ApiResource
-from reconciler.kube.unreadable import TOO_DEEP, UnreadableError, is_too_deep
+from reconciler.kube.unreadable import UnreadableError
 from reconciler.model.application import Application, Sources, listed_key
 from reconciler.model.live import Live
-from reconciler.model.objects import POD, UNREADABLE, Obj, ObjectKey, Scope, dig
+from reconciler.model.objects import (
+    Obj,
+    ObjectKey,
+    Scope,
+    dig,
+)
 from reconciler.model.options import Options
 from reconciler.model.render import Render
 from reconciler.model.sharing import shared
-from reconciler.model.summary import PodOwner, external_urls, template_images
 
 _YIELD_EVERY = 200  # objects between two turns of the event loop
 _EVENT_TIMEOUT = 1.0  # how long a receipt waits for its event before the object is read directly
 _GRACE_PERIOD = 10
 _REREAD_EVERY = 10
 _MOST_REREADS = 20
-
-
-class _Assessed(msgspec.Struct, frozen=True, gc=False):
-    live: Live
-    rollout: Rollout | None
-    pod_owner: PodOwner | None
-    images: tuple[str, ...]
-    urls: tuple[str, ...]
-    error: str
 
 
 @dataclass
@@ -83,11 +76,9 @@ class CachedReader:
         self.hooks: set[ObjectKey] = set()  # those that may have our finalizer
         self._pods = PodReader(app.key, cluster.live)
         self._app = app.key
-        self._health = health
         self._cache = cluster.live
         self._barrier: Barrier[ObjectKey] = Barrier(_EVENT_TIMEOUT)
-        self._assessed: dict[ObjectKey, _Assessed] = {}
-        self._assessed_under: object = None
+        self._health = HealthReader(cluster, health, self._pods, self._stored_body)
         self._rendered: dict[str, Rendered] = {}
         self._rendered_under: object = None
         self._read_directly: set[ObjectKey] = set()
@@ -153,8 +144,6 @@ class CachedReader:
         unread = set(lookup.direct) - self._read_directly
         self._read_directly |= unread
         self._distrust(unread)
-        if self._assessed_under != (rules := (self.context.settings.config, self.cluster.crd_changes)):
-            self._assessed_under, self._assessed = rules, {}
         failures = await self._read_overdue(lookup)
         await self._pods.reread_stragglers()
         seen = Reading()
@@ -165,7 +154,7 @@ class CachedReader:
         # All lookups come from one instant, before anything is awaited.
         owned = self._cache.owned_by(self.context.placement.instance)
         records = {key: self._lookup(key) for key in {*lookup.keys, *owned, *self._barrier}}
-        self._assessed = {key: each for key, each in self._assessed.items() if isinstance(records.get(key), Cached)}
+        self._health.keep_only(self.context, lambda key: isinstance(records.get(key), Cached))
         with self._pods.following({key for key, is_coming in lookup.hooks.items() if is_coming}):
             for count, (key, record) in enumerate(records.items(), 1):
                 if count % _YIELD_EVERY == 0:
@@ -257,53 +246,20 @@ class CachedReader:
         store = self._cache.store_for(Scope.of(key))
         return store if store is None or isinstance(store, Unknown) else self._barrier.lookup(key, store)
 
+    def _stored_body(self, key: ObjectKey, record: Cached) -> Obj:
+        if (obj := self._cache.body_of(key, record)) is None:
+            self.expect(key, Unsure())
+            raise TransportError("it has yet to be read")
+        return obj
+
     async def _see(self, key: ObjectKey, record: Cached, options: Options, seen: Reading, now: float) -> Live | Unknown:
         try:
-            assessed = await self._assess(key, record)
-            live = assessed.live
-            if assessed.rollout and live.health and not live.annotations.options.over(options).off("WaitForOldPods"):
-                health = await self._pods.rollout_health(key, assessed.rollout, live.health, now)
-                if isinstance(health, Unknown):
-                    return health
-                seen.recheck_at = min(seen.recheck_at, health.recheck_at or math.inf)
-                live = live if health.health is None else replace(live, health=health.health)
+            return await self._health.read(key, record, self.context, options, seen, now)
         except UnreadableError as error:
             return Unknown(str(error), lasting=True)
         except (KubeError, ListWatchError) as error:
             seen.failed = True
             return Unknown(str(error))
-        if assessed.error:
-            seen.errors.append(f"{key}: {assessed.error}")
-            seen.failed = True
-        if live.tracked_by in (self.context.placement.instance, ""):
-            seen.urls.update(assessed.urls)
-            seen.images.update(self._pods.images_of(assessed.pod_owner) if assessed.pod_owner else assessed.images)
-        return live
-
-    async def _assess(self, key: ObjectKey, record: Cached) -> _Assessed:
-        known = self._assessed.get(key)
-        if known and (known.live.uid, known.live.version) == (record.uid, record.version) and not known.error:
-            return known
-        obj = self._cache.body_of(key, record)
-        if obj is None:
-            self.expect(key, Unsure())
-            raise TransportError("it has yet to be read")
-        if reason := obj.get(UNREADABLE) or (is_custom(key.group_kind) and is_too_deep(obj) and TOO_DEEP):
-            raise UnreadableError(reason)
-        kind = key.group_kind
-        health, error = await self._health.assess(obj, crd_prints_ready=await self.cluster.crd_prints_ready(kind))
-        has_rule = health is not None or self._health.has_script(kind)
-        live = replace(
-            Live.of(key, obj["apiVersion"], obj, self.cluster.tracking),
-            health=health,
-            reacts_unseen=has_rule and is_custom(kind) and not reports_generation(obj),
-            health_failed=bool(error),
-        )
-        images = tuple(template_images(obj)) if kind == POD else ()
-        rollout = Rollout.of(obj)
-        pod_owner = rollout.owner if rollout else PodOwner.of(obj)
-        self._assessed[key] = _Assessed(live, rollout, pod_owner, images, tuple(external_urls(obj)), error)
-        return self._assessed[key]
 
     # What the executor needs.
 
@@ -323,7 +279,7 @@ class CachedReader:
             raise TransportError(next(iter(failures.values())))
         records = {key: self._lookup(key) for key in keys}
         return {
-            key: (await self._assess(key, record)).live
+            key: (await self._health.assess(key, record, self.context)).live
             for key, record in records.items()
             # With no body it is neither ours nor wanted any more.
             if isinstance(record, Cached) and record.packed and not record.terminating

@@ -26,7 +26,6 @@ from reconciler.deletion.cascade import (
 )
 from reconciler.deletion.evidence import Request
 from reconciler.deletion.hold import Cause
-from reconciler.health import is_custom
 from reconciler.kube.errors import KubeError
 from reconciler.kube.watch import list_metadata
 from reconciler.model.annotations import SyncAnnotations
@@ -47,6 +46,7 @@ from reconciler.model.objects import (
     ObjectKey,
     annotations_of,
     group_kind,
+    is_custom,
 )
 from reconciler.model.options import NO_OPTIONS, Options
 from reconciler.model.tracking import TRACKING_ID

@@ -15,25 +15,23 @@ from anyio.abc import TaskGroup, TaskStatus
 from cache.informer import Informer
 from cache.store import Store, Unknown
 from queues.rate_limit import Backoff
+from reconciler.cluster.health_lookups import HealthLookups
 from reconciler.cluster.live_cache import Cached, LiveCache, metadata_of
-from reconciler.health import is_custom, prints_ready
 from reconciler.kube.client import TIMEOUT, KubeClient
 from reconciler.kube.clustersecret import connection_from_cluster_secret, names_program
 from reconciler.kube.connection import Connection
 from reconciler.kube.discovery import Discovery, discover
-from reconciler.kube.errors import ApiError, ConfigError, KubeError
-from reconciler.kube.resource import ApiResource
+from reconciler.kube.errors import ConfigError, KubeError
+from reconciler.kube.resource import CRDS, ApiResource
 from reconciler.kube.validation import Validator
 from reconciler.kube.watch import ListWatch
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import GroupKind
 from reconciler.model.tracking import Tracking
 from reconciler.settings import ClusterSpec
 
 log = structlog.get_logger()
 
-CRDS = ApiResource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 _API_SERVICES = ApiResource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
 # Discovery trails a change of a CRD or an APIService, so it is asked soon after one, and then less and less often.
 _REDISCOVERY = Backoff(first=0.05, limit=120, factor=4)
@@ -54,8 +52,7 @@ class Cluster:
         self.tracking = tracking
         self.validator = Validator(client)
         self.live = LiveCache(client, tracking, spec.scope, tasks, enqueue)
-        self.crd_changes = 0
-        self._prints_ready: dict[str, bool] = {}
+        self.lookups = HealthLookups(client, self.live)
         self._discovering = anyio.Lock()
         self._discovery_began = -math.inf
         self._failures = 0
@@ -95,21 +92,6 @@ class Cluster:
                 self._failures += 1
                 self.live.follow(known or Unknown(f"cannot reach the cluster: {error}", lasting=True))
 
-    async def crd_prints_ready(self, kind: GroupKind) -> bool:
-        """Raises KubeError if the answer may be had later."""
-        resource = self.discovery.preferred(kind) if isinstance(self.discovery, Discovery) else None
-        if resource is None or not is_custom(kind):
-            return False
-        name = f"{resource.plural}.{resource.group}"
-        if name not in self._prints_ready:
-            try:
-                self._prints_ready[name] = prints_ready(await self.client.json("GET", CRDS.path(name=name)))
-            except ApiError as error:
-                if error.transient:
-                    raise
-                self._prints_ready[name] = False  # an aggregated API, or no right to read CRDs
-        return self._prints_ready[name]
-
     async def _keep_discovering(self) -> None:
         quiet_rounds = 5
         while True:
@@ -132,8 +114,7 @@ class Cluster:
             self._changed.set()
             if resource is CRDS:
                 self.validator.forget(name.partition(".")[2])
-                if self._prints_ready.pop(name, None) is not None:
-                    self.crd_changes += 1
+                self.lookups.forget(name)
 
         feed = ListWatch(self.client, resource, decode, metadata_only=True)
         await Informer(f"{resource.kind} in {self.spec.server}", feed, Store[str, Cached](on_change)).run()

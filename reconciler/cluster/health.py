@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import anyio.to_thread
 
 from reconciler.cluster.lua.protocol import Reply
 from reconciler.cluster.lua.runner import ScriptRunner
-from reconciler.health import assess
+from reconciler.health import Assessment, assess
+from reconciler.health.crd import UNKNOWN_SCHEMA, StatusSchema
 from reconciler.health.fields import unknown
 from reconciler.health.generation import lag, observed_generation
-from reconciler.health.rules import terminating
+from reconciler.health.rules import SCRIPT, holds_wave, terminating
 from reconciler.health.scripts import Script, ScriptBook, Scripts, scripts_in_map, with_single_keys
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.objects import GroupKind, Obj, kind_of
-
-
-class Assessment(NamedTuple):
-    health: Health | None
-    error: str = ""  # the script failed, and the health is Unknown; asking again later may succeed
 
 
 class HealthChecker:
@@ -55,15 +51,16 @@ class HealthChecker:
     def has_script(self, group_kind: GroupKind) -> bool:
         return self._book.find(group_kind) is not None
 
-    async def assess(self, obj: Obj, *, crd_prints_ready: bool = False) -> Assessment:
+    async def assess(self, obj: Obj, schema: StatusSchema = UNKNOWN_SCHEMA) -> Assessment:
         script = self._book.find(kind_of(obj))
         if script is None or terminating(obj):
-            return Assessment(assess(obj, crd_prints_ready=crd_prints_ready))
+            return assess(obj, schema)
         reply = await self._runner.run(script, obj)
         if reply.error:
             error = f"The health script for {kind_of(obj)} failed: {reply.error}"
-            return Assessment(unknown(error), error)
-        return Assessment(_verdict(reply, script, obj))
+            return Assessment(unknown(error), SCRIPT, error=error)
+        health = _verdict(reply, script, obj)
+        return Assessment(health, SCRIPT, holds_wave=holds_wave(kind_of(obj), health))
 
 
 def _verdict(reply: Reply, script: Script, obj: Obj) -> Health | None:

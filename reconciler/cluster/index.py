@@ -15,6 +15,12 @@ class Owned(msgspec.Struct, frozen=True, gc=False):
     instance: str
 
 
+class Below(msgspec.Struct, frozen=True, gc=False):
+    """The Pods and workloads that a custom resource owns."""
+
+    uid: str
+
+
 class Selected(msgspec.Struct, frozen=True, gc=False):
     """The Pods and revisions that a selector matches."""
 
@@ -26,7 +32,7 @@ class Selected(msgspec.Struct, frozen=True, gc=False):
         return self.namespace, next(iter(self.selector.required), None)
 
 
-Topic: TypeAlias = ObjectKey | GroupKind | Scope | Owned | Selected
+Topic: TypeAlias = ObjectKey | GroupKind | Scope | Owned | Below | Selected
 
 
 class AppIndex:

@@ -20,8 +20,10 @@ from anyio.abc import TaskGroup
 from cache.index import Multimap
 from cache.informer import Informer, ListWatchError
 from cache.store import Store, Unknown
+from queues.rate_limit import Backoff
 from queues.tasks import for_each
-from reconciler.cluster.index import AppIndex, Owned, Selected, Topic
+from reconciler.cluster.dependents import DEPENDENT_KINDS, Dependents, Owner
+from reconciler.cluster.index import AppIndex, Below, Owned, Selected, Topic
 from reconciler.health.rollout import ROLLOUT_KINDS
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
@@ -29,12 +31,13 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.watch import MOST_SINGLE_READS, ListWatch
 from reconciler.model.application import AppKey
-from reconciler.model.objects import HOOK_FINALIZER, POD, GroupKind, Obj, ObjectKey, Scope
+from reconciler.model.objects import HOOK_FINALIZER, POD, GroupKind, Obj, ObjectKey, Scope, dig
 from reconciler.model.pods import PodFacts, RevisionFacts
 from reconciler.model.tracking import INSTALLATION_ID, TRACKING_ID, Tracking
 from reconciler.settings import ClusterScope
 
 _REVISION_KINDS = frozenset(filter(None, ROLLOUT_KINDS.values()))
+_OWNER_READS, _OWNER_RETRY = 10, Backoff(first=0.5, limit=60)
 _compressor = zstandard.ZstdCompressor(level=1)
 _decompressor = zstandard.ZstdDecompressor()
 
@@ -64,6 +67,7 @@ class Metadata(msgspec.Struct, rename="camel"):
     deletion_timestamp: str | None = None
     finalizers: list[str] | None = None
     annotations: _Marks | None = None
+    owner_references: msgspec.Raw = msgspec.Raw(b"null")
     # Decoded only under label tracking.
     labels: msgspec.Raw = msgspec.Raw(b"null")
     managed_fields: msgspec.Raw = msgspec.Raw(b"null")
@@ -87,6 +91,7 @@ class Cached(msgspec.Struct, frozen=True, gc=False):
     tracked_by: str = ""
     packed: bytes | None = None
     facts: PodFacts | RevisionFacts | None = None
+    owner: Owner | None = None  # of a Pod or a workload that a custom resource has made
 
     @classmethod
     def of(cls, metadata: Metadata, packed: bytes | None = None) -> "Cached":
@@ -110,9 +115,11 @@ class Decoder:
         key = ObjectKey(*kind, intern(metadata.namespace), metadata.name)
         tracked_by = intern(self._tracked_by(key, metadata))
         managed = tracked_by or HOOK_FINALIZER in (metadata.finalizers or ()) or self.is_wanted(key)
+        owner = Owner.among(metadata.owner_references) if kind in DEPENDENT_KINDS else None
+        packed = pack(raw) if managed or (owner and kind != POD) else None
         facts = PodFacts.decode(raw) if kind == POD else RevisionFacts.decode(raw) if kind in _REVISION_KINDS else None
         version, terminating = int(metadata.resource_version), bool(metadata.deletion_timestamp)
-        return key, Cached(metadata.uid, version, terminating, tracked_by, pack(raw) if managed else None, facts)
+        return key, Cached(metadata.uid, version, terminating, tracked_by, packed, facts, owner)
 
     def _tracked_by(self, key: ObjectKey, metadata: Metadata) -> str:
         if self.tracking.method == "label":
@@ -214,6 +221,7 @@ class LiveCache:
         self._scope = scope
         self._tasks = tasks
         self._enqueue = enqueue
+        self.dependents = Dependents(self._owner_of, tasks, lambda uid: self._enqueue_all(self._above(uid)))
         self._kinds: dict[GroupKind, KindWatch] = {}
         self._owned: Multimap[str, ObjectKey] = Multimap()
         self._labelled: Multimap[tuple[Scope, tuple[str, str] | None], ObjectKey] = Multimap()
@@ -271,6 +279,11 @@ class LiveCache:
 
     def owned_by(self, instance: str) -> Set[ObjectKey]:
         return self._owned[instance]
+
+    def last_seen(self, key: ObjectKey) -> Cached | None:
+        """From a watch that runs anyway."""
+        watch = self._kinds.get(key.group_kind)
+        return next(filter(None, (store.last_seen(key) for store in watch.stores())), None) if watch else None
 
     def body_of(self, key: ObjectKey, record: Cached) -> Obj | None:
         watch = self._kinds.get(key.group_kind)
@@ -370,7 +383,27 @@ class LiveCache:
                 for anchor in (None, *record.facts.labels.items()):
                     label((scope, anchor), key)
                 topics += self.index.selecting(key.namespace, record.facts.labels)
+            if record and record.owner and (facts_changed or not record.facts):
+                self._enqueue_all(self._above(record.owner.uid))
+        self.dependents.move(key, old.owner if old else None, new.owner if new else None)
         self._enqueue_all(self.index.following(topics))
+
+    def _above(self, uid: str) -> set[AppKey]:
+        return self.index.following(map(Below, self.dependents.lineage(uid)))
+
+    async def _owner_of(self, owner: Owner, namespace: str) -> Owner | None:
+        """None also if it may not be read."""
+        for failures in range(1, _OWNER_READS + 1):
+            resource = self.discovery.preferred(owner.kind) if isinstance(self.discovery, Discovery) else None
+            try:
+                if resource:
+                    obj = await self._client.json("GET", resource.path(namespace, owner.name))
+                    return Owner.among(msgspec.json.encode(dig(obj, "metadata", "ownerReferences")))
+            except KubeError as error:
+                if not error.transient:
+                    break
+            await anyio.sleep(_OWNER_RETRY.delay(failures))
+        return None
 
     def _enqueue_all(self, apps: Iterable[AppKey]) -> None:
         for app in apps:

@@ -5,7 +5,7 @@ seen is Unknown and never absent, so a partial view can delay a sync but cannot 
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
@@ -29,7 +29,7 @@ from reconciler.sync.comparison import Subject, compare
 from reconciler.sync.holds import without_held
 from reconciler.sync.plan import Run
 from reconciler.sync.progress import Progress
-from reconciler.sync.snapshot import Snapshot
+from reconciler.sync.snapshot import Difference, Snapshot
 from reconciler.sync.status import StatusPatch
 
 _COMPARE_IN_THREAD_FROM = 1000  # objects
@@ -179,8 +179,11 @@ async def observe(
         reader.limit_wait(diffs, now)
     synced_diffs = diffs
     if work and rendered and not (target and is_seen and rendered.desired is target.desired):
-        done = {id.key for id, result in work.progress.results.items() if not result.hook}
-        synced_diffs = await diff(each for key, each in rendered.desired.resources.items() if key not in done)
+        synced_diffs = await diff(rendered.desired.resources.values())
+    drifted: dict[ObjectKey, Difference | Unknown] = {}
+    if work and rendered:
+        applied = (rendered.desired.resources.get(id.key) for id in work.progress.results)
+        drifted = await _drifted([each for each in applied if each], synced_diffs, diff)
     options = work.options if work else context.options
     ignoring = options.on("RespectIgnoreDifferences") or options.on("ApplyOutOfSyncOnly")
     snapshot = Snapshot(
@@ -192,6 +195,7 @@ async def observe(
             for key, each in synced_diffs.items()
             if isinstance(each, InSync) and (each.ignoring if ignoring else each.exactly)
         },
+        drifted=drifted,
         unserved={kind for each in renders for kind in each.desired.kinds if reader.lacks(*kind)},
         stragglers=reading.stragglers,
         unseen_kinds=reading.unseen_kinds,
@@ -210,8 +214,21 @@ async def observe(
         run = partial(compare, subject, snapshot, in_sync)
         comparison = await anyio.to_thread.run_sync(run) if len(objects) >= _COMPARE_IN_THREAD_FROM else run()
     patch = replace(patch, comparison=comparison, is_current=patch.is_current and bool(comparison or patch.error))
-    failed = reading.failed or any(isinstance(each, Unknown) for each in diffs.values())
+    failed = reading.failed or any(isinstance(each, Unknown) for each in (*diffs.values(), *drifted.values()))
     return Observed(app, context, snapshot, target, rendered, patch, reading.recheck_at, failed)
+
+
+async def _drifted(
+    applied: Sequence[Manifest],
+    diffs: Mapping[ObjectKey, InSync | Unknown],
+    diff: Callable[[Iterable[Manifest]], Awaitable[Mapping[ObjectKey, InSync | Unknown]]],
+) -> dict[ObjectKey, Difference | Unknown]:
+    differing = [each for each in applied if isinstance(found := diffs.get(each.key), InSync) and not found.ignoring]
+    unscaled = await diff(rest for each in differing if (rest := each.without_replicas()))
+    drifted: dict[ObjectKey, Difference | Unknown] = dict.fromkeys((each.key for each in differing), Difference.OTHER)
+    for key, found in unscaled.items():
+        drifted[key] = found if isinstance(found, Unknown) else Difference.REPLICAS if found.ignoring else drifted[key]
+    return drifted | {each.key: found for each in applied if isinstance(found := diffs.get(each.key), Unknown)}
 
 
 def _lookup(context: AppContext, patch: StatusPatch, renders: Sequence[Rendered], work: Work | None) -> Lookup:

@@ -4,21 +4,32 @@ A workload's own status forgets Pods that are terminating, and the watch on Pods
 workload is Healthy only once a consistent read shows none of its old Pods. This prevents PostSync beside old Pods.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from cache.informer import ListWatchError
 from cache.store import Unknown
-from reconciler.cluster.index import Selected, Topic
+from reconciler.cluster.dependents import DEPENDENT_KINDS
+from reconciler.cluster.index import Below, Selected, Topic
 from reconciler.cluster.live_cache import LiveCache
-from reconciler.health.rollout import ROLLOUT_KINDS, OldPods, Rollout, old_pods_health
+from reconciler.health.fields import healthy
+from reconciler.health.generation import unobserved
+from reconciler.health.rollout import ROLLOUT_KINDS, OldPods, Rollout, old_pods_health, replaced_pods_health
 from reconciler.model.application import AppKey
 from reconciler.model.health import Health, HealthStatus
-from reconciler.model.objects import POD, GroupKind, ObjectKey, Scope
+from reconciler.model.objects import POD, GroupKind, Obj, ObjectKey, Scope
 from reconciler.model.pods import PodFacts, RevisionFacts, hook_pod_selector
 from reconciler.model.summary import PodOwner
 
 _ROLLING = (HealthStatus.HEALTHY, HealthStatus.PROGRESSING)
+
+
+class Operands(NamedTuple):
+    """What a custom resource has made."""
+
+    workloads: Mapping[ObjectKey, Obj]
+    pods: Sequence[PodFacts]  # those that belong to no workload
 
 
 class PodReader:
@@ -57,12 +68,15 @@ class PodReader:
             with suppress(ListWatchError):  # the wait stands, and this is tried again
                 await self.confirm_stragglers(key)
 
-    def _select(self, kind: GroupKind, selected: Selected) -> list[PodFacts | RevisionFacts] | Unknown:
-        topics: set[Topic] = {selected, kind, Scope(kind, selected.namespace)}
+    def _follow(self, topics: set[Topic]) -> None:
+        """Before a lookup, so that no event falls between the two."""
         self._needed |= topics
-        if not topics <= self._topics:  # before the lookup, so that no event falls between the two
+        if not topics <= self._topics:
             self._topics = self._topics | topics
             self._cache.index.declare(self._app, "pods", frozenset(self._topics))
+
+    def _select(self, kind: GroupKind, selected: Selected) -> list[PodFacts | RevisionFacts] | Unknown:
+        self._follow({selected, kind, Scope(kind, selected.namespace)})
         return self._cache.select(kind, selected)
 
     def _pods(self, selected: Selected) -> list[PodFacts]:
@@ -102,6 +116,48 @@ class PodReader:
             self._confirmed.pop(key, None)
         is_worse = found.health and own.status in _ROLLING and found.health.status.severity > own.status.severity
         return found if is_worse else OldPods(None, found.recheck_at)
+
+    def operands_of(self, uid: str, namespace: str) -> Operands | Unknown:
+        """What a custom resource has made, as far as it may be seen."""
+        scopes = [Scope(kind, namespace) for kind in DEPENDENT_KINDS]
+        self._follow({Below(uid), *DEPENDENT_KINDS, *scopes})
+        for store in [self._cache.store_for(scope) for scope in scopes]:
+            doubt = store if isinstance(store, Unknown | None) else store.doubt
+            if doubt and not doubt.lasting:
+                return doubt
+        records = {key: record for key in self._cache.dependents.of(uid) if (record := self._cache.last_seen(key))}
+        pods = [record.facts for record in records.values() if isinstance(record.facts, PodFacts)]
+        bodies = {key: self._cache.body_of(key, each) for key, each in records.items() if key.group_kind != POD}
+        return Operands({key: body for key, body in bodies.items() if body}, pods)
+
+    def images_in(self, operands: Operands) -> Iterator[str]:
+        yield from (image for pod in operands.pods if not pod.finished for image in pod.images)
+        for owner in filter(None, map(PodOwner.of, operands.workloads.values())):
+            yield from self.images_of(owner)
+
+    async def operands_health(
+        self, key: ObjectKey, identity: tuple[str, int], operands: Operands, now: float
+    ) -> OldPods | Unknown:
+        """For a custom resource that looks done. Raises ListWatchError."""
+        workloads, found = operands.workloads, [replaced_pods_health(operands.pods, now)]
+        is_confirmed = key in self._confirmed and self._confirmed[key] in (identity, None)
+        if not is_confirmed:  # their watches can trail that of their owner
+            if failures := await self._cache.read(workloads):
+                raise ListWatchError(next(iter(failures.values())), transient=True)
+            records = {each: self._cache.last_seen(each) for each in workloads}
+            workloads = {
+                each: body for each, new in records.items() if new and (body := self._cache.body_of(each, new))
+            }
+            found += [OldPods(unobserved(body)) for body in workloads.values()]
+        for each, body in workloads.items():
+            if rollout := Rollout.of(body):
+                if isinstance(old := await self.rollout_health(each, rollout, healthy(), now), Unknown):
+                    return old
+                found.append(old)
+        worst = max((each.health for each in found if each.health), key=lambda each: each.status.severity, default=None)
+        if worst is None:
+            self._confirmed[key] = identity
+        return OldPods(worst, min(filter(None, (each.recheck_at for each in found)), default=None))
 
     def _old_pods(
         self, rollout: Rollout, selected: Selected, revision_kind: GroupKind | None, now: float

@@ -10,7 +10,7 @@ from sys import intern
 import msgspec
 
 from reconciler.diff import normalize
-from reconciler.diff.paths import null_paths
+from reconciler.diff.paths import null_paths, without
 from reconciler.model.annotations import Phase, SyncAnnotations, parse_annotations
 from reconciler.model.conditions import Condition, ConditionType
 from reconciler.model.errors import InvalidSpecError, RenderError
@@ -48,6 +48,13 @@ class Manifest:
 
     def decode(self) -> Obj:
         return msgspec.json.decode(self.body, type=dict)
+
+    def without_replicas(self) -> "Manifest | None":
+        """None if it names none."""
+        obj = self.decode()
+        if dig(obj, "spec", "replicas") is None:
+            return None
+        return replace(self, body=msgspec.json.encode(without(obj, [("spec", "replicas")])), autoscaled=True)
 
 
 @dataclass(frozen=True, eq=False)

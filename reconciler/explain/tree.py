@@ -9,19 +9,22 @@ from dataclasses import dataclass, field
 import msgspec
 
 from queues.tasks import for_each
+from reconciler.cluster.dependents import DEPENDENT_KINDS
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.health import HealthChecker
 from reconciler.explain.pods import pod_info
 from reconciler.explain.results import Node, Ref
-from reconciler.health import is_custom
+from reconciler.health.crd import Promise, StatusSchema
 from reconciler.model.application import Application, listed_key
 from reconciler.model.objects import (
     APPLICATION,
     POD,
+    REPLICA_SET,
     GroupKind,
     Obj,
     ObjectKey,
     Scope,
+    is_custom,
     mappings,
     number,
     split_api_version,
@@ -30,8 +33,9 @@ from reconciler.model.objects import (
 from reconciler.model.pods import PodFacts
 from reconciler.model.summary import POD_MAKERS, PodOwner, pod_selector, template_images
 
-_REPLICA_SET, _JOB = GroupKind("apps", "ReplicaSet"), GroupKind("batch", "Job")
-_MADE_BY_OPERATORS = (*(GroupKind("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")), _JOB, POD)
+_JOB = GroupKind("batch", "Job")
+_MADE_BY_OPERATORS = (*DEPENDENT_KINDS, _JOB)
+_NO_PROMISE = StatusSchema(Promise.NONE)
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "Rollout")
 _MOST_SELECTORS = 5  # beyond this many in a namespace, one list is cheaper
 
@@ -84,7 +88,7 @@ def _workloads_queries(objects: Mapping[ObjectKey, Obj]) -> Iterator[tuple[Scope
         if selector := pod_selector(obj):
             yield Scope(POD, key.namespace), selector.query
             if key.kind in ("Deployment", "Rollout"):
-                yield Scope(_REPLICA_SET, key.namespace), selector.query
+                yield Scope(REPLICA_SET, key.namespace), selector.query
             elif key.kind == "CronJob":
                 yield Scope(_JOB, key.namespace), ""
 
@@ -136,13 +140,13 @@ def _adopt(roots: list[TreeNode], unplaced: dict[ObjectKey, Obj]) -> None:
 
 
 def _is_retired(node: TreeNode) -> bool:
-    return node.key.group_kind == _REPLICA_SET and not node.children and not number(node.obj, "spec", "replicas")
+    return node.key.group_kind == REPLICA_SET and not node.children and not number(node.obj, "spec", "replicas")
 
 
 async def node_of(node: TreeNode, checker: HealthChecker) -> Node:
     entry, obj = node.entry, node.obj
     health, message = text(entry, "health", "status"), text(entry, "health", "message")
-    if not health and obj and (assessed := (await checker.assess(obj)).health):
+    if not health and obj and (assessed := (await checker.assess(obj, _NO_PROMISE)).naming_its_rule()):
         health, message = assessed.status.value, assessed.message
     return Node(
         ref=Ref.of(node.key),

@@ -19,8 +19,8 @@ from reconciler.explain.tree import TreeNode
 from reconciler.model.annotations import parse_annotations
 from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key, skips_reconcile
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
-from reconciler.model.objects import ObjectKey, annotations_of, dig, text
-from reconciler.sync.comparison import OUT_OF_SYNC
+from reconciler.model.objects import APP_PROJECT, Obj, ObjectKey, annotations_of, dig, is_custom, text
+from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
 from reconciler.sync.record import saved_state
 from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
@@ -81,7 +81,13 @@ class Diagnosis:
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
             findings += self._drift()
-        return Explanation(self._headline(bool(findings)), tuple(findings), tuple(notes))
+        return Explanation(self._headline(bool(findings)), tuple(findings), (*notes, *self._unchecked()))
+
+    def _unchecked(self) -> Iterator[str]:
+        if self.app.status.get("resourceHealthSource") == "appTree":  # Argo CD wrote last, and keeps health elsewhere
+            return
+        if keys := [key for key, node in self.nodes.items() if _has_no_check(key, node.entry)]:
+            yield f"No health rule applies to {some_of(keys)}, so neither the app's health nor a wave depends on that."
 
     def _headline(self, has_findings: bool) -> str:
         summary = self._summary
@@ -250,6 +256,11 @@ class Diagnosis:
         details = tuple(cause.text for cause in causes)
         ref = Ref.of(nodes[0].key) if nodes else None
         return Finding(severity, said, details, f"{remedy} {last_step}".strip(), ref)
+
+
+def _has_no_check(key: ObjectKey, entry: Obj) -> bool:
+    is_known = entry.get("status") in (SYNCED, OUT_OF_SYNC)
+    return is_known and is_custom(key.group_kind) and key.group_kind != APP_PROJECT and "health" not in entry
 
 
 def _changed(key: ObjectKey, diff: ObjectDiff | None, remedy: str) -> Finding:

@@ -2,6 +2,6 @@
 
 from reconciler.health.app import HealthItem, app_health
 from reconciler.health.generation import reports_generation
-from reconciler.health.rules import assess, is_custom, prints_ready
+from reconciler.health.rules import Assessment, assess
 
-__all__ = ["HealthItem", "app_health", "assess", "is_custom", "prints_ready", "reports_generation"]
+__all__ = ["Assessment", "HealthItem", "app_health", "assess", "reports_generation"]

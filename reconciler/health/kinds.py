@@ -7,7 +7,26 @@ import msgspec
 from reconciler.health.fields import condition, degraded, explanation, healthy, progressing, suspended, unknown
 from reconciler.health.generation import lag, observed_generation, stated_generation, unobserved
 from reconciler.model.health import Health
-from reconciler.model.objects import ARGO, CRD, POD, GroupKind, Obj, annotation, dig, mappings, number, text
+from reconciler.model.objects import (
+    ARGO,
+    CRD,
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    POD,
+    REPLICA_SET,
+    ROLLOUT,
+    STATEFUL_SET,
+    GroupKind,
+    Obj,
+    annotation,
+    dig,
+    mappings,
+    number,
+    text,
+)
+
+AUTOSCALER = GroupKind("autoscaling", "HorizontalPodAutoscaler")
 
 _AUTOSCALER_FAULTS = frozenset(
     {"FailedGetScale", "FailedUpdateScale", "FailedComputeMetricsReplicas", "InvalidSelector"}
@@ -37,13 +56,50 @@ def deployment(obj: Obj) -> Health:
     if text(progress, "reason") == "ProgressDeadlineExceeded":
         return degraded(f"The rollout passed its deadline: {explanation(progress)}")
     updated = number(obj, "status", "updatedReplicas")
-    old = number(obj, "status", "replicas") - updated
     return (
         _too_few(obj, "updatedReplicas", _desired(obj), "updated")
-        or (progressing(f"Old Pods still to be stopped: {old}") if old > 0 else None)
+        or _old_replicas(obj)
         or _too_few(obj, "availableReplicas", updated, "available")
         or healthy()
     )
+
+
+def argo_rollout(obj: Obj) -> Health:
+    status = obj.get("status")
+    if waiting := lag(obj, stated_generation(status)) or _workload_unobserved(obj):
+        return waiting
+    by_phase = {"Healthy": healthy, "Paused": suspended, "Degraded": degraded, "Progressing": progressing}
+    if health := by_phase.get(text(status, "phase")):
+        return health(text(status, "message"))
+    # It is new, or its controller is older than version 1.0.
+    if fault := condition(obj, "InvalidSpec", "True") or condition(obj, "Progressing", "False"):
+        return degraded(explanation(fault))
+    if dig(obj, "spec", "paused") is True or dig(status, "pauseConditions"):
+        return suspended("The rollout is paused")
+    stable = (
+        text(status, "blueGreen", "activeSelector") or text(status, "stableRS") or text(status, "canary", "stableRS")
+    )
+    is_promoted = stable == text(status, "currentPodHash")
+    return (
+        _too_few(obj, "updatedReplicas", _desired(obj), "updated")
+        or _too_few(obj, "availableReplicas", _desired(obj), "available")
+        or _old_replicas(obj)
+        or (healthy() if is_promoted and status else progressing("The new version is not promoted yet"))
+    )
+
+
+def _workload_unobserved(obj: Obj) -> Health | None:
+    """For a Rollout that takes its Pod template from a Deployment."""
+    wanted = annotation(obj, "rollout.argoproj.io/workload-generation")
+    is_behind = wanted and wanted != text(obj, "status", "workloadObservedGeneration")
+    return (
+        progressing(f"Waiting for its controller to observe its workload's generation {wanted}") if is_behind else None
+    )
+
+
+def _old_replicas(obj: Obj) -> Health | None:
+    old = number(obj, "status", "replicas") - number(obj, "status", "updatedReplicas")
+    return progressing(f"Old Pods still to be stopped: {old}") if old > 0 else None
 
 
 def stateful_set(obj: Obj) -> Health:
@@ -235,13 +291,14 @@ RULES: Mapping[GroupKind, Callable[[Obj], Health]] = {
     GroupKind("", "PersistentVolumeClaim"): volume_claim,
     GroupKind("", "Service"): service,
     GroupKind("apiregistration.k8s.io", "APIService"): api_service,
-    GroupKind("apps", "DaemonSet"): daemon_set,
-    GroupKind("apps", "Deployment"): deployment,
-    GroupKind("apps", "ReplicaSet"): replica_set,
-    GroupKind("apps", "StatefulSet"): stateful_set,
+    DAEMON_SET: daemon_set,
+    DEPLOYMENT: deployment,
+    REPLICA_SET: replica_set,
+    STATEFUL_SET: stateful_set,
     GroupKind("argoproj.io", "Workflow"): workflow,
-    GroupKind("autoscaling", "HorizontalPodAutoscaler"): autoscaler,
-    GroupKind("batch", "CronJob"): cron_job,
+    AUTOSCALER: autoscaler,
+    ROLLOUT: argo_rollout,
+    CRON_JOB: cron_job,
     GroupKind("batch", "Job"): job,
     GroupKind("extensions", "Ingress"): load_balanced,
     GroupKind("networking.k8s.io", "Ingress"): load_balanced,

@@ -1,6 +1,6 @@
 """Healthy means rolled out: a workload's status forgets a Pod as soon as it is told to stop, and these rules do not."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,10 +8,24 @@ from reconciler.health.fields import degraded, progressing
 from reconciler.health.kinds import updates_on_delete
 from reconciler.model.conditions import some_of
 from reconciler.model.health import Health
-from reconciler.model.objects import STATEFUL_SET, GroupKind, Obj, annotation, dig, kind_of, number, text
+from reconciler.model.objects import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    REPLICA_SET,
+    ROLLOUT,
+    STATEFUL_SET,
+    GroupKind,
+    Obj,
+    annotation,
+    dig,
+    kind_of,
+    number,
+    text,
+)
 from reconciler.model.pods import (
     DEPLOYMENT_REVISION,
     REVISION_HASH,
+    ROLLOUT_HASH,
     TEMPLATE_HASH,
     PodFacts,
     RevisionFacts,
@@ -20,14 +34,12 @@ from reconciler.model.pods import (
 )
 from reconciler.model.summary import PodOwner
 
-_DEPLOYMENT = GroupKind("apps", "Deployment")
-_DAEMON_SET = GroupKind("apps", "DaemonSet")
-
-# The kind that tells each workload's current revision. A StatefulSet names it in its own status.
+# The kind that tells each workload's current revision. A StatefulSet or a Rollout names it in its own status.
 ROLLOUT_KINDS: Mapping[GroupKind, GroupKind | None] = {
-    _DEPLOYMENT: GroupKind("apps", "ReplicaSet"),
+    DEPLOYMENT: REPLICA_SET,
     STATEFUL_SET: None,
-    _DAEMON_SET: GroupKind("apps", "ControllerRevision"),
+    ROLLOUT: None,
+    DAEMON_SET: GroupKind("apps", "ControllerRevision"),
 }
 
 OVERDUE_SECONDS = 300
@@ -38,7 +50,7 @@ class Rollout:
     owner: PodOwner
     uid: str
     generation: int
-    revision: str  # a Deployment's revision number, a StatefulSet's revision name, a DaemonSet's template generation
+    revision: str  # a Deployment's number, a StatefulSet's name, a Rollout's hash, a DaemonSet's template generation
     template: bytes = b""  # DaemonSet
     kept_ordinals: range = range(0)  # StatefulSet: those below its partition
 
@@ -54,9 +66,11 @@ class Rollout:
         if dig(workload, "spec", "paused") is True or updates_on_delete(workload):
             return None
         identity = (owner, text(workload, "metadata", "uid"), number(workload, "metadata", "generation"))
-        if owner.kind == _DEPLOYMENT:
+        if owner.kind == DEPLOYMENT:
             return cls(*identity, annotation(workload, DEPLOYMENT_REVISION))
-        if owner.kind == _DAEMON_SET:
+        if owner.kind == ROLLOUT:
+            return cls(*identity, text(workload, "status", "currentPodHash"))
+        if owner.kind == DAEMON_SET:
             template = template_digest(dig(workload, "spec", "template"))
             return cls(*identity, annotation(workload, "deprecated.daemonset.template.generation"), template)
         first = number(workload, "spec", "ordinals", "start")
@@ -81,6 +95,21 @@ def old_pods_health(
     old = _FINDERS[rollout.owner.kind](rollout, running, own_revisions)
     if old is None:
         return OldPods(progressing("Waiting to see its current revision"))
+    return _waiting_for(old, now)
+
+
+def replaced_pods_health(pods: Iterable[PodFacts], now: float) -> OldPods:
+    """For Pods that a custom resource makes itself. One is old if it is stopping, and unlike all that are not."""
+    running = [pod for pod in pods if not pod.finished]
+    current = {_version_of(pod) for pod in running if pod.deletion_deadline is None}
+    return _waiting_for([pod for pod in running if current and _version_of(pod) not in current], now)
+
+
+def _version_of(pod: PodFacts) -> Hashable:
+    return pod.images, frozenset(item for item in pod.labels.items() if item[0].endswith(("hash", "revision")))
+
+
+def _waiting_for(old: list[PodFacts], now: float) -> OldPods:
     if not old:
         return OldPods(None)
     limits = {pod.name: pod.deletion_deadline + OVERDUE_SECONDS for pod in old if pod.deletion_deadline is not None}
@@ -119,6 +148,11 @@ def _old_of_stateful_set(rollout: Rollout, pods: list[PodFacts], _: list[Revisio
     ]
 
 
+def _old_of_argo_rollout(rollout: Rollout, pods: list[PodFacts], _: list[RevisionFacts]) -> list[PodFacts] | None:
+    own = filter(rollout.owner.owns, pods)
+    return [pod for pod in own if pod.labels.get(ROLLOUT_HASH) != rollout.revision] if rollout.revision else None
+
+
 def _ordinal(pod: PodFacts) -> int:
     suffix = pod.name.rpartition("-")[2]
     return int(suffix) if suffix.isdecimal() else -1
@@ -136,4 +170,9 @@ def _old_of_daemon_set(rollout: Rollout, pods: list[PodFacts], revisions: list[R
     return [pod for pod in own if pod.labels.get(REVISION_HASH, "") not in current] if current else None
 
 
-_FINDERS = {_DEPLOYMENT: _old_of_deployment, STATEFUL_SET: _old_of_stateful_set, _DAEMON_SET: _old_of_daemon_set}
+_FINDERS = {
+    DEPLOYMENT: _old_of_deployment,
+    STATEFUL_SET: _old_of_stateful_set,
+    DAEMON_SET: _old_of_daemon_set,
+    ROLLOUT: _old_of_argo_rollout,
+}

@@ -1,47 +1,71 @@
-"""Picks the rule for an object: its kind's own, or for a custom resource the conditions that controllers agree on."""
+"""Picks the rule for an object: its kind's own, or for a custom resource its operator's and the conventions."""
 
-from reconciler.health.fields import condition, degraded, explanation, healthy, progressing
-from reconciler.health.generation import lag, observed_generation, stated_generation
-from reconciler.health.kinds import RULES
-from reconciler.model.health import Health
-from reconciler.model.objects import APPLICATION, HOOK_FINALIZER, GroupKind, Obj, dig, kind_of, mappings, text
+from dataclasses import dataclass, replace
 
-# Listed one by one because CRDs use the suffix too: gateway.networking.k8s.io, snapshot.storage.k8s.io.
-_BUILT_IN_GROUPS = frozenset(
-    f"{name}.k8s.io"
-    for name in (
-        "admissionregistration",
-        "apiextensions",
-        "apiregistration",
-        "authentication",
-        "authorization",
-        "certificates",
-        "coordination",
-        "discovery",
-        "events",
-        "flowcontrol.apiserver",
-        "internal.apiserver",
-        "networking",
-        "node",
-        "rbac.authorization",
-        "resource",
-        "scheduling",
-        "storage",
-        "storagemigration",
-    )
-)
+from reconciler.health.conventions import by_convention, is_schedule, paused_in_spec
+from reconciler.health.crd import NO_STATUS, UNKNOWN_SCHEMA, Promise, StatusSchema, has_reported
+from reconciler.health.fields import progressing
+from reconciler.health.generation import lag, observed_generation
+from reconciler.health.kinds import AUTOSCALER, RULES
+from reconciler.health.operators import by_cases, operator_of
+from reconciler.model.health import Health, HealthStatus
+from reconciler.model.objects import APPLICATION, CRON_JOB, HOOK_FINALIZER, GroupKind, Obj, dig, is_custom, kind_of
+
+BUILT_IN = "the built-in rule"
+SCRIPT = "your script"
 
 
-def assess(obj: Obj, *, crd_prints_ready: bool = False) -> Health | None:
-    """The health of a live object, or None if there is no check for it."""
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    health: Health | None  # None: there is no check
+    rule: str = ""
+    holds_wave: bool = True  # False if no wait can change it
+    may_recover: bool = False  # operators report each failed try, also while what they need is still being created
+    promise: Promise = Promise.NONE  # of a status that it lacks
+    error: str = ""  # its script failed, and the health is Unknown; asking again later may succeed
+
+    def naming_its_rule(self) -> Health | None:
+        """The status has no field for the rule. Those of Kubernetes' own kinds go without saying."""
+        if self.health is None or self.rule == BUILT_IN or self.error:
+            return self.health
+        return self.health._replace(message=f"{self.health.message} (by {self.rule})".lstrip())
+
+
+def assess(obj: Obj, schema: StatusSchema = UNKNOWN_SCHEMA) -> Assessment:
     if leaving := terminating(obj):
-        return leaving
+        return Assessment(leaving, BUILT_IN)
     kind = kind_of(obj)
     if rule := RULES.get(kind):
-        return rule(obj)
+        name = f"the rule for {kind.kind}" if is_custom(kind) else BUILT_IN
+        health = rule(obj)
+        return Assessment(health, name, holds_wave=holds_wave(kind, health), may_recover=kind == AUTOSCALER)
     if is_custom(kind) and kind != APPLICATION:
-        return _by_convention(obj, crd_prints_ready=crd_prints_ready)
-    return None
+        return replace(_assess_custom(obj, schema), may_recover=True)
+    return Assessment(None)
+
+
+def _assess_custom(obj: Obj, schema: StatusSchema) -> Assessment:
+    operator = operator_of(kind_of(obj))
+    rule = f"the rule for {operator.project}" if operator and operator.project else "conventions"
+    if paused := paused_in_spec(obj):
+        return Assessment(paused.health, f"conventions: {paused.source}", holds_wave=False)
+    if schema.counts_specs and (waiting := lag(obj, observed_generation(obj))):
+        return Assessment(waiting, "conventions: observedGeneration")
+    if operator and (health := by_cases(obj, operator)):
+        return Assessment(health, rule, holds_wave=health.status != HealthStatus.SUSPENDED)
+    if found := by_convention(obj, schema):
+        return Assessment(
+            found.health, f"conventions: {found.source}", holds_wave=found.health.status != HealthStatus.SUSPENDED
+        )
+    promise = schema.promise if operator is None or operator.promise is None else operator.promise
+    if promise == Promise.NONE or (promise != Promise.RULE and (has_reported(obj, schema) or is_schedule(obj))):
+        return Assessment(None)
+    return Assessment(progressing(NO_STATUS), rule, promise=promise)
+
+
+def holds_wave(kind: GroupKind, health: Health | None) -> bool:
+    """A CronJob is Degraded by its last run, which no sync can change."""
+    return kind != CRON_JOB or health is None or health.status == HealthStatus.PROGRESSING
 
 
 def terminating(obj: Obj) -> Health | None:
@@ -52,33 +76,3 @@ def terminating(obj: Obj) -> Health | None:
     if isinstance(finalizers, list) and HOOK_FINALIZER in finalizers:
         return None
     return progressing("Pending deletion")
-
-
-def is_custom(group_kind: GroupKind) -> bool:
-    return "." in group_kind.group and group_kind.group not in _BUILT_IN_GROUPS
-
-
-def prints_ready(crd: Obj) -> bool:
-    """Whether `kubectl get` shows the status of a Ready condition, which promises that one will come."""
-    served = [version for version in mappings(crd, "spec", "versions") if version.get("served") is not False]
-    paths = (text(column, "jsonPath") for each in served for column in mappings(each, "additionalPrinterColumns"))
-    # Judged by path, not by title: many a "Ready" column counts replicas, and no such condition ever comes.
-    return any("conditions" in path and "type=='Ready'" in path.replace('"', "'").replace(" ", "") for path in paths)
-
-
-def _by_convention(obj: Obj, *, crd_prints_ready: bool) -> Health | None:
-    ready = condition(obj, "Ready")
-    if waiting := lag(obj, observed_generation(obj)):
-        return waiting
-    if stalled := condition(obj, "Stalled", "True"):
-        return degraded(explanation(stalled))
-    if reconciling := condition(obj, "Reconciling", "True"):
-        return progressing(explanation(reconciling))
-    if ready is None:
-        return progressing("Waiting for a Ready condition") if crd_prints_ready else None
-    if not condition(obj, "Ready", "True"):
-        return progressing(explanation(ready) or "Not ready")
-    # Crossplane and its kin stay Ready with the old settings when they fail to apply new ones.
-    if unsynced := condition(obj, "Synced", "False"):
-        return progressing(explanation(unsynced) or "Not synced")
-    return lag(obj, stated_generation(ready) or None) or healthy(explanation(ready))

@@ -64,5 +64,6 @@ def _segment(name: str) -> str:
 NAMESPACES = ApiResource("", "v1", "Namespace", "namespaces", namespaced=False)
 CONFIG_MAPS = ApiResource("", "v1", "ConfigMap", "configmaps", namespaced=True)
 SECRETS = ApiResource("", "v1", "Secret", "secrets", namespaced=True)
+CRDS = ApiResource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 APP_PROJECTS = ApiResource("argoproj.io", "v1alpha1", "AppProject", "appprojects", namespaced=True)
 APPLICATIONS = ApiResource("argoproj.io", "v1alpha1", "Application", "applications", namespaced=True)

@@ -26,6 +26,9 @@ class Live:
     health: Health | None = None  # None: the kind has no check
     reacts_unseen: bool = False  # it has a health rule, but nothing shows which spec its status speaks of
     health_failed: bool = False  # its health script gave no answer, which says nothing about the object
+    holds_wave: bool = True  # a wave waits for its health
+    may_recover: bool = False  # Degraded may stand for one failed try of its controller
+    unreported: bool = False  # it lacks a status that is to come
 
     @classmethod
     def of(cls, key: ObjectKey, api_version: str, obj: Obj, tracking: Tracking) -> "Live":

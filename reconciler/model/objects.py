@@ -48,12 +48,47 @@ class ObjectKey(NamedTuple):
 APPLICATION = GroupKind("argoproj.io", "Application")
 APP_PROJECT = GroupKind("argoproj.io", "AppProject")
 CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
+CRON_JOB = GroupKind("batch", "CronJob")
+DAEMON_SET = GroupKind("apps", "DaemonSet")
+DEPLOYMENT = GroupKind("apps", "Deployment")
 NAMESPACE = GroupKind("", "Namespace")
 POD = GroupKind("", "Pod")
+REPLICA_SET = GroupKind("apps", "ReplicaSet")
+ROLLOUT = GroupKind("argoproj.io", "Rollout")
 STATEFUL_SET = GroupKind("apps", "StatefulSet")
 PV = GroupKind("", "PersistentVolume")
 PVC = GroupKind("", "PersistentVolumeClaim")
 SECRET = GroupKind("", "Secret")
+
+
+# Listed one by one because CRDs use the suffix too: gateway.networking.k8s.io, snapshot.storage.k8s.io.
+_BUILT_IN_GROUPS = frozenset(
+    f"{name}.k8s.io"
+    for name in (
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "authentication",
+        "authorization",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "internal.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+        "storagemigration",
+    )
+)
+
+
+def is_custom(kind: GroupKind) -> bool:
+    return "." in kind.group and kind.group not in _BUILT_IN_GROUPS
 
 
 def split_api_version(api_version: str) -> tuple[str, str]:

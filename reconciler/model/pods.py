@@ -13,6 +13,7 @@ from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import POD, GroupKind, ObjectKey, dig, without_nulls
 
 TEMPLATE_HASH = "pod-template-hash"
+ROLLOUT_HASH = "rollouts-pod-template-hash"
 REVISION_HASH = "controller-revision-hash"
 DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision"
 
@@ -218,6 +219,13 @@ ONE_SHOT_KINDS = {
     GroupKind("argoproj.io", "Workflow"): "workflows.argoproj.io/workflow",
     POD: "",
 }
+
+
+def runs_to_completion(kind: GroupKind) -> bool:
+    """Custom resources are told by the ends of their names."""
+    endings = ("Job", "Run", "Task", "Backup", "Restore", "Migration", "Experiment", "Workflow")
+    is_schedule = "Cron" in kind.kind or "Schedule" in kind.kind
+    return kind in ONE_SHOT_KINDS or (kind.kind.endswith(endings) and not is_schedule)
 
 
 def hook_pod_selector(key: ObjectKey) -> Selector | None:

@@ -5,26 +5,42 @@ from typing import NamedTuple, Self
 
 from reconciler.model.decoding import parse_bool
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import ARGO, POD, GroupKind, Obj, annotation, dig, kind_of, mappings, number, text
-from reconciler.model.pods import TEMPLATE_HASH, PodFacts, Selector
+from reconciler.model.objects import (
+    ARGO,
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    POD,
+    REPLICA_SET,
+    ROLLOUT,
+    STATEFUL_SET,
+    GroupKind,
+    Obj,
+    annotation,
+    dig,
+    kind_of,
+    mappings,
+    number,
+    text,
+)
+from reconciler.model.pods import ROLLOUT_HASH, TEMPLATE_HASH, PodFacts, Selector
 
-_CRON_JOB = GroupKind("batch", "CronJob")
 _REPLICATION_CONTROLLER = GroupKind("", "ReplicationController")
 _OWN_PODS_DIRECTLY = frozenset(
     {
         _REPLICATION_CONTROLLER,
-        GroupKind("apps", "DaemonSet"),
-        GroupKind("apps", "ReplicaSet"),
-        GroupKind("apps", "StatefulSet"),
+        DAEMON_SET,
+        REPLICA_SET,
+        STATEFUL_SET,
         GroupKind("batch", "Job"),
     }
 )
 # These own ReplicaSets named <their name>-<the value of this label>.
 _HASH_LABELS = {
-    GroupKind("apps", "Deployment"): TEMPLATE_HASH,
-    GroupKind("argoproj.io", "Rollout"): "rollouts-pod-template-hash",
+    DEPLOYMENT: TEMPLATE_HASH,
+    ROLLOUT: ROLLOUT_HASH,
 }
-POD_MAKERS = frozenset({_CRON_JOB, *_OWN_PODS_DIRECTLY, *_HASH_LABELS})
+POD_MAKERS = frozenset({CRON_JOB, *_OWN_PODS_DIRECTLY, *_HASH_LABELS})
 
 _LONGEST_NAME = 253
 _LINK_PREFIX = "link." + ARGO
@@ -35,9 +51,11 @@ def pod_selector(obj: Obj) -> Selector | None:
     """Matches every Pod that the object makes, and perhaps others. None for a kind that makes none."""
     kind = kind_of(obj)
     spec = dig(obj, "spec", "selector")
-    if kind == _CRON_JOB:
+    if kind == CRON_JOB:
         # Not its template's labels: Jobs from before a change of template are still its own.
         spec = {"matchExpressions": [{"key": "job-name", "operator": "Exists"}]}
+    elif kind == ROLLOUT and not spec:  # it has the selector of the Deployment that it refers to
+        spec = {"matchExpressions": [{"key": ROLLOUT_HASH, "operator": "Exists"}]}
     elif kind == _REPLICATION_CONTROLLER:
         spec = {"matchLabels": spec}
     try:
@@ -69,7 +87,7 @@ class PodOwner(NamedTuple):
         return self._names_us(pod) and self.selects(pod)
 
     def _names_us(self, pod: PodFacts) -> bool:
-        if self.kind == _CRON_JOB:
+        if self.kind == CRON_JOB:
             parent, _, minute = pod.owner_name.rpartition("-")
             return pod.owner_kind == "Job" and parent == self.name and minute.isdecimal()
         if label := _HASH_LABELS.get(self.kind):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeAlias
 
+from cache.store import Unknown
 from queues.rate_limit import Backoff
 from reconciler.deletion.authorize import Keep, Permit
 from reconciler.deletion.evidence import Request
@@ -116,7 +117,7 @@ Outcome: TypeAlias = Accepted | Refused | Retryable | Conflict | NeedsRecreating
 def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: float) -> Progress:
     results: dict[TaskId, TaskResult] = {}
     failures, recreating = dict(progress.failures), dict(progress.recreating)
-    applied_at = progress.applied_at
+    applied_at, reapplied = progress.applied_at, dict(progress.reapplied)
     for action, outcome in outcomes:
         key = action.key
         applied_at = now if isinstance(action, Apply) else applied_at
@@ -126,6 +127,9 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
             case Apply(task=task, options=options), Accepted(verb=verb):
                 result = TaskResult.of(task, TaskState.RUNNING, ResultCode.SYNCED, f"{key} {verb}")
                 once = recreating.pop(key, None) is not None or options.on("Force")
+                if before := progress.results.get(task.id):
+                    reapplied[key] = reapplied.get(key, 0) + 1
+                    result = replace(result, state=before.state)  # or a finished wave would be the present one again
                 results[task.id] = replace(result, changed_at=None if verb == UNCHANGED else now, once=once)
             case Apply(task=task), Refused(message=message):
                 results[task.id] = TaskResult.of(task, TaskState.FAILED, ResultCode.SYNC_FAILED, message)
@@ -143,7 +147,8 @@ def absorb(progress: Progress, outcomes: Iterable[tuple[Action, Outcome]], now: 
                 # At once the first time, but not in a tight loop against an object that never rests.
                 conflicts = earlier.conflicts + 1 if earlier else 1
                 failures[key] = Failure("it changed meanwhile", count, now + _RESEND.delay(count - 1), conflicts)
-    return replace(progress.with_results(results), failures=failures, recreating=recreating, applied_at=applied_at)
+    progress = progress.with_results(results)
+    return replace(progress, failures=failures, recreating=recreating, applied_at=applied_at, reapplied=reapplied)
 
 
 @dataclass(frozen=True)
@@ -154,6 +159,10 @@ class Wait:
     holds_back_applies: bool = False
     holds_back_prunes: bool = False
     request: Request | None = None  # a deletion that has no final verdict
+
+
+def unknown_wait(key: ObjectKey, unknown: Unknown) -> Wait:
+    return Wait(key, f"a current view of {key}: {unknown.reason}")
 
 
 def describe_waits(waits: Sequence[Wait]) -> str:

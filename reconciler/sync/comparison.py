@@ -16,6 +16,7 @@ from reconciler.model.objects import Obj, ObjectKey, Scope, dig, split_api_versi
 from reconciler.model.operation import sync_timeout
 from reconciler.model.options import NO_OPTIONS, Options
 from reconciler.model.render import Render
+from reconciler.model.summary import external_urls
 from reconciler.sync.autosync import namespace_metadata_changed
 from reconciler.sync.preflight import unknown_kind
 from reconciler.sync.snapshot import Snapshot
@@ -92,7 +93,7 @@ def compare(subject: Subject, snapshot: Snapshot, in_sync: Mapping[ObjectKey, bo
             *_warnings(subject),
         ],
         images=subject.images,
-        urls=subject.urls,
+        urls={*subject.urls, *external_urls(subject.app.raw)},
         changed=changed,
         prunable=[
             live.key

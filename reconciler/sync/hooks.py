@@ -58,7 +58,7 @@ def _followed(result: TaskResult, attempt: str, snapshot: Snapshot) -> TaskResul
         return result.ended(TaskState.FAILED, "the hook is gone without a result, and is not run again")
     if live.health_failed or reaction_deadline(result, live, snapshot.now) is not None:
         return result
-    if live.health is None or live.health.status == HealthStatus.HEALTHY:
+    if live.health is None or live.health.status == HealthStatus.HEALTHY or not live.holds_wave:
         return result.ended(TaskState.SUCCEEDED, live.health.message if live.health else "")
     if live.health.status in (HealthStatus.DEGRADED, HealthStatus.UNKNOWN):
         return result.ended(TaskState.FAILED, live.health.message or f"the hook is {live.health.status}")

@@ -1,8 +1,9 @@
 """Orders the work of one attempt into phases and waves."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from reconciler.model.objects import (
 )
 from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
+from reconciler.model.references import Reference, references
 
 _KIND_ORDER = """
     Namespace NetworkPolicy ResourceQuota LimitRange PodSecurityPolicy PodDisruptionBudget ServiceAccount Secret
@@ -75,6 +77,14 @@ class Wave:
     tasks: tuple[Task, ...]
     awaits_health: bool = True
 
+    @cached_property
+    def has_hooks(self) -> bool:
+        return any(task.is_hook for task in self.tasks)
+
+    @property
+    def is_sync_phase(self) -> bool:
+        return any(task.phase == Phase.SYNC for task in self.tasks[:1])
+
 
 @dataclass(frozen=True)
 class Run:
@@ -101,10 +111,37 @@ class Plan:
     on_failure: Wave
     options: Options
     force: bool = False
+    _named_later: dict[TaskId, Sequence[Task]] = field(default_factory=dict, init=False, compare=False)
 
     def tasks(self) -> Iterator[Task]:
         for wave in (*self.waves, self.on_failure):
             yield from wave.tasks
+
+    def after(self, task: Task) -> Iterator[Task]:
+        """The ordinary objects that later waves apply."""
+        later = (wave for wave in self.waves if wave.tasks[0].position > task.position)
+        return (each for wave in later for each in wave.tasks if each.manifest and not each.is_hook)
+
+    def named_later(self, task: Task) -> Sequence[Task]:
+        """Those of them that the task's manifest refers to."""
+        if task.manifest and task.id not in self._named_later:
+            named = set(references(task.manifest.decode().get("spec")))
+            found = (each for name in sorted(named) for each in self._by_name.get(name, ()))
+            self._named_later[task.id] = [
+                each
+                for each in found
+                if each.position > task.position
+                and (each.key.namespace in ("", task.key.namespace) or not task.manifest.images)
+            ]
+        return self._named_later.get(task.id, ())
+
+    @cached_property
+    def _by_name(self) -> Mapping[Reference, Sequence[Task]]:
+        found: dict[Reference, list[Task]] = {}
+        for task in self.tasks():
+            if task.manifest and not task.is_hook:
+                found.setdefault(Reference(task.key.kind, task.key.name), []).append(task)
+        return found
 
     def options_of(self, task: Task) -> Options:
         return task.manifest.annotations.options.over(self.options) if task.manifest else self.options
@@ -129,7 +166,7 @@ def plan_sync(
     # Health is awaited only for the sake of what follows. Nothing follows the last wave but the late prunes.
     late = {live.key for live in prunes if _is_late(live, run) and not _is_marked_last(live, options)}
     for index in reversed(range(len(waves))):
-        if any(task.is_hook for task in waves[index].tasks):
+        if waves[index].has_hooks:
             break
         waves[index] = replace(waves[index], awaits_health=False)
         if not all(task.key in late for task in waves[index].tasks):

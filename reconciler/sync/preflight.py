@@ -20,11 +20,11 @@ from reconciler.model.live import Live
 from reconciler.model.objects import Obj, ObjectKey
 from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
-from reconciler.sync.actions import Decision, Ending, Wait
+from reconciler.sync.actions import Decision, Ending, Wait, unknown_wait
 from reconciler.sync.plan import Plan, Run, Task, TaskId, plan_sync
 from reconciler.sync.progress import UNCHANGED, Progress, ResultCode, TaskResult, TaskState
 from reconciler.sync.snapshot import Snapshot
-from reconciler.sync.step import apply_options_of, prune_request, unknown_wait
+from reconciler.sync.step import apply_options_of, prune_request
 
 Verdicts: TypeAlias = Mapping[tuple[Cause, str], deletion.Verdict]
 

@@ -92,6 +92,7 @@ class Progress:
     failed_at: float | None = None  # for the hooks of an app's deletion, which run again after a while
     failures: Mapping[ObjectKey, Failure] = field(default_factory=dict)
     recreating: Mapping[ObjectKey, str] = field(default_factory=dict)  # the UID that has to go first
+    reapplied: Mapping[ObjectKey, int] = field(default_factory=dict)  # how often, after it drifted or vanished
 
     def at_stage(self, stage: str, now: float) -> "Progress":
         return self if stage == self.stage else replace(self, stage=stage, stage_since=now)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from cache.store import Unknown
 from reconciler.deletion.authorize import Verdict
@@ -13,6 +14,11 @@ from reconciler.model.objects import ObjectKey, Scope
 _NOT_LOOKED_UP = Unknown("it has not been looked up yet")
 
 
+class Difference(Enum):
+    REPLICAS = auto()  # and nothing else
+    OTHER = auto()
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """At least as new as every write that the app has made. No field has a default that could pass for "safe"."""
@@ -21,6 +27,7 @@ class Snapshot:
     instance: str
     objects: Mapping[ObjectKey, Live | Unknown | None]
     unchanged: Set[ObjectKey]  # applying these would change nothing
+    drifted: Mapping[ObjectKey, Difference | Unknown]  # of those that the sync has applied, ignored fields aside
     unserved: Set[tuple[str, str]]  # API versions and kinds that the cluster is known not to have
     stragglers: Mapping[ObjectKey, tuple[str, ...]]  # unfinished Pods of deleted hooks
     unseen_kinds: Mapping[Scope, Unknown]  # in which the app may own objects that cannot be seen
@@ -30,7 +37,7 @@ class Snapshot:
     @classmethod
     def blind(cls, now: float, keys: Iterable[ObjectKey], why: Unknown) -> "Snapshot":
         """For an app whose cluster may not be read: every lookup is Unknown."""
-        return cls(now, "", dict.fromkeys(keys, why), frozenset(), frozenset(), {}, {}, {}, {})
+        return cls(now, "", dict.fromkeys(keys, why), frozenset(), {}, frozenset(), {}, {}, {}, {})
 
     def lookup(self, key: ObjectKey) -> Live | Unknown | None:
         return self.objects.get(key, _NOT_LOOKED_UP)

@@ -18,16 +18,27 @@ from reconciler.deletion.hold import Cause
 from reconciler.deletion.reasons import Code, Reason
 from reconciler.model.annotations import DeletePolicy, Phase
 from reconciler.model.conditions import some_of
-from reconciler.model.health import HealthStatus
 from reconciler.model.live import Live
-from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
+from reconciler.model.objects import CRD, NAMESPACE
 from reconciler.model.options import Options
 from reconciler.model.pods import ONE_SHOT_KINDS
-from reconciler.sync.actions import Action, Apply, Decision, Delete, Disown, Ending, RemoveFinalizer, Wait, proceed
+from reconciler.sync.actions import (
+    Action,
+    Apply,
+    Decision,
+    Delete,
+    Disown,
+    Ending,
+    RemoveFinalizer,
+    Wait,
+    proceed,
+    unknown_wait,
+)
 from reconciler.sync.hooks import has_finished, reaction_deadline, releases, settle_hooks, task_of
 from reconciler.sync.plan import Plan, Task, TaskId, Wave
 from reconciler.sync.progress import UNCHANGED, Progress, ResultCode, TaskResult, TaskState
 from reconciler.sync.snapshot import Snapshot
+from reconciler.sync.waves import await_object, has_succeeded, put_off_waits, vanished
 
 HOOK_DELETION_LIMIT = 300
 KIND_ARRIVAL_LIMIT = 30
@@ -57,14 +68,31 @@ def step(plan: Plan, progress: Progress, snapshot: Snapshot) -> Decision:
 
 def run_waves(waves: Sequence[Wave], plan: Plan, progress: Progress, snapshot: Snapshot) -> tuple[Progress, Moves]:
     """Goes on to the first wave that has something left to do or has failed, and gives its moves."""
-    for wave in waves:
+    for index, wave in enumerate(waves):
         if not all(_is_final(progress, task.id) for task in wave.tasks):
+            finished = waves[:index]
+            if finished and progress.stage != wave.name and finished[-1].is_sync_phase and finished[-1].awaits_health:
+                progress, moves = _look_back(finished, plan, progress, snapshot)
+                if moves or describe_failures(progress.results.values()):
+                    return progress, moves
             progress, moves = _run_wave(wave, plan, progress.at_stage(wave.name, snapshot.now), snapshot)
             if moves:
-                return progress, moves
+                return progress, [*moves, *_restores(finished if wave.is_sync_phase else (), plan, progress, snapshot)]
         if any(progress.results[task.id].state == TaskState.FAILED for task in wave.tasks):
             break
     return progress, []
+
+
+def _look_back(finished: Sequence[Wave], plan: Plan, progress: Progress, snapshot: Snapshot) -> tuple[Progress, Moves]:
+    """What earlier waves still owe before the next one starts."""
+    moves: Moves = [*_restores(finished, plan, progress, snapshot)]
+    verdicts = list(put_off_waits(finished, plan, progress, snapshot))
+    failed = {each.id: each for each in verdicts if isinstance(each, TaskResult)}
+    return progress.with_results(failed), [*moves, *(each for each in verdicts if isinstance(each, Wait))]
+
+
+def _restores(finished: Sequence[Wave], plan: Plan, progress: Progress, snapshot: Snapshot) -> list[Apply]:
+    return [Apply(task, None, apply_options_of(task, None, plan)) for task in vanished(finished, progress, snapshot)]
 
 
 def _is_final(progress: Progress, task: TaskId) -> bool:
@@ -73,14 +101,17 @@ def _is_final(progress: Progress, task: TaskId) -> bool:
 
 def _run_wave(wave: Wave, plan: Plan, progress: Progress, snapshot: Snapshot) -> tuple[Progress, Moves]:
     moves: Moves = []
+    if wave.awaits_health:  # all of its objects have to be well in one snapshot
+        again = (progress.results[task.id] for task in wave.tasks if has_succeeded(task, progress))
+        progress = progress.with_results({result.id: replace(result, state=TaskState.RUNNING) for result in again})
     undecided = [task for task in wave.tasks if not _is_final(progress, task.id)]
     while undecided:
         results = {}
         for task in undecided:
-            move = next_move(task, plan, progress, snapshot, awaits_health=wave.awaits_health)
+            move = _next_move(task, wave, plan, progress, snapshot)
             if isinstance(move, TaskResult):
                 results[task.id] = move
-            else:
+            elif not (isinstance(move, Apply) and move.task is not task and move in moves):  # two may need one object
                 moves.append(move)
         progress = progress.with_results(results)
         undecided = [task for task in undecided if task.id in results and not results[task.id].final]
@@ -171,10 +202,6 @@ def end_after_hooks(progress: Progress, snapshot: Snapshot, summary: str, ending
     return _go_on(progress, waits, snapshot) if waits else Decision(progress, ending=ending, summary=summary)
 
 
-def unknown_wait(key: ObjectKey, unknown: Unknown) -> Wait:
-    return Wait(key, f"a current view of {key}: {unknown.reason}")
-
-
 def gone_wait(live: Live) -> Wait:
     finalizers = f" (finalizers: {', '.join(live.finalizers)})" if live.finalizers else ""
     return Wait(live.key, f"the deletion of {live.key}{finalizers}")
@@ -204,13 +231,17 @@ def remove_hook(live: Live, progress: Progress, snapshot: Snapshot) -> list[Dele
     return [Delete(verdict)] if isinstance(verdict, Permit) else [verdict] if isinstance(verdict, Wait) else []
 
 
-def next_move(task: Task, plan: Plan, progress: Progress, snapshot: Snapshot, *, awaits_health: bool) -> Move:
+def _next_move(task: Task, wave: Wave, plan: Plan, progress: Progress, snapshot: Snapshot) -> Move:
     """For a task that has no final result."""
     result = progress.results.get(task.id)
     if result is not None and result.state == TaskState.RUNNING:
-        if task.untracked or not (awaits_health or task.is_hook):
+        if task.untracked or not (wave.awaits_health or task.is_hook):
             return result.ended(TaskState.SUCCEEDED)
-        return _follow(task, result, snapshot)
+        if task.manifest is None or task.is_hook:
+            return _follow(task, result, snapshot)
+        if not isinstance(verdict := await_object(task, wave, plan, progress, snapshot), Task):
+            return verdict
+        task = verdict
     if task.untracked:
         return Apply(task, None, plan.options)
     live = snapshot.lookup(task.key)
@@ -347,22 +378,13 @@ def _start_prune(task: Task, live: Live | None, plan: Plan, progress: Progress, 
 
 
 def _follow(task: Task, result: TaskResult, snapshot: Snapshot) -> Move:
+    """A prune or a hook that is under way."""
     live = snapshot.lookup(task.key)
     if isinstance(live, Unknown):
         return unknown_wait(task.key, live)
     if task.manifest is None:
         return gone_wait(live) if live and live.terminating else result.ended(TaskState.SUCCEEDED)
-    if task.is_hook:
-        return hook_wait(result, snapshot)
-    if live is None:
-        return result.ended(TaskState.FAILED, "it was deleted before it became healthy")
-    if (until := reaction_deadline(result, live, snapshot.now)) is not None:
-        return Wait(task.key, f"the controller of {task.key} to react", until)
-    if live.health is None or live.health.status == HealthStatus.HEALTHY:
-        return result.ended(TaskState.SUCCEEDED)
-    if live.health.status == HealthStatus.DEGRADED:
-        return result.ended(TaskState.FAILED, live.health.message or "it is Degraded")
-    return Wait(task.key, f"{task.key} to become healthy: {live.health.message or live.health.status}")
+    return hook_wait(result, snapshot)
 
 
 def hook_wait(result: TaskResult, snapshot: Snapshot) -> Wait:

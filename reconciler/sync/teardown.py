@@ -19,13 +19,13 @@ from reconciler.model.application import RESOURCES_FINALIZERS, Application, casc
 from reconciler.model.live import Live
 from reconciler.model.objects import APP_PROJECT, NAMESPACE, ObjectKey
 from reconciler.model.options import Options
-from reconciler.sync.actions import Action, Decision, Delete, Disown, RemoveFinalizer, Wait, proceed
+from reconciler.sync.actions import Action, Decision, Delete, Disown, RemoveFinalizer, Wait, proceed, unknown_wait
 from reconciler.sync.hooks import releases, settle_hooks, task_of
 from reconciler.sync.plan import Run, plan_hooks
 from reconciler.sync.preflight import pending_waits
 from reconciler.sync.progress import Progress, TaskState
 from reconciler.sync.snapshot import Snapshot
-from reconciler.sync.step import Moves, describe_failures, gone_wait, remove_hook, run_waves, unknown_wait, verdict_on
+from reconciler.sync.step import Moves, describe_failures, gone_wait, remove_hook, run_waves, verdict_on
 
 _HOOK_FINALIZERS = {
     Phase.PRE_DELETE: "pre-delete-finalizer.argocd.argoproj.io",

@@ -49,7 +49,7 @@ def live(manifest, **fields):
 
 def snapshot(*present, absent=(), now=NOW, **fields):
     objects = dict.fromkeys(map(key_of, absent)) | {each.key: each for each in present}
-    return replace(Snapshot(now, "shop", objects, set(), set(), {}, {}, {}, {}), **fields)
+    return replace(Snapshot(now, "shop", objects, set(), {}, set(), {}, {}, {}, {}), **fields)
 
 
 def request(**sync):

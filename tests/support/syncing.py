@@ -69,16 +69,17 @@ def written_names(world, path="", **match):
     ]
 
 
-def definition(*, scope="Namespaced", ready_column=False):
-    """A CRD of a group of its own."""
+def definition(*, scope="Namespaced", ready_column=False, status=False):
+    """A CRD of a group of its own. It promises a status only if asked to."""
     group = f"g{uuid.uuid4().hex[:8]}.example.com"
     version = {
         "name": "v1",
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
         "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
     }
+    if status or ready_column:
+        version["subresources"] = {"status": {}}
     if ready_column:
         path = '.status.conditions[?(@.type=="Ready")].status'
         version["additionalPrinterColumns"] = [{"name": "Ready", "type": "string", "jsonPath": path}]

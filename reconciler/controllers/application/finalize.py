@@ -52,9 +52,8 @@ async def step(app: ManagedApp, state: Finalizing, observed: Observed) -> Step:
         return _blocked(state, patch, refusal or patch.error or app.target.error)
     decision = found.decision
     failures = (failure.message for failure in decision.progress.failures.values() if failure.tries > 2)
-    patch, look_again = with_waits(
-        app, patch.with_condition(ConditionType.DELETION, found.error, *failures), decision, now
-    )
+    patch = patch.with_condition(ConditionType.DELETION, found.error, *failures)
+    patch, look_again = with_waits(app, patch, decision, stored.deleted_at or now, now)
     patch = replace(
         patch,
         finalizers=[name for name in patch.finalizers if name not in found.finished],

@@ -309,7 +309,7 @@ class _Pass:
         if decision.actions and state.saved == self.state.saved and not is_newly_held:
             return Step(state, None, decision.actions)  # after a crash, the live objects would show all that is new
         patch = replace(self.patch, app=record.note(application, progress, decision.message, decision.waits), held=held)
-        patch, look_again = with_waits(self.app, patch, decision, now)
+        patch, look_again = with_waits(self.app, patch, decision, progress.stage_since, now)
         return Step(state, patch, decision.actions, self._requeue(look_again, self.deadline, _replaceable_at(decision)))
 
     def _requeue(self, *times: float | None) -> Result:
@@ -324,14 +324,14 @@ def _replaceable_at(decision: Decision) -> float | None:
     return autosync.replaceable_at(decision.progress) if is_waiting else None
 
 
-def with_waits(app: ManagedApp, patch: StatusPatch, decision: Decision, now: float) -> tuple[StatusPatch, float]:
+def with_waits(
+    app: ManagedApp, patch: StatusPatch, decision: Decision, since: float, now: float
+) -> tuple[StatusPatch, float]:
     """Reports a long wait. Also gives the time at which the waits are worth a look without an event."""
     times = [wait.until for wait in decision.waits if wait.until is not None]
     if app.reader and not decision.actions:
         times.append(app.reader.reread_time([wait.key for wait in decision.waits if wait.key], now))
-    long_from = (
-        decision.progress.stage_since + LONG_WAIT if decision.waits and not decision.progress.held_since else math.inf
-    )
+    long_from = since + LONG_WAIT if decision.waits and not decision.progress.held_since else math.inf
     warning = f"For over {LONG_WAIT // 60} minutes: {decision.message}" if now >= long_from else ""
     return patch.with_condition(ConditionType.LONG_WAIT, warning), max(
         now, min([*times, math.inf if warning else long_from])

@@ -73,6 +73,18 @@ async def test_a_failed_pre_delete_hook_is_a_condition_and_is_run_again(world):
     assert await world.names("ConfigMap") == set()
 
 
+async def test_the_warning_about_a_stuck_deletion_counts_from_its_start_through_a_restart(world):
+    stuck = config_map("a")
+    stuck["metadata"]["finalizers"] = ["example.com/never"]
+    app = await world.app({"a.yaml": stuck}, metadata=CASCADING)
+    await app.synced()
+    await world.controller.stop()
+    await app.delete()
+    world.clock.offset += 301
+    await world.controller.start()
+    await app.condition("LongWaitWarning", "example.com/never")
+
+
 async def test_delete_confirm_waits_for_approval(world):
     app = await world.app({"a.yaml": config_map("a", sync_options="Delete=confirm")}, metadata=CASCADING)
     await app.synced()

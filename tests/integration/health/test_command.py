@@ -40,14 +40,21 @@ def test_every_object_of_every_file_is_judged(health):
     }
     rows = json.loads(health("saved.yaml", "-", "-o", "json", stdin=json.dumps(pods)).stdout)
     assert [row["status"] for row in rows] == ["", "Progressing", "Healthy", "Degraded"]
-    assert rows[-1] == {"file": "-", "kind": "Pod", "name": "p", "status": "Degraded", "message": "The Pod failed"}
+    assert rows[-1] == {
+        "file": "-",
+        "kind": "Pod",
+        "name": "p",
+        "status": "Degraded",
+        "rule": "the built-in rule",
+        "message": "The Pod failed",
+    }
 
 
 def test_the_table_shows_the_verdict_of_a_script(health, tmp_path):
     (tmp_path / "scripts/ConfigMap").mkdir(parents=True)
     (tmp_path / "scripts/ConfigMap/health.lua").write_text("return {status = 'Suspended', message = 'two\\nlines'}")
     lines = health("saved.yaml", "--health-scripts", "scripts").stdout.splitlines()
-    assert lines[1].split() == ["saved.yaml", "ConfigMap", "settings", "Suspended", "two", "lines"]
+    assert lines[1].split() == ["saved.yaml", "ConfigMap", "settings", "Suspended", "your", "script", "two", "lines"]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ class Cluster:
 
         async def reached():
             live = await self.kube.get(obj["kind"], obj["metadata"]["name"], self.namespace)
-            assert assess(live).status == status
+            assert assess(live).health.status == status
             return live
 
         return await eventually(reached)
@@ -170,7 +170,7 @@ BUDGET = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": 
     ],
 )
 async def test_objects_reach_the_health_that_their_fate_deserves(cluster, obj, spec, status, says):
-    assert says in assess(await cluster.settle(obj, status, **spec)).message
+    assert says in assess(await cluster.settle(obj, status, **spec)).health.message
 
 
 async def test_a_selector_matches_what_the_api_server_finds_by_its_query(cluster, kube, namespace):

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import anyio
 import pytest
 import yaml
@@ -18,6 +20,11 @@ def saying(expression):
     return f"return {{status = 'Healthy', message = tostring({expression})}}"
 
 
+class Answer(NamedTuple):
+    health: object
+    error: str
+
+
 @pytest.fixture(scope="module")
 async def judge():
     async with HealthChecker(None) as running:
@@ -29,7 +36,8 @@ def run(judge):
     async def run(source, obj=None, *, open_libs=True):
         settings = {"health": source, "useOpenLibs": str(open_libs)}
         judge.configure({f"{KEY}.{what}.example.com_Widget": value for what, value in settings.items()})
-        return await judge.assess(obj or widget())
+        found = await judge.assess(obj or widget())
+        return Answer(found.health, found.error)
 
     return run
 

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from reconciler.health.rollout import OldPods, Rollout, old_pods_health
-from reconciler.model.pods import DEPLOYMENT_REVISION, PodFacts, RevisionFacts, template_digest
+from reconciler.health.rollout import OldPods, Rollout, old_pods_health, replaced_pods_health
+from reconciler.model.pods import DEPLOYMENT_REVISION, ROLLOUT_HASH, PodFacts, RevisionFacts, template_digest
 from tests.support.workloads import workload
 
 NOW = 10_000.0
@@ -98,3 +98,19 @@ def test_workloads_that_keep_their_pods_on_purpose_have_no_rollout():
 def test_equal_rollouts_can_be_used_as_keys():
     selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": ["web"]}]}
     assert len({rollout("DaemonSet", selector=selector), rollout("DaemonSet", selector=selector), DEPLOYMENT}) == 2
+
+
+@pytest.mark.parametrize("selector", [{"selector": {"matchLabels": {"app": "web"}}}, {"workloadRef": {"name": "web"}}])
+def test_an_argo_rollout_waits_for_its_own_pods_of_another_hash(selector):
+    head = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": {"name": "web", "namespace": "ns"}}
+    found = Rollout.of(head | {"spec": selector, "status": {"currentPodHash": "new"}})
+    pods = [pod(hash_, hash_, labels={ROLLOUT_HASH: hash_}) for hash_ in ("old", "new")]
+    experiment = pod("trial", "old", ("ReplicaSet", "web-trial-baseline"), {ROLLOUT_HASH: "old"})
+    assert names(old_pods_health(found, [*pods, experiment], [], NOW)) == ["old"]
+
+
+def test_an_operators_own_pod_is_old_if_it_stops_and_is_unlike_those_that_stay():
+    stays, scaled_down = pod("stays", "new"), pod("scaled-down", "new", deletion_deadline=NOW)
+    replaced, other_role = pod("replaced", "old", deletion_deadline=NOW), pod("other", "new", images=("proxy",))
+    assert names(replaced_pods_health([stays, scaled_down, replaced, other_role], NOW)) == ["replaced"]
+    assert names(replaced_pods_health([scaled_down], NOW)) == []

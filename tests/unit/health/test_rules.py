@@ -1,18 +1,17 @@
-import copy
-
 import pytest
 
-from reconciler.health import HealthItem, app_health, assess, is_custom, prints_ready, reports_generation
+from reconciler.health import HealthItem, app_health, assess, reports_generation
 from reconciler.health.rollout import Rollout
 from reconciler.model.health import Health, HealthStatus
-from reconciler.model.objects import ARGO, HOOK_FINALIZER, GroupKind, ObjectKey
+from reconciler.model.objects import ARGO, HOOK_FINALIZER, GroupKind, ObjectKey, is_custom
 from reconciler.model.summary import PodOwner, external_urls, template_images
+from tests.support.shapes import damaged
 
 H, S, P, M, D, U = HealthStatus
 API_VERSIONS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1"),
     **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
-    **dict.fromkeys(("Workflow", "Application"), "argoproj.io/v1alpha1"),
+    **dict.fromkeys(("Workflow", "Application", "Rollout"), "argoproj.io/v1alpha1"),
     "Ingress": "networking.k8s.io/v1",
     "HorizontalPodAutoscaler": "autoscaling/v2",
     "APIService": "apiregistration.k8s.io/v1",
@@ -54,6 +53,8 @@ MONDAY, TUESDAY = "2026-01-05T00:00:00Z", "2026-01-06T00:00:00Z"
 HPA, PDB, CRD = "HorizontalPodAutoscaler", "PodDisruptionBudget", "CustomResourceDefinition"
 V1_CONDITIONS = "autoscaling.alpha.kubernetes.io/conditions"
 
+WORKLOAD = "rollout.argoproj.io/workload-generation"
+ONE_UP = {"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}
 CASES = {
     "rolled out": (seen("Deployment", TWO, **ROLLED), H),
     "scaled to zero": (seen("Deployment", {"replicas": 0}), H),
@@ -142,41 +143,31 @@ CASES = {
     "child app": (make("Application", {}, "Ready=False"), None),
     "terminating": (make("ConfigMap", meta=DELETED), P),
     "held hook": (make("Job", {}, "Failed=True", meta=DELETED | {"finalizers": [HOOK_FINALIZER]}), D),
-    "custom silent": (seen("Widget"), None),
-    "custom ready": (make("Widget", {}, "Ready=True"), H),
-    "custom not ready": (make("Widget", {}, "Ready=False"), P),
-    "custom stalled": (seen("Widget", {}, "Ready=False", "Stalled=True"), D),
-    "custom reconciling": (seen("Widget", {}, "Ready=True", "Reconciling=True"), P),
-    "custom not synced": (make("Widget", {}, "Ready=True", "Synced=False"), P),
-    "custom ready for an earlier spec": (make("Widget", {}, "Ready=True", observedGeneration=1), P),
-    "custom stalled on an earlier spec": (make("Widget", {}, "Stalled=True", observedGeneration="1"), P),
-    "custom hash for a generation": (make("Widget", {}, "Ready=True", observedGeneration="7d4f"), H),
-    "custom stale condition": (
-        seen("Widget", conditions=[{"type": "Ready", "status": "True", "observedGeneration": 1}]),
+    "rollout new": (make("Rollout"), P),
+    "rollout healthy": (make("Rollout", phase="Healthy", observedGeneration="2"), H),
+    "rollout unobserved": (make("Rollout", phase="Healthy", observedGeneration="1"), P),
+    "rollout at a pause step": (make("Rollout", phase="Paused"), S),
+    "rollout aborted": (make("Rollout", phase="Degraded"), D),
+    "rollout of a changed workload": (
+        make("Rollout", phase="Healthy", workloadObservedGeneration="1", meta={"annotations": {WORKLOAD: "2"}}),
         P,
     ),
+    "old rollout done": (make("Rollout", **ONE_UP, currentPodHash="b", stableRS="b"), H),
+    "old rollout not promoted": (make("Rollout", **ONE_UP, currentPodHash="b", blueGreen={"activeSelector": "a"}), P),
+    "old rollout aborted": (make("Rollout", {}, "Progressing=False:RolloutAborted", **ONE_UP), D),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_state_has_its_health(case):
     obj, expected = CASES[case]
-    health = assess(obj)
+    health = assess(obj).health
     assert (health and health.status) == expected
-
-
-def damaged(value):
-    """Copies of `value`, each with one part replaced by something of another shape."""
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        for replacement in (None, True, 1.5, "²", [], [None, [1]], {"x": {}}, *damaged(value[key])):
-            changed = copy.copy(value)
-            changed[key] = replacement
-            yield changed
 
 
 def test_an_object_of_any_shape_gets_an_answer():
     for obj in (each for whole, _ in CASES.values() for each in damaged(whole)):
-        assert isinstance(assess(obj, crd_prints_ready=True), Health | None)
+        assert isinstance(assess(obj).health, Health | None)
         assert isinstance(Rollout.of(obj), Rollout | None)
         assert isinstance(PodOwner.of(obj), PodOwner | None)
         assert external_urls(obj) == template_images(obj) == []
@@ -184,23 +175,8 @@ def test_an_object_of_any_shape_gets_an_answer():
 
 def test_a_failed_pod_names_its_container():
     ended = [{"name": "main", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]
-    message = assess(make("Pod", NEVER, phase="Failed", containerStatuses=ended)).message
+    message = assess(make("Pod", NEVER, phase="Failed", containerStatuses=ended)).health.message
     assert message == "Container main exited with code 137: OOMKilled"
-
-
-@pytest.mark.parametrize(
-    ("path", "promised"),
-    [
-        ('.status.conditions[?(@.type=="Ready")].status', True),
-        (".status.conditions[?(@.type == 'Ready')].status", True),
-        ('.status.conditions[?(@.type=="NodeReady")].status', False),
-        (".status.readyReplicas", False),
-    ],
-)
-def test_only_a_column_that_shows_the_ready_condition_is_waited_for(path, promised):
-    crd = make(CRD, {"versions": [{"additionalPrinterColumns": [{"name": "Ready", "jsonPath": path}]}]})
-    health = assess(make("Widget"), crd_prints_ready=prints_ready(crd))
-    assert (health and health.status) == (P if promised else None)
 
 
 def test_custom_kinds_include_those_under_the_kubernetes_domain():

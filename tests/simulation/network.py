@@ -17,7 +17,7 @@ from tests.simulation.kinds import APPLICATION
 from tests.simulation.server import now, with_metadata
 
 CONNECTION = Connection("https://simulated.invalid")
-_FIXED = {"/version": b'{"gitVersion": "v1.34.0"}', "/readyz": b"ok"}
+_FIXED = {"/apis/simulation.example.com/v1": b"{}", "/version": b'{"gitVersion": "v1.34.0"}', "/readyz": b"ok"}
 _EXPIRED = b'{"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}'
 
 

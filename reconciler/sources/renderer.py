@@ -50,6 +50,7 @@ T = TypeVar("T")
 
 MAX_RENDERS = 48
 MAX_RENDERS_PER_REPOSITORY = 12
+RESERVED_RENDERS = 24  # of MAX_RENDERS, for repositories that have none running
 USUAL_OUTPUT = 8 * MIB
 
 
@@ -83,7 +84,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
         self._observer = observer
         self._limits = limits or Limits()
         self._slots = Slots(self._limits.renders, self._limits.slot_grace_period)
-        self._ceiling = Ceiling(MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY)
+        self._ceiling = Ceiling(MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY, RESERVED_RENDERS)
         self._large_renders = Ceiling(1, 1)
         self._toolbox = RemoteToolbox(remote, self._limits.renderer_timeout) if remote else LocalToolbox()
 

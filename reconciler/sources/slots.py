@@ -2,10 +2,9 @@
 
 Work that outlasts a grace period goes on, but frees its slot, and repositories take turns. So neither a server that
 hangs nor one with a backlog can block the apps of another. A ceiling counts the slow work too, since that still
-takes memory.
+takes memory, and reserves a part for repositories that have nothing running.
 """
 
-import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
@@ -54,9 +53,31 @@ class Slots:
             yield
 
 
-class Ceiling(Slots):
-    """Slots that never expire, of which one group gets at most `per_group`."""
+class Ceiling:
+    """Slots that never expire. One group gets at most `per_group`, and the last `reserved` go to groups with none."""
 
-    def __init__(self, count: int, per_group: int) -> None:
-        super().__init__(per_group, math.inf)
-        self._all = _ExpiringSemaphore(count, math.inf)
+    def __init__(self, count: int, per_group: int, reserved: int = 0) -> None:
+        self._count, self._per_group, self._reserved = count, per_group, reserved
+        self._holders: list[str] = []
+        self._queues: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        # A release wakes only this many groups. If each of them holds a slot, none is free for those behind.
+        self._front = anyio.Semaphore(count, fast_acquire=True)
+        self._released = anyio.Event()
+
+    @asynccontextmanager
+    async def take(self, group: str) -> AsyncIterator[None]:
+        queue = self._queues.setdefault(group, anyio.Lock(fast_acquire=True))
+        async with queue, self._front:
+            while not self._has_room(group):
+                await self._released.wait()
+            self._holders.append(group)
+        try:
+            yield
+        finally:
+            self._holders.remove(group)
+            self._released.set()
+            self._released = anyio.Event()
+
+    def _has_room(self, group: str) -> bool:
+        held = self._holders.count(group)
+        return held < self._per_group and self._count - len(self._holders) > (self._reserved if held else 0)

@@ -1,6 +1,7 @@
 """Input past a limit is refused by name, before it takes memory, and none of it is kept."""
 
 import json
+import math
 import threading
 import tracemalloc
 import weakref
@@ -15,6 +16,7 @@ from reconciler.model import globs
 from reconciler.model.errors import RenderError
 from reconciler.sources import yamlread
 from reconciler.sources.options import MIB
+from reconciler.sources.renderer import MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY, RESERVED_RENDERS
 from reconciler.sources.slots import Ceiling
 from reconciler.sources.tools import manifests
 from reconciler.sources.tools.manifests import objects_from_output, parse_in_thread
@@ -122,6 +124,29 @@ async def test_one_repository_cannot_fill_the_ceiling():
             tasks.start_soon(hang, group)
         await anyio.wait_all_tasks_blocked()
         assert running == list("aab")
+        tasks.cancel_scope.cancel()
+
+
+async def test_a_repository_gets_all_its_renders_through_while_others_hang():
+    ceiling, hung, done = Ceiling(MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY, RESERVED_RENDERS), [], []
+
+    async def render(group, outcome):
+        async with ceiling.take(group):
+            outcome.append(group)
+            await anyio.sleep(math.inf if outcome is hung else 0)
+
+    async def start(groups, outcome):
+        for group in groups:
+            for _ in range(12):
+                tasks.start_soon(render, str(group), outcome)
+        await anyio.wait_all_tasks_blocked()
+
+    async with anyio.create_task_group() as tasks:
+        await start(range(4), hung)
+        await start(range(100, 160), done)
+        assert len(done) == 60 * 12
+        await start(range(4, 60), hung)
+        assert len(hung) == MAX_RENDERS
         tasks.cancel_scope.cancel()
 
 

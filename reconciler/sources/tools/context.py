@@ -24,6 +24,7 @@ from reconciler.sources.tree import Tree
 
 # Go's os.Expand: ${name}, a one-character shell name, a word, or a brace that never closes.
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([*#$@!?0-9-])|(\w+)|\{)", re.ASCII)
+_UNBRACED_VARIABLE = re.compile(r"\$(?:([*#$@!?0-9-])|(\w+)|\{)", re.ASCII)
 _KUBE_VERSION = re.compile(r"\s*v?(\d+(?:\.\d+)+)")
 _OWN_TO_THE_TOOL = ("PATH", "HOME", "LC_ALL", "GIT_DIR", "GIT_ALLOW_PROTOCOL", "GIT_CONFIG_GLOBAL")
 
@@ -105,10 +106,11 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     """Replaces `$NAME` and `${NAME}`. An unknown name becomes empty, and `$$` a dollar sign."""
 
     def value(match: re.Match[str]) -> str:
-        name = match[1] or match[2] or match[3] or ""
+        name = "".join(match.groups(""))
         return "$" if name == "$" else variables.get(name, "")
 
-    return _VARIABLE.sub(value, text)
+    end = text.rfind("}") + 1  # past it, each `${` would search the rest in vain
+    return _VARIABLE.sub(value, text[:end]) + _UNBRACED_VARIABLE.sub(value, text[end:])
 
 
 async def git_access(context: Context, scratch: Path) -> dict[str, str]:

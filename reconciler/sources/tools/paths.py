@@ -28,9 +28,10 @@ def is_glob(pattern: str) -> bool:
 
 def checked_glob(pattern: str) -> str:
     """A pattern that matched nothing by mistake would look like an app without objects."""
-    brackets = re.sub(r"\\.|\[[^\]]+\]", "", pattern)
+    # An unclosed bracket takes the rest with it, or each later one would search to the end again.
+    brackets = re.sub(r"\\.|\[[^\]]+\]|(\[).*", r"\1", pattern, flags=re.DOTALL)
     if "[" in brackets or brackets.count("{") > brackets.count("}"):
-        raise InvalidSpecError(f"the pattern {pattern!r} has a bracket that is never closed")
+        raise InvalidSpecError(f"the pattern {pattern[:200]!r} has a bracket that is never closed")
     return pattern
 
 

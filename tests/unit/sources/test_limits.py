@@ -13,13 +13,15 @@ import pytest
 
 from reconciler.controllers.jobs import Job
 from reconciler.model import globs
-from reconciler.model.errors import RenderError
+from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.sources import yamlread
 from reconciler.sources.options import MIB
 from reconciler.sources.renderer import MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY, RESERVED_RENDERS
 from reconciler.sources.slots import Ceiling
 from reconciler.sources.tools import manifests
+from reconciler.sources.tools.context import expand
 from reconciler.sources.tools.manifests import objects_from_output, parse_in_thread
+from reconciler.sources.tools.paths import checked_glob
 from reconciler.sources.yamlread import Reader, YamlError, YamlLimitError, decode, read_documents
 from reconciler.web import push
 
@@ -148,6 +150,14 @@ async def test_a_repository_gets_all_its_renders_through_while_others_hang():
         await start(range(4, 60), hung)
         assert len(hung) == MAX_RENDERS
         tasks.cancel_scope.cancel()
+
+
+def test_unclosed_brackets_are_searched_once():
+    """A search from each of them would take many minutes."""
+    with pytest.raises(InvalidSpecError, match="never closed") as caught:
+        checked_glob("[" * MIB)
+    assert len(str(caught.value)) < 1000
+    assert expand("${A}$A" + "${" * 100_000 + "$A$$" + "-" * 10 * MIB, {"A": "a"}).rstrip("-") == "aaa$"
 
 
 def test_a_glob_of_optional_parts_takes_linear_memory():

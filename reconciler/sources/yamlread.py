@@ -13,7 +13,7 @@ import struct
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
 import yaml
@@ -36,7 +36,7 @@ MAX_ALIAS_BYTES = 8 * MIB
 # Keys, scalars, mappings and lists. Bytes say little of memory: `[]` takes 30 times its size.
 MAX_DOCUMENT_VALUES = 1_000_000
 MAX_SOURCE_VALUES = 10_000_000
-_LONGEST_PROBLEM = 600
+_LONGEST_QUOTE = 320
 
 _MARK_AFTER_SEPARATOR = re.compile("^(---.*\n)\ufeff|^\ufeff(?=---)".encode(), re.MULTILINE)
 _JSON_START = re.compile(r"\s*\{")
@@ -92,12 +92,17 @@ _INT64 = 2**63
 _SPECIAL = frozenset((*_WORDS, "<<"))
 
 
+class Quoted(str):
+    """A part of a message that comes from the input, such as a kind or a key. In a tool's output it may be secret."""
+
+    def __new__(cls, text: str) -> Self:
+        return super().__new__(cls, text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} [...]")
+
+
 class YamlError(RenderError):
-    def __init__(self, file: str, line: int, problem: str) -> None:
-        if len(problem) > _LONGEST_PROBLEM:  # it may name a kind or a key of any length
-            problem = f"{problem[: _LONGEST_PROBLEM // 2]} [...] {problem[-_LONGEST_PROBLEM // 2 :]}"
-        super().__init__(f"{file}:{line}: {problem}")
-        self.line, self.problem = line, problem
+    def __init__(self, file: str, line: int, *parts: str) -> None:
+        self.line, self.parts = line, parts
+        super().__init__(f"{file}:{line}: {''.join(parts)}")
 
 
 class YamlLimitError(YamlError):

@@ -129,7 +129,7 @@ class HelmRecipe:
                 await to_thread.run_sync(check_schemas, chart, root)
             command = {f"helm template {context.path or '.'}": argv}
             output = await runner.run(command, reads=reads, folder=context.path, env=GO_TUNING, expected=expected)
-            return await objects_from_output(output, "helm")
+            return await runner.parsed(objects_from_output(output, "helm"), reads)
 
         if not self.has_dependencies or (chart / "charts").exists():  # otherwise this try is sure to fail
             with suppress(ExpectedError):

@@ -11,11 +11,11 @@ from typing import Self
 
 import msgspec
 
-from reconciler.model.errors import RenderError
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context
 from reconciler.sources.tools.known_inputs import Reads
 from reconciler.sources.tools.manifests import Encoder, parse_in_thread
+from reconciler.sources.tools.masking import OutputError
 from reconciler.sources.tools.spec import JsonnetSpec, JsonnetVariable
 from reconciler.sources.tools.toolbox import ToolRunner
 from reconciler.sources.tree import FolderTree, OutsideRepositoryError, Tree
@@ -84,13 +84,14 @@ class Jsonnet:
         """In a process of its own, since nothing else can stop a program that never ends."""
         imports = await self.imports(programs, FolderTree(runner.root))
         variables = [pair for kind in self.arguments.values() for pair in kind.items()]
+        reads = Reads({*programs, *(imports or ())}, variables, complete=imports is not None)
         output = await runner.run(
             {"Jsonnet": [sys.executable, "-S", "-P", Path(__file__).with_name("jsonnet_worker.py")]},
-            reads=Reads({*programs, *(imports or ())}, variables, complete=imports is not None),
+            reads=reads,
             env={"PYTHONPATH": str(distribution("gojsonnet").locate_file(""))},
             stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
         )
-        return await parse_in_thread(lambda: _objects_by_file(output), len(output))
+        return await runner.parsed(parse_in_thread(lambda: _objects_by_file(output), len(output)), reads)
 
 
 def _objects_by_file(output: bytes) -> dict[str, list[bytes]]:
@@ -101,7 +102,7 @@ def _objects_by_file(output: bytes) -> dict[str, list[bytes]]:
             items = values[0] if values and isinstance(values[0], list) else values
             by_file[file] = encoder.encode((Document(item, 1) for item in items if item is not None), file)
         except YamlError as error:
-            raise RenderError(f"the output of {file}: {error.problem}") from None
+            raise OutputError(f"the output of {file}: ", *error.parts) from None
     return by_file
 
 

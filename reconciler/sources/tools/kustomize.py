@@ -69,8 +69,9 @@ class KustomizeRecipe:
         runs_programs = _has(self.flags, "--enable-alpha-plugins")
         reads = Reads(scanner.paths, complete=not (scanner.remote or scanner.unknown or runs_programs))
         command = {f"kustomize build {path or '.'}": argv}
-        output = await self.context.runner(root, scratch).run(command, reads=reads, env=env)
-        return await objects_from_output(output, "kustomize")
+        runner = self.context.runner(root, scratch)
+        output = await runner.run(command, reads=reads, env=env)
+        return await runner.parsed(objects_from_output(output, "kustomize"), reads)
 
 
 async def prepare_kustomize(context: Context) -> KustomizeRecipe:

@@ -16,7 +16,8 @@ from reconciler.model.errors import RenderError
 from reconciler.model.objects import Obj, dig
 from reconciler.model.render import encode_manifests
 from reconciler.sources.options import MIB
-from reconciler.sources.yamlread import Document, Reader, YamlError, YamlLimitError, decode, line_start
+from reconciler.sources.tools.masking import OutputError
+from reconciler.sources.yamlread import Document, Quoted, Reader, YamlError, YamlLimitError, decode, line_start
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ def objects_in(documents: Iterable[Document], file: str) -> list[Obj]:
     for value, line in documents:
         for obj in _unwrapped(value):
             if problem := _problem_of(obj):
-                raise YamlError(file, line, problem if obj is value else f"in this list, {problem}")
+                raise YamlError(file, line, "" if obj is value else "in this list, ", *problem)
             objects.append(obj)
     return objects
 
@@ -87,8 +88,8 @@ def _read_output(output: bytes, tool: str) -> list[bytes]:
         if content.startswith(_HELM_SOURCE, start):
             template = content[start + len(_HELM_SOURCE) : start + 1000].partition("\n")[0]
             distance = content.count("\n", start, end) - 1
-            raise RenderError(f"{template}, line {distance} of its output: {error.problem}") from None
-        raise RenderError(f"line {error.line} of the output of {tool}: {error.problem}") from None
+            raise OutputError(Quoted(template), f", line {distance} of its output: ", *error.parts) from None
+        raise OutputError(f"line {error.line} of the output of {tool}: ", *error.parts) from None
 
 
 def _unwrapped(value: Any) -> Iterator[Any]:
@@ -107,29 +108,30 @@ def _is_list(value: Any) -> bool:
     return isinstance(value["items"], list) or (value["items"] is None and not value.keys() & {"spec", "status"})
 
 
-def _problem_of(obj: Any) -> str | None:
+def _problem_of(obj: Any) -> tuple[str, ...]:
+    """The parts of a message. Whatever comes from the object is `Quoted`."""
     if not isinstance(obj, dict):
-        return "expected a Kubernetes object, which is a mapping"
+        return ("expected a Kubernetes object, which is a mapping",)
     for field in ("kind", "apiVersion"):
         if not obj.get(field) or not isinstance(obj[field], str):
-            return f"the object has no {field}"
-    kind, metadata = obj["kind"], obj.get("metadata")
+            return (f"the object has no {field}",)
+    kind, metadata = Quoted(obj["kind"]), obj.get("metadata")
     if not isinstance(metadata, dict):
-        return f"the {kind} has no metadata.name"
+        return "the ", kind, " has no metadata.name"
     for field in ("name", "generateName", "namespace"):
         if not isinstance(metadata.get(field), str | None):
-            return f"metadata.{field} of the {kind} is not a string; quote it"
+            return f"metadata.{field} of the ", kind, " is not a string; quote it"
     if not (name := metadata.get("name") or metadata.get("generateName")):
-        return f"the {kind} has no metadata.name"
-    return _problem_of_strings(metadata, f"{kind} {name}")
+        return "the ", kind, " has no metadata.name"
+    return _problem_of_strings(metadata, Quoted(f"{kind} {name}"))
 
 
-def _problem_of_strings(metadata: Obj, owner: str) -> str | None:
+def _problem_of_strings(metadata: Obj, owner: Quoted) -> tuple[str, ...]:
     for field in ("labels", "annotations"):
         entries = metadata.get(field)
         if not isinstance(entries, dict | None):
-            return f"metadata.{field} of {owner} is not a mapping"
+            return f"metadata.{field} of ", owner, " is not a mapping"
         for key, value in (entries or {}).items():
             if value is not None and not isinstance(value, str):
-                return f"the value of {key} in metadata.{field} of {owner} is not a string; quote it"
-    return None
+                return "the value of ", Quoted(key), f" in metadata.{field} of ", owner, " is not a string; quote it"
+    return ()

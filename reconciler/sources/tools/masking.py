@@ -6,12 +6,14 @@ message harder to read, and leaks nothing.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
 
+from reconciler.model.errors import RenderError
 from reconciler.sources.tools.vocabulary import PHRASES, WORDS
+from reconciler.sources.yamlread import Quoted
 
 MASK = "***"
 
@@ -22,6 +24,17 @@ _PUNCTUATION = re.compile(r"""[-_$.,:;/='"`<>()\[\]]*""")
 _SLOTS = {"%s": f"({_NAME}(?:', '{_NAME})*)", "%d": r"\d{1,6}"}
 
 Span = tuple[int, int]
+
+
+class OutputError(RenderError):
+    """A tool's output is not a valid set of objects. All that the message quotes of it is masked."""
+
+    def __init__(self, *parts: str) -> None:
+        self._parts = parts
+        super().__init__(self.message(lambda _: MASK))
+
+    def message(self, show: Callable[[str], str]) -> str:
+        return "".join(show(part) if isinstance(part, Quoted) else part for part in self._parts)
 
 
 @dataclass

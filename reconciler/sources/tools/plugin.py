@@ -61,7 +61,11 @@ class PluginRecipe:
         env = self.env | (await git_access(self.context, runner.scratch) if settings.provide_git_creds else {})
         init = {"init": settings.init} if settings.init.command else {}
         output = await self._run(plugin, init | {"generate": settings.generate}, runner, env)
-        return await objects_from_output(output, f"plugin {plugin.name}")
+        return await runner.parsed(objects_from_output(output, f"plugin {plugin.name}"), self._reads(env))
+
+    def _reads(self, env: dict[str, str]) -> Reads:
+        variables = [(name, value) for name, value in env.items() if name not in self.context.build_env]
+        return Reads([self.context.path], variables, complete=False)
 
     async def _run(
         self,
@@ -72,8 +76,7 @@ class PluginRecipe:
         expected: str | None = None,
     ) -> bytes:
         commands = {f"plugin {plugin.name}: {name}": [*step.command, *step.args] for name, step in steps.items()}
-        variables = [(name, value) for name, value in env.items() if name not in self.context.build_env]
-        reads = Reads([self.context.path], variables, complete=False)
+        reads = self._reads(env)
         # The plugin's folder stands in for the image of a sidecar: programs in it are found first.
         return await runner.run(
             commands, reads=reads, folder=self.context.path, env=env, search_first=plugin.folder, expected=expected

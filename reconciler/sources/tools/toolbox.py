@@ -1,7 +1,7 @@
 """Finds and runs the programs that render sources, on this machine or through a remote renderer.
 
 A repository is untrusted, so a tool gets a timeout, a cap on its output and almost none of our environment. When it
-fails, its message goes through `masking`, and nowhere else.
+fails, its message goes through `masking`, and nowhere else. So does all that an error quotes of its output.
 """
 
 import os
@@ -9,8 +9,9 @@ import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 from anyio import to_thread
@@ -19,8 +20,10 @@ from reconciler.model.errors import RenderError
 from reconciler.sources import process
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.tools.known_inputs import Reads, Staged, known_inputs
-from reconciler.sources.tools.masking import MASK, mask
+from reconciler.sources.tools.masking import MASK, OutputError, mask
 from reconciler.sources.tools.plugin_config import Installed, installed
+
+T = TypeVar("T")
 
 # What a tool needs to find programs and reach the network. Nothing else of the service's environment gets through.
 _INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
@@ -28,6 +31,7 @@ _INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROX
 GO_TUNING = {"GOGC": "400", "GOMEMLIMIT": "512MiB"}
 _NOISE = ("# Warning: ", "Use --debug flag", "level=INFO ")
 _MAX_MESSAGE = 2000
+_HINT = " (`lockstep render` shows what is masked)"
 
 
 class Program(NamedTuple):
@@ -139,6 +143,18 @@ class ToolRunner:
                 output = await self._checked(what, invoke, call, reads, expected)
         return output
 
+    async def parsed(self, parsing: Awaitable[T], reads: Reads) -> T:
+        """The result of parsing a run's output. An error shows those of its quotes that `masking` finds harmless."""
+        try:
+            return await parsing
+        except OutputError as error:
+            message = await to_thread.run_sync(error.message, self._masker(reads))
+            raise RenderError(message + _HINT * (MASK in message)) from None
+
+    def _masker(self, reads: Reads) -> Callable[[str], str]:
+        known = cache(lambda: known_inputs(self.root, reads, self.staged))
+        return lambda text: mask(text, known()) if text and self.options.mask_messages else text
+
     async def _checked(self, what: str, invoke: Invoke, call: Invocation, reads: Reads, expected: str | None) -> bytes:
         try:
             done = await invoke(call)
@@ -149,10 +165,8 @@ class ToolRunner:
         if done.returncode > 0 and expected is not None and expected.encode() in done.stderr:
             raise ExpectedError(f"{what} failed")
         ending = f"exit code {done.returncode}" if done.returncode > 0 else f"killed by signal {-done.returncode}"
-        message, hint = self._readable(done.stderr), ""
-        if message and self.options.mask_messages:
-            message = await to_thread.run_sync(lambda: mask(message, known_inputs(self.root, reads, self.staged)))
-            hint = " (`lockstep render` shows what is masked)" if MASK in message else ""
+        message = await to_thread.run_sync(self._masker(reads), self._readable(done.stderr))
+        hint = _HINT * (self.options.mask_messages and MASK in message)
         if len(message) > _MAX_MESSAGE:
             message = f"{message[: _MAX_MESSAGE // 2]} [...] {message[-_MAX_MESSAGE // 2 :]}"
         failure = ToolError if done.returncode > 0 else process.ProcessError

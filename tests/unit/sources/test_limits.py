@@ -80,7 +80,7 @@ async def test_a_source_has_limits_on_its_objects(monkeypatch, limit, message):
 async def test_an_error_is_short_however_long_the_name_in_it():
     with pytest.raises(RenderError, match=r"has no metadata\.name") as caught:
         await objects_from_output(b"apiVersion: v1\nkind: " + b"A" * 100_000, "tool")
-    assert len(str(caught.value)) < 1000
+    assert len(caught.value.message(str)) < 1000
 
 
 async def test_a_stored_error_keeps_nothing_that_the_work_had_read():

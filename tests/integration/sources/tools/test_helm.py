@@ -187,7 +187,7 @@ async def test_bad_options_are_named(repo, helm, message):
     ("template", "message"),
     [
         ('{{ required "set the host" .Values.host }}', r"app/templates/bad\.yaml:1:3\): set the host$"),
-        ("apiVersion: v1\nkind: Secret", r"^app/templates/bad\.yaml, line 1 of its output: the Secret has no metadata"),
+        ("apiVersion: v1\nkind: Secret", r"^app/templates/bad\.yaml, line 1 of its output: the \*+ has no metadata"),
         ("stringData:\n  a: *hunter2", r"app/templates/bad\.yaml: .*unknown anchor \*\*\*"),
         ("stringData:\n  a: {{ `{{hunter2}}` }}", r"app/templates/bad\.yaml: .*invalid map key: \*\*\* (?!.*hunter2)"),
     ],

@@ -8,6 +8,7 @@ import pytest
 
 from reconciler.model.errors import RenderError
 from reconciler.sources.options import RenderOptions
+from reconciler.sources.tools.manifests import objects_from_output
 from reconciler.sources.tools.vocabulary import WORDS
 from tests.support.chartservers import tar_of
 
@@ -115,3 +116,28 @@ async def test_a_plugin_shows_no_word_on_its_own_since_its_values_come_from_anyw
     repo.options = RenderOptions(plugins=repo.root.parent / "plugins")
     message = await failure({"../plugins/p/plugin.yaml": config, "app/a.txt": ""}, plugin={"name": "p"})
     assert message == f"plugin p: generate failed: *** app/a.txt: permission denied{HINT}"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "{apiVersion: v1, kind: PW}",
+        "{apiVersion: v1, kind: PW, metadata: {}}",
+        "{apiVersion: v1, kind: PW, metadata: {name: 1}}",
+        "{apiVersion: v1, kind: PW, metadata: {name: PW, labels: PW}}",
+        "{kind: List, items: [{apiVersion: v1, kind: PW, metadata: {name: PW, annotations: {PW: 1}}}]}",
+        "# Source: PW\na: *PW",
+        *("a: !!int PW", "a: !PW!PW b", "%PW\n---", 'a: "\\UPW"', "a: @PW", '{"a": "\\PW"}', "PW"),
+    ],
+)
+async def test_an_error_about_output_quotes_none_of_it(output):
+    with pytest.raises(RenderError) as caught:
+        await objects_from_output(output.replace("PW", "hunter2").encode(), "tool")
+    assert "hunter2" not in repr(caught.value)
+
+
+async def test_an_error_about_output_shows_known_names_and_locally_everything(repo, failure):
+    files = {"app/main.jsonnet": "{apiVersion: 'v1', kind: 'Pod', metadata: {name: 'hunter2', labels: {canary: 1}}}"}
+    assert (await failure(files)).endswith(f"canary in metadata.labels of *** is not a string; quote it{HINT}")
+    repo.options = RenderOptions(mask_messages=False)
+    assert (await failure(files)).endswith("canary in metadata.labels of Pod hunter2 is not a string; quote it")

@@ -51,32 +51,31 @@ class Jsonnet:
 
     async def imports(self, programs: list[str], tree: Tree) -> frozenset[str] | None:
         """Every file that the programs may import, or None if that cannot be told."""
-        todo = [(posixpath.dirname(file), (await tree.read(file) or b"").decode(errors="replace")) for file in programs]
-        todo += [
-            (self.search[0], code) for kind in ("ext_codes", "tla_codes") for code in self.arguments[kind].values()
-        ]
-        contents: dict[str, bytes | None] = {}
-        scanned = set(programs)
+        found: dict[str, bool] = {}  # no content is kept, since each file may be large
+        scanned, codes = set(programs), (*self.arguments["ext_codes"].values(), *self.arguments["tla_codes"].values())
+        todo = [*((file, "") for file in programs), *(("", code) for code in codes)]
         while todo:
-            folder, code = todo.pop()
-            for match in _IMPORT.finditer(code):
-                if match["odd"]:
-                    return None
-                file = await self._locate(match["path"], folder, tree, contents)
-                if file and not match["data"] and file not in scanned:
+            importer, code = todo.pop()
+            folder = posixpath.dirname(importer) if importer else self.search[0]
+            names = _imported((await tree.read(importer) or b"").decode(errors="replace") if importer else code)
+            if names is None:
+                return None
+            for name, is_code in names:
+                file = await self._locate(name, folder, tree, found)
+                if file and is_code and file not in scanned:
                     scanned.add(file)
-                    todo.append((posixpath.dirname(file), (contents[file] or b"").decode(errors="replace")))
-        return frozenset(file for file, content in contents.items() if content is not None)
+                    todo.append((file, ""))
+        return frozenset(file for file, exists in found.items() if exists)
 
-    async def _locate(self, name: str, folder: str, tree: Tree, contents: dict[str, bytes | None]) -> str | None:
+    async def _locate(self, name: str, folder: str, tree: Tree, found: dict[str, bool]) -> str | None:
         for base in (folder, *self.search):
             try:
                 file = paths.join(base, name)
             except OutsideRepositoryError:
                 continue  # perhaps only a comment; the evaluator refuses a real one
-            if file not in contents:
-                contents[file] = await tree.read(file)
-            if contents[file] is not None:
+            if file not in found:
+                found[file] = await tree.read(file) is not None
+            if found[file]:
                 return file
         return None
 
@@ -92,6 +91,16 @@ class Jsonnet:
             stdin=msgspec.json.encode({"files": programs, "search": self.search, "arguments": self.arguments}),
         )
         return await runner.parsed(parse_in_thread(lambda: _objects_by_file(output), len(output)), reads)
+
+
+def _imported(code: str) -> set[tuple[str, bool]] | None:
+    """Each imported name, and whether it is imported as code. None if that cannot be told."""
+    names = set()
+    for match in _IMPORT.finditer(code):
+        if match["odd"]:
+            return None
+        names.add((match["path"], not match["data"]))
+    return names
 
 
 def _objects_by_file(output: bytes) -> dict[str, list[bytes]]:

@@ -20,6 +20,7 @@ from reconciler.sources.renderer import MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY,
 from reconciler.sources.slots import Ceiling
 from reconciler.sources.tools import manifests
 from reconciler.sources.tools.context import expand
+from reconciler.sources.tools.jsonnet import Jsonnet
 from reconciler.sources.tools.manifests import objects_from_output, parse_in_thread
 from reconciler.sources.tools.paths import checked_glob
 from reconciler.sources.yamlread import Reader, YamlError, YamlLimitError, decode, read_documents
@@ -158,6 +159,15 @@ def test_unclosed_brackets_are_searched_once():
         checked_glob("[" * MIB)
     assert len(str(caught.value)) < 1000
     assert expand("${A}$A" + "${" * 100_000 + "$A$$" + "-" * 10 * MIB, {"A": "a"}).rstrip("-") == "aaa$"
+
+
+async def test_jsonnet_imports_are_not_kept_in_memory():
+    class Chain:
+        async def read(self, path):
+            return b"import '%d'" % (int(path) + 1) + b" " * 50_000 if int(path) <= 40 else None
+
+    with taking_less_than(MIB):
+        assert len(await Jsonnet([""], {"ext_codes": {}, "tla_codes": {}}).imports(["0"], Chain())) == 40
 
 
 def test_a_glob_of_optional_parts_takes_linear_memory():

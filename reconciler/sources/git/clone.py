@@ -2,13 +2,16 @@
 
 An object that a commit needs and that cannot be read marks the clone as damaged, and it is fetched anew. It never reads
 as a missing file, which would prune that file's objects.
+
+Objects come in batches of a few MiB. Larger ones are read one at a time across all clones, so that many apps with large
+files cannot exhaust memory together.
 """
 
 import os
 import re
 import subprocess
 from collections.abc import Hashable, Mapping, Sequence, Sized
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +21,7 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio import to_thread
 from anyio.abc import Process
+from anyio.lowlevel import RunVar
 from anyio.streams.buffered import BufferedByteReceiveStream
 from cachetools import LRUCache
 
@@ -36,9 +40,10 @@ _ENTRY_WEIGHT = 250
 _OBJECTS_IN_A_BATCH = 16
 _LARGEST_MEMOISED = 256 * 1024
 _BATCH_NAMES = 256  # they fit in a pipe, so that sending never waits for the answers to be read
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 4 << 20  # an object above this is large
 _READER_LIFETIME = 300  # seconds; git grows with every pack and object that it has read
 _BROKEN = (OSError, anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError, anyio.ClosedResourceError)
+_large_reads: RunVar[anyio.Lock] = RunVar("large reads")
 
 
 class Memo:
@@ -143,11 +148,13 @@ class Clone:
             return None
         return found[0] if found else None
 
-    async def contents(self, oids: Sequence[str], generation: object = None) -> list[bytes]:
+    async def contents(
+        self, oids: Sequence[str], generation: object = None, in_use: AsyncExitStack | None = None
+    ) -> list[bytes]:
         """The content of the first objects, at least one. They belong to a commit that is here, so they must be."""
         generation = generation or self._generation
         try:
-            answers = await self.reader.read(oids)
+            answers = await self.reader.read(oids, in_use)
         except UnreadableError:
             raise self._damage(generation) from None
         if None in answers:
@@ -265,14 +272,26 @@ class ObjectReader:
     def is_open(self) -> bool:
         return self._running is not None
 
-    async def read(self, names: Sequence[str]) -> list[tuple[str, bytes] | None]:
-        """The id and content of the first names, at least one of them. None for an object that is not there."""
+    async def read(self, names: Sequence[str], in_use: AsyncExitStack | None = None) -> list[tuple[str, bytes] | None]:
+        """The id and content of the first names, at least one of them. None for an object that is not there.
+
+        After a large object, no other large one is read until `in_use` closes.
+        """
+        if found := await self._read(names[:_BATCH_NAMES], _BATCH_BYTES):
+            return found
+        if not (lock := _large_reads.get(None)):
+            _large_reads.set(lock := anyio.Lock())
+        async with AsyncExitStack() as own:
+            await (in_use or own).enter_async_context(lock)
+            return await self._read(names[:1], MAX_OUTPUT)
+
+    async def _read(self, names: Sequence[str], largest: int) -> list[tuple[str, bytes] | None]:
         async with self._lock:
             if self._running and (self._running[0].returncode is not None or anyio.current_time() >= self._retires_at):
                 await self._stop()
             try:
                 with anyio.fail_after(90, shield=True):  # half an answer would be read as the next caller's
-                    return await self._exchange(names[:_BATCH_NAMES])
+                    return await self._exchange(names, largest)
             except BaseException as error:
                 await self._stop()
                 if isinstance(error, _BROKEN):
@@ -285,24 +304,24 @@ class ObjectReader:
             async with self._lock:
                 await self._stop()
 
-    async def _exchange(self, names: Sequence[str]) -> list[tuple[str, bytes] | None]:
+    async def _exchange(self, names: Sequence[str], largest: int) -> list[tuple[str, bytes] | None]:
         process, answers = self._running = self._running or await self._start()
         assert process.stdin
         await process.stdin.send("".join(f"{name}\n" for name in names).encode())
         found: list[tuple[str, bytes] | None] = []
         total = 0
         for name in names:
-            if total > _BATCH_BYTES:
-                await self._stop()
-                break
             header = (await answers.receive_until(b"\n", 1024)).decode().split()
             if len(header) != 3:
                 found.append(None)
                 continue
             if (size := int(header[2])) > MAX_OUTPUT:
                 raise RenderError(f"Git object {name} is larger than the limit of {MAX_OUTPUT >> 20} MiB for one file")
-            found.append((header[0], (await answers.receive_exactly(size + 1))[:-1]))
-            total += size
+            if (total := total + size) > largest:
+                await self._stop()
+                break
+            found.append((header[0], await answers.receive_exactly(size)))
+            await answers.receive_exactly(1)
         return found
 
     async def _start(self) -> tuple[Process, BufferedByteReceiveStream]:

@@ -7,6 +7,7 @@ repository is refused, so no tool can be made to read a file of the machine.
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -106,10 +107,7 @@ class GitTree:
                 files[node.mount].append((path, node))
         for mount, waiting in files.items():
             while waiting:
-                contents = await mount.repository.clone.contents([node.oid for _, node in waiting[:256]])
-                for (path, node), content in zip(waiting, contents, strict=False):
-                    await export.add(path, node.mode, content if node.mode == SYMLINK else await mount.expand(content))
-                del waiting[: len(contents)]
+                del waiting[: await _export_some(mount, waiting[:256], export)]
         await export.finish(folders | {path for path, node in nodes.items() if node.is_folder})
 
     async def _select(self, paths: Iterable[str] | None) -> tuple[dict[str, _Node], set[str]]:
@@ -267,6 +265,15 @@ class Export:
                 _write_file(self._root / path, mode, content)
         except (OSError, ValueError) as error:
             raise RenderError(f"cannot export {path or '.'}: {getattr(error, 'strerror', error)}") from None
+
+
+async def _export_some(mount: Mount, files: Sequence[tuple[str, _Node]], export: Export) -> int:
+    """Exports the first files, and returns how many. A large one is on disk before any render reads another."""
+    async with AsyncExitStack() as in_use:
+        contents = await mount.repository.clone.contents([node.oid for _, node in files], in_use=in_use)
+        for (path, node), content in zip(files, contents, strict=False):
+            await export.add(path, node.mode, content if node.mode == SYMLINK else await mount.expand(content))
+        return len(contents)
 
 
 def _write_file(path: Path, mode: str, content: bytes) -> None:

@@ -8,6 +8,7 @@ from reconciler.model.errors import RenderError
 from reconciler.sandbox.git import Symlink
 from reconciler.sources import renderer as renderer_module
 from reconciler.sources.git import clone, tree
+from reconciler.sources.slots import Slots
 from tests.support.engine import app, config_map, latest, names
 
 
@@ -68,3 +69,37 @@ async def test_tools_with_large_output_run_again_one_at_a_time(renderer, repo, p
         for _ in range(3):
             tasks.start_soon(render)
     assert events == ["start", "end"] * 3
+
+
+async def test_large_files_of_all_repositories_are_in_memory_one_at_a_time(renderer, new_repo, monkeypatch):
+    monkeypatch.setattr(clone, "_BATCH_BYTES", 1000)
+    large = {
+        "app/a.yaml": config_map("a"),
+        "app/b.yaml": config_map("b", text="x" * 1000),
+        "app/c.yaml": config_map("c"),
+    }
+    first, second, small = new_repo(large), new_repo(large), new_repo({"app/a.yaml": config_map("a")})
+    add, held, rendered, written = tree.Export.add, [], [], anyio.Event()
+
+    async def slow_disk(export, path, mode, content):
+        if len(content) > 1000:
+            held.append(path)
+            await written.wait()
+        await add(export, path, mode, content)
+
+    async def render(repo):
+        rendered.append(names(await latest(renderer, app(repo.url), fresh=True)))
+
+    monkeypatch.setattr(tree.Export, "add", slow_disk)
+    monkeypatch.setattr(renderer, "_slots", Slots(3, grace_period=3600))
+    clone._large_reads.set(lock := anyio.Lock())
+    with anyio.fail_after(60):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(render, first)
+            tasks.start_soon(render, second)
+            await render(small)
+            while not (held and lock.statistics().tasks_waiting):
+                await anyio.sleep(0.01)
+            assert len(held) == 1
+            written.set()
+    assert rendered == [["a"], ["a", "b", "c"], ["a", "b", "c"]]

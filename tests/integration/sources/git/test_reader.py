@@ -24,7 +24,9 @@ async def test_renders_that_run_together_share_exchanges_with_git(renderer, new_
     wanted = [f"app-{number}" for number in range(64)]
     repo = new_repo({f"{name}/map.yaml": config_map(name) for name in wanted})
     exchanges, read = [], ObjectReader.read
-    monkeypatch.setattr(ObjectReader, "read", lambda self, oids: exchanges.append(oids) or read(self, oids))
+    monkeypatch.setattr(
+        ObjectReader, "read", lambda self, oids, *rest: exchanges.append(oids) or read(self, oids, *rest)
+    )
     renders = await latest_of_all(renderer, [app(repo.url, path=name) for name in wanted])
     assert [names(render) for render in renders] == [[name] for name in wanted]
     assert max(map(len, exchanges)) > 1
@@ -37,10 +39,10 @@ async def test_blobs_share_exchanges_and_a_reader_of_a_discarded_clone_does_not_
         clone = Clone(shutil.copytree(repo.path, tmp_path / "clone"), workspace)
         outcomes, exchanges, read, renewed = [], [], clone.reader.read, anyio.Event()
 
-        async def read_late(oids):
+        async def read_late(oids, in_use):
             exchanges.append(oids)
             await renewed.wait()
-            return await read(oids)
+            return await read(oids, in_use)
 
         async def ask():
             try:

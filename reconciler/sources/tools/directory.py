@@ -165,7 +165,7 @@ def _yaml_objects(reader: Reader, encoder: Encoder, text: Text, file: str) -> li
             try:
                 manifests += () if invalid else encoder.encode([document], file)
             except YamlError as error:  # a syntax error further on would explain it better
-                invalid = error.line, *error.parts
+                invalid = error.line, "".join(error.parts)
     except YamlError as error:
         if isinstance(error, YamlLimitError) or has_object or _looks_like_manifest(text):
             raise

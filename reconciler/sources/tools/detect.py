@@ -13,7 +13,14 @@ from reconciler.sources.tools.helm import prepare_helm
 from reconciler.sources.tools.kustomize import prepare_kustomize
 from reconciler.sources.tools.kustomize_inputs import KUSTOMIZATIONS
 from reconciler.sources.tools.plugin import discover_plugin, prepare_plugin
-from reconciler.sources.tools.spec import Source, convert, known_fields, merge_patch, without_empty_blocks
+from reconciler.sources.tools.spec import (
+    Source,
+    application_fields,
+    convert,
+    file_fields,
+    merge_patch,
+    without_empty_blocks,
+)
 from reconciler.sources.tree import Tree
 from reconciler.sources.yamlread import read_mapping
 
@@ -29,7 +36,7 @@ _TOOLS: dict[str, Callable[[Context], Awaitable[Recipe]]] = {
 async def prepare(source: Obj, context: Context, warn: Callable[[str], object] = lambda _: None) -> Recipe:
     """Reads the trees and starts no process."""
     source = source | {"path": ""} if source.get("chart") else source
-    fields = without_empty_blocks(_known(source, "source", warn, any_case=False))
+    fields = without_empty_blocks(_with_warnings(*application_fields(source), "source", warn))
     if (written := fields.get("path", "")).startswith("/"):
         raise InvalidSpecError(f"{written}: app path is absolute; give it from the repository's root")
     if not await context.tree.is_dir(path := paths.join("", written)):
@@ -46,11 +53,10 @@ async def prepare(source: Obj, context: Context, warn: Callable[[str], object] =
     return await _TOOLS[chosen[0]](context)
 
 
-def _known(fields: Obj, origin: str, warn: Callable[[str], object], *, any_case: bool) -> Obj:
-    known, unknown = known_fields(fields, Source, any_case=any_case)
-    for name in unknown:
-        warn(f"{origin}: the unknown field {name} is ignored")
-    return known
+def _with_warnings(fields: Obj, problems: list[str], origin: str, warn: Callable[[str], object]) -> Obj:
+    for problem in problems:
+        warn(f"{origin}: {problem}, so it is ignored")
+    return fields
 
 
 async def _with_overrides(fields: Obj, path: str, tree: Tree, instance: str, warn: Callable[[str], object]) -> Source:
@@ -59,7 +65,7 @@ async def _with_overrides(fields: Obj, path: str, tree: Tree, instance: str, war
     for name in (".argocd-source.yaml", f".argocd-source-{instance}.yaml"):
         file = paths.join(path, name)
         if (data := await tree.read(file)) is not None:
-            patch = _known(read_mapping(data, file), file, warn, any_case=True)
+            patch = _with_warnings(*file_fields(read_mapping(data, file), Source), file, warn)
             fields = merge_patch(fields, {key: value for key, value in patch.items() if key not in _FIXED_FIELDS})
             source = convert(fields, Source, file)
     return source

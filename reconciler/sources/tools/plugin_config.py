@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from reconciler.model.errors import RenderError
-from reconciler.sources.tools.spec import Fields, convert, known_fields
+from reconciler.sources.tools.spec import Fields, convert, file_fields
 from reconciler.sources.yamlread import read_mapping
 
 _VARIABLE_PREFIX = "LOCKSTEP_PLUGIN_ENV_"
@@ -93,7 +93,7 @@ def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:
 
 @lru_cache(maxsize=256)
 def _parse(file: Path, content: bytes) -> Plugin:
-    fields, _ = known_fields(read_mapping(content, str(file)), _File, any_case=True)
+    fields, _ = file_fields(read_mapping(content, str(file)), _File)
     parsed = convert(fields, _File, str(file), RenderError)
     if not parsed.spec.generate.command:
         raise RenderError(f"{file}: spec.generate.command is empty")

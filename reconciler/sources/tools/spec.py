@@ -1,11 +1,11 @@
 """The fields of an Application's source, read as leniently as Argo CD reads them."""
 
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
+from reconciler.model.decoding import match_fields
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import Obj
 
@@ -133,20 +133,29 @@ class Source(Fields, frozen=True):
     plugin: PluginSpec | None = None
 
 
+_SOURCE_SHAPE = inspect.type_info(Source)
+
+
 def convert(fields: Obj, model: type[T], origin: str, failure: type[LockstepError] = InvalidSpecError) -> T:
-    """`fields` come from `known_fields`."""
+    """`fields` come from `file_fields` or `application_fields`."""
     try:
         return msgspec.convert(fields, model)
     except msgspec.ValidationError as error:
         raise failure(f"{origin}: {str(error).replace('`$.', '`')}") from None
 
 
-def known_fields(fields: Obj, model: type, *, any_case: bool) -> tuple[Obj, list[str]]:
-    """The model's fields that are not null, under their proper names, and the paths of the unknown ones.
+def file_fields(fields: Obj, model: type) -> tuple[Obj, list[str]]:
+    """The model's fields that are not null, and a problem for each unknown one.
 
-    Argo CD reads files with `any_case`. Its Image Updater relies on that: it writes `forcestring`.
+    Argo CD reads files in any case. Its Image Updater relies on that: it writes `forcestring`.
     """
-    unknown = []
+    matched, problems = match_fields(fields, model)
+    return _without_nulls(matched), problems
+
+
+def application_fields(source: Obj) -> tuple[Obj, list[str]]:
+    """As `file_fields`, but case matters: the API server drops a field of an Application that is in another case."""
+    problems: list[str] = []
 
     def known(value: Any, shape: inspect.Type, path: str) -> Any:
         match shape, value:
@@ -155,23 +164,14 @@ def known_fields(fields: Obj, model: type, *, any_case: bool) -> tuple[Obj, list
             case inspect.VarTupleType(), list():
                 return [known(item, shape.item_type, path) for item in value]
             case inspect.StructType(), dict():
-                by_name = {each.encode_name.lower(): each for each in shape.fields}
-                result = {}
-                for name, item in value.items():
-                    field = by_name.get(name.lower())
-                    if field and (any_case or field.encode_name == name):
-                        result[field.encode_name] = known(item, field.type, f"{path}{name}.")
-                    else:
-                        unknown.append(path + name)
-                return result
+                types = {each.encode_name: each.type for each in shape.fields}
+                problems.extend(f"{path}{name} is not a known field" for name in value if name not in types)
+                return {
+                    name: known(item, types[name], f"{path}{name}.") for name, item in value.items() if name in types
+                }
         return value
 
-    return _without_nulls(known(fields, _shape_of(model), "")), list(dict.fromkeys(unknown))
-
-
-@cache
-def _shape_of(model: type) -> inspect.Type:
-    return inspect.type_info(model)
+    return _without_nulls(known(source, _SOURCE_SHAPE, "")), list(dict.fromkeys(problems))
 
 
 def without_empty_blocks(fields: Obj) -> Obj:

@@ -249,3 +249,10 @@ async def test_an_extension_in_upper_case_is_named(repo):
     warnings = []
     objects = await render_local(repo.request({"path": "app"}), Checkouts(repo.root), repo.options, warnings.append)
     assert (len(objects), warnings) == (1, [message])
+
+
+async def test_case_matters_in_an_application_and_not_in_an_override_file(repo):
+    repo.write({"app/a.yaml": repo.config_map("a"), "app/sub/b.yaml": repo.config_map("b")})
+    assert await repo.names(directory={"Recurse": True}) == ["a"]
+    repo.write({"app/.argocd-source.yaml": "Directory: {Recurse: true}\ndirectory: {exclude: a.yaml}"})
+    assert await repo.names() == ["b"]

@@ -39,7 +39,7 @@ def test_an_unknown_field_is_a_warning_beside_the_output(repo, lockstep):
     repo.write({"app/a.yaml": repo.config_map("a"), "app/.argocd-source.yaml": {"directory": {"recursive": True}}})
     code, output, errors = lockstep("app -o json")
     assert (code, json.loads(output)) == (0, [repo.config_map("a")])
-    assert errors == "lockstep: app/.argocd-source.yaml: the unknown field directory.recursive is ignored\n"
+    assert errors == "lockstep: app/.argocd-source.yaml: directory.recursive is not a known field, so it is ignored\n"
 
 
 def test_helm_flags_take_files_from_anywhere(repo, lockstep):

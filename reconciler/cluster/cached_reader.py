@@ -8,6 +8,7 @@ hook that is assessed by its last run.
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -21,7 +22,7 @@ from reconciler.cluster.differ import DiffCache, DiffConfig, Differ, InSync, ser
 from reconciler.cluster.health import HealthChecker
 from reconciler.cluster.health_reader import HealthReader
 from reconciler.cluster.index import Owned, Topic
-from reconciler.cluster.live_cache import Cached
+from reconciler.cluster.live_cache import Cached, LiveCache
 from reconciler.cluster.observe import Lookup, Reading, Rendered
 from reconciler.cluster.pods import PodReader
 from reconciler.diff.desired import Manifest
@@ -78,7 +79,7 @@ class CachedReader:
         self._app = app.key
         self._cache = cluster.live
         self._barrier: Barrier[ObjectKey] = Barrier(_EVENT_TIMEOUT)
-        self._health = HealthReader(cluster, health, self._pods, self._stored_body)
+        self._health = HealthReader(cluster, health, self._pods, partial(_stored_body, cluster.live, self._barrier))
         self._rendered: dict[str, Rendered] = {}
         self._rendered_under: object = None
         self._read_directly: set[ObjectKey] = set()
@@ -246,12 +247,6 @@ class CachedReader:
         store = self._cache.store_for(Scope.of(key))
         return store if store is None or isinstance(store, Unknown) else self._barrier.lookup(key, store)
 
-    def _stored_body(self, key: ObjectKey, record: Cached) -> Obj:
-        if (obj := self._cache.body_of(key, record)) is None:
-            self.expect(key, Unsure())
-            raise TransportError("it has yet to be read")
-        return obj
-
     async def _see(self, key: ObjectKey, record: Cached, options: Options, seen: Reading, now: float) -> Live | Unknown:
         try:
             return await self._health.read(key, record, self.context, options, seen, now)
@@ -298,3 +293,10 @@ class CachedReader:
 
     def expect(self, key: ObjectKey, receipt: Receipt) -> None:
         self._barrier.expect(key, receipt, anyio.current_time())
+
+
+def _stored_body(cache: LiveCache, barrier: Barrier[ObjectKey], key: ObjectKey, record: Cached) -> Obj:
+    if (obj := cache.body_of(key, record)) is None:
+        barrier.expect(key, Unsure(), anyio.current_time())
+        raise TransportError("it has yet to be read")
+    return obj

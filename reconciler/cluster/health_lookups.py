@@ -12,7 +12,7 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resource import CRDS, ApiResource, api_root
-from reconciler.model.objects import GroupKind, Obj, annotation, is_custom, mappings, text
+from reconciler.model.objects import GroupKind, Obj, annotation, has_operator, mappings, text
 from reconciler.model.times import parse_time
 
 _STORAGE_CLASSES = ApiResource("storage.k8s.io", "v1", "StorageClass", "storageclasses", namespaced=False)
@@ -35,7 +35,7 @@ class HealthLookups:
             self.crd_changes += 1
 
     async def schema(self, kind: GroupKind) -> StatusSchema:
-        if not is_custom(kind) or (resource := self._resource(kind)) is None:
+        if not has_operator(kind) or (resource := self._resource(kind)) is None:
             return UNKNOWN_SCHEMA
         name = f"{resource.plural}.{resource.group}"
         if name not in self._schemas:

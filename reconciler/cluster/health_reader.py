@@ -24,14 +24,13 @@ from reconciler.kube.unreadable import TOO_DEEP, UnreadableError, is_too_deep
 from reconciler.model.health import Health, HealthStatus
 from reconciler.model.live import Live
 from reconciler.model.objects import (
-    APP_PROJECT,
-    APPLICATION,
     POD,
     PVC,
     ROLLOUT,
     UNREADABLE,
     Obj,
     ObjectKey,
+    has_operator,
     is_custom,
     number,
     text,
@@ -144,7 +143,7 @@ class HealthReader:
 
     def _operands_of(self, live: Live, context: AppContext) -> Operands | Unknown:
         kind, namespace = live.key.group_kind, live.key.namespace or context.placement.namespace
-        if not is_custom(kind) or kind in (APPLICATION, APP_PROJECT, ROLLOUT) or not namespace:
+        if not has_operator(kind) or kind == ROLLOUT or not namespace:
             return _NO_OPERANDS
         return self._pods.operands_of(live.uid, namespace)
 

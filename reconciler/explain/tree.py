@@ -17,14 +17,13 @@ from reconciler.explain.results import Node, Ref
 from reconciler.health.crd import Promise, StatusSchema
 from reconciler.model.application import Application, listed_key
 from reconciler.model.objects import (
-    APPLICATION,
     POD,
     REPLICA_SET,
     GroupKind,
     Obj,
     ObjectKey,
     Scope,
-    is_custom,
+    has_operator,
     mappings,
     number,
     split_api_version,
@@ -75,7 +74,7 @@ def _may_have_pods(key: ObjectKey) -> bool:
 
 def _is_operated(key: ObjectKey) -> bool:
     kind = key.group_kind
-    return bool(key.namespace) and is_custom(kind) and kind not in (APPLICATION, *POD_MAKERS)
+    return bool(key.namespace) and has_operator(kind) and kind not in POD_MAKERS
 
 
 def _operators_queries(objects: Mapping[ObjectKey, Obj]) -> Iterator[tuple[Scope, str]]:

@@ -38,7 +38,7 @@ class Operator(NamedTuple):
 
 
 _NEVER_REPORT = """
-    argoproj.io/{AppProject,*Template}
+    argoproj.io/*Template
     {cluster.x-k8s.io,*.cluster.x-k8s.io}/{*Template,*Identity,ClusterClass}
     *.{crossplane,upbound}.io/{*ProviderConfig*,Composition*,EnvironmentConfig,*RuntimeConfig,ControllerConfig}
     *.crossplane.io/{ImageConfig,StoreConfig}

@@ -9,7 +9,16 @@ from reconciler.health.generation import lag, observed_generation
 from reconciler.health.kinds import AUTOSCALER, RULES
 from reconciler.health.operators import by_cases, operator_of
 from reconciler.model.health import Health, HealthStatus
-from reconciler.model.objects import APPLICATION, CRON_JOB, HOOK_FINALIZER, GroupKind, Obj, dig, is_custom, kind_of
+from reconciler.model.objects import (
+    CRON_JOB,
+    HOOK_FINALIZER,
+    GroupKind,
+    Obj,
+    dig,
+    has_operator,
+    is_custom,
+    kind_of,
+)
 
 BUILT_IN = "the built-in rule"
 SCRIPT = "your script"
@@ -39,7 +48,7 @@ def assess(obj: Obj, schema: StatusSchema = UNKNOWN_SCHEMA) -> Assessment:
         name = f"the rule for {kind.kind}" if is_custom(kind) else BUILT_IN
         health = rule(obj)
         return Assessment(health, name, holds_wave=holds_wave(kind, health), may_recover=kind == AUTOSCALER)
-    if is_custom(kind) and kind != APPLICATION:
+    if has_operator(kind):
         return replace(_assess_custom(obj, schema), may_recover=True)
     return Assessment(None)
 

@@ -91,6 +91,11 @@ def is_custom(kind: GroupKind) -> bool:
     return "." in kind.group and kind.group not in _BUILT_IN_GROUPS
 
 
+def has_operator(kind: GroupKind) -> bool:
+    """Whether it is a custom resource that is not Lockstep's own."""
+    return is_custom(kind) and kind not in (APPLICATION, APP_PROJECT)
+
+
 def split_api_version(api_version: str) -> tuple[str, str]:
     group, _, version = api_version.rpartition("/")
     return group, version

@@ -7,6 +7,8 @@ from importlib.resources import files
 from reconciler.cluster.context import AppContext
 from reconciler.diff.desired import Desired
 from reconciler.explain.shadow.report import Remark
+from reconciler.health.kinds import RULES
+from reconciler.health.operators import operator_of
 from reconciler.model.application import Application
 from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.globs import matches
@@ -32,8 +34,8 @@ def remarks_on_app(
         if key.group_kind in (CRD, NAMESPACE) and manifest.annotations.options.on("Force"):
             yield Remark(f"Force=true on {key}", "it is never deleted to be created again")
     for kind in sorted({manifest.key.group_kind for manifest in (*desired.resources.values(), *desired.hooks)}):
-        if argocd_has_script(kind) and not has_script(kind):
-            effect = "Argo CD has a script for it, but here only the conventions apply: pass --health-scripts"
+        if argocd_has_script(kind) and not (has_script(kind) or kind in RULES or operator_of(kind)):
+            effect = "Argo CD has a script for it, and here the conventions judge it"
             yield Remark(f"the health of {kind}", effect)
 
 

@@ -158,8 +158,8 @@ async def test_what_takes_a_dry_run_is_unproven_and_shows_fields_but_no_values(b
 
 async def test_settings_that_are_unsupported_or_treated_differently_are_named(before, reader):
     world = before
-    await world.kube.apply(custom_resource_definition("keda.sh", "ScaledObject"))
-    await world.kube.resource("ScaledObject")
+    await world.kube.apply(custom_resource_definition("flagger.app", "Canary"))
+    await world.kube.resource("Canary")
     config = {"url": "https://cd.example.com", "resource.respectRBAC": "normal", "resource.exclusion": "[]"}
     await world.configure(config | {"resource.customizations.knownTypeFields.a.io_B": "[]"})
     await world.configure(
@@ -168,8 +168,8 @@ async def test_settings_that_are_unsupported_or_treated_differently_are_named(be
     await set_secret(world, "cloud", "repository", url="https://git.example.com/a", gcpServiceAccountKey="hunter2")
     await set_secret(world, "edge", "cluster", server="https://edge.example.com", shard="1")
     await set_project(world, signatureKeys=[{"keyID": "4AEE18F83AFDEB23"}])
-    scaled = {"apiVersion": "keda.sh/v1", "kind": "ScaledObject", "metadata": {"name": "web"}}
-    await synced_by_argocd(world, [scaled], options=["PruneLater=true"])
+    canary = {"apiVersion": "flagger.app/v1", "kind": "Canary", "metadata": {"name": "web"}}
+    await synced_by_argocd(world, [canary], options=["PruneLater=true"])
 
     apps, report = await observe(world, reader, 1)
     assert {(each.setting, each.unsupported) for each in report.settings} == {
@@ -181,7 +181,7 @@ async def test_settings_that_are_unsupported_or_treated_differently_are_named(be
         ("argocd-cm: resource.respectRBAC", False),
         ("argocd-cmd-params-cm: controller.sync.wave.delay.seconds", False),
     }
-    expected = ["project default", "an option or annotation", "the health of ScaledObject.keda.sh"]
+    expected = ["project default", "an option or annotation", "the health of Canary.flagger.app"]
     assert [each.setting for each in apps["app"].settings] == expected
     assert (apps["app"].verdict, report.exit_code) == (Verdict.SAME, 1)
     assert "hunter2" not in "\n".join(report.lines())

@@ -169,7 +169,7 @@ def read_settings(
         for problem in exact_bool_problems(config, key, otherwise)
     ]
     problems += global_projects_problems(config.get("globalProjects", ""))
-    diff, fatal = _diff_settings(config)
+    diff = DiffSettings.from_settings(config)
     credentials = Credentials.from_secrets(secrets, known_hosts.get("ssh_known_hosts", ""), tls_certs)
     clusters = _clusters(secrets, config, problems)
     settings = Settings(
@@ -187,7 +187,6 @@ def read_settings(
             if "deletionTimestamp" in metadata and RESOURCES_FINALIZER in metadata.get("finalizers", ())
         ),
         notes=(*notes_on_config(config, params), *(note for secret in secrets for note in _notes_on(secret))),
-        fatal=fatal,
     )
     try:
         settings = replace(
@@ -201,31 +200,7 @@ def read_settings(
         )
     except LockstepError as error:
         settings = replace(settings, fatal=f"argocd-cm: {error}")
-    except Exception as error:
-        settings = replace(settings, fatal=_unreadable("argocd-cm", error))
     return replace(settings, problems=(*problems, *diff.problems, *credentials.problems))
-
-
-def _unreadable(what: str, error: Exception) -> str:
-    """For an error that no reader expected. Its text is left out, since it may quote a value."""
-    return f"{what} cannot be read ({type(error).__name__})"
-
-
-def _diff_settings(config: Mapping[str, str]) -> tuple[DiffSettings, str]:
-    """Also returns a fatal problem: without these rules, self-heal would overwrite the fields that they protect."""
-    try:
-        return DiffSettings.from_settings(config), ""
-    except Exception as error:
-        key = next((key for key in sorted(config) if _breaks_diff_settings(key, config[key])), "a rule")
-        return DiffSettings(), _unreadable(f"argocd-cm: {key}", error)
-
-
-def _breaks_diff_settings(key: str, value: str) -> bool:
-    try:
-        DiffSettings.from_settings({key: value})
-    except Exception:
-        return True
-    return False
 
 
 def _kind_rules(config: Mapping[str, str], name: str, problems: list[str]) -> tuple[_KindRule, ...]:
@@ -327,8 +302,8 @@ def _projects(
             projects[name] = Project.parse(obj)
         except InvalidSpecError as error:
             projects[name] = str(error)
-        except Exception as error:
-            projects[name] = _unreadable(f"AppProject {name}", error)
+        except Exception as error:  # one project must not stop the others
+            projects[name] = f"AppProject {name} cannot be read ({type(error).__name__})"
     sound = [project for project in projects.values() if isinstance(project, Project)]
     for project in sound:
         repositories = [access.url for access in credentials.repositories if access.project == project.name]

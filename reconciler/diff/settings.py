@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import yaml
 
 from reconciler.diff.ignore import IgnoreRules
-from reconciler.model.decoding import match_fields
+from reconciler.model.decoding import load_yaml, match_fields
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import GroupKind, Obj, ObjectKey
@@ -111,9 +110,9 @@ def _entry(value: Any) -> _Entry:
 
 def _parsed(text: Any) -> Obj:
     try:
-        value = yaml.safe_load(text) if isinstance(text, str) else text
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InvalidSpecError(f"not valid YAML: {' '.join(str(error).split())}") from None
+        value = load_yaml(text) if isinstance(text, str) else text
+    except ValueError as error:
+        raise InvalidSpecError(str(error)) from None
     if not isinstance(value, dict | None):
         raise InvalidSpecError("expected a mapping")
     return value or {}

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import msgspec
-import yaml
 
-from reconciler.model.decoding import match_fields, parse_bool
+from reconciler.model.decoding import load_yaml, match_fields, parse_bool
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import GroupKind
@@ -31,10 +30,10 @@ class _Customization(msgspec.Struct):
 def scripts_in_map(settings: Mapping[str, str]) -> Scripts:
     """From the one key of argocd-cm that holds a YAML map of all customizations."""
     try:
-        written, _ = match_fields(yaml.safe_load(settings.get(_SETTING) or "") or {}, dict[str, _Customization])
+        written, _ = match_fields(load_yaml(settings.get(_SETTING) or "") or {}, dict[str, _Customization])
         found = msgspec.convert(written, dict[str, _Customization | None])
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InvalidSpecError(f"argocd-cm: {_SETTING} is malformed: {' '.join(str(error).split())}") from None
+    except ValueError as error:
+        raise InvalidSpecError(f"argocd-cm: {_SETTING} is malformed: {error}") from None
     return {name: Script(each.source or "", bool(each.open_libs)) for name, each in found.items() if each}
 
 

@@ -255,8 +255,7 @@ class Manager(anyio.AsyncContextManagerMixin):
             name: public_url(spec.server) for spec in settings.clusters.values() for name in (spec.name, spec.server)
         }
         self.renderer.configure(options=settings.render, credentials=settings.credentials)
-        if not settings.fatal:  # no app is judged then, and the scripts may be what cannot be read
-            self.health.configure(settings.config)
+        self.health.configure(settings.config)
         for problem in self.health.problems:
             log.warning("a setting cannot be used", problem=problem)
         self.clusters.retire_outdated(settings.clusters, settings.tracking)

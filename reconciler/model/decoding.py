@@ -1,4 +1,4 @@
-"""Booleans and JSON keys, read as Argo CD's Go reads them.
+"""Booleans, YAML and JSON keys, read as Argo CD's Go reads them.
 
 Go accepts spellings that an exact comparison would drop without a word, such as `True` and `roleArn`. What it drops
 too is reported here, by name and never by value, since the value may come from a Secret.
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import yaml
 from msgspec import inspect
 
 _BOOLEANS = {
@@ -33,6 +34,16 @@ def exact_bool_problems(data: Mapping[str, str], key: str, otherwise: str = "fal
     """For a key that Argo CD compares as text, so that `True` is not `true`."""
     is_understood = data.get(key, "") in ("", "true", "false")
     return [] if is_understood else [f'{key} is not exactly "true" or "false", so it counts as {otherwise}']
+
+
+def load_yaml(text: str) -> Any:
+    """Raises only ValueError. It may quote the text, so this is for ConfigMaps and not for Secrets."""
+    try:
+        value = yaml.safe_load(text)
+        yaml.dump(value, Dumper=yaml.CSafeDumper)  # refuses what no message could hold, such as a lone surrogate
+    except Exception as error:  # for a bad tag or escape, PyYAML raises whatever its own code runs into
+        raise ValueError(f"not valid YAML: {' '.join(str(error).split())}") from None
+    return value
 
 
 def match_fields(value: Any, model: Any) -> tuple[Any, list[str]]:

@@ -7,9 +7,8 @@ from functools import lru_cache
 from typing import Self
 
 import msgspec
-import yaml
 
-from reconciler.model.decoding import match_fields
+from reconciler.model.decoding import load_yaml, match_fields
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.globs import matches
 from reconciler.model.objects import Obj, ObjectKey, dig, labels_of, without_nulls
@@ -215,12 +214,12 @@ def global_projects_problems(setting: str) -> list[str]:
 def _global_projects(setting: str) -> tuple[tuple[tuple[str, Selector], ...], tuple[str, ...]]:
     """Each one's name and selector, and the problems with their fields."""
     try:
-        written, problems = match_fields(yaml.safe_load(setting) or [], list[_GlobalProject])
+        written, problems = match_fields(load_yaml(setting) or [], list[_GlobalProject])
         # Without a part of its selector, a project would be inherited too widely.
         if in_selectors := [problem for problem in problems if problem.startswith("labelSelector.")]:
             raise InvalidSpecError(in_selectors[0])
         entries = msgspec.convert(written, list[_GlobalProject])
         selectors = (Selector.from_spec(msgspec.to_builtins(entry.label_selector)) for entry in entries)
         return tuple(zip((entry.project_name for entry in entries), selectors, strict=True)), tuple(problems)
-    except Exception as error:  # for a bad tag or escape, PyYAML raises whatever its own code runs into
-        raise InvalidSpecError(f"argocd-cm: globalProjects is malformed: {' '.join(str(error).split())}") from None
+    except (ValueError, InvalidSpecError) as error:
+        raise InvalidSpecError(f"argocd-cm: globalProjects is malformed: {error}") from None

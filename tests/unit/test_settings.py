@@ -11,6 +11,7 @@ from reconciler.health.scripts import scripts_in_map
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigError
 from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import GroupKind, key_of
 from reconciler.model.project import namespace_listed
 from reconciler.settings import read_settings
@@ -19,6 +20,7 @@ from tests.support.given import ARGO, application, obj, said
 SERVER = "https://edge.invalid"
 HOME = Connection("https://home.invalid")
 HIDDEN = "hunter2"
+IGNORE = "resource.customizations.ignoreDifferences."
 REPORT = GroupKind("x.io", "PolicyReport")
 
 
@@ -188,10 +190,19 @@ def test_the_fields_of_a_global_project(entry, inherited, problems):
     assert (settings.project("shop").source_repos, len(settings.problems)) == (inherited, problems)
 
 
-@pytest.mark.parametrize("text", ["a: !!bool maybe", "a: !!timestamp x", 'a: "\\U99999999"'])
-def test_yaml_that_breaks_the_parser_is_named(text):
-    assert "globalProjects is malformed" in read(config={"globalProjects": text}).problems[0]
-    assert "resource.compareoptions cannot be read" in read(config={"resource.compareoptions": text}).fatal
+@pytest.mark.parametrize(
+    "text",
+    ["a: !!bool maybe", "a: !!timestamp x", 'a: "\\U99999999"', 'jqPathExpressions: ["\\ud800"]', "? 0x" + "f" * 4000],
+    ids=lambda text: text[:20],
+)
+def test_yaml_that_breaks_the_parser_is_malformed_like_any_other(text):
+    for key in ("globalProjects", "resource.compareoptions", "resource.customizations", IGNORE + "all"):
+        settings = read(config={key: text})
+        assert [key in problem and "not valid YAML" in problem for problem in settings.problems] == [True]
+        assert not settings.fatal
+    with pytest.raises(InvalidSpecError, match="not valid YAML"):
+        scripts_in_map({"resource.customizations": text})
+    read(config={"resource.exclusions": text})  # has a reader of its own
 
 
 def test_a_project_that_breaks_its_parser_fails_alone():

@@ -130,15 +130,6 @@ async def test_a_refusal_to_delete_a_secret_shows_none_of_its_values(world):
     assert "denied: ******** (********) is in use" in (await app.waiting_for("is in use"))["message"]
 
 
-async def test_a_setting_that_breaks_its_parser_is_a_condition_until_it_is_mended(world):
-    app = await world.app({"a.yaml": config_map("a")})
-    await app.synced()
-    await world.configure({"resource.customizations": "a: !!bool maybe"})
-    await app.condition("InvalidSpecError", "resource.customizations cannot be read")
-    await world.configure({"resource.customizations": ""})
-    assert "conditions" not in await app.synced()
-
-
 async def test_a_typo_in_the_destination_is_not_taken_for_a_move(world):
     app = await world.app(GOOD, source={"path": "app"})
     await app.synced()

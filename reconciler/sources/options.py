@@ -1,7 +1,6 @@
 """The settings that apply to every render, and the limits on what the renderer uses."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,7 +41,7 @@ class RenderOptions:
             jsonnet_enabled=_enabled(data, "jsonnet.enable"),
             values_file_schemes=tuple(comma_list(data.get("helm.valuesFileSchemes", "https, http"))),
             kustomize_build_options={
-                key.removeprefix(_BUILD_OPTIONS).removeprefix("."): _words(key, value)
+                key.removeprefix(_BUILD_OPTIONS).removeprefix("."): tuple(value.split())
                 for key, value in data.items()
                 if key == _BUILD_OPTIONS or key.startswith(_BUILD_OPTIONS + ".")
             },
@@ -63,13 +62,6 @@ def _timeout(default: float) -> float:
 
 def _enabled(data: Mapping[str, str], key: str) -> bool:
     return data.get(key, "") in ("", "true")
-
-
-def _words(key: str, value: str) -> tuple[str, ...]:
-    try:
-        return tuple(shlex.split(value))
-    except ValueError as error:
-        raise LockstepError(f"argocd-cm: {key} is not a list of flags: {error}") from None
 
 
 @dataclass(frozen=True)

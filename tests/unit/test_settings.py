@@ -216,3 +216,9 @@ def test_a_project_that_breaks_its_parser_fails_alone():
 @pytest.mark.parametrize("pattern", ["/a{99999999999}/", "/(?u)(?a)a/"])
 def test_a_namespace_pattern_that_does_not_compile_matches_nothing(pattern):
     assert not namespace_listed([pattern], "a")
+
+
+def test_build_options_are_split_at_white_space_whatever_their_quotes():
+    settings = read(config={"kustomize.buildOptions": "--enable-helm\n --helm-command 'my helm"})
+    assert settings.render.kustomize_build_options == {"": ("--enable-helm", "--helm-command", "'my", "helm")}
+    assert not settings.fatal

@@ -15,6 +15,7 @@ from yarl import URL
 from reconciler.kube.auth import Credential, CredentialSource, Stored
 from reconciler.kube.errors import ConfigError
 from reconciler.model.objects import comma_list
+from reconciler.model.repo_urls import is_proxy_url
 
 _HOST_NAME = re.compile(r"[\w:*-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 
@@ -70,6 +71,8 @@ class Connection:
 
     def proxy(self) -> URL | None:
         chosen = self.proxy_url or proxy_from_environment(URL(self.server), os.environ)
+        if chosen and not is_proxy_url(chosen):
+            raise ConfigError("the proxy is not a valid URL; percent-encode its user and password")
         return _http_url(chosen, "the proxy") if chosen else None
 
     def check(self) -> None:

@@ -9,6 +9,8 @@ from reconciler.model.globs import matches
 _SCP_FORM = re.compile(r"([^/:]+@(?:\[[^\]]*\]|[^/:]+)):/?(.*)", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/?#]*@)?(\[[^\]]*\]|[^/:?#]*)")
 _USERINFO = re.compile(r"^(\s*(?:[a-zA-Z][a-zA-Z0-9+.-]*://)?)([^/]*)@")
+_PROXY = re.compile(r"(?:\w+://|(?!\w+://))(?:[^/?#\s]*@)?(?:\[[\w:.%]+\]|[\w.-]+)(?::([0-9]{0,5}))?(?:/[^@\s]*)?")
+_LAST_PORT = 65535
 
 
 def normalize(url: str) -> str:
@@ -35,6 +37,12 @@ def redacted(url: str) -> str:
     if scheme.strip().lower() in ("", "ssh://", "git+ssh://"):
         return f"{scheme}{userinfo.partition(':')[0]}@{rest}"
     return scheme + rest
+
+
+def is_proxy_url(url: str) -> bool:
+    """A `/`, `?` or `#` in a password ends the host early. Errors would then show the login as the proxy's address."""
+    found = _PROXY.fullmatch(url)
+    return found is not None and int(found[1] or 0) <= _LAST_PORT
 
 
 def climbs(url: str) -> bool:

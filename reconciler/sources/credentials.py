@@ -17,12 +17,13 @@ from urllib.parse import quote
 
 from reconciler.model.decoding import parse_bool
 from reconciler.model.objects import ARGO, Obj, dig, labels_of
-from reconciler.model.repo_urls import climbs, host_of, normalize, redacted
+from reconciler.model.repo_urls import climbs, host_of, is_proxy_url, normalize, redacted
 
 SECRET_TYPE_LABEL = ARGO + "secret-type"
 
 _MASK = "***"
 _URL_USERINFO = re.compile(r"\b((?:https?|oci|socks5h?)://)[^/\s]+@", re.IGNORECASE)
+_QUOTED_PROXY = re.compile(r"(?<=Unsupported proxy syntax) in '.*'")  # git quotes a malformed HTTPS_PROXY
 _SHORTEST_MASKED = 4  # masking anything shorter would spell the secret out in ordinary words
 
 
@@ -154,7 +155,7 @@ class Credentials:
         """The text without any known secret, and without the userinfo of any HTTP URL."""
         for secret in self._masked:
             text = text.replace(secret, _MASK)
-        return _URL_USERINFO.sub(r"\1", text)
+        return _URL_USERINFO.sub(r"\1", _QUOTED_PROXY.sub("", text))
 
     def repository(self, url: str, project: str) -> RepoAccess | None:
         """The repository Secret alone, with nothing from a template."""
@@ -227,6 +228,8 @@ def _read_secret(secret: Obj) -> RepoAccess:
         raise ValueError("it has no url")
     if bool(access.tls_client_cert_data) != bool(access.tls_client_cert_key):
         raise ValueError("tlsClientCertData and tlsClientCertKey must be set together")
+    if access.proxy and not is_proxy_url(access.proxy):
+        raise ValueError("proxy is not a valid URL; percent-encode its user and password")
     return access
 
 

@@ -222,3 +222,28 @@ def test_build_options_are_split_at_white_space_whatever_their_quotes():
     settings = read(config={"kustomize.buildOptions": "--enable-helm\n --helm-command 'my helm"})
     assert settings.render.kustomize_build_options == {"": ("--enable-helm", "--helm-command", "'my", "helm")}
     assert not settings.fatal
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        *(f"http://u:{HIDDEN}{mark}x@127.0.0.1:1" for mark in "/?# "),
+        f"http://{HIDDEN}:12/x@127.0.0.1:1",
+        f"{HIDDEN}/x@127.0.0.1:1",
+        f"http://u:{HIDDEN}",
+        f"http://u:x@{HIDDEN}@127.0.0.1:99999",
+    ],
+)
+def test_a_malformed_proxy_is_refused_without_being_quoted(proxy):
+    settings = read(secret("repository", url=SERVER, proxy=proxy), secret("repo-creds", url=SERVER, proxy=proxy))
+    assert settings.credentials.repositories == settings.credentials.templates == ()
+    assert ["proxy is not a valid URL" in problem for problem in settings.problems] == [True, True]
+    with pytest.raises(ConfigError, match="proxy is not a valid URL") as refusal:
+        connection({"proxyUrl": proxy})
+    from_git = settings.credentials.redact(f"Unsupported proxy syntax in '{proxy}'")
+    assert HIDDEN not in f"{settings.warnings} {refusal.value} {from_git}"
+
+
+@pytest.mark.parametrize("proxy", ["proxy:3128", "http://u:a%2F@b@proxy.invalid:3128/", "socks5://[::1]:1080"])
+def test_a_well_formed_proxy_is_kept(proxy):
+    assert read(secret("repository", url=SERVER, proxy=proxy)).credentials.lookup(SERVER, "").proxy == proxy

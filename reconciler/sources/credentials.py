@@ -9,13 +9,15 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 from reconciler.model.decoding import parse_bool
+from reconciler.model.errors import RenderError
 from reconciler.model.objects import ARGO, Obj, dig, labels_of
 from reconciler.model.repo_urls import climbs, host_of, is_proxy_url, normalize, redacted
 
@@ -99,13 +101,19 @@ class RepoAccess:
 _KEYED_FIELDS = [each for each in dataclasses.fields(RepoAccess) if each.metadata]
 
 
+class _Malformed(NamedTuple):
+    problem: str
+    prefix: str  # of the URLs that the Secret was meant for
+    project: str
+
+
 @dataclass(frozen=True, repr=False)
 class Credentials:
     repositories: tuple[RepoAccess, ...] = ()
     templates: tuple[RepoAccess, ...] = ()  # repo-creds
     known_hosts: str = ""
     tls_certs: tuple[tuple[str, str], ...] = ()  # host, PEM
-    problems: tuple[str, ...] = ()  # one line for each Secret that was left out
+    malformed: tuple[_Malformed, ...] = ()  # the Secrets that were left out
 
     @classmethod
     def from_secrets(
@@ -113,22 +121,29 @@ class Credentials:
     ) -> Self:
         """Reads Secrets as the API returns them. Those of other types are ignored."""
         found: dict[str, list[RepoAccess]] = {"repository": [], "repo-creds": []}
-        problems = []
+        malformed = []
         for secret in sorted(secrets, key=_name_of):
             if (same_type := found.get(labels_of(secret).get(SECRET_TYPE_LABEL, ""))) is None:
                 continue
             try:
                 same_type.append(_read_secret(secret))
             except ValueError as error:
-                problems.append(f"Secret {_name_of(secret)} is ignored: {error}")
+                malformed.append(_malformed(secret, error))
         certs = tuple(sorted((host.lower(), pem) for host, pem in tls_certs.items()))
-        return cls(tuple(found["repository"]), tuple(found["repo-creds"]), known_hosts, certs, tuple(problems))
+        return cls(tuple(found["repository"]), tuple(found["repo-creds"]), known_hosts, certs, tuple(malformed))
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(each.problem for each in self.malformed)
 
     def __repr__(self) -> str:
         return f"Credentials({len(self.repositories)} repositories, {len(self.templates)} templates)"
 
     def lookup(self, url: str, project: str) -> RepoAccess:
-        """The project's own Secret for this URL, else an unscoped one. The longest template fills in if it has none."""
+        """The project's own Secret for this URL, else an unscoped one. The longest template fills in if it has none.
+
+        Raises RenderError if a malformed Secret was meant for the URL, and no other takes its place.
+        """
         if (known := self._looked_up.get((url, project))) is None:
             known = self._looked_up[url, project] = self._complete(url, project, self.repository(url, project))
         return known
@@ -168,6 +183,10 @@ class Credentials:
             if template := max(fitting, key=lambda each: (len(_comparable(each.url)), each.project), default=None):
                 unset = [each.name for each in _KEYED_FIELDS if not getattr(access, each.name)]
                 access = dataclasses.replace(access, **{name: getattr(template, name) for name in unset})
+        for problem, prefix, scope in self.malformed:
+            is_needed = not access.has_credentials or (not repository and _comparable(prefix) == _comparable(url))
+            if is_needed and prefix and scope in ("", project) and _is_below(url, prefix):
+                raise RenderError(problem)
         trust = self.anonymous(url)
         return dataclasses.replace(access, ca_data=trust.ca_data, known_hosts=trust.known_hosts)
 
@@ -231,6 +250,14 @@ def _read_secret(secret: Obj) -> RepoAccess:
     if access.proxy and not is_proxy_url(access.proxy):
         raise ValueError("proxy is not a valid URL; percent-encode its user and password")
     return access
+
+
+def _malformed(secret: Obj, error: ValueError) -> _Malformed:
+    url = project = ""
+    with suppress(ValueError):
+        url, project = (_read_value(key, dig(secret, "data", key) or "", "") for key in ("url", "project"))
+    is_exact = url and labels_of(secret)[SECRET_TYPE_LABEL] == "repository"
+    return _Malformed(f"Secret {_name_of(secret)} is ignored: {error}", url + "/" if is_exact else url, project)
 
 
 def _read_value(key: str, encoded: str, default: object) -> Any:

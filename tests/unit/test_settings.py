@@ -11,7 +11,7 @@ from reconciler.health.scripts import scripts_in_map
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigError
 from reconciler.model.application import IN_CLUSTER_SERVER
-from reconciler.model.errors import InvalidSpecError
+from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import GroupKind, key_of
 from reconciler.model.project import namespace_listed
 from reconciler.settings import read_settings
@@ -247,3 +247,15 @@ def test_a_malformed_proxy_is_refused_without_being_quoted(proxy):
 @pytest.mark.parametrize("proxy", ["proxy:3128", "http://u:a%2F@b@proxy.invalid:3128/", "socks5://[::1]:1080"])
 def test_a_well_formed_proxy_is_kept(proxy):
     assert read(secret("repository", url=SERVER, proxy=proxy)).credentials.lookup(SERVER, "").proxy == proxy
+
+
+@pytest.mark.parametrize(("kind", "url"), [("repository", f"{SERVER}/a.git"), ("repo-creds", f"{SERVER}/a")])
+def test_a_malformed_secret_is_named_to_the_apps_that_it_was_meant_for(kind, url):
+    malformed = secret(kind, url=url, project="shop", password=HIDDEN, insecure="maybe")
+    credentials = read(malformed).credentials
+    with pytest.raises(RenderError, match=r"^Secret edge is ignored: insecure must be true or false$"):
+        credentials.lookup(f"{SERVER}/a", "shop")
+    assert not credentials.lookup(f"{SERVER}/a", "other").has_credentials
+    assert not credentials.lookup(f"{SERVER}/b", "shop").has_credentials
+    replaced = read(malformed, secret("repository", url=f"{SERVER}/a", password="right")).credentials
+    assert replaced.lookup(f"{SERVER}/a", "shop").password == "right"

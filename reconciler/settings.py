@@ -19,9 +19,9 @@ from reconciler.model.application import (
 )
 from reconciler.model.decoding import bool_problems, exact_bool_problems, match_fields
 from reconciler.model.errors import InvalidSpecError, LockstepError
-from reconciler.model.globs import matches
+from reconciler.model.globs import is_malformed, matches
 from reconciler.model.objects import ARGO, GroupKind, Obj, annotations_of, comma_list, labels_of
-from reconciler.model.project import Project, global_projects_problems
+from reconciler.model.project import Project, global_projects_problems, is_malformed_namespace_pattern
 from reconciler.model.setting_keys import Note, notes_on_config, notes_on_secret
 from reconciler.model.times import parse_duration
 from reconciler.model.tracking import Tracking
@@ -178,9 +178,9 @@ def read_settings(
         diff=diff,
         credentials=credentials,
         webhook_secrets=_webhook_secrets(secrets),
-        app_namespaces=tuple(comma_list(params.get("application.namespaces"))),
+        app_namespaces=_app_namespaces(params, problems),
         clusters=clusters,
-        projects=_projects(projects, config, credentials, clusters.values()),
+        projects=_projects(projects, config, credentials, clusters.values(), problems),
         deleted_projects=tuple(
             (metadata["name"], metadata["uid"])
             for metadata in (project["metadata"] for project in projects)
@@ -210,10 +210,25 @@ def _kind_rules(config: Mapping[str, str], name: str, problems: list[str]) -> tu
         rules = msgspec.convert(written, tuple[_KindRule, ...])
     except msgspec.ValidationError as error:
         raise LockstepError(f"{name} is malformed: {error}") from None
+    for rule in rules:
+        for pattern in filter(is_malformed, (*(rule.clusters or ()), *(rule.api_groups or ()))):
+            # Only among the groups to include does a pattern that matches nothing permit less.
+            if name == "resource.exclusions" or pattern in (rule.clusters or ()):
+                raise LockstepError(f"{name} is malformed: {pattern!r} is not a valid pattern")
+            unread.append(f"{pattern!r} is not a valid pattern, so it matches nothing")
     globs = (kind for rule in rules for kind in rule.kinds or () if kind != "*" and set(kind) & set("*?[{"))
     unread += (f"the kind {kind!r} matches nothing, since only a lone * is a wildcard there" for kind in globs)
     problems += (f"argocd-cm: {name}: {problem}" for problem in unread)
     return rules
+
+
+def _app_namespaces(params: Mapping[str, str], problems: list[str]) -> tuple[str, ...]:
+    patterns = tuple(comma_list(params.get("application.namespaces")))
+    problems += (
+        f"argocd-cmd-params-cm: application.namespaces: {pattern!r} is not a valid pattern, so it matches nothing"
+        for pattern in filter(is_malformed_namespace_pattern, patterns)
+    )
+    return patterns
 
 
 def _polling(config: Mapping[str, str], problems: list[str]) -> Polling:
@@ -293,7 +308,11 @@ def _clusters(secrets: Sequence[Obj], config: Mapping[str, str], problems: list[
 
 
 def _projects(
-    objects: Iterable[Obj], config: Mapping[str, str], credentials: Credentials, clusters: Iterable[ClusterSpec]
+    objects: Iterable[Obj],
+    config: Mapping[str, str],
+    credentials: Credentials,
+    clusters: Iterable[ClusterSpec],
+    problems: list[str],
 ) -> dict[str, Project | str]:
     projects: dict[str, Project | str] = {"default": Project.stock_default()}
     for obj in objects:
@@ -306,6 +325,7 @@ def _projects(
             projects[name] = f"AppProject {name} cannot be read ({type(error).__name__})"
     sound = [project for project in projects.values() if isinstance(project, Project)]
     for project in sound:
+        problems += project.warnings
         repositories = [access.url for access in credentials.repositories if access.project == project.name]
         own = [(spec.server, sorted(spec.scope.namespaces)) for spec in clusters if spec.project == project.name]
         try:

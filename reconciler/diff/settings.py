@@ -9,7 +9,7 @@ import msgspec
 from reconciler.diff.ignore import IgnoreRules
 from reconciler.model.decoding import load_yaml, match_fields
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.globs import matches
+from reconciler.model.globs import is_malformed, matches
 from reconciler.model.objects import GroupKind, Obj, ObjectKey
 
 _CUSTOMIZATIONS = "resource.customizations"
@@ -28,6 +28,10 @@ class _Entry(msgspec.Struct, frozen=True, rename="camel"):
     json_pointers: tuple[str, ...] | None = None
     jq_path_expressions: tuple[str, ...] | None = None
     managed_fields_managers: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for pattern in filter(is_malformed, (self.group or "", self.kind or "")):
+            raise ValueError(f"{pattern!r} is not a valid pattern")
 
     def covers(self, key: ObjectKey) -> bool:
         return (
@@ -82,7 +86,8 @@ class DiffSettings:
                 entries.append(entry)
             except InvalidSpecError as error:
                 problems.append(f"argocd-cm: {source}: {error}")
-                broken.append((_Entry(*scope), problems[-1]))
+                group, kind = ("*" if is_malformed(each) else each for each in scope)  # it may have meant any
+                broken.append((_Entry(group, kind), problems[-1]))
         return cls(tuple(entries), tuple(broken), tuple(problems))
 
     def rules_for(self, key: ObjectKey, app_ignore_differences: Sequence[Obj]) -> IgnoreRules:
@@ -143,6 +148,8 @@ def _customizations(older_map: Obj, data: Mapping[str, str], problems: list[str]
         fields = _fields(customization or {}, _Customization, source, problems)
         if rules := fields.get("ignoreDifferences"):
             found[GroupKind(*str(name).rpartition("/")[::2])] = source, rules
+        elif is_malformed(str(name)):
+            problems.append(f"argocd-cm: {source}: it is not a valid pattern, so it matches nothing")
         if fields.get("knownTypeFields"):
             problems.append(f"argocd-cm: {source}: knownTypeFields is not supported")
     for key in sorted(key for key in data if key.startswith(_IGNORE_DIFFERENCES)):

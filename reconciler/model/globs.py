@@ -30,11 +30,15 @@ _States: TypeAlias = frozenset[int]
 
 def matches(pattern: str, text: str, *, separator: str = "") -> bool:
     """Whether the whole text fits the pattern. A malformed pattern matches nothing."""
-    return _compile(pattern, separator)(text)
+    return (fits := _compile(pattern, separator)) is not None and fits(text)
+
+
+def is_malformed(pattern: str) -> bool:
+    return _compile(pattern, "") is None
 
 
 @lru_cache(maxsize=2048)
-def _compile(pattern: str, separator: str) -> Callable[[str], bool]:
+def _compile(pattern: str, separator: str) -> Callable[[str], bool] | None:
     if not _SPECIAL.search(pattern):
         return pattern.__eq__
     if pattern == "*" and not separator:
@@ -42,7 +46,7 @@ def _compile(pattern: str, separator: str) -> Callable[[str], bool]:
     try:
         return _Automaton(_Parser(pattern, separator).sequence(depth=0)).matches
     except ValueError:
-        return lambda _: False
+        return None
 
 
 class _Parser:

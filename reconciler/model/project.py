@@ -1,20 +1,20 @@
 """An AppProject, and what it refuses. Each `refuse_` method returns the reason, or None if the thing is permitted."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Self
+from functools import lru_cache, partial
+from typing import Any, Self
 
 import msgspec
 
 from reconciler.model.decoding import load_yaml, match_fields
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.globs import matches
+from reconciler.model.globs import is_malformed, matches
 from reconciler.model.objects import Obj, ObjectKey, dig, labels_of, without_nulls
 from reconciler.model.pods import Selector, SelectorSpec
 from reconciler.model.project_spec import Destination, KindRule, NamedKindRule, Orphans, ProjectSpec, unread_fields
-from reconciler.model.repo_urls import redacted, repo_permitted
+from reconciler.model.repo_urls import normalize, redacted, repo_permitted
 from reconciler.model.windows import WindowBlock, block_by
 
 _INHERITED = (
@@ -27,6 +27,9 @@ _INHERITED = (
     "namespace_resource_blacklist",
     "sync_windows",
 )
+# An entry of these that matched nothing would lift a ban, or let a later entry choose the account.
+_RESTRICTING = ("clusterResourceBlacklist", "namespaceResourceBlacklist", "syncWindows", "destinationServiceAccounts")
+_NOT_PATTERNS = ("description", "roles", "defaultServiceAccount")
 _ACCOUNT = re.compile(r"(?:([a-z0-9-]+):)?([a-z0-9.-]+)")
 
 
@@ -36,6 +39,7 @@ class Project:
     spec: ProjectSpec
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     unenforceable: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, obj: Obj) -> Self:
@@ -44,7 +48,13 @@ class Project:
             spec = msgspec.convert(written, ProjectSpec)
         except msgspec.ValidationError as error:
             raise InvalidSpecError(f"AppProject {name} is malformed: {str(error).replace('`$', '`spec')}") from None
-        return cls(name, spec, labels_of(obj), tuple(unread_fields(written, spec)))
+        warnings = []
+        for setting, pattern in _malformed_patterns(msgspec.to_builtins(spec)):
+            problem = f"{redacted(pattern.lstrip(' !'))!r} in spec.{setting} is not a valid pattern"
+            if setting in _RESTRICTING or pattern.lstrip().startswith("!"):
+                raise InvalidSpecError(f"AppProject {name} is malformed: {problem}")
+            warnings.append(f"AppProject {name}: {problem}, so it matches nothing")
+        return cls(name, spec, labels_of(obj), tuple(unread_fields(written, spec)), tuple(warnings))
 
     @classmethod
     def stock_default(cls) -> Self:
@@ -156,6 +166,20 @@ class Project:
         return f"{what} is not permitted in project {self.name} (see its {setting})"
 
 
+def _malformed_patterns(value: Any, setting: str = "") -> Iterator[tuple[str, str]]:
+    """Each with the field of the spec that it is under."""
+    if isinstance(value, dict):
+        for name in (name for name in value if name not in _NOT_PATTERNS):
+            yield from _malformed_patterns(value[name], setting or name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _malformed_patterns(item, setting)
+    elif isinstance(value, str):
+        check = is_malformed_namespace_pattern if setting == "sourceNamespaces" else is_malformed
+        if check(normalize(value) if setting == "sourceRepos" else value):
+            yield setting, value
+
+
 def _listed(rules: Iterable[KindRule], key: ObjectKey) -> bool:
     return any(rule.covers(key) for rule in rules)
 
@@ -186,16 +210,20 @@ def _vote(rule: Destination, server: str, name: str, namespace: str) -> bool | N
 
 def namespace_listed(patterns: Iterable[str], namespace: str) -> bool:
     """Each pattern is a glob, or a regular expression between slashes. A malformed one matches nothing."""
-    return any(_names_namespace(pattern, namespace) for pattern in patterns)
+    return any(fits(namespace) for fits in map(_namespace_matcher, patterns) if fits)
 
 
-def _names_namespace(pattern: str, namespace: str) -> bool:
+def is_malformed_namespace_pattern(pattern: str) -> bool:
+    return _namespace_matcher(pattern) is None
+
+
+def _namespace_matcher(pattern: str) -> Callable[[str], object] | None:
     if len(pattern) < 2 or not pattern[0] == pattern[-1] == "/":
-        return matches(pattern, namespace)
+        return None if is_malformed(pattern) else partial(matches, pattern)
     try:
-        return re.search(pattern[1:-1], namespace) is not None
+        return re.compile(pattern[1:-1]).search
     except (re.error, ValueError, OverflowError, RecursionError):
-        return False
+        return None
 
 
 class _GlobalProject(msgspec.Struct, rename="camel"):

@@ -259,3 +259,28 @@ def test_a_malformed_secret_is_named_to_the_apps_that_it_was_meant_for(kind, url
     assert not credentials.lookup(f"{SERVER}/b", "shop").has_credentials
     replaced = read(malformed, secret("repository", url=f"{SERVER}/a", password="right")).credentials
     assert replaced.lookup(f"{SERVER}/a", "shop").password == "right"
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "is_fatal"),
+    [
+        ("resource.exclusions", "- apiGroups: ['[a']", True),
+        ("resource.exclusions", "- clusters: ['[a']", True),
+        ("resource.inclusions", "- clusters: ['[a']", True),
+        ("resource.inclusions", "- apiGroups: ['[a']", False),
+        ("resource.customizations", "'[a/B': {health.lua: x}", False),
+    ],
+)
+def test_a_malformed_pattern_in_argocd_cm_is_fatal_if_it_would_let_more_be_managed(key, text, is_fatal):
+    settings = read(config={key: text})
+    (problem,) = filter(None, (settings.fatal, *settings.problems))
+    assert key in problem
+    assert "not a valid pattern" in problem
+    assert bool(settings.fatal) == is_fatal
+
+
+def test_a_malformed_namespace_pattern_is_a_warning():
+    params = {"argocd-cmd-params-cm": {"data": {"application.namespaces": "a-*, /^b/, /(/, [c"}}}
+    projects = [{"metadata": {"name": "shop"}, "spec": {"sourceNamespaces": ["[d"]}}]
+    problems = read_settings(params, (), projects, None).problems
+    assert [problem.split("'")[1] for problem in problems] == ["/(/", "[c", "[d"]

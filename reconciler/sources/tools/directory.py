@@ -106,7 +106,7 @@ async def prepare_directory(context: Context) -> DirectoryRecipe:
 
 def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> tuple[list[str], list[str]]:
     """The files to read, and those that Argo CD skips only for the case of their extension."""
-    include = paths.checked_glob(spec.include or "*")
+    include, exclude = paths.checked_glob(spec.include or "*"), paths.checked_glob(spec.exclude)
 
     def wanted(file: str) -> bool:
         name = paths.relative(file, folder)
@@ -114,7 +114,7 @@ def _select(files: Sequence[str], folder: str, spec: DirectorySpec) -> tuple[lis
             (spec.recurse or "/" not in name)
             and (spec.disable_extension_filter or name.lower().endswith(_EXTENSIONS))
             and globs.matches(include, name)
-            and not globs.matches(spec.exclude, name)
+            and not globs.matches(exclude, name)
         )
 
     chosen: list[str] = []

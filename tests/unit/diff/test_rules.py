@@ -39,6 +39,15 @@ def test_a_misspelt_field_of_a_rule_is_reported():
     assert problem.endswith("jsonPointer is not a known field")
 
 
+def test_a_rule_with_a_malformed_pattern_is_not_dropped():
+    settings = DiffSettings.from_settings({"resource.customizations": "'apps/[D': {ignoreDifferences: '{}'}"})
+    with pytest.raises(LockstepError, match="not a valid pattern"):
+        settings.rules_for(WEB, [])
+    assert not settings.rules_for(CONFIG, [])
+    with pytest.raises(LockstepError, match="not a valid pattern"):
+        DiffSettings().rules_for(WEB, [{"group": "apps", "kind": "[D"}])
+
+
 def test_rules_of_the_settings_and_of_the_app_add_up():
     data = {
         PREFIX + "all": "managedFieldsManagers: [autoscaler]",

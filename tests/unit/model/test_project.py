@@ -166,3 +166,37 @@ def test_a_selected_project_inherits_permissions_and_bans():
 def test_global_restrictions_that_cannot_be_read_are_not_skipped(setting, cause):
     with pytest.raises(InvalidSpecError, match=cause):
         project(labels={"tier": "prod"}).with_globals(setting, [])
+
+
+WINDOW = {"kind": "allow", "schedule": "* * * * *", "duration": "1h"}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"clusterResourceBlacklist": [{"group": "*", "kind": "[ClusterRole"}]},
+        {"namespaceResourceBlacklist": [{"group": "{a,b", "kind": "*"}]},
+        {"sourceRepos": ["![a"]},
+        {"destinations": [{"server": "*", "namespace": "![kube"}]},
+        {"destinationServiceAccounts": [{"server": "[a", "defaultServiceAccount": "a"}]},
+        {"syncWindows": [WINDOW | {"applications": ["[a"]}]},
+    ],
+)
+def test_a_malformed_pattern_lifts_no_restriction(spec):
+    with pytest.raises(InvalidSpecError, match=f"is malformed: .* in spec.{next(iter(spec))} is not a valid pattern"):
+        project(**spec)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"clusterResourceWhitelist": [{"kind": "[a"}]},
+        {"sourceRepos": ["https://me:hunter2@git.example/[a"]},
+        {"sourceNamespaces": ["/(/"]},
+        {"orphanedResources": {"ignore": [{"name": "[a"}]}},
+    ],
+)
+def test_any_other_malformed_pattern_is_a_warning(spec):
+    (warning,) = project(description="[", syncWindows=[WINDOW | {"description": "["}], **spec).warnings
+    assert f"spec.{next(iter(spec))} is not a valid pattern" in warning
+    assert "hunter2" not in warning

@@ -19,7 +19,6 @@ OBJECT = "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: %s}}"
         ({"recurse": True}, ["a", "b", "c", "deep", "d"]),
         ({"recurse": True, "include": "*.yaml"}, ["a", "deep", "d"]),
         ({"recurse": True, "include": "{a.yaml,sub/*}", "exclude": "*/below/*"}, ["a", "d"]),
-        ({"exclude": "{a,b"}, ["a", "b", "c"]),
         ({"recursive": True, "Recurse": True}, ["a", "b", "c"]),
         ({"disableExtensionFilter": True, "include": "*.txt"}, ["e"]),
     ],
@@ -110,6 +109,7 @@ async def test_symlinks_work_within_the_repository_only(repo):
         ({"path": "/app"}, "app path is absolute"),
         ({"directory": {"recurse": "yes"}}, "Expected `bool`, got `str` - at `directory.recurse`"),
         ({"directory": {"include": "{a,b"}}, "never closed"),
+        ({"directory": {"exclude": "{a,b"}}, "never closed"),
         ({"directory": {"recurse": True}, "helm": {"skipCrds": True}}, "sets helm and directory"),
     ],
 )

@@ -1,5 +1,6 @@
 """The `argocd-cm` keys that steer comparison, and the rules that they and an app give for one object."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ _CUSTOMIZATIONS = "resource.customizations"
 _IGNORE_DIFFERENCES = f"{_CUSTOMIZATIONS}.ignoreDifferences."
 _KNOWN_TYPES = f"{_CUSTOMIZATIONS}.knownTypeFields."
 _COMPARE_OPTIONS = "resource.compareoptions"
+_MISSPELT_RULES = re.compile(r"(?!ignoreDifferences$)ignore.?diff", re.IGNORECASE)
 _CLUSTER_ROLE = GroupKind("rbac.authorization.k8s.io", "ClusterRole")
 _AGGREGATED_RULES = "select(.aggregationRule != null).rules"
 
@@ -80,7 +82,12 @@ class DiffSettings:
                 broken.append((_Entry("*", "*"), problems[-1]))
         for scope, (source, text) in _customizations(older_map, data, problems).items():
             try:
-                written = _fields(_parsed(text), _Entry, source, problems)
+                written, unknown = match_fields(_parsed(text), _Entry)
+                if unknown:  # most likely a misspelt list, whose fields self-heal would overwrite
+                    raise InvalidSpecError(unknown[0])
+                for name in sorted(written.keys() & ObjectKey._fields):  # Argo CD reads these only in an app's rules
+                    del written[name]
+                    problems.append(f"argocd-cm: {source}: {name} has no effect, since the key names the objects")
                 entry = _entry(written | scope._asdict())
                 _rules([entry])
                 entries.append(entry)
@@ -88,7 +95,7 @@ class DiffSettings:
                 problems.append(f"argocd-cm: {source}: {error}")
                 group, kind = ("*" if is_malformed(each) else each for each in scope)  # it may have meant any
                 broken.append((_Entry(group, kind), problems[-1]))
-        return cls(tuple(entries), tuple(broken), tuple(problems))
+        return cls(tuple(entries), tuple(broken), tuple(dict.fromkeys(problems)))
 
     def rules_for(self, key: ObjectKey, app_ignore_differences: Sequence[Obj]) -> IgnoreRules:
         """Raises InvalidSpecError if a rule for this object is malformed."""
@@ -146,7 +153,8 @@ def _customizations(older_map: Obj, data: Mapping[str, str], problems: list[str]
             problems.append(f"argocd-cm: {source}: expected a mapping")
             continue
         fields = _fields(customization or {}, _Customization, source, problems)
-        if rules := fields.get("ignoreDifferences"):
+        misspelt = dict.fromkeys(filter(_MISSPELT_RULES.match, map(str, customization or ())))
+        if rules := misspelt or fields.get("ignoreDifferences"):  # the first is then refused as an unknown field
             found[GroupKind(*str(name).rpartition("/")[::2])] = source, rules
         elif is_malformed(str(name)):
             problems.append(f"argocd-cm: {source}: it is not a valid pattern, so it matches nothing")

@@ -130,6 +130,18 @@ async def test_a_refusal_to_delete_a_secret_shows_none_of_its_values(world):
     assert "denied: ******** (********) is in use" in (await app.waiting_for("is in use"))["message"]
 
 
+async def test_self_heal_leaves_alone_what_a_misspelt_ignore_rule_covers(world):
+    key = "resource.customizations.ignoreDifferences.ConfigMap"
+    await world.configure({key: "jsonPointer: [/data]"})
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    await world.kube.patch("ConfigMap", "a", world.namespace, {"data": {"value": "edited"}})
+    await app.condition("ComparisonError", f"{key}: jsonPointer is not a known field")
+    await world.configure({key: "jsonPointers: [/data]"})
+    assert "conditions" not in await app.synced()
+    assert (await world.kube.get("ConfigMap", "a", world.namespace))["data"] == {"value": "edited"}
+
+
 async def test_a_typo_in_the_destination_is_not_taken_for_a_move(world):
     app = await world.app(GOOD, source={"path": "app"})
     await app.synced()

@@ -34,9 +34,17 @@ def test_rules_in_a_map_that_cannot_be_read_are_not_dropped():
     assert not scripts_only.rules_for(WEB, [])
 
 
-def test_a_misspelt_field_of_a_rule_is_reported():
-    (problem,) = DiffSettings.from_settings({PREFIX + "all": "jsonPointer: [/data]"}).problems
-    assert problem.endswith("jsonPointer is not a known field")
+def test_misspelt_rules_in_the_older_map_are_not_dropped():
+    settings = DiffSettings.from_settings({"resource.customizations": "ConfigMap: {ignoreDifference: '{}'}"})
+    with pytest.raises(LockstepError, match="ignoreDifference is not a known field"):
+        settings.rules_for(CONFIG, [])
+    assert len(settings.problems) == 1
+
+
+def test_a_rule_in_the_settings_is_not_narrowed_by_a_name():
+    settings = DiffSettings.from_settings({PREFIX + "all": "{name: other, jsonPointers: [/data]}"})
+    assert settings.rules_for(CONFIG, []) == IgnoreRules(("/data",))
+    assert ["name has no effect" in problem for problem in settings.problems] == [True]
 
 
 def test_a_rule_with_a_malformed_pattern_is_not_dropped():
@@ -71,7 +79,9 @@ def test_rules_of_the_settings_and_of_the_app_add_up():
     assert {DiffSettings.from_settings({}).rules_for(WEB, []), IgnoreRules()} == {IgnoreRules()}
 
 
-@pytest.mark.parametrize("text", ["{", "[a]", "jsonPointers: /a", "jsonPointers: [a]", "jqPathExpressions: ['.a[']"])
+@pytest.mark.parametrize(
+    "text", ["{", "[a]", "jsonPointer: [/a]", "jsonPointers: /a", "jsonPointers: [a]", "jqPathExpressions: ['.a[']"]
+)
 def test_a_broken_setting_is_reported_and_stops_the_comparison_of_its_kind_alone(text):
     settings = DiffSettings.from_settings({PREFIX + "apps_Deployment": text})
     assert [PREFIX + "apps_Deployment" in problem for problem in settings.problems] == [True]

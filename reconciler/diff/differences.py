@@ -9,7 +9,7 @@ import msgspec
 
 from reconciler.diff.ignore import IgnoreRules, Selection
 from reconciler.diff.manifest import LAST_APPLIED, SERVER_METADATA, is_secret, recorded_text
-from reconciler.diff.masking import HIDDEN, SECRET_FIELDS, mask_secret_values
+from reconciler.diff.masking import HIDDEN, SECRET_FIELDS, mask_annotation
 from reconciler.diff.ownership import entries_of
 from reconciler.diff.paths import Path
 from reconciler.diff.values import Place, identical
@@ -149,8 +149,8 @@ def _is_inherited_label(desired: Obj, path: Path, before: Any) -> bool:
 def _masked(path: Path, value: Any, live: Obj, predicted: Obj) -> Any:
     if value is not None and path[0] in SECRET_FIELDS:
         return HIDDEN
-    if isinstance(value, str) and path[:2] == ("metadata", "annotations"):  # tools keep copies of manifests there
-        return mask_secret_values(mask_secret_values(value, live), predicted)
+    if value is not None and path[:2] == ("metadata", "annotations"):
+        return mask_annotation(str(path[-1]), value, live, predicted)
     return value
 
 

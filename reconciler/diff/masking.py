@@ -5,10 +5,11 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from reconciler.diff.manifest import is_secret, last_applied, recorded_text
-from reconciler.model.objects import UNREADABLE, Obj, dig
+from reconciler.model.objects import ARGO, UNREADABLE, Obj, dig
 
 HIDDEN = "********"
 SECRET_FIELDS = ("data", "stringData")
@@ -29,6 +30,13 @@ def mask_secret_values(text: str, obj: Obj) -> str:
         else:
             text = text.replace(spelling, HIDDEN)
     return text
+
+
+def mask_annotation(name: str, value: Any, *secrets: Obj) -> str:
+    """Tools keep tokens and old copies of a Secret in its annotations, so only Argo CD's and Lockstep's are shown."""
+    if not name.startswith((ARGO, "lockstep/")):
+        return HIDDEN
+    return reduce(mask_secret_values, secrets, str(value))
 
 
 def mask_parts_of_values(text: str, obj: Obj) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from reconciler.diff import IgnoreRules, changes, mask_secret_values, normalize, respect_ignored
+from reconciler.diff import IgnoreRules, changes, normalize, respect_ignored
 from reconciler.diff.fields import Fields, item_keys
-from reconciler.diff.masking import HIDDEN, SECRET_FIELDS
+from reconciler.diff.masking import HIDDEN, SECRET_FIELDS, mask_annotation
 from reconciler.diff.ownership import entries_of
 from reconciler.explain.results import FieldChange
 from reconciler.model.conditions import clip
@@ -17,8 +17,6 @@ from reconciler.model.objects import FIELD_MANAGER, Obj, annotations_of, dig
 from reconciler.sources.yamlwrite import write_yaml
 
 _STEP = re.compile(r'\[(?P<quoted>"(?:[^"\\]|\\.)*")]|\[name=(?P<named>[^]]*)]|\[(?P<index>\d+)]|\.?(?P<field>[^.[]+)')
-# Tools keep copies of manifests in annotations, and an old copy has values that no longer show anywhere else.
-_HOLDS_A_MANIFEST = re.compile(r"""(?:data|stringData)\\*["']?\s*:""")
 # In a Secret, any other field may be a value that was misspelt or badly indented.
 _PUBLIC = ("apiVersion", "kind", "type", "immutable")
 _PUBLIC_METADATA = ("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
@@ -55,18 +53,12 @@ def _masked(secret: Obj, other: Obj, side: str) -> Obj:
     for holder, known in ((masked, (*_PUBLIC, *SECRET_FIELDS, "metadata")), (metadata, _PUBLIC_METADATA)):
         holder.update(dict.fromkeys(holder.keys() - known, HIDDEN))
     if annotations := annotations_of(secret):
+        versions = [each | {"apiVersion": "v1"} for each in (secret, other)]
+        shown = {name: mask_annotation(name, text, *versions) for name, text in annotations.items()}
         metadata["annotations"] = {
-            name: _without_values(str(text), secret, other) for name, text in annotations.items()
+            name: mask("metadata", "annotations", name) if text == HIDDEN else text for name, text in shown.items()
         }
     return masked
-
-
-def _without_values(text: str, *secrets: Obj) -> str:
-    if _HOLDS_A_MANIFEST.search(text):
-        return HIDDEN
-    for secret in secrets:
-        text = mask_secret_values(text, secret | {"apiVersion": "v1"})
-    return text
 
 
 def field_changes(live: Obj, predicted: Obj, rules: IgnoreRules) -> Iterator[FieldChange]:
@@ -74,7 +66,7 @@ def field_changes(live: Obj, predicted: Obj, rules: IgnoreRules) -> Iterator[Fie
         if value is None:
             return None
         text = msgspec.json.encode(value).decode()
-        is_secret = live.get("kind") == "Secret" and (not _PUBLIC_PATH.match(path) or _HOLDS_A_MANIFEST.search(text))
+        is_secret = live.get("kind") == "Secret" and not _PUBLIC_PATH.match(path)
         return json.dumps(HIDDEN) if is_secret else clip(text, _LONGEST_VALUE)
 
     others = [entry for entry in entries_of(live) if entry.get("manager") != FIELD_MANAGER]

@@ -25,7 +25,7 @@ _CONFIG = {
     "application.sync.requireOverridePrivilegeForRevisionSync": _SAME,
     "resource.customizations.actions.*": "resource actions need Argo CD's API server",
     "resource.respectRBAC": "not needed: only rendered kinds are watched, and a forbidden one is an error on its apps",
-    "resource.sensitive.mask.annotations": "not read: an annotation is masked only where it repeats a Secret's value",
+    "resource.sensitive.mask.annotations": "not needed: diffs mask all but Argo CD's and Lockstep's own annotations",
     "resource.{include,exclude}EventLabelKeys": "not read",
     "kustomize.version.*": "not read: rename it to kustomize.path.<version>",
     "sourceHydrator.* commit.author.*": _NO_HYDRATOR,

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from reconciler.diff import Change, IgnoreRules, changes, mask_secret_values, normalize, respect_ignored
 from reconciler.diff.manifest import LAST_APPLIED
 from reconciler.diff.masking import mask_parts_of_values
+from reconciler.explain.presentation import side_by_side
 
 NAMES = st.sampled_from(["metadata", "annotations", "labels", "data", "stringData", "name", "spec", LAST_APPLIED])
 JSON = st.recursive(
@@ -55,9 +56,21 @@ def test_changes_of_a_secret_show_which_keys_change_and_no_value():
     assert changes(live, predicted, IgnoreRules()) == [
         Change("data.a", "********", "********"),
         Change("data.gone", "********", None),
-        Change("metadata.annotations.copy", None, '{"a":"********"}'),
+        Change("metadata.annotations.copy", None, "********"),
     ]
     assert "bmV3" not in str(changes({}, predicted, IgnoreRules()))
+
+
+def test_a_diff_shows_only_the_controllers_own_annotations_of_a_secret():
+    live, predicted = (
+        secret(metadata={"name": "s", "annotations": {"token": f"hunter{n}", "argocd.argoproj.io/sync-wave": n}})
+        for n in "12"
+    )
+    assert [change[1:] for change in changes(live, predicted, IgnoreRules())] == [("1", "2"), ("********",) * 2]
+    before, after = side_by_side(live, predicted, IgnoreRules())
+    assert "hunter" not in before + after
+    assert "token: '******** (after)'" in after
+    assert "sync-wave: '2'" in after.replace('"', "'")
 
 
 @pytest.mark.parametrize("quoted", ['first "line"\nsecond', r"first \"line\"\nsecond", "aGlkZGVu", "hidden", "42"])

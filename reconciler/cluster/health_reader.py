@@ -32,6 +32,7 @@ from reconciler.model.objects import (
     ObjectKey,
     has_operator,
     is_custom,
+    mappings,
     number,
     text,
 )
@@ -117,6 +118,8 @@ class HealthReader:
             holds_wave=found.holds_wave and not is_left_out and not needs_pod,
             may_recover=found.may_recover,
             unreported=bool(found.promise),
+            completed=found.completed,
+            autoscaled=_is_autoscaled(obj),
         )
         rollout = Rollout.of(obj)
         assessed = self._assessed[key] = Assessed(
@@ -156,3 +159,8 @@ class HealthReader:
         if own is None or own.status == HealthStatus.HEALTHY:
             return await self._pods.operands_health(key, (assessed.live.uid, assessed.generation), operands, now)
         return OldPods(None)
+
+
+def _is_autoscaled(obj: Obj) -> bool:
+    scalers = (each for each in mappings(obj, "metadata", "managedFields") if each.get("subresource") == "scale")
+    return any(not text(each, "manager").startswith("kubectl") for each in scalers)

@@ -13,6 +13,7 @@ from cache.store import Unknown
 from reconciler.cluster.dependents import DEPENDENT_KINDS
 from reconciler.cluster.index import Below, Selected, Topic
 from reconciler.cluster.live_cache import LiveCache
+from reconciler.health import assess
 from reconciler.health.fields import healthy
 from reconciler.health.generation import unobserved
 from reconciler.health.rollout import ROLLOUT_KINDS, OldPods, Rollout, old_pods_health, replaced_pods_health
@@ -153,7 +154,8 @@ class PodReader:
             if rollout := Rollout.of(body):
                 if isinstance(old := await self.rollout_health(each, rollout, healthy(), now), Unknown):
                     return old
-                found.append(old)
+                own = assess(body).health if old.health else None  # a rollout that has failed keeps its old Pods
+                found.append(OldPods(own) if own and own.status == HealthStatus.DEGRADED else old)
         worst = max((each.health for each in found if each.health), key=lambda each: each.status.severity, default=None)
         if worst is None:
             self._confirmed[key] = identity

@@ -26,6 +26,7 @@ _ERROR_FIELDS = ("error", "errors", "errorMessage", "errorDescription", "errMsg"
 class Finding(NamedTuple):
     health: Health
     source: str
+    completed: bool = False
 
 
 def by_convention(obj: Obj, schema: StatusSchema) -> Finding | None:
@@ -34,7 +35,7 @@ def by_convention(obj: Obj, schema: StatusSchema) -> Finding | None:
     found = [*_conditions(obj, schema)]
     found += _states(obj, status, schema, has_conditions=bool(found))
     found += [*_errors(status), *_replicas(obj, status, schema)]
-    worst = max(found, key=lambda each: _RANKS[each.health.status], default=None)
+    worst = max(found, key=lambda each: (_RANKS[each.health.status], each.completed), default=None)
     if worst is None:
         return None
     if worst.health.status == HealthStatus.SUSPENDED and _asks_for_pause(obj.get("spec")):
@@ -97,7 +98,8 @@ def _conditions(obj: Obj, schema: StatusSchema) -> Iterator[Finding]:
             type_ = text(each, "type")
             is_main = type_ in _REQUIRED or len(words_of(type_)) == 1 or not has_summary
             polarity = meaning_of(type_) or (HealthStatus.HEALTHY if type_ in schema.conditions else None)
-            if (is_main or _is_busy(type_)) and (health := _condition(obj, each, polarity, has_summary=has_summary)):
+            counts = is_main or _is_busy(type_) or type_ in ("HasErrors", "ErrorOccurred")
+            if counts and (health := _condition(obj, each, polarity, has_summary=has_summary)):
                 yield Finding(health, f"the {type_} condition")
 
 
@@ -112,8 +114,8 @@ def _condition(obj: Obj, found: Obj, polarity: HealthStatus | None, *, has_summa
     if type_ == "Running" and value == "True" and said == "Running reconciliation":  # Ansible-based operators
         return progressing(said)
     if polarity == HealthStatus.HEALTHY:
-        # Active and Running say whether there is work just now, and Complete whether there is any left.
-        is_required = type_ in _REQUIRED or not (has_summary or type_ in ("Active", "Running"))
+        # Active and Running say whether there is work just now. Some parts are Unknown for good.
+        is_required = type_ in _REQUIRED or not (has_summary or type_ in ("Active", "Running") or value == "Unknown")
         if not is_required:
             return None
         if waiting and type_ in _REQUIRED:
@@ -160,7 +162,7 @@ def _read_states(obj: Obj, status: Obj, paths: list[tuple[str, ...]], *, guesses
         if isinstance(value, bool):
             yield Finding(healthy() if value else progressing(said), source)
         elif isinstance(value, str) and (meaning := _meaning_for(obj, value, guesses=guesses)):
-            yield Finding(Health(meaning, said), source)
+            yield Finding(Health(meaning, said), source, completed=value.lower() in words.DONE)
 
 
 def _meaning_for(obj: Obj, state: str, *, guesses: bool) -> HealthStatus | None:
@@ -179,6 +181,9 @@ def _errors(status: Obj) -> Iterator[Finding]:
 
 
 def _replicas(obj: Obj, status: Obj, schema: StatusSchema) -> Iterator[Finding]:
+    for each in mappings(status, "instances"):
+        if (have := number(each, "readyReplicas")) < (of := number(each, "replicas")):
+            yield Finding(progressing(f"{have} of {of} replicas of {text(each, 'name')} are ready"), "status.instances")
     # A count of 0 is left out, so a count that the CRD declares is 0 once any other is there.
     is_counted = "replicas" in status
     counter = next((name for name in READY_COUNTS if type(status.get(name)) is int), None) or next(

@@ -48,8 +48,8 @@ class Promise(IntEnum):
 @dataclass(frozen=True)
 class StatusSchema:
     promise: Promise = Promise.SCHEMA
-    conditions: tuple[str, ...] = ()  # the types that printer columns show
-    states: tuple[tuple[str, ...], ...] = ()  # the paths that they show under titles such as Status
+    conditions: tuple[str, ...] = ()  # the types that printer columns show under titles such as Ready or Status
+    states: tuple[tuple[str, ...], ...] = ()  # the paths that such columns show
     fields: frozenset[str] = frozenset()
     counts_specs: bool = True  # without a status subresource, each write of the status raises the generation
 
@@ -65,7 +65,7 @@ class StatusSchema:
         for column in mappings(chosen, "additionalPrinterColumns"):
             path, is_about_state = text(column, "jsonPath"), text(column, "name").lower() in _STATE_TITLES
             if shown := _CONDITION_COLUMN.fullmatch(path):
-                conditions += [shown[1]] * (shown[2] == "status" or is_about_state)
+                conditions += [shown[1]] * (is_about_state or shown[1] == "Ready")
             elif is_about_state and _FIELD_COLUMN.fullmatch(path) and column.get("type") in ("string", "boolean"):
                 states.append(tuple(path.split(".")[2:]))
         is_free_form = has_subresource and dig(status or root, "x-kubernetes-preserve-unknown-fields") is True
@@ -77,15 +77,16 @@ class StatusSchema:
 UNKNOWN_SCHEMA = StatusSchema()
 
 
-def has_reported(obj: Obj, schema: StatusSchema) -> bool:
-    """Whether its status has what the CRD promises, whatever that may mean."""
+def promise_for(obj: Obj, schema: StatusSchema) -> Promise:
+    """For an object whose status, if it has one, tells the conventions nothing."""
     status = obj.get("status")
-    if schema.promise == Promise.COLUMN:
-        types = {text(each, "type") for each in mappings(status, "conditions")}
-        shown = {"Ready"}.intersection(schema.conditions) or set(schema.conditions)
-        return bool(types & shown) or any(dig(status, *path) for path in schema.states)
     values = status.values() if isinstance(status, dict) else [status]
-    return any(value and value != -1 for value in values)  # -1 is a common default of observedGeneration
+    if not any(value and value != -1 for value in values):  # -1 is a common default of observedGeneration
+        return schema.promise
+    types = {text(each, "type") for each in mappings(status, "conditions")}
+    is_shown = types.intersection(schema.conditions) or any(dig(status, *path) for path in schema.states)
+    # Its operator runs, and may leave a column empty for good.
+    return Promise.SCHEMA if schema.promise == Promise.COLUMN and not is_shown else Promise.NONE
 
 
 class Siblings(NamedTuple):

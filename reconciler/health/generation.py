@@ -17,7 +17,7 @@ def stated_generation(holder: Any) -> int | None:
 
 def observed_generation(obj: Obj) -> int | None:
     """From the status, or else from the condition that was written last."""
-    if (stated := stated_generation(dig(obj, "status"))) is not None:
+    if (stated := stated_generation(dig(obj, "status")) or 0) > 0:  # CRDs have 0 and -1 as defaults
         return stated
     return max(filter(None, map(stated_generation, mappings(obj, "status", "conditions"))), default=None)
 

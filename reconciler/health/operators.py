@@ -65,7 +65,7 @@ OPERATORS = (
             "ResourcesUpToDate=True": OK,
         },
     ),
-    Operator("Argo Rollouts", "argoproj.io/{AnalysisRun,Experiment}", {".status.phase=Inconclusive": PAUSED}),
+    Operator("Argo Rollouts", "argoproj.io/{AnalysisRun,Experiment}", {".status.phase=Inconclusive": FAIL}),
     Operator(
         "cert-manager",
         "cert-manager.io/*",
@@ -137,6 +137,16 @@ OPERATORS = (
     Operator("Knative", "operator.knative.dev/*", {"InstallSucceeded=False": FAIL, "Ready=False": WAIT}),
     Operator("Knative", "*.knative.dev/*", {"Ready=False": FAIL, "Ready=True": OK, "Ready=Unknown": WAIT}, None),
     Operator(
+        "KubeVirt",
+        "cdi.kubevirt.io/DataVolume",
+        {".status.phase=WaitForFirstConsumer|PendingPopulation": OK},  # it is filled once a machine uses it
+    ),
+    Operator(
+        "Longhorn",
+        "longhorn.io/Volume",
+        {".status.robustness=faulted": FAIL, ".status.robustness=degraded": WAIT, ".status.state=detached": OK},
+    ),
+    Operator(
         "Operator Lifecycle Manager",
         "operators.coreos.com/Subscription",
         {
@@ -165,6 +175,7 @@ OPERATORS = (
             "Rebalancing=True": WAIT,
         },
     ),
+    Operator("Velero", "velero.io/BackupStorageLocation", {".status.phase=Unavailable": FAIL}, promise=None),
 )
 
 

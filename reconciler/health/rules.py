@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from reconciler.health.conventions import by_convention, is_schedule, paused_in_spec
-from reconciler.health.crd import NO_STATUS, UNKNOWN_SCHEMA, Promise, StatusSchema, has_reported
+from reconciler.health.crd import NO_STATUS, UNKNOWN_SCHEMA, Promise, StatusSchema, promise_for
 from reconciler.health.fields import progressing
 from reconciler.health.generation import lag, observed_generation
 from reconciler.health.kinds import AUTOSCALER, RULES
@@ -19,6 +19,7 @@ from reconciler.model.objects import (
     is_custom,
     kind_of,
 )
+from reconciler.model.pods import runs_to_completion
 
 BUILT_IN = "the built-in rule"
 SCRIPT = "your script"
@@ -31,6 +32,7 @@ class Assessment:
     holds_wave: bool = True  # False if no wait can change it
     may_recover: bool = False  # operators report each failed try, also while what they need is still being created
     promise: Promise = Promise.NONE  # of a status that it lacks
+    completed: bool = False
     error: str = ""  # its script failed, and the health is Unknown; asking again later may succeed
 
     def naming_its_rule(self) -> Health | None:
@@ -49,7 +51,10 @@ def assess(obj: Obj, schema: StatusSchema = UNKNOWN_SCHEMA) -> Assessment:
         health = rule(obj)
         return Assessment(health, name, holds_wave=holds_wave(kind, health), may_recover=kind == AUTOSCALER)
     if has_operator(kind):
-        return replace(_assess_custom(obj, schema), may_recover=True)
+        found = _assess_custom(obj, schema)
+        # Only a person ends a pause. But a job that a queue has suspended is still to run.
+        is_paused = found.health and found.health.status == HealthStatus.SUSPENDED and not runs_to_completion(kind)
+        return replace(found, holds_wave=not is_paused, may_recover=True)
     return Assessment(None)
 
 
@@ -57,17 +62,15 @@ def _assess_custom(obj: Obj, schema: StatusSchema) -> Assessment:
     operator = operator_of(kind_of(obj))
     rule = f"the rule for {operator.project}" if operator and operator.project else "conventions"
     if paused := paused_in_spec(obj):
-        return Assessment(paused.health, f"conventions: {paused.source}", holds_wave=False)
+        return Assessment(paused.health, f"conventions: {paused.source}")
     if schema.counts_specs and (waiting := lag(obj, observed_generation(obj))):
         return Assessment(waiting, "conventions: observedGeneration")
     if operator and (health := by_cases(obj, operator)):
-        return Assessment(health, rule, holds_wave=health.status != HealthStatus.SUSPENDED)
+        return Assessment(health, rule)
     if found := by_convention(obj, schema):
-        return Assessment(
-            found.health, f"conventions: {found.source}", holds_wave=found.health.status != HealthStatus.SUSPENDED
-        )
-    promise = schema.promise if operator is None or operator.promise is None else operator.promise
-    if promise == Promise.NONE or (promise != Promise.RULE and (has_reported(obj, schema) or is_schedule(obj))):
+        return Assessment(found.health, f"conventions: {found.source}", completed=found.completed)
+    promise = promise_for(obj, schema) if operator is None or operator.promise is None else operator.promise
+    if promise == Promise.NONE or is_schedule(obj):
         return Assessment(None)
     return Assessment(progressing(NO_STATUS), rule, promise=promise)
 

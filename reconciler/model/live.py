@@ -29,6 +29,8 @@ class Live:
     holds_wave: bool = True  # a wave waits for its health
     may_recover: bool = False  # Degraded may stand for one failed try of its controller
     unreported: bool = False  # it lacks a status that is to come
+    completed: bool = False  # a custom resource that says that it has run to its end
+    autoscaled: bool = False  # a controller has set its replicas
 
     @classmethod
     def of(cls, key: ObjectKey, api_version: str, obj: Obj, tracking: Tracking) -> "Live":

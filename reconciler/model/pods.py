@@ -223,9 +223,9 @@ ONE_SHOT_KINDS = {
 
 def runs_to_completion(kind: GroupKind) -> bool:
     """Custom resources are told by the ends of their names."""
-    endings = ("Job", "Run", "Task", "Backup", "Restore", "Migration", "Experiment", "Workflow")
-    is_schedule = "Cron" in kind.kind or "Schedule" in kind.kind
-    return kind in ONE_SHOT_KINDS or (kind.kind.endswith(endings) and not is_schedule)
+    endings = ("Job", "Run", "Backup", "Restore", "Migration", "Experiment", "Workflow")
+    is_lasting = any(word in kind.kind for word in ("Cron", "Schedule", "Recurring", "Scaled", "Session"))
+    return kind in ONE_SHOT_KINDS or (kind.kind.endswith(endings) and not is_lasting)
 
 
 def hook_pod_selector(key: ObjectKey) -> Selector | None:

@@ -7,6 +7,8 @@ from reconciler.model.objects import text
 
 _NAMES = {
     "claimName": "PersistentVolumeClaim",
+    "gatewayClassName": "GatewayClass",
+    "ingressClassName": "IngressClass",
     "priorityClassName": "PriorityClass",
     "secretName": "Secret",
     "serviceAccountName": "ServiceAccount",

@@ -25,6 +25,7 @@ from reconciler.model.objects import (
 )
 from reconciler.model.operation import SyncRequest
 from reconciler.model.options import Options
+from reconciler.model.pods import runs_to_completion
 from reconciler.model.references import Reference, references
 
 _KIND_ORDER = """
@@ -78,8 +79,9 @@ class Wave:
     awaits_health: bool = True
 
     @cached_property
-    def has_hooks(self) -> bool:
-        return any(task.is_hook for task in self.tasks)
+    def has_jobs(self) -> bool:
+        """Hooks count too."""
+        return any(task.is_hook or runs_to_completion(task.key.group_kind) for task in self.tasks)
 
     @property
     def is_sync_phase(self) -> bool:
@@ -117,13 +119,8 @@ class Plan:
         for wave in (*self.waves, self.on_failure):
             yield from wave.tasks
 
-    def after(self, task: Task) -> Iterator[Task]:
-        """The ordinary objects that later waves apply."""
-        later = (wave for wave in self.waves if wave.tasks[0].position > task.position)
-        return (each for wave in later for each in wave.tasks if each.manifest and not each.is_hook)
-
     def named_later(self, task: Task) -> Sequence[Task]:
-        """Those of them that the task's manifest refers to."""
+        """The ordinary objects of later waves that the task's manifest refers to."""
         if task.manifest and task.id not in self._named_later:
             named = set(references(task.manifest.decode().get("spec")))
             found = (each for name in sorted(named) for each in self._by_name.get(name, ()))
@@ -166,7 +163,7 @@ def plan_sync(
     # Health is awaited only for the sake of what follows. Nothing follows the last wave but the late prunes.
     late = {live.key for live in prunes if _is_late(live, run) and not _is_marked_last(live, options)}
     for index in reversed(range(len(waves))):
-        if waves[index].has_hooks:
+        if any(task.is_hook for task in waves[index].tasks):
             break
         waves[index] = replace(waves[index], awaits_health=False)
         if not all(task.key in late for task in waves[index].tasks):

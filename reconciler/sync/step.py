@@ -38,7 +38,7 @@ from reconciler.sync.hooks import has_finished, reaction_deadline, releases, set
 from reconciler.sync.plan import Plan, Task, TaskId, Wave
 from reconciler.sync.progress import UNCHANGED, Progress, ResultCode, TaskResult, TaskState
 from reconciler.sync.snapshot import Snapshot
-from reconciler.sync.waves import await_object, has_succeeded, put_off_waits, vanished
+from reconciler.sync.waves import Verdict, await_object, is_to_stay, still_awaited, undone
 
 HOOK_DELETION_LIMIT = 300
 KIND_ARRIVAL_LIMIT = 30
@@ -72,27 +72,26 @@ def run_waves(waves: Sequence[Wave], plan: Plan, progress: Progress, snapshot: S
         if not all(_is_final(progress, task.id) for task in wave.tasks):
             finished = waves[:index]
             if finished and progress.stage != wave.name and finished[-1].is_sync_phase and finished[-1].awaits_health:
-                progress, moves = _look_back(finished, plan, progress, snapshot)
-                if moves or describe_failures(progress.results.values()):
-                    return progress, moves
+                owed = *undone(finished, progress, snapshot), *still_awaited(finished, wave, plan, progress, snapshot)
+                if owed:
+                    return _follow_up(owed, plan, progress, snapshot)
             progress, moves = _run_wave(wave, plan, progress.at_stage(wave.name, snapshot.now), snapshot)
             if moves:
-                return progress, [*moves, *_restores(finished if wave.is_sync_phase else (), plan, progress, snapshot)]
+                again = undone(finished if wave.is_sync_phase else (), progress, snapshot)
+                progress, more = _follow_up(list(again), plan, progress, snapshot)
+                return progress, [*moves, *more]
         if any(progress.results[task.id].state == TaskState.FAILED for task in wave.tasks):
             break
     return progress, []
 
 
-def _look_back(finished: Sequence[Wave], plan: Plan, progress: Progress, snapshot: Snapshot) -> tuple[Progress, Moves]:
-    """What earlier waves still owe before the next one starts."""
-    moves: Moves = [*_restores(finished, plan, progress, snapshot)]
-    verdicts = list(put_off_waits(finished, plan, progress, snapshot))
-    failed = {each.id: each for each in verdicts if isinstance(each, TaskResult)}
-    return progress.with_results(failed), [*moves, *(each for each in verdicts if isinstance(each, Wait))]
-
-
-def _restores(finished: Sequence[Wave], plan: Plan, progress: Progress, snapshot: Snapshot) -> list[Apply]:
-    return [Apply(task, None, apply_options_of(task, None, plan)) for task in vanished(finished, progress, snapshot)]
+def _follow_up(
+    verdicts: Sequence[Verdict], plan: Plan, progress: Progress, snapshot: Snapshot
+) -> tuple[Progress, Moves]:
+    """For objects of finished waves. Their results change only if they fail."""
+    moves = [_start(each, plan, progress, snapshot) if isinstance(each, Task) else each for each in verdicts]
+    results = {each.id: each for each in moves if isinstance(each, TaskResult) and each.final}
+    return progress.with_results(results), [each for each in moves if not isinstance(each, TaskResult)]
 
 
 def _is_final(progress: Progress, task: TaskId) -> bool:
@@ -102,7 +101,7 @@ def _is_final(progress: Progress, task: TaskId) -> bool:
 def _run_wave(wave: Wave, plan: Plan, progress: Progress, snapshot: Snapshot) -> tuple[Progress, Moves]:
     moves: Moves = []
     if wave.awaits_health:  # all of its objects have to be well in one snapshot
-        again = (progress.results[task.id] for task in wave.tasks if has_succeeded(task, progress))
+        again = (progress.results[task.id] for task in wave.tasks if is_to_stay(task, progress))
         progress = progress.with_results({result.id: replace(result, state=TaskState.RUNNING) for result in again})
     undecided = [task for task in wave.tasks if not _is_final(progress, task.id)]
     while undecided:
@@ -242,6 +241,10 @@ def _next_move(task: Task, wave: Wave, plan: Plan, progress: Progress, snapshot:
         if not isinstance(verdict := await_object(task, wave, plan, progress, snapshot), Task):
             return verdict
         task = verdict
+    return _start(task, plan, progress, snapshot)
+
+
+def _start(task: Task, plan: Plan, progress: Progress, snapshot: Snapshot) -> Move:
     if task.untracked:
         return Apply(task, None, plan.options)
     live = snapshot.lookup(task.key)

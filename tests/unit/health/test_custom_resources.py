@@ -83,13 +83,18 @@ BY_CONVENTION = [
     (make("ScheduledBackup"), None),
     (make("Db", observedGeneration=2), None),
     (make("Db"), P),
+    (make("Db", "Ready=True", observedGeneration=0), H),
+    (make("Db", "Ready=False", "HasErrors=True"), D),
+    (make("Pool", "IPsAvailable=Unknown", "PoolConflict=False"), None),
+    (make("Db", "ProxyAvailable=True", instances=[{"name": "a", "replicas": 2}]), P),
+    (make("FlinkSessionJob", jobStatus={"state": "RUNNING"}), H),
 ]
 BY_PROJECT = [
     (make("argoproj.io/ApplicationSet"), P),
     (make("argoproj.io/ApplicationSet", "ErrorOccurred=True", "ResourcesUpToDate=False"), D),
     (make("argoproj.io/ApplicationSet", "ResourcesUpToDate=True", "RolloutProgressing=True"), P),
     (make("argoproj.io/ApplicationSet", "ErrorOccurred=False", "ResourcesUpToDate=True"), H),
-    (make("argoproj.io/AnalysisRun", phase="Inconclusive"), S),
+    (make("argoproj.io/AnalysisRun", phase="Inconclusive"), D),
     (make("argoproj.io/AnalysisTemplate"), None),
     (make("cert-manager.io/Certificate", "Ready=False:Expired", "Issuing=True"), P),
     (make("cert-manager.io/Certificate", "Ready=False:DoesNotExist", "Issuing=False:Failed"), D),
@@ -130,6 +135,9 @@ BY_PROJECT = [
     (make("postgresql.cnpg.io/Cluster", phase="Unable to create required cluster objects"), D),
     (make("postgresql.cnpg.io/Database", applied=False), D),
     (make("gloo.solo.io/Upstream", statuses={"gloo": {"state": "Rejected"}}), D),
+    (make("longhorn.io/Volume", state="attached", robustness="faulted"), D),
+    (make("cdi.kubevirt.io/DataVolume", "Ready=False", phase="WaitForFirstConsumer"), H),
+    (make("velero.io/BackupStorageLocation", phase="Unavailable"), D),
     (make("networking.istio.io/VirtualService"), None),
 ]
 
@@ -144,6 +152,10 @@ def test_an_object_of_any_shape_gets_an_answer():
     for whole, _ in BY_CONVENTION + BY_PROJECT:
         for changed in damaged({part: whole[part] for part in ("spec", "status")}):
             assert isinstance(assess(whole | changed).health, Health | None)
+
+
+def test_a_pause_holds_up_no_wave_unless_a_job_is_still_to_run():
+    assert [assess(make(kind, spec={"suspend": True})).holds_wave for kind in ("Db", "RayJob")] == [False, True]
 
 
 def test_the_message_names_the_rule():
@@ -177,7 +189,8 @@ COUNTS = {"properties": {"replicas": {}, "readyReplicas": {}}}
         (crd(status={"properties": {"conditions": {}}}), make("Db"), P),
         (crd(status={"x-kubernetes-preserve-unknown-fields": True}), make("Db"), P),
         (crd(READY), make("Db", "Synced=True"), P),
-        (crd(("Up", '.status.conditions[?(@.type=="Launched")].status')), make("Db", "Launched=False"), P),
+        (crd(("Found", '.status.conditions[?(@.type=="Found")].status')), make("Db", "Found=False"), None),
+        (crd(("Status", '.status.conditions[?(@.type=="Launched")].status')), make("Db", "Launched=False"), P),
         (crd(("Status", ".status.server.mode")), make("Db", server={"mode": "Crashed"}), D),
         (crd(("Status", ".status.server.mode")), make("Db", server={"mode": "Purple"}), None),
         (crd(status=COUNTS), make("Db", replicas=2), P),
@@ -189,6 +202,12 @@ def test_the_crd_says_what_to_expect(definition, obj, expected):
     assert (health and health.status) == expected
     for changed in damaged(definition):
         assert isinstance(StatusSchema.of(changed, "v1"), StatusSchema)
+
+
+def test_an_empty_column_beside_other_status_is_a_weaker_promise_and_a_default_is_no_status():
+    schema = StatusSchema.of(crd(READY), "v1")
+    objects = make("Db", version="1.2"), make("Db", observedGeneration=-1)
+    assert [assess(obj, schema).promise for obj in objects] == [Promise.SCHEMA, Promise.COLUMN]
 
 
 @pytest.mark.parametrize(

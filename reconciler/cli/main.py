@@ -4,11 +4,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup, TyperOption
 
+from reconciler import installed_version
 from reconciler.cli import demo, health, loadtest, operating, render, sandbox, service, soak, viewing
 from reconciler.model.errors import LockstepError
 
@@ -50,10 +51,25 @@ class _Group(TyperGroup):
             raise typer.Exit(128 + signal.SIGPIPE) from None
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"lockstep {installed_version()}")
+        raise typer.Exit
+
+
+def _global_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build() -> TyperGroup:
     app = typer.Typer(
         name="lockstep",
         cls=_Group,
+        callback=_global_flags,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         help="A GitOps controller for Kubernetes. Each flag also reads LOCKSTEP_<FLAG> from the environment.",
         pretty_exceptions_enable=False,  # its tracebacks print local variables, which may hold Secrets

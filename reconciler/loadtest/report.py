@@ -8,9 +8,9 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
+from reconciler import installed_version
 from reconciler.loadtest.catalogue import SCENARIOS, Side
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Ending, Results, Spread, number
@@ -142,7 +142,7 @@ def describe_machine(binaries: Binaries, peer: Path | None) -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     versions = {
-        "Lockstep": version("lockstep-cd"),
+        "Lockstep": installed_version(),
         "Python": platform.python_version(),
         "Helm": _version(binaries.helm, "version", "--short"),
         "Kustomize": _version(binaries.kustomize, "version"),

@@ -11,6 +11,7 @@ from anyio import get_running_tasks, to_thread
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from reconciler import installed_version
 from reconciler.cluster.clusters import Cluster
 from reconciler.cluster.facts import AppFacts, public_url
 from reconciler.controllers.ownership import uptime
@@ -195,6 +196,7 @@ def _renders(manager: Manager) -> Iterator[Metric]:
 
 
 def _replica(manager: Manager) -> Iterator[Metric]:
+    yield _by("lockstep_build_info", "The version that this replica runs.", "version", {installed_version(): 1})
     shards, terms = 0 if manager.config.shadow else manager.config.shards, manager.ownership.terms
     held = (((str(shard), str(shards)), shard in terms and terms[shard].valid) for shard in range(1, shards + 1))
     yield _family("lockstep_lease_held", "Whether this replica owns the shard.", "shard shards", held)

@@ -9,6 +9,7 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import Any, Literal, get_type_hints
 
+from reconciler import installed_version
 from reconciler.deletion.hold import Action, Answer
 from reconciler.explain import actions
 from reconciler.explain.results import Events, Explanation, Preview, Tree
@@ -22,9 +23,9 @@ Cost = Literal["requests", "lists", "inspections", "diffs", "streams"]
 
 
 async def get_session(call: Call) -> messages.Session:
-    """Who the token belongs to, and how the service runs."""
+    """Who the token belongs to, how the service runs, and its version."""
     config = call.backend.manager.config
-    return messages.Session(call.user.name, config.namespace, config.shadow is not None)
+    return messages.Session(call.user.name, config.namespace, config.shadow is not None, installed_version())
 
 
 async def list_apps(call: Call) -> messages.AppList:

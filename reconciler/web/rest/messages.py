@@ -16,6 +16,7 @@ class Session(Part, frozen=True):
     user: str
     namespace: str
     shadow: bool
+    version: str
 
 
 class AppList(Part, frozen=True):

@@ -1,11 +1,11 @@
 """The OpenAPI description, made from the endpoints and their types."""
 
 import inspect
-from importlib.metadata import version
 from typing import Any, get_args
 
 import msgspec
 
+from reconciler import installed_version
 from reconciler.model.objects import Obj
 from reconciler.web.rest.endpoints import ENDPOINTS, Endpoint
 from reconciler.web.rest.messages import Problem
@@ -24,7 +24,7 @@ def describe() -> Obj:
     schema_of = dict(zip(types, references, strict=True))
     return {
         "openapi": "3.1.0",
-        "info": {"title": "Lockstep", "version": version("lockstep-cd")},
+        "info": {"title": "Lockstep", "version": installed_version()},
         "servers": [{"url": "/api/v1"}],
         "security": [{"kubernetesToken": []}],
         "paths": {each.path: {each.method.lower(): _operation(each, schema_of)} for each in ENDPOINTS},

@@ -2,11 +2,12 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import anyio
 import yaml
 
-from reconciler.cli.main import COMMANDS
+from reconciler.cli.main import COMMANDS, execute
 from tests.support.controller import config_map
 from tests.support.syncing import definition, present, widget, widget_kind
 from tests.support.waiting import eventually
@@ -21,6 +22,12 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
     assert "typer" in imported
     assert not imported & {"aiohttp", "anyio", "asyncio", "kubernetes_asyncio", "msgspec", "rich", "structlog", "yaml"}
     assert re.findall(r"^  (\w+)", done.stdout.partition("Commands:")[2], re.MULTILINE) == list(COMMANDS)
+    assert "importlib.metadata" not in done.stderr
+
+
+def test_the_version_is_that_of_the_installed_package(capsys):
+    assert execute(["--version"]) == 0
+    assert capsys.readouterr() == (f"lockstep {version('lockstep-cd')}\n", "")
 
 
 async def test_list_filters_and_prints_each_format(world, cli):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from reconciler import installed_version
 from reconciler.cluster.facts import public_url
 from reconciler.manager.meters import verb_and_resource
 from reconciler.model.application import IN_CLUSTER_SERVER
@@ -57,6 +58,7 @@ async def test_an_app_is_reported_as_argo_cd_reports_it_until_it_is_gone(world, 
     assert found.total("argocd_git_request_total", request_type="fetch") == 2
     assert found.total("argocd_cluster_connection_status", server=IN_CLUSTER_SERVER) == 1
     assert found.total("argocd_cluster_events_total", group="batch", kind="Job") > 0
+    assert found.total("lockstep_build_info", version=installed_version()) == 1
 
     await app.delete()
 

@@ -8,6 +8,7 @@ import anyio
 import jsonschema
 import pytest
 
+from reconciler import installed_version
 from reconciler.web.rest.dispatch import MAX_BODY
 from tests.support.controller import config_map
 from tests.support.deleting import claim, existing, held, intact, owner_of, vanished
@@ -53,7 +54,8 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
     api = Described(operator, await Visitor(site).get("openapi.json"), app)
     one = "/applications/{name}"
 
-    assert await api("/session") == {"user": operator.name, "namespace": world.home, "shadow": False}
+    session = {"user": operator.name, "namespace": world.home, "shadow": False, "version": installed_version()}
+    assert await api("/session") == session
     await eventually(lambda: _has(api, one, "sync", "OutOfSync"))
     assert [each["name"] for each in (await api("/applications"))["applications"]] == [app.name]
     assert (await api("/stream/applications"))["changed"][0]["outOfSync"] == 2

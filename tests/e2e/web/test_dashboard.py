@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from reconciler import installed_version
 from tests.support.controller import ARGO, annotated, config_map
 from tests.support.deleting import CASCADING, GENERATED, deleted, held
 from tests.support.site import CHANGE, READ, open_site
@@ -85,6 +86,7 @@ async def test_signing_in_and_out_and_switching_the_theme(site, operator, page):
     await page.goto(f"{site.url}/#token={operator.token}")
     await expect(page.get_by_text("No applications yet")).to_be_visible()
     assert page.url == f"{site.url}/#/"
+    await expect(page.get_by_role("contentinfo")).to_have_text(f"Lockstep {installed_version()}")
 
     await expect(page.locator("html")).to_have_css("background-color", "rgb(245, 246, 248)")
     await button(page, "Switch between light and dark").click()

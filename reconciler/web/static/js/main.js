@@ -22,6 +22,7 @@ function turnPage(id, title) {
   document.title = `${title} · Lockstep`;
   main.replaceChildren();
   drawBar(session);
+  document.getElementById("footer").textContent = session ? `Lockstep ${session.version}` : "";
   return shown.leave.signal;
 }
 

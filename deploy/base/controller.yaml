@@ -18,6 +18,9 @@ spec:
         app.kubernetes.io/name: lockstep
       annotations:
         kubectl.kubernetes.io/default-container: controller
+        # These webhooks would otherwise give the renderer the controller's cloud identity.
+        eks.amazonaws.com/skip-containers: renderer
+        azure.workload.identity/skip-containers: renderer
     spec:
       serviceAccountName: lockstep
       automountServiceAccountToken: false # the controller alone mounts it

@@ -15,6 +15,7 @@ from anyio import to_thread
 from reconciler.kube import crds
 from reconciler.sources.tools.plugin_config import installed
 from tests.support.containers import ROOT
+from tests.support.marks import first_and_slow
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
 
@@ -144,6 +145,7 @@ def test_the_chart_renders_what_kustomize_builds(binaries, render, folder):
     assert rendered == built
 
 
+@pytest.mark.slow
 def test_three_replicas_leave_most_of_three_small_nodes_free_even_in_a_rollout(render):
     objects = render({"replicas": 3})
     pods = [pod_of(objects)] * 4 + [pod_of(objects, "lockstep-redis")]
@@ -162,7 +164,9 @@ def test_a_gitops_render_is_repeatable_and_leaves_the_clusters_crds_alone(render
         assert password["valueFrom"]["secretKeyRef"] == {"name": "mine", "key": "password"}
 
 
-@pytest.mark.parametrize("redis", [{"mode": "external", "existingSecret": "mine"}, {"mode": "none"}], ids=str)
+@pytest.mark.parametrize(
+    "redis", first_and_slow({"mode": "external", "existingSecret": "mine"}, {"mode": "none"}), ids=str
+)
 def test_an_outside_redis_or_none_and_an_existing_account(render, redis):
     objects = render({"redis": redis, "serviceAccount": {"existing": "cloud"}}, release="cd")
     assert not [key for key in objects if key[0] == "ServiceAccount" or "redis" in key[1]]
@@ -185,6 +189,7 @@ def test_the_options_reach_their_objects(render, tmp_path):
     assert controller["args"][-3:] == ["--shards=4", "--health-scripts=/etc/lockstep/health", "--sync-timeout=1h"]
     assert renderer["env"] == [{"name": "LOCKSTEP_PLUGIN_ENV_WORD", "value": "hello"}]
     assert [mount["name"] for mount in renderer["volumeMounts"]] == ["socket", "renderer-work", "plugins"]
+    assert pod["metadata"]["annotations"].keys() >= {"checksum/plugins", "checksum/health-scripts"}
     assert pod["metadata"]["labels"]["azure.workload.identity/use"] == "true"
     assert pod["metadata"]["annotations"]["azure.workload.identity/skip-containers"] == "renderer"
     assert pod["metadata"]["annotations"]["eks.amazonaws.com/skip-containers"] == ""
@@ -210,6 +215,7 @@ def test_the_options_reach_their_objects(render, tmp_path):
     assert "Healthy" in (tmp_path / "health-scripts/_.example.com/Database/health.lua").read_text()
 
 
+@pytest.mark.slow
 def test_a_changed_plugin_or_script_changes_the_pod(render):
     def pod(plugin, script):
         plugins = {"config": {"say": PLUGIN | {"files": {"say.sh": plugin}}}}
@@ -264,7 +270,7 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize("message", REFUSALS)
+@pytest.mark.parametrize("message", first_and_slow(*REFUSALS))
 def test_what_cannot_work_is_refused(render, message):
     with pytest.raises(RefusedError, match=message):
         render(REFUSALS[message])

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start hundreds of Python processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test-unit test test-slow simulate lint bench lock
+.PHONY: setup demo test-unit test test-slow test-containers simulate lint bench lock
 
 setup: .venv/.installed
 
@@ -32,6 +32,10 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -n 3 --dist worksteal -ra -m slow
+
+# Needs Docker with compose, and kind.
+test-containers: setup
+	$(BIN)/pytest tests/containers -ra --durations 0
 
 simulate: setup
 	$(BIN)/python -m tests.simulation --seeds 100000

@@ -3,6 +3,7 @@ ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 
 FROM ${PYTHON_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN apt-get -qq update && apt-get -qq install --no-install-recommends binutils
 WORKDIR /src
 COPY README.md pyproject.toml requirements.lock ./
 COPY cache cache
@@ -13,19 +14,30 @@ RUN python -m venv /opt/builder \
  && /opt/builder/bin/pip install --quiet --constraint requirements.lock hatchling \
  && /opt/builder/bin/hatchling build --target wheel --directory wheel \
  && python -m venv --without-pip /opt/lockstep \
- && /opt/builder/bin/pip --python /opt/lockstep/bin/python install --quiet --constraint requirements.lock wheel/*.whl
+ && /opt/builder/bin/pip --python /opt/lockstep/bin/python install --quiet --constraint requirements.lock \
+      "$(echo wheel/*.whl)[cloud]"
 COPY deploy/install_programs.py ./
-RUN /opt/lockstep/bin/python -P install_programs.py service /opt/tools
+
+FROM build AS build-service
+# Helm 3 and 4 render differently. Argo CD 3.6 has Helm 4.2.
+ARG HELM_VERSION=4.2.0
+RUN /opt/lockstep/bin/python -P install_programs.py service /opt/tools "$HELM_VERSION"
+COPY deploy/trim.sh ./
+RUN sh trim.sh
 
 FROM build AS build-sandbox
 RUN /opt/lockstep/bin/python -P install_programs.py sandbox /opt/sandbox
 
 FROM ${PYTHON_IMAGE} AS base
+RUN apt-get -qq update \
+ && apt-get -qq install --no-install-recommends ca-certificates git git-lfs openssh-client tini \
+ && cd /usr/lib/git-core && rm git-daemon git-http-backend git-http-fetch git-http-push git-imap-send git-shell scalar \
+ && rm -rf /usr/bin/scalar /usr/share/doc/* /usr/share/locale/* /usr/share/man/* /var/cache/apt/* /var/lib/apt/lists/*
 # ssh refuses to run as a user that has no name.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp lockstep \
  && install --directory --owner lockstep --group lockstep /run/lockstep /run/cluster
-COPY --from=build /opt/tools /opt/tools
-COPY --from=build /opt/lockstep /opt/lockstep
+COPY --from=build-service /opt/tools/bin/helm /opt/tools/bin/kustomize /opt/tools/bin/
+COPY --from=build-service /opt/lockstep /opt/lockstep
 ENV PATH=/opt/lockstep/bin:/opt/tools/bin:$PATH
 # So that glibc returns freed memory: one heap for all threads, and large buffers always in mappings of their own.
 ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072

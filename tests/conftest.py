@@ -23,6 +23,8 @@ from tests.support.kube import connect
 
 __all__ = ["git_repo", "git_server", "own_git_server", "own_world", "world"]
 
+collect_ignore = ["containers"]  # `make test-containers` names that folder
+
 gc.set_threshold(20_000)  # thousands of collected tests make each full collection slow
 
 # The default prints every local variable of a traceback, which takes long enough to fail other tests.

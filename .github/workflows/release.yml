@@ -106,8 +106,10 @@ jobs:
           docker login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
           helm registry login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
       - name: Publish the image
+        env:
+          PLATFORMS: ${{ vars.PLATFORMS || 'linux/amd64' }}
         run: |
-          docker buildx build --file deploy/Dockerfile --platform linux/amd64,linux/arm64 \
+          docker buildx build --file deploy/Dockerfile --platform "$PLATFORMS" \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
             --label "org.opencontainers.image.revision=$GITHUB_SHA" \
             --label "org.opencontainers.image.version=${GITHUB_REF_NAME#v}" \

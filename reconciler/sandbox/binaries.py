@@ -77,15 +77,15 @@ async def ensure_installed(pins: tuple[str, ...], cache: Path) -> Path:
     prefix = cache / f"tools-{digest}"
     complete = prefix / ".complete"  # written last: without it, the folder is what an interrupted install left
     if not complete.exists():
-        from reconciler.sandbox.conda import install  # heavy, and needed only once
-
         try:
+            from reconciler.sandbox.conda import install  # heavy, needed only once, and left out of the image
+
             async with _exclusive(cache / "tools.lock"):
                 if not complete.exists():
                     await to_thread.run_sync(shutil.rmtree, prefix, True)
                     await install(pins, prefix)
                     complete.touch()
-        except (OSError, SandboxError) as error:
+        except (ImportError, OSError, SandboxError) as error:
             raise SandboxError(f"cannot install the sandbox's programs into {cache}: {error}. {_REMEDY}") from error
     return prefix / "bin"
 

@@ -33,13 +33,13 @@ class _DownloadBar(InstallerReporter):
         self._progress.update(self._task, completed=sum(self._received.values()))
 
 
-async def install(pins: tuple[str, ...], prefix: Path) -> None:
+async def install(pins: tuple[str, ...], prefix: Path, *, with_dependencies: bool = True) -> None:
     console = Console(stderr=True)
     console.print(f"Installing the sandbox's programs from {CHANNEL} into {prefix}", markup=False, soft_wrap=True)
     downloads = prefix / ".downloads"
     columns = TextColumn("Downloading"), BarColumn(), DownloadColumn(), TimeElapsedColumn()
     try:
-        records = await _resolve(pins, downloads / "index")
+        records = await _resolve(pins, downloads / "index", with_dependencies=with_dependencies)
         total = sum(record.size or 0 for record in records)
         with Progress(*columns, console=console) as progress:
             bar = _DownloadBar(progress, total)  # type: ignore[abstract]  # the other callbacks default to nothing
@@ -49,13 +49,16 @@ async def install(pins: tuple[str, ...], prefix: Path) -> None:
     await to_thread.run_sync(shutil.rmtree, downloads)
 
 
-async def _resolve(pins: tuple[str, ...], index_cache: Path) -> list[rattler.RepoDataRecord]:
+async def _resolve(
+    pins: tuple[str, ...], index_cache: Path, *, with_dependencies: bool
+) -> list[rattler.RepoDataRecord]:
     records = await rattler.solve(
         [CHANNEL],
         pins,
         gateway=rattler.Gateway(cache_dir=index_cache),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    if unpinned := {record.name.normalized for record in records} - {pin.split()[0] for pin in pins}:
+    unpinned = {record.name.normalized for record in records} - {pin.split()[0] for pin in pins}
+    if unpinned and with_dependencies:
         raise SandboxError(f"no version is pinned for {', '.join(sorted(unpinned))}")
-    return [record for record in records if record.name.normalized not in _UNUSED]
+    return [record for record in records if record.name.normalized not in _UNUSED | unpinned]

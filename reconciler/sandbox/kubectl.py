@@ -5,10 +5,16 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import anyio
+
+from reconciler.health.fields import condition
 from reconciler.kube import crds
 from reconciler.model.objects import Obj
+from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.manifests import manifest
 from reconciler.sandbox.processes import run_program
+
+_ESTABLISHED_TIMEOUT = 120
 
 
 class Kubectl:
@@ -36,4 +42,11 @@ class Kubectl:
         return [name.partition("/")[2] for name in applied if name.startswith("customresourcedefinition")]
 
     async def wait_until_established(self, crd_names: Sequence[str]) -> None:
-        await self.run("wait", "--for=condition=Established", "--timeout=2m", "crd", *crd_names)
+        """`kubectl wait` would give up on a CRD that has no conditions yet."""
+        with anyio.move_on_after(_ESTABLISHED_TIMEOUT):
+            while True:
+                listed = json.loads(await self.run("get", "crd", *crd_names, "--output=json"))
+                if all(condition(crd, "Established", "True") for crd in listed.get("items", [listed])):
+                    return
+                await anyio.sleep(0.1)
+        raise SandboxError(f"not established after {_ESTABLISHED_TIMEOUT} s: {', '.join(crd_names)}")

@@ -1,4 +1,4 @@
-"""Runs what a container would run, as a local process on loopback."""
+"""Runs what a container would run, as a local process on loopback; and the programs of real containers."""
 
 import os
 import re
@@ -12,6 +12,13 @@ import anyio
 from reconciler.sandbox.processes import LOOPBACK, Component
 
 ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    """Its output. A failure shows all that it said."""
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False, **options)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout.strip()
 
 
 class Host:

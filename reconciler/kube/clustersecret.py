@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
+from reconciler.kube import cloudlogin
 from reconciler.kube.auth import CredentialSource, Stored, authorization_for
 from reconciler.kube.config import from_base64, typed
 from reconciler.kube.connection import Connection, Tls
@@ -63,6 +64,20 @@ def names_program(config: Obj) -> bool:
     return bool(match_fields(config, _Config)[0].get("execProviderConfig"))
 
 
+def plugin_of(server: str, text: str) -> ExecPlugin | None:
+    """The plugin that a Secret's config asks for, whatever is on the PATH. None too if the config is not valid."""
+    if server.rstrip("/") == _IN_CLUSTER:
+        return None
+    try:
+        settings = typed(match_fields(msgspec.json.decode(text or "{}", type=dict), _Config)[0], _Config, "it")
+        if settings.aws_auth_config:
+            return ExecPlugin(cloudlogin.COMMAND, ("aws", *_aws_flags(settings.aws_auth_config)))
+        plugin = settings.exec_provider_config
+        return ExecPlugin(plugin.command, plugin.args, tuple(plugin.env.items())) if plugin else None
+    except (msgspec.MsgspecError, RecursionError, KubeError):
+        return None
+
+
 def connection_from_cluster_secret(server: str, config: Obj, *, home: Connection | None = None) -> Connection:
     """Raises ConfigError. Starts no program and opens no connection.
 
@@ -106,11 +121,13 @@ def _credentials(settings: _Config, connection: Connection) -> CredentialSource:
     return replace(pair, authorization=authorization_for(settings.bearer_token, settings.username, settings.password))
 
 
-def _aws_command(aws: _AwsConfig) -> tuple[str, tuple[str, ...]]:
+def _aws_flags(aws: _AwsConfig) -> list[str]:
     options = {"--cluster-name": aws.cluster_name, "--role-arn": aws.role_arn, "--profile": aws.profile}
-    arguments = [part for option in options.items() if option[1] for part in option]
-    if shutil.which("argocd-k8s-auth"):
-        return "argocd-k8s-auth", ("aws", *arguments)
-    if shutil.which("aws"):
+    return [part for option in options.items() if option[1] for part in option]
+
+
+def _aws_command(aws: _AwsConfig) -> tuple[str, tuple[str, ...]]:
+    arguments = _aws_flags(aws)
+    if shutil.which("aws") and not shutil.which(cloudlogin.COMMAND):
         return "aws", ("eks", "get-token", *arguments, "--output", "json")
-    raise ConfigError("awsAuthConfig needs the program argocd-k8s-auth or aws on PATH")
+    return cloudlogin.COMMAND, ("aws", *arguments)

@@ -4,18 +4,21 @@ import base64
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import anyio
 import msgspec
 from anyio.abc import ByteReceiveStream, Process
+from anyio.lowlevel import RunVar
 
+from reconciler.kube import cloudlogin
 from reconciler.kube.auth import Credential, Stored, bearer
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ConfigError, CredentialError
@@ -27,6 +30,8 @@ _API_VERSIONS = ("client.authentication.k8s.io/v1", V1BETA1)
 _RENEW_MARGIN = 30
 _LOGIN_TIMEOUT = 300  # a person may have to go through a browser
 _MAX_OUTPUT = 1 << 20
+_CLOUD_LOGINS_AT_ONCE = 4  # each is a Python process, and at a start all clusters log in together
+_cloud_logins = RunVar[dict[tuple[str, ...], anyio.Semaphore]]("cloud logins")
 _LOOKS_SECRET = re.compile(
     r"(?i)(?:bearer\s+|\S*(?:token|secret|password|key)\W?\s*[=:]\s*)\S+|(?=\S*\d)[\w+/=.~-]{20,}"
 )
@@ -60,8 +65,18 @@ class ExecPlugin:
         if self.api_version not in _API_VERSIONS:
             raise ConfigError(f"a credential plugin's apiVersion must be {' or '.join(_API_VERSIONS)}")
 
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether Lockstep can do the program's work itself. Some Secrets give its path in Argo CD's image."""
+        return self.command.rpartition("/")[2] == cloudlogin.COMMAND
+
+    def is_installed(self) -> bool:
+        return shutil.which(self.command, path=dict(self.env).get("PATH")) is not None
+
     async def fetch(self) -> Credential:
-        status = self._parse(await self._run())
+        built_in = self.has_stand_in and not self.is_installed()
+        async with _cloud_login_slot(self.args[:1]) if built_in else nullcontext():
+            status = self._parse(await self._run(built_in))
         certificate, key = status.client_certificate_data.encode(), status.client_key_data.encode()
         if not certificate:
             stored = await self.stored.fetch()
@@ -71,11 +86,12 @@ class ExecPlugin:
         authorization = bearer(status.token) if status.token else ""
         return Credential(authorization, certificate, key, expires_at - max(margin, 0), expires_at)
 
-    async def _run(self) -> bytes:
-        on_terminal = self.interactive and sys.stdin is not None and sys.stdin.isatty()
+    async def _run(self, built_in: bool) -> bytes:
+        program = [sys.executable, "-P", "-m", cloudlogin.__name__] if built_in else [self.command]
+        on_terminal = self.interactive and not built_in and sys.stdin is not None and sys.stdin.isatty()
         timeout = _LOGIN_TIMEOUT if on_terminal else self.timeout
         with anyio.CancelScope(shield=True):  # a cancellation in mid-start would leave the plugin's children running
-            process = await self._start(on_terminal)
+            process = await self._start(program, on_terminal)
         output, stderr = bytearray(), bytearray()
         try:
             with anyio.move_on_after(timeout) as deadline:
@@ -92,16 +108,19 @@ class ExecPlugin:
             await _kill(process, on_terminal)
             raise self._error(f"gave no answer within {timeout:g} s")
         await process.aclose()
+        if built_in and process.returncode == cloudlogin.EXPLAINED:
+            raise self._error(f"(built in) failed: {output.decode(errors='replace').strip()}")
         if process.returncode:
-            raise self._error(f"exited with status {process.returncode}: {self._last_line(stderr)}".rstrip(": "))
+            said = "" if built_in else self._last_line(stderr)  # a cloud's library may log what it sent
+            raise self._error(f"exited with status {process.returncode}: {said}".rstrip(": "))
         return bytes(output)
 
-    async def _start(self, on_terminal: bool) -> Process:
+    async def _start(self, program: list[str], on_terminal: bool) -> Process:
         spec: Obj = {"interactive": on_terminal} | ({"cluster": self.cluster} if self.cluster else {})
         info = msgspec.json.encode({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec})
         try:
             return await anyio.open_process(
-                [self.command, *self.args],
+                [*program, *self.args],
                 env={**os.environ, **dict(self.env), "KUBERNETES_EXEC_INFO": info.decode()},
                 stdin=None if on_terminal else subprocess.DEVNULL,
                 stderr=None if on_terminal else subprocess.PIPE,
@@ -150,6 +169,13 @@ def cluster_info(connection: Connection, config: object) -> Obj:
         "config": config,
     }
     return {name: value for name, value in info.items() if value}
+
+
+def _cloud_login_slot(cloud: tuple[str, ...]) -> anyio.Semaphore:
+    """Each cloud has its own, so that one that hangs does not hold up the others."""
+    slots = _cloud_logins.get({})
+    _cloud_logins.set(slots)
+    return slots.setdefault(cloud, anyio.Semaphore(_CLOUD_LOGINS_AT_ONCE))
 
 
 async def _collect(stream: ByteReceiveStream | None, into: bytearray) -> None:

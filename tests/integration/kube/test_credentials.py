@@ -327,8 +327,7 @@ async def test_a_cluster_secret_can_turn_compression_off():
 async def test_aws_auth_runs_the_best_program_on_the_path(api, from_secret, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     aws = {"clusterName": "prod", "roleARN": "arn:role"}
-    with pytest.raises(ConfigError, match="argocd-k8s-auth or aws on PATH"):
-        from_secret(awsAuthConfig=aws)
+    assert from_secret(awsAuthConfig=aws).credentials.has_stand_in
     for program, arguments in (
         ("aws", "eks get-token --cluster-name prod --role-arn arn:role --output json"),
         ("argocd-k8s-auth", "aws --cluster-name prod --role-arn arn:role"),

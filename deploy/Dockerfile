@@ -39,6 +39,8 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp lockstep \
 COPY --from=build-service /opt/tools/bin/helm /opt/tools/bin/kustomize /opt/tools/bin/
 COPY --from=build-service /opt/lockstep /opt/lockstep
 ENV PATH=/opt/lockstep/bin:/opt/tools/bin:$PATH
+# Shadow mode then checks that the programs which cluster Secrets name are on this PATH.
+ENV LOCKSTEP_IN_IMAGE=1
 # So that glibc returns freed memory: one heap for all threads, and large buffers always in mappings of their own.
 ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072
 USER 10001:10001

@@ -2,10 +2,12 @@
 
 import json
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
 
+from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import GitRepository, run_git
 from tests.support.containers import ROOT, run
 from tests.support.controller import World, annotated, config_map
@@ -48,7 +50,7 @@ def helm(binaries, kind, image):
 
 @dataclass
 class Repository:
-    """A branch of its own on a Git server that the cluster reaches at `url`, and the test at `published`."""
+    """A branch of its own, on a Git server that the cluster reaches at `url`, and the test at `published`."""
 
     url: str
     published: str
@@ -157,6 +159,8 @@ async def test_a_hook_runs_once_though_lockstep_is_replaced_meanwhile(cluster, h
     app = await cluster.app({"all.yaml": [migrate, config_map("after")]})
     pod, before = await cluster.running_pod("migrate"), await cluster.controllers()
     if mishap == "killed":
+        with suppress(SandboxError):  # the shell may go down with the container
+            await cluster.in_lockstep("controller", "sh", "-c", "kill -KILL -1")  # so it cannot release its Lease
         await cluster.kube.delete("Pod", *before, HOME, grace=0)
     else:
         helm("second")

@@ -1,6 +1,6 @@
 # See docs/how-to/helm-chart.md.
 image:
-  repository: "" # required: no image is published
+  repository: "" # required, except in a released chart
   tag: "" # by default the chart's appVersion
   pullPolicy: ""
 imagePullSecrets: [] # [{name: registry}]

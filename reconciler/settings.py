@@ -116,6 +116,7 @@ class Polling:
 @dataclass(frozen=True)
 class Settings:
     config: Mapping[str, str] = field(default_factory=dict)  # argocd-cm
+    params: Mapping[str, str] = field(default_factory=dict)  # argocd-cmd-params-cm
     tracking: Tracking = Tracking()
     kinds: KindFilter = KindFilter()
     polling: Polling = Polling()
@@ -178,6 +179,7 @@ def read_settings(
         diff=diff,
         credentials=credentials,
         webhook_secrets=_webhook_secrets(secrets),
+        params=params,
         app_namespaces=_app_namespaces(params, problems),
         clusters=clusters,
         projects=_projects(projects, config, credentials, clusters.values(), problems),

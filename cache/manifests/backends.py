@@ -56,7 +56,7 @@ class RedisBackend:
     """Gives each command `deadline` seconds, and leaves Redis alone for `pause` seconds once one gets no answer."""
 
     def __init__(self, url: str, *, deadline: float, pause: float) -> None:
-        self._redis = _client(url)
+        self._redis = redis_client(url)
         self._deadline, self._pause = deadline, pause
         self._connections = anyio.Semaphore(_CONNECTIONS, fast_acquire=True)
         self._reads = Batches(self._read, size=_READS_IN_A_BATCH, at_once=_CONNECTIONS)
@@ -114,7 +114,7 @@ class RedisBackend:
             log.warning("Redis failed; rendering without it", error=str(error) or "no answer in time")
 
 
-def _client(url: str) -> Redis:
+def redis_client(url: str) -> Redis:
     try:
         parts = urlsplit(url)
         if parts.scheme != "unix" and not (parts.hostname and (parts.path.strip("/") or "0").isdigit()):

@@ -13,6 +13,12 @@ besideArgoCD: false # works on Argo CD's CRDs, and never installs any
 singleNamespace: false # apps may deploy only to the release's namespace
 openshift: auto # true leaves the user and group IDs to the cluster
 
+argoCDRedis: # with besideArgoCD, Argo CD's UI and CLI read what Lockstep publishes there
+  publish: true
+  address: argocd-redis:6379
+  secret: argocd-redis # has the password under `auth`
+  podName: argocd-redis # its app.kubernetes.io/name, for a NetworkPolicy that lets Lockstep in; "" for none
+
 crds:
   install: true # only those that the cluster lacks, or that this release installed
 

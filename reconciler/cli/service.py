@@ -17,6 +17,9 @@ def run(
     kubeconfig: Annotated[Path | None, typer.Option(help="Without it, the cluster that Lockstep runs in.")] = None,
     namespace: Namespace = "argocd",
     redis_url: Annotated[str | None, typer.Option(help="A shared render cache. Without it, one in memory.")] = None,
+    argocd_redis_url: Annotated[
+        str | None, typer.Option(help="Argo CD's Redis, to keep its UI and CLI working.", show_default=False)
+    ] = None,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="For HTTP. By default 127.0.0.1:8082, or else a free port.")
     ] = None,
@@ -70,6 +73,7 @@ def run(
         leader_election=leader_election,
         shards=1 if shadow else shards,
         lease_duration=int(lease_duration),
+        argocd_redis_url=argocd_redis_url,
     )
     if shadow:
         from reconciler.cli.shadow import run_shadow

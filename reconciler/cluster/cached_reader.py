@@ -25,7 +25,7 @@ from reconciler.cluster.index import Owned, Topic
 from reconciler.cluster.live_cache import Cached, LiveCache
 from reconciler.cluster.observe import Lookup, Reading, Rendered
 from reconciler.cluster.pods import PodReader
-from reconciler.diff.desired import Manifest
+from reconciler.diff.desired import Desired, Manifest
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import KubeError, TransportError
@@ -132,6 +132,11 @@ class CachedReader:
             self._rendered = kept = kept | {render.digest: known}
             self.diffs.keep_only(lambda key: any(each.desired.mentions(key) for each in kept.values()))
         return replace(known, sources=sources, render=render)
+
+    def desired_for(self, render: Render | None) -> Desired | None:
+        """If that render has been prepared."""
+        known = self._rendered.get(render.digest) if render else None
+        return known.desired if known else None
 
     def warm_up(self, keys: Iterable[ObjectKey]) -> None:
         """Starts the watches that a read will need."""

@@ -46,12 +46,13 @@ class Cluster:
         tracking: Tracking,
         tasks: TaskGroup,
         enqueue: Callable[[AppKey], None],
+        on_child: Callable[[str], None] | None = None,
     ) -> None:
         self.spec = spec
         self.client = client
         self.tracking = tracking
         self.validator = Validator(client)
-        self.live = LiveCache(client, tracking, spec.scope, tasks, enqueue)
+        self.live = LiveCache(client, tracking, spec.scope, tasks, enqueue, on_child)
         self.lookups = HealthLookups(client, self.live)
         self._discovering = anyio.Lock()
         self._discovery_began = -math.inf
@@ -133,11 +134,13 @@ class Clusters:
         open_client: Callable[[Connection], KubeClient],
         tasks: TaskGroup,
         enqueue: Callable[[AppKey], None],
+        on_child: Callable[[str], None] | None = None,
     ) -> None:
         self._home = home
         self._open_client = open_client
         self._tasks = tasks
         self._enqueue = enqueue
+        self._on_child = on_child
         self._connected: dict[str, _Connected] = {}
         self._connecting = anyio.Lock()
         self._current: tuple[Mapping[str, ClusterSpec], Tracking] | None = None
@@ -169,7 +172,7 @@ class Clusters:
     ) -> None:
         async with self._open_client(connection) as client, anyio.create_task_group() as watches:
             connected = self._connected[spec.server] = _Connected(
-                Cluster(spec, client, tracking, watches, self._enqueue)
+                Cluster(spec, client, tracking, watches, self._enqueue, self._on_child)
             )
             task_status.started(connected.cluster)
             await connected.retired.wait()

@@ -35,6 +35,15 @@ class _Reference(msgspec.Struct, rename="camel", gc=False):
 _decode_references = msgspec.json.Decoder(list[_Reference] | None).decode
 
 
+def _main_owner(owner_references: bytes | msgspec.Raw) -> _Reference | None:
+    """The controller, or else the first."""
+    return max(_decode_references(owner_references) or (), key=lambda each: bool(each.controller), default=None)
+
+
+def owner_uid(owner_references: bytes | msgspec.Raw) -> str:
+    return found.uid if (found := _main_owner(owner_references)) else ""
+
+
 class Owner(NamedTuple):
     kind: GroupKind
     name: str
@@ -42,8 +51,8 @@ class Owner(NamedTuple):
 
     @classmethod
     def among(cls, owner_references: bytes | msgspec.Raw) -> "Owner | None":
-        """The controller, or else the first owner, provided that it is a custom resource."""
-        found = max(_decode_references(owner_references) or (), key=lambda each: bool(each.controller), default=None)
+        """None unless it is a custom resource."""
+        found = _main_owner(owner_references)
         kind = found and group_kind(found.api_version, found.kind)
         return cls(kind, found.name, found.uid) if found and kind and is_custom(kind) else None
 

@@ -22,7 +22,7 @@ from cache.informer import Informer, ListWatchError
 from cache.store import Store, Unknown
 from queues.rate_limit import Backoff
 from queues.tasks import for_each
-from reconciler.cluster.dependents import DEPENDENT_KINDS, Dependents, Owner
+from reconciler.cluster.dependents import DEPENDENT_KINDS, Dependents, Owner, owner_uid
 from reconciler.cluster.index import AppIndex, Below, Owned, Selected, Topic
 from reconciler.health.rollout import ROLLOUT_KINDS
 from reconciler.kube.client import KubeClient
@@ -31,12 +31,13 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.watch import MOST_SINGLE_READS, ListWatch
 from reconciler.model.application import AppKey
-from reconciler.model.objects import HOOK_FINALIZER, POD, GroupKind, Obj, ObjectKey, Scope, dig
+from reconciler.model.objects import HOOK_FINALIZER, JOB, POD, REPLICA_SET, GroupKind, Obj, ObjectKey, Scope, dig
 from reconciler.model.pods import PodFacts, RevisionFacts
 from reconciler.model.tracking import INSTALLATION_ID, TRACKING_ID, Tracking
 from reconciler.settings import ClusterScope
 
 _REVISION_KINDS = frozenset(filter(None, ROLLOUT_KINDS.values()))
+_CHILD_KINDS = frozenset({*DEPENDENT_KINDS, REPLICA_SET, JOB})
 _OWNER_READS, _OWNER_RETRY = 10, Backoff(first=0.5, limit=60)
 _compressor = zstandard.ZstdCompressor(level=1)
 _decompressor = zstandard.ZstdDecompressor()
@@ -92,6 +93,7 @@ class Cached(msgspec.Struct, frozen=True, gc=False):
     packed: bytes | None = None
     facts: PodFacts | RevisionFacts | None = None
     owner: Owner | None = None  # of a Pod or a workload that a custom resource has made
+    parent: str = ""  # the UID of its owner of any kind, if children are kept
 
     @classmethod
     def of(cls, metadata: Metadata, packed: bytes | None = None) -> "Cached":
@@ -109,6 +111,7 @@ class Decoder:
     resource: ApiResource
     tracking: Tracking
     is_wanted: Callable[[ObjectKey], bool]
+    keeps_children: bool = False
 
     def __call__(self, raw: bytes | msgspec.Raw) -> tuple[ObjectKey, Cached]:
         metadata, kind = metadata_of(raw), self.resource.group_kind
@@ -116,10 +119,11 @@ class Decoder:
         tracked_by = intern(self._tracked_by(key, metadata))
         managed = tracked_by or HOOK_FINALIZER in (metadata.finalizers or ()) or self.is_wanted(key)
         owner = Owner.among(metadata.owner_references) if kind in DEPENDENT_KINDS else None
-        packed = pack(raw) if managed or (owner and kind != POD) else None
+        parent = owner_uid(metadata.owner_references) if self.keeps_children and kind in _CHILD_KINDS else ""
+        packed = pack(raw) if managed or parent or (owner and kind != POD) else None
         facts = PodFacts.decode(raw) if kind == POD else RevisionFacts.decode(raw) if kind in _REVISION_KINDS else None
         version, terminating = int(metadata.resource_version), bool(metadata.deletion_timestamp)
-        return key, Cached(metadata.uid, version, terminating, tracked_by, packed, facts, owner)
+        return key, Cached(metadata.uid, version, terminating, tracked_by, packed, facts, owner, parent)
 
     def _tracked_by(self, key: ObjectKey, metadata: Metadata) -> str:
         if self.tracking.method == "label":
@@ -211,7 +215,11 @@ class LiveCache:
         scope: ClusterScope,
         tasks: TaskGroup,
         enqueue: Callable[[AppKey], None],
+        on_child: Callable[[str], None] | None = None,
     ) -> None:
+        """With `on_child`, Pods and workloads that have an owner are kept whole, and it gets that owner's UID."""
+        self._on_child = on_child
+        self._children: Multimap[str, ObjectKey] = Multimap()
         self.index = AppIndex()
         self.discovery: Discovery | Unknown = Unknown("the cluster has not answered yet")
         self.events: Counter[GroupKind] = Counter()
@@ -269,7 +277,8 @@ class LiveCache:
         if "list" not in resource.verbs:
             return Unknown(f"{scope.kind} cannot be listed", lasting=True)
         if scope.kind not in self._kinds:
-            list_watch = ListWatch(self._client, resource, Decoder(resource, self._tracking, self.index.__contains__))
+            decoder = Decoder(resource, self._tracking, self.index.__contains__, self._on_child is not None)
+            list_watch = ListWatch(self._client, resource, decoder)
             on_state = partial(self._on_state, scope.kind)
             by_namespace = bool(self._scope.namespaces)
             self._kinds[scope.kind] = KindWatch(
@@ -279,6 +288,10 @@ class LiveCache:
 
     def owned_by(self, instance: str) -> Set[ObjectKey]:
         return self._owned[instance]
+
+    def children_of(self, uid: str) -> set[ObjectKey]:
+        """Custom resources in between are skipped."""
+        return {*self._children[uid], *self.dependents.of(uid)}
 
     def last_seen(self, key: ObjectKey) -> Cached | None:
         """From a watch that runs anyway."""
@@ -386,6 +399,11 @@ class LiveCache:
             if record and record.owner and (facts_changed or not record.facts):
                 self._enqueue_all(self._above(record.owner.uid))
         self.dependents.move(key, old.owner if old else None, new.owner if new else None)
+        for record, file_child in ((old, self._children.discard), (new, self._children.add)):
+            if record and record.parent and self._on_child:
+                file_child(record.parent, key)
+                for uid in self.dependents.lineage(record.parent):
+                    self._on_child(uid)
         self._enqueue_all(self.index.following(topics))
 
     def _above(self, uid: str) -> set[AppKey]:

@@ -30,6 +30,7 @@ class Config:
     leader_election: bool = True
     shards: int = 1
     lease_duration: int = 15  # seconds
+    argocd_redis_url: str | None = field(default=None, repr=False)
 
     @property
     def elects(self) -> bool:

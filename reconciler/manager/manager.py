@@ -5,7 +5,7 @@ Every event handler is here. One for an object only enqueues a key; what the eve
 
 import tempfile
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -17,9 +17,11 @@ from anyio.abc import TaskGroup
 
 from cache.informer import History
 from cache.manifests import BadRedisUrlError, open_manifest_cache
+from cache.manifests.backends import redis_client
 from queues.controller import Controller, Result
 from queues.tasks import background_tasks
 from queues.work_queue import Priority
+from reconciler.argocd.publisher import Publisher
 from reconciler.cluster.applications import Applications
 from reconciler.cluster.clusters import Clusters
 from reconciler.cluster.facts import AppFacts, public_url
@@ -62,6 +64,7 @@ class Manager(anyio.AsyncContextManagerMixin):
         self.meters = Meters(config.namespace)
         self.watch_lags = WatchLags()
         self.elector: Elector | None = None
+        self._publisher: Publisher | None = None
         self._home_history = History()
         self._active = ActiveReconciles()
         self._servers: dict[str, str] = {}
@@ -86,6 +89,9 @@ class Manager(anyio.AsyncContextManagerMixin):
         redis_url = config.redis_url if config.shares_cache else None
         key = await shared_cache_key(self.client, config.namespace) if redis_url else private_cache_key()
         try:
+            if config.argocd_redis_url and not config.shadow:
+                redis = await stack.enter_async_context(aclosing(redis_client(config.argocd_redis_url)))
+                self._publisher = Publisher(redis, lambda: self._current_settings().params)
             self.manifests = await stack.enter_async_context(open_manifest_cache(redis_url, key))
         except BadRedisUrlError as error:
             raise LockstepError(str(error)) from None
@@ -124,7 +130,8 @@ class Manager(anyio.AsyncContextManagerMixin):
         self.applications = Applications(self.client, config.namespace, tasks, self._on_event, self._on_saved)
         self.events = EventRecorder(self.client, self.applications, self.ownership)
         self._relay = RefreshRelay(self.client, self.applications)
-        self.clusters = Clusters(config.connection, self._open_client, tasks, self._on_event)
+        on_child = self._publisher.on_child if self._publisher else None
+        self.clusters = Clusters(config.connection, self._open_client, tasks, self._on_event, on_child)
         tasks.start_soon(SettingsWatch(self.client, config.namespace, config.plugins, self._on_settings).run)
         tasks.start_soon(self._work, tasks)
         tasks.start_soon(self.events.run)
@@ -148,11 +155,14 @@ class Manager(anyio.AsyncContextManagerMixin):
             self.ownership,
             tasks,
             self.controller.enqueue,
+            self._publisher.before_answering_refresh if self._publisher else None,
         )
         make_reconciler = config.shadow.reconciler if config.shadow else ApplicationReconciler
         reconciler = self.reconciler = make_reconciler(dependencies)
         if self.elector:
             tasks.start_soon(self.elector.run)  # not sooner: a replica that cannot work must hold no Lease
+        if self._publisher:
+            tasks.start_soon(self._publisher.run, reconciler)
         if not config.shadow:
             projects = ProjectReconciler(config.namespace, self._current_settings, self.applications, self.ownership)
             tasks.start_soon(self._projects.run, projects.reconcile)
@@ -168,6 +178,8 @@ class Manager(anyio.AsyncContextManagerMixin):
         acting_for.set((key.namespace, record.facts.project) if record else None)
         with self._active.running():
             outcome = await reconciler.refresh(key)
+        if self._publisher:
+            self._publisher.enqueue(key)
         if key not in reconciler.apps:
             self.meters.syncs.pop(key, None)
         elif record:
@@ -238,6 +250,8 @@ class Manager(anyio.AsyncContextManagerMixin):
     def _on_saved(self, before: AppFacts, after: AppFacts, app: Application) -> None:
         self.meters.saved(before, after, app)
         self.events.saved(before, after, app)
+        if self._publisher:
+            self._publisher.enqueue(app.key)
 
     def _on_shard(self, shard: int) -> None:
         """Each app's next pass takes it up, or forgets it."""

@@ -23,7 +23,7 @@ _CONFIG = {
     "url additionalUrls passwordPattern {accounts,admin,dex,exec,extension,ga,help,oidc,server,ui,users}.*": _SAME,
     "statusbadge.* *.links application.allowedNodeLabels resource.customLabels": _SAME,
     "application.sync.requireOverridePrivilegeForRevisionSync": _SAME,
-    "resource.customizations.actions.*": "resource actions need Argo CD's API server",
+    "resource.customizations.actions.*": "resource actions need Argo CD's API server, and --argocd-redis-url",
     "resource.respectRBAC": "not needed: only rendered kinds are watched, and a forbidden one is an error on its apps",
     "resource.sensitive.mask.annotations": "not needed: diffs mask all but Argo CD's and Lockstep's own annotations",
     "resource.{include,exclude}EventLabelKeys": "not read",
@@ -31,12 +31,12 @@ _CONFIG = {
     "sourceHydrator.* commit.author.*": _NO_HYDRATOR,
 }
 _COMMAND_PARAMS = {
-    "application.namespaces": _SAME,
+    "application.namespaces redis.compression redis.key.prefix": _SAME,
     "{server,dexserver,commitserver,applicationsetcontroller,notificationscontroller}.* {repo,commit}.server": _SAME,
     "controller.{status,operation}.processors controller.{repo.server,cluster.cache,grpc}.*": _SAME,
     "*.cache.expiration *.parallelism.limit *.profile.enabled reposerver.{tls,grpc,client}.*": _SAME,
     "reposerver.{disable.tls,listen.address,metrics.listen.address} controller.resource.health.persist": _SAME,
-    "redis.*": "not read: pass --redis-url",
+    "redis.*": "not read: pass --redis-url and --argocd-redis-url",
     "{controller,reposerver}.log.* log.*": "not read: pass --log-level and --log-format",
     "otlp.*": "Lockstep sends no traces",
     "hydrator.enabled controller.hydration.*": _NO_HYDRATOR,

@@ -69,7 +69,8 @@ class StatusPatch:
 
 def build_status(stored: Application, patch: StatusPatch, controller_namespace: str, now: float) -> Application:
     app, comparison = patch.app, None if patch.error else patch.comparison
-    status: Obj = {"resources": _with_kinds_of(patch.applying, comparison.entries if comparison else patch.resources)}
+    entries = _with_kinds_of(patch.applying, comparison.entries if comparison else patch.resources)
+    status: Obj = {"resources": _marking_held(entries, patch.held)}
     if health := _health_of(patch):
         before = stored.status.get("health") or {}
         since = before.get("lastTransitionTime") if before.get("status") == health.status else None
@@ -138,6 +139,13 @@ def _with_kinds_of(desired: Desired | None, entries: Sequence[Obj]) -> list[Obj]
         if (scope := Scope.of(manifest.key)) not in listed
     }
     return [*entries, *missing.values()]
+
+
+def _marking_held(entries: list[Obj], held: HeldSet) -> list[Obj]:
+    """Argo CD's UI offers its button to confirm deletions for entries with this field."""
+    keys = {each.key for each in held.waiting}
+    marked = (each | {"requiresDeletionConfirmation": True} if listed_key(each) in keys else each for each in entries)
+    return list(marked) if keys else entries
 
 
 def with_leftovers(patch: StatusPatch, old_cluster: str) -> StatusPatch:

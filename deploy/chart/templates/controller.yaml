@@ -3,6 +3,7 @@
 {{- $replicas := int .Values.replicas }}
 {{- $shards := int .Values.shards | default (ternary (min 64 (mul 2 $replicas)) 1 (gt $replicas 1)) }}
 {{- $redis := include "lockstep.redisMode" . }}
+{{- $publishes := and .Values.besideArgoCD .Values.argoCDRedis.publish (not .Values.shadow) }}
 {{- $scripts := or .Values.healthScripts.inline .Values.healthScripts.volume }}
 {{- $annotations := dict
   "kubectl.kubernetes.io/default-container" "controller"
@@ -94,6 +95,13 @@ spec:
             - name: LOCKSTEP_REDIS_URL
               valueFrom:
                 secretKeyRef: {{- include "lockstep.redisSecret" . | nindent 18 }}
+            {{- end }}
+            {{- if $publishes }}
+            - name: ARGOCD_REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.argoCDRedis.secret }}, key: auth, optional: true}
+            - name: LOCKSTEP_ARGOCD_REDIS_URL
+              value: {{ printf "redis://:$(ARGOCD_REDIS_PASSWORD)@%s/0" .Values.argoCDRedis.address | quote }}
             {{- end }}
             {{- with .Values.controller.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
@@ -234,3 +242,24 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8082}]
+{{- if and $publishes .Values.argoCDRedis.podName }}
+---
+# It admits Argo CD too, or it would shut it out where no other policy exists.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "lockstep.metadata" (list . (print $name "-to-argocd-redis")) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: {{ quote .Values.argoCDRedis.podName }}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchExpressions:
+              - key: app.kubernetes.io/name
+                operator: In
+                values: [{{ $name }}, argocd-server, argocd-repo-server, argocd-application-controller]
+      ports: [{port: 6379}]
+    - ports: [{port: 9121}] # its metrics
+{{- end }}

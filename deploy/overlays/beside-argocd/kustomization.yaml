@@ -2,8 +2,22 @@
 # Scale Argo CD's application controller to 0 first: two controllers would both run each sync.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
+namespace: argocd
 resources:
   - ../../base
+  - argocd-redis.yaml
 patches:
   - patch: |
       {$patch: delete, apiVersion: v1, kind: Namespace, metadata: {name: argocd}}
+  # Argo CD's UI and CLI read what Lockstep publishes there.
+  - target: {kind: Deployment, name: lockstep}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value:
+          name: ARGOCD_REDIS_PASSWORD
+          valueFrom:
+            secretKeyRef: {name: argocd-redis, key: auth, optional: true}
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value: {name: LOCKSTEP_ARGOCD_REDIS_URL, value: "redis://:$(ARGOCD_REDIS_PASSWORD)@argocd-redis:6379/0"}

@@ -9,7 +9,7 @@ labels:
 resources:
   - ../beside-argocd
 patches:
-  - target: {name: lockstep-redis|lockstep-api}
+  - target: {name: lockstep-redis|lockstep-api|lockstep-to-argocd-redis}
     patch: |
       {$patch: delete, apiVersion: v1, kind: Any, metadata: {name: any}}
   - target: {kind: Role|RoleBinding}
@@ -33,3 +33,5 @@ patches:
                 env:
                   - {name: REDIS_PASSWORD, $patch: delete}
                   - {name: LOCKSTEP_REDIS_URL, $patch: delete}
+                  - {name: ARGOCD_REDIS_PASSWORD, $patch: delete}
+                  - {name: LOCKSTEP_ARGOCD_REDIS_URL, $patch: delete}

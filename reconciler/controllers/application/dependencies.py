@@ -1,6 +1,6 @@
 """The parts of the process that every app uses."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.logs import for_no_app
 from reconciler.controllers.ownership import Ownership
 from reconciler.model.application import AppKey, Application
+from reconciler.model.objects import Obj
 from reconciler.settings import Settings
 from reconciler.sources.renderer import Renderer
 
@@ -35,6 +36,7 @@ class Dependencies:
     ownership: Ownership
     tasks: TaskGroup
     enqueue: Callable[[AppKey, Priority, float], None]  # for jobs that have finished
+    before_answering_refresh: Callable[[AppKey, Sequence[Obj]], Awaitable[None]] | None = None  # gets status.resources
 
     @cached_property
     def other_apps(self) -> OtherApps:

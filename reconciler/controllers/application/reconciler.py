@@ -138,7 +138,10 @@ class ApplicationReconciler:
         if observed is None:
             return app.target.next_pass()
         if isinstance(state, Idle) and not releases(None, observed.snapshot):
-            step = Step(Idle(), observed.patch.with_condition(ConditionType.LONG_WAIT), result=until_due(app, observed))
+            patch, announce = observed.patch, self.dependencies.before_answering_refresh
+            if announce and stored.refresh_request and patch.is_current and patch.comparison:
+                await announce(app.key, patch.comparison.entries)
+            step = Step(Idle(), patch.with_condition(ConditionType.LONG_WAIT), result=until_due(app, observed))
             return soonest(await self._carry_out(app, step, stored), self._next_pass(app, observed))
         return observed if _may_act(app, state) else self._reread(app)
 

@@ -67,6 +67,7 @@ def as_process(host, pod, name, **more_variables):
     """Does what the kubelet and the image's entry point would."""
     container = next(each for each in pod["spec"]["containers"] if each["name"] == name)
     known = {"metadata.namespace": pod["metadata"]["namespace"], ("lockstep-redis", "password"): PASSWORD}
+    known["argocd-redis", "auth"] = PASSWORD
     variables = {}
 
     def expanded(text):
@@ -104,7 +105,11 @@ async def running(kube, binaries, pods):
     pod = pods.get("lockstep") or pods["lockstep-shadow"]
     kubeconfig = await kube.kubeconfig_for(pod["spec"]["serviceAccountName"], pod["metadata"]["namespace"])
     with Workspace() as workspace:
-        on_loopback = {"@lockstep-redis": f"@{LOOPBACK}", "bind * -::*": f"bind {LOOPBACK}"}
+        on_loopback = {
+            "@lockstep-redis": f"@{LOOPBACK}",
+            "@argocd-redis": f"@{LOOPBACK}",
+            "bind * -::*": f"bind {LOOPBACK}",
+        }
         host = Host(workspace, binaries, [8082, 6379], **on_loopback)
         # The link keeps the kubeconfig's own path from being taken for one within a mount.
         (workspace.folder / "kubeconfig").symlink_to(kubeconfig)

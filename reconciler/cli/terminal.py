@@ -22,7 +22,7 @@ _BREAKS = re.compile(r"\s*[\n\t]\s*")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36"}
 _STATUSES = {
     "green": "Synced Healthy Succeeded",
-    "yellow": "OutOfSync Missing Held Terminating Warning Retrying",
+    "yellow": "OutOfSync Missing Held Terminating Warning Retrying Unfinished",
     "red": "Degraded Failed Error",
     "blue": "Progressing Running Pending",
     "dim": "Unknown Suspended Skipped",

@@ -1,6 +1,8 @@
 """What a user can ask of an app. Each request is decided on a fresh read, and written only at that version.
 
-Each returns the app as written, and raises RefusedError, NoSuchAppError or KubeError.
+A caller may say what its user was shown: the summary's `spec_digest`, revisions or `operation_id`. The request then
+applies to exactly that, or is refused. Each returns the app as written, and raises RefusedError,
+NoSuchAppError or KubeError.
 """
 
 import random
@@ -15,7 +17,7 @@ import anyio
 from reconciler.deletion.hold import Action, Answer, Cause, held_set_of, with_held_set
 from reconciler.explain.apps import read_app
 from reconciler.explain.results import Ref
-from reconciler.explain.summary import is_operating
+from reconciler.explain.summary import REQUEST_ID, is_operating, operation_id, spec_digest
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resource import APPLICATIONS
@@ -30,10 +32,9 @@ from reconciler.model.application import (
 )
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import STATUS_MANAGER, Obj
+from reconciler.model.objects import STATUS_MANAGER, Obj, dig
 from reconciler.sync import record
 
-_REQUEST_ID = "lockstep/request"
 _TRIES = 20
 
 
@@ -46,17 +47,43 @@ class SyncChoice(Part, frozen=True):
     dry_run: bool = False
     revisions: tuple[str, ...] = ()  # one per source; unless empty, it takes the place of its targetRevision
     resources: tuple[Ref, ...] = ()  # only these, and no hooks
+    spec_digest: str = ""
+    shown_revisions: tuple[str, ...] = ()  # what the targets had resolved to; they stand in for empty `revisions`
 
 
 async def sync(client: KubeClient, key: AppKey, choice: SyncChoice, user: str) -> Application:
     def change(app: Application) -> Application:
+        _check_spec(app, choice.spec_digest)
         _check_revisions(app, choice)
         selected = [{name: value for name, value in ref.key._asdict().items() if value} for ref in choice.resources]
         fields = {"prune": choice.prune, "dryRun": choice.dry_run, "resources": selected}
-        fields |= app.sources.named("revision", choice.revisions)
-        return _requesting(app, fields, user, retry=None if choice.dry_run else app.spec.sync_policy.retry)
+        fields |= app.sources.named("revision", _revisions_to_sync(app, choice))
+        retry = None if choice.dry_run else app.spec.sync_policy.retry
+        if choice.spec_digest:  # the spec may also change before a controller starts the sync
+            fields |= app.sources.fields()
+        if retry and (choice.spec_digest or choice.shown_revisions):  # `refresh` would retry at the newest commit
+            retry = {name: value for name, value in retry.items() if name != "refresh"}
+        return _requesting(app, fields, user, retry=retry)
 
     return await _update(client, key, change)
+
+
+def _check_spec(app: Application, shown: str) -> None:
+    if shown and shown != spec_digest(app):
+        raise RefusedError(f"the spec of {app.key.name} has changed since it was shown: look at it again")
+
+
+def _revisions_to_sync(app: Application, choice: SyncChoice) -> tuple[str, ...]:
+    """Pinned to those shown, since the repository may have a commit that no controller has seen yet."""
+    shown, status = choice.shown_revisions, app.status.get("sync")
+    if not shown or (choice.revisions and all(choice.revisions)):
+        return choice.revisions
+    present = revisions_within(status)
+    if not Sources.within(dig(status, "comparedTo")).same_as(app.sources) or len(present) != len(app.sources.items):
+        raise RefusedError(f"the present source of {app.key.name} has not been compared yet: look at it again")
+    if shown != present:
+        raise RefusedError(f"the source of {app.key.name} has moved to {', '.join(present)}: look at it again")
+    return tuple(asked or seen for asked, seen in zip(choice.revisions or shown, shown, strict=True))
 
 
 def _check_revisions(app: Application, choice: SyncChoice) -> None:
@@ -73,10 +100,20 @@ def _check_revisions(app: Application, choice: SyncChoice) -> None:
         )
 
 
-async def rollback(client: KubeClient, key: AppKey, history_id: int, prune: bool, user: str) -> Application:
+async def rollback(
+    client: KubeClient,
+    key: AppKey,
+    history_id: int,
+    prune: bool,
+    user: str,
+    *,
+    shown_spec: str = "",
+    shown_revisions: tuple[str, ...] = (),
+) -> Application:
     """Syncs to the sources and revisions of an entry of the history. As in Argo CD, no hooks run."""
 
     def change(app: Application) -> Application:
+        _check_spec(app, shown_spec)
         if app.spec.automated:
             raise RefusedError(
                 f"auto-sync would undo a rollback of {key.name} at once: turn it off first, or revert the commit"
@@ -87,6 +124,8 @@ async def rollback(client: KubeClient, key: AppKey, history_id: int, prune: bool
         sources, revisions = Sources.within(entry), revisions_within(entry)
         if not sources.items or not revisions:
             raise RefusedError(f"entry {history_id} of the history of {key.name} records no source and revision")
+        if shown_revisions not in ((), revisions):  # IDs start again if the history is cleared
+            raise RefusedError(f"the history of {key.name} has changed since it was shown: look at it again")
         fields = {"prune": prune, "syncStrategy": {"apply": {}}, **sources.fields()}
         return _requesting(app, fields | sources.named("revision", revisions), user, retry=None)
 
@@ -102,15 +141,9 @@ def _requesting(app: Application, fields: Obj, user: str, *, retry: Obj | None) 
     operation = {
         "sync": {name: value for name, value in fields.items() if value},
         "initiatedBy": {"username": user},
-        "info": [{"name": _REQUEST_ID, "value": uuid.uuid4().hex}],
+        "info": [{"name": REQUEST_ID, "value": uuid.uuid4().hex}],
     }
     return app.replacing(operation=operation | ({"retry": retry} if retry else {})).with_status(operationState=None)
-
-
-def request_id(operation: Obj | None) -> str:
-    """Tells an operation that was requested here from every other, however alike."""
-    info = (operation or {}).get("info") or ()
-    return next((str(entry.get("value")) for entry in info if entry.get("name") == _REQUEST_ID), "")
 
 
 async def refresh(client: KubeClient, key: AppKey, hard: bool) -> Application:
@@ -124,25 +157,26 @@ async def refresh(client: KubeClient, key: AppKey, hard: bool) -> Application:
     return await _update(client, key, change)
 
 
-async def terminate(client: KubeClient, key: AppKey) -> Application:
+async def terminate(client: KubeClient, key: AppKey, shown_operation: str = "") -> Application:
     """A request that no controller has started is withdrawn."""
 
     def change(app: Application) -> Application:
-        if app.operation_in_progress:
-            return record.terminating(app)
-        if app.requested_operation is None:
+        if not is_operating(app):
             raise RefusedError(f"{key.name} has no operation in progress")
-        return app.replacing(operation=None)
+        if shown_operation not in ("", operation_id(app)):
+            raise RefusedError(f"the operation of {key.name} is no longer the one that was shown: look at it again")
+        return record.terminating(app) if app.operation_in_progress else app.replacing(operation=None)
 
     return await _update(client, key, change)
 
 
 async def answer_hold(
-    client: KubeClient, key: AppKey, shown: str, answer: Answer, only: Sequence[Ref] = ()
+    client: KubeClient, key: AppKey, shown: str, answer: Answer, only: Sequence[Ref] = (), *, shown_spec: str = ""
 ) -> Application:
     """`shown` is the `AppSummary.awaiting_approval` that the user saw. Without `only`, it is for every object."""
 
     def change(app: Application) -> Application:
+        _check_spec(app, shown_spec)
         held = held_set_of(app)
         if not held.waiting:
             raise RefusedError(f"{key.name} has no deletion that waits for approval")

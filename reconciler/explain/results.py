@@ -8,7 +8,8 @@ from typing import Literal, Self
 from reconciler.model.application import Part
 from reconciler.model.objects import ObjectKey
 
-StepState = Literal["Pending", "Running", "Succeeded", "Failed", "Skipped"]
+StepState = Literal["Pending", "Running", "Succeeded", "Failed", "Skipped", "Unfinished"]
+NextAction = Literal["sync", "prune", "refresh", "terminate", "approve", "diff", "get"]
 
 
 class Ref(Part, frozen=True):
@@ -51,10 +52,12 @@ class AppSummary(Part, frozen=True, kw_only=True):
     cluster: str
     destination_namespace: str
     sources: tuple[SourceSummary, ...]
+    spec_digest: str  # changes with the spec, and when the app is created anew
     auto_sync: bool
     auto_prune: bool
     self_heal: bool
     operation: str  # Pending, Running, Terminating, Succeeded, Failed or Error; "" if there never was one
+    operation_id: str  # of the one that is requested or in progress
     operation_message: str
     operation_started_at: str
     operation_finished_at: str
@@ -171,6 +174,8 @@ class Finding(Part, frozen=True):
     details: tuple[str, ...] = ()
     next_step: str = ""  # commands are in `backticks`
     ref: Ref | None = None
+    action: NextAction | None = None  # what `next_step` advises, if Lockstep can do it
+    dashboard_step: str = ""  # with an `action`: `next_step`, naming a button in place of the command
 
 
 class Explanation(Part, frozen=True):

@@ -1,7 +1,10 @@
 """An app as one row of a list, and the revisions that it has been synced to. It never fails on a malformed spec."""
 
+import hashlib
 from collections.abc import Sequence
 from itertools import zip_longest
+
+import msgspec
 
 from reconciler.deletion.hold import held_set_of
 from reconciler.deletion.reasons import Code
@@ -9,12 +12,13 @@ from reconciler.explain import results
 from reconciler.model.application import Application, Sources, Spec, revisions_within
 from reconciler.model.conditions import shown_conditions
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import dig, labels_of
+from reconciler.model.objects import Obj, dig, labels_of
 from reconciler.model.repo_urls import redacted
 from reconciler.sync import record
 from reconciler.sync.comparison import OUT_OF_SYNC, UNKNOWN
 
 PENDING = "Pending"
+REQUEST_ID = "lockstep/request"
 
 
 def summarize(app: Application) -> results.AppSummary:
@@ -33,10 +37,12 @@ def summarize(app: Application) -> results.AppSummary:
         cluster=spec.destination.name or redacted(spec.destination.server),
         destination_namespace=spec.destination.namespace,
         sources=_summarize_sources(app.sources, revisions_within(sync)),
+        spec_digest=spec_digest(app),
         auto_sync=automated is not None,
         auto_prune=bool(automated and automated.prune),
         self_heal=bool(automated and automated.self_heal),
         operation=phase,
+        operation_id=operation_id(app),
         operation_message=state.get("message", ""),
         operation_started_at=state.get("startedAt", ""),
         operation_finished_at="" if app.operation_in_progress else state.get("finishedAt", ""),
@@ -51,6 +57,29 @@ def summarize(app: Application) -> results.AppSummary:
         out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
         created_at=app.raw["metadata"].get("creationTimestamp", ""),
     )
+
+
+def spec_digest(app: Application) -> str:
+    return _digest(app.raw["metadata"].get("uid"), app.raw.get("spec"))
+
+
+def operation_id(app: Application) -> str:
+    """Empty for an idle app. An operation that was not requested here gets another ID when it starts."""
+    if not is_operating(app):
+        return ""
+    state = app.operation_state if app.operation_in_progress else {"operation": app.requested_operation}
+    operation = state.get("operation")
+    return request_id(operation) or _digest(dig(operation, "sync"), initiator(operation), state.get("startedAt"))
+
+
+def request_id(operation: Obj | None) -> str:
+    """Tells an operation that was requested here from every other, however alike."""
+    info = (operation or {}).get("info") or ()
+    return next((str(entry.get("value")) for entry in info if entry.get("name") == REQUEST_ID), "")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
 
 def is_operating(app: Application) -> bool:

@@ -84,7 +84,7 @@ def _recorded(app: Application, request: SyncRequest) -> Iterator[tuple[_Place, 
     prunes_last = Options.parse(request.sync_options, of_app=True).on("PruneLast")
     reached: dict[str, float] = {}
     for result in dig(app.operation_state, "syncResult", "resources") or ():
-        step, phase = _step(result, app.operation_in_progress), result.get("syncPhase") or Phase.SYNC.value
+        step, phase = _step(result, app), result.get("syncPhase") or Phase.SYNC.value
         if step.action == "prune":
             is_last = prunes_last or step.ref.key.group_kind in PRUNED_LAST
             yield _Place(phase, math.inf if is_last else -math.inf, None), step
@@ -95,15 +95,17 @@ def _recorded(app: Application, request: SyncRequest) -> Iterator[tuple[_Place, 
             yield _Place(phase, wave, wave), step
 
 
-def _step(result: Obj, in_progress: bool) -> Step:
+def _step(result: Obj, app: Application) -> Step:
+    in_progress = app.operation_in_progress
     ref, code, message = Ref.of(listed_key(result)), result.get("status", ""), result.get("message", "")
     state = _STATES.get(result.get("hookPhase", ""), "Pending")
+    if state == "Running" and not in_progress:
+        # Argo CD leaves the last wave of a sync that succeeds as Running, since nothing waits for its health.
+        state = "Succeeded" if app.operation_state.get("phase") == "Succeeded" else "Unfinished"
     if result.get("hookType"):
         return Step(ref, "hook", state, message)
     if code == ResultCode.PRUNE_SKIPPED or (state == "Pending" and not in_progress):
         state = "Skipped"
-    elif state == "Running" and not in_progress:
-        state = "Succeeded"  # it was applied, and nothing waits for its health any more
     is_prune = code in (ResultCode.NONE, ResultCode.PRUNED, ResultCode.PRUNE_SKIPPED)
     return Step(ref, "prune" if is_prune else "apply", state, message)
 
@@ -120,6 +122,8 @@ def _state_of_wave(steps: Sequence[Step]) -> StepState:
     states = {step.state for step in steps}
     if "Failed" in states:
         return "Failed"
+    if "Unfinished" in states:
+        return "Unfinished"
     if "Running" in states or {"Pending", "Succeeded"} <= states:
         return "Running"
     return "Pending" if "Pending" in states else "Succeeded" if "Succeeded" in states else "Skipped"

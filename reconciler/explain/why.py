@@ -10,14 +10,25 @@ from functools import cached_property
 from typing import Literal
 
 from reconciler.deletion.hold import held_set_of
+from reconciler.explain.advice import DO, worded
 from reconciler.explain.causes import causes_of, kubectl_name
 from reconciler.explain.pods import counted
-from reconciler.explain.results import AppSummary, Event, Explanation, FieldChange, Finding, ObjectDiff, Ref, Timeline
+from reconciler.explain.results import (
+    AppSummary,
+    Event,
+    Explanation,
+    FieldChange,
+    Finding,
+    NextAction,
+    ObjectDiff,
+    Ref,
+    Timeline,
+)
 from reconciler.explain.summary import PENDING, hold_of, is_operating, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.explain.tree import TreeNode
 from reconciler.model.annotations import parse_annotations
-from reconciler.model.application import SKIP_RECONCILE, Application, command_for, listed_key, skips_reconcile
+from reconciler.model.application import SKIP_RECONCILE, Application, listed_key, skips_reconcile
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import APP_PROJECT, Obj, ObjectKey, annotations_of, dig, is_custom, text
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
@@ -35,7 +46,7 @@ _SEVERITY: dict[str, Severity] = {"Degraded": "error", "Unknown": "warning", "Pr
 _HAVE_OWN_FINDING = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT)
 _REMEDIES: dict[str, str] = {
     ConditionType.INVALID_SPEC: "Mend the Application's spec, or its AppProject.",
-    ConditionType.COMPARISON: "Mend the source or the access to it. `{refresh}` tries again at once.",
+    ConditionType.COMPARISON: f"Mend the source or the access to it. To try again at once, {DO}.",
     ConditionType.DELETION: "Mend the cause; the deletion then goes on by itself.",
     ConditionType.SHARED: "Keep the object in the source of only one app.",
     ConditionType.REPEATED: "Keep only one definition of the object.",
@@ -81,6 +92,7 @@ class Diagnosis:
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
             findings += self._drift()
+        findings = [worded(each, self.app.key) for each in findings]
         return Explanation(self._headline(bool(findings)), tuple(findings), (*notes, *self._unchecked()))
 
     def _unchecked(self) -> Iterator[str]:
@@ -109,9 +121,6 @@ class Diagnosis:
     def _kind_of_operation(self) -> str:
         return "dry run" if dig(self.app.operation_state, "operation", "sync", "dryRun") else "sync"
 
-    def _command(self, verb: str) -> str:
-        return command_for(self.app.key, verb)
-
     def _controller(self) -> Iterator[Finding]:
         if skips_reconcile(self.app.raw):
             said = f"The controller leaves it alone, because it has the annotation {SKIP_RECONCILE}."
@@ -125,8 +134,7 @@ class Diagnosis:
 
     def _hold(self) -> Iterator[Finding]:
         if hold := hold_of(self.app):
-            approve = self._command("approve")
-            step = f"If that is meant, run `{approve}`; `{approve} --keep` releases the objects from the app instead."
+            step = f"If that is meant, {DO}."
             if self.app.deleted_at is None:
                 step += " If not, bring them back in the source."
             details = [
@@ -134,7 +142,7 @@ class Diagnosis:
                 + f", and with it {some_of(taken.ref.key for taken in each.takes)}" * bool(each.takes)
                 for each in hold.deletions
             ]
-            yield Finding("warning", hold.reason, tuple(details), step)
+            yield Finding("warning", hold.reason, tuple(details), step, action="approve")
 
     def _deletion(self) -> Iterator[Finding]:
         if self.app.deleted_at is None:
@@ -147,25 +155,27 @@ class Diagnosis:
             yield Finding("warning", said, next_step="Check the controller that owns it.")
 
     def _operation(self) -> Iterator[Finding]:
-        line, stop = timeline(self.app), f"To give up, run `{self._command('terminate')}`."
+        line, stop = timeline(self.app), f"To give up, {DO}."
         if line is None or line.phase in (PENDING, "Succeeded") or line.held:
             return
         failed = _failed(line)
         if line.wait:
             stage = f" It has been at {line.stage} since {line.stage_since}." if line.stage else ""
             said = f"The sync is waiting for {line.wait.rstrip('.')}.{stage}"
-            yield self._with_causes("warning", said, _awaited(self.app), stop)
+            yield self._with_causes("warning", said, _awaited(self.app), stop, "terminate")
         elif self.app.operation_in_progress:
-            yield self._with_causes("error" if failed else "info", f"The sync says: {line.message}", list(failed), stop)
+            yield self._with_causes(
+                "error" if failed else "info", f"The sync says: {line.message}", list(failed), stop, "terminate"
+            )
         elif self.app.deleted_at is None:
             said = f"The last {self._kind_of_operation} ended at {line.finished_at}: {line.message}"
             severity: Severity = "warning" if line.dry_run else "error"
-            yield self._with_causes(severity, said, list(failed), self._after_failure(line))
+            yield self._with_causes(severity, said, list(failed), self._after_failure(line), "sync")
 
     def _after_failure(self, line: Timeline) -> str:
         if line.dry_run:
             return "It changed nothing, and holds up no sync."
-        again, operation = f"run `{self._command('sync')}`", self.app.operation_state.get("operation")
+        again, operation = DO, self.app.operation_state.get("operation")
         is_partial = dig(operation, "sync", "resources") and not dig(operation, "initiatedBy", "automated")
         if self._summary.auto_sync and not is_partial:
             again = f"push a commit or {again}: auto-sync does not try a failed revision again"
@@ -176,9 +186,9 @@ class Diagnosis:
         for condition in self._summary.conditions:
             is_last_sync = condition.type == ConditionType.SYNC and self._summary.operation in _FAILED
             if condition.type not in _HAVE_OWN_FINDING and not is_last_sync:
-                remedy = _REMEDIES.get(condition.type, "").format(refresh=self._command("refresh"))
+                remedy = _REMEDIES.get(condition.type, "")
                 severity: Severity = "error" if condition.type.endswith("Error") else "warning"
-                yield Finding(severity, f"{condition.type}: {condition.message}", next_step=remedy)
+                yield Finding(severity, f"{condition.type}: {condition.message}", next_step=remedy, action="refresh")
 
     def _health(self) -> Iterator[Finding]:
         unhealthy = [
@@ -193,7 +203,7 @@ class Diagnosis:
             yield self._with_causes(severity, f"{node.key} is {said.rstrip('.')}.", [node.key])
         if len(unhealthy) > _MOST_OBJECTS:
             said = f"{len(unhealthy) - _MOST_OBJECTS} more objects are not Healthy."
-            yield Finding("info", said, next_step=f"`{self._command('get')}` lists them all.")
+            yield Finding("info", said, next_step=f"To see them all, {DO}.", action="get")
 
     def _counts_for_health(self, node: TreeNode) -> bool:
         if node.entry.get("hook"):
@@ -218,34 +228,41 @@ class Diagnosis:
         yield from (_changed(key, self.diffs.get(key), remedy) for key in changed[:_MOST_OBJECTS])
         if len(changed) > _MOST_OBJECTS:
             said = f"{len(changed) - _MOST_OBJECTS} more objects differ from the source."
-            yield Finding("warning", said, next_step=f"`{self._command('diff')}` shows them all.")
+            yield Finding("warning", said, next_step=f"To see them all, {DO}.", action="diff")
         if missing:
             said = f"The cluster lacks {counted(len(missing), 'object')}: {some_of(missing)}."
-            yield Finding("warning", said, next_step=remedy)
+            yield Finding("warning", said, next_step=remedy, action="sync")
         if kept := [key for key in extra if key in self.diffs and self.diffs[key].action == "keep"]:
             said = f"The source no longer has {some_of(kept)}, which no sync deletes."
             notes = tuple(f"{key}: {self.diffs[key].note}" for key in kept[:_MOST_OBJECTS])
             yield Finding("warning", said, notes, "Delete it by hand, or bring it back in the source.")
         if prunable := [key for key in extra if key not in kept]:
             said = f"The source no longer has {counted(len(prunable), 'object')} of the app: {some_of(prunable)}."
-            yield Finding("warning", said, next_step=f"To delete, run `{self._command('sync')} --prune`.")
+            yield Finding("warning", said, next_step=f"To delete, {DO}.", action="prune")
 
     def _drift_remedy(self) -> str:
         """Why no sync has mended the drift."""
-        run, errors = f"run `{self._command('sync')}`", messages_of(self.app.status, ConditionType.SYNC)
+        errors = messages_of(self.app.status, ConditionType.SYNC)
         if not self._summary.auto_sync:
-            return f"Auto-sync is off: {run}."
+            return f"Auto-sync is off: {DO}."
         if errors and self.app.operation_state.get("phase") not in _FAILED:
             return "Auto-sync cannot start until the SyncError is mended."
         if self.window:
             return f"Auto-sync has to wait. {self.window}."
         if errors:
-            return f"Auto-sync does not try a failed revision again: push a commit, or {run}."
+            return f"Auto-sync does not try a failed revision again: push a commit, or {DO}."
         if not self._summary.self_heal:
-            return f"Without selfHeal, auto-sync leaves changes in the cluster alone: {run}."
-        return f"Self-heal puts it back, at growing intervals if it keeps changing. To do so now, {run}."
+            return f"Without selfHeal, auto-sync leaves changes in the cluster alone: {DO}."
+        return f"Self-heal puts it back, at growing intervals if it keeps changing. To do so now, {DO}."
 
-    def _with_causes(self, severity: Severity, said: str, keys: Sequence[ObjectKey], last_step: str = "") -> Finding:
+    def _with_causes(
+        self,
+        severity: Severity,
+        said: str,
+        keys: Sequence[ObjectKey],
+        last_step: str = "",
+        action: NextAction | None = None,
+    ) -> Finding:
         """A finding about these objects, with what holds each of them up."""
         nodes = [self.nodes[key] for key in keys if key in self.nodes][:_MOST_OBJECTS]
         self._explained.update(node.key for node in nodes)
@@ -255,7 +272,7 @@ class Diagnosis:
             remedy = f"Look at `kubectl describe {kubectl_name(nodes[0].key)}`."
         details = tuple(cause.text for cause in causes)
         ref = Ref.of(nodes[0].key) if nodes else None
-        return Finding(severity, said, details, f"{remedy} {last_step}".strip(), ref)
+        return Finding(severity, said, details, f"{remedy} {last_step}".strip(), ref, action)
 
 
 def _has_no_check(key: ObjectKey, entry: Obj) -> bool:
@@ -272,7 +289,7 @@ def _changed(key: ObjectKey, diff: ObjectDiff | None, remedy: str) -> Finding:
         details.append(f"A sync would fail on it: {diff.problem}")
     if any(change.manager for change in changes):
         remedy += " To keep the change, put it in the source, or list the field under ignoreDifferences."
-    return Finding("warning", f"{key} differs from the source.", tuple(details), remedy, Ref.of(key))
+    return Finding("warning", f"{key} differs from the source.", tuple(details), remedy, Ref.of(key), "sync")
 
 
 def _describe(change: FieldChange) -> str:

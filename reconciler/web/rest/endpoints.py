@@ -76,18 +76,29 @@ async def refresh(call: Call, body: messages.RefreshRequest) -> AppDetail:
 
 async def terminate(call: Call, body: messages.TerminateRequest) -> AppDetail:
     """Ends the operation in progress."""
-    return await call.detail(await actions.terminate(call.client, call.key))
+    return await call.detail(await actions.terminate(call.client, call.key, body.operation_id))
 
 
 async def rollback(call: Call, body: messages.RollbackRequest) -> AppDetail:
     """Requests a sync to an entry of the history."""
-    return await call.detail(await actions.rollback(call.client, call.key, body.id, body.prune, call.user.name))
+    app = await actions.rollback(
+        call.client,
+        call.key,
+        body.id,
+        body.prune,
+        call.user.name,
+        shown_spec=body.spec_digest,
+        shown_revisions=body.shown_revisions,
+    )
+    return await call.detail(app)
 
 
 async def approve(call: Call, body: messages.ApproveRequest) -> AppDetail:
     """Lets held deletions go ahead, or keeps their objects."""
     answer = Answer(Action.KEEP if body.keep else Action.DELETE, call.user.name)
-    app = await actions.answer_hold(call.client, call.key, body.shown, answer, body.resources)
+    app = await actions.answer_hold(
+        call.client, call.key, body.shown, answer, body.resources, shown_spec=body.spec_digest
+    )
     return await call.detail(app)
 
 

@@ -47,7 +47,10 @@ class Heartbeat(Part, frozen=True, tag="heartbeat"):
 
 # Unknown fields are refused, or a misspelt `dryRun` would be a real sync.
 class SyncRequest(SyncChoice, frozen=True, forbid_unknown_fields=True):
-    """`revisions` holds one for each source. With `resources`, only those are synced, and no hooks run."""
+    """`revisions` holds one for each source. With `resources`, only those are synced, and no hooks run.
+
+    `specDigest` and `shownRevisions` are from the summary that the user saw. If they have changed, nothing is synced.
+    """
 
     def __post_init__(self) -> None:
         if not all(ref.kind and ref.name for ref in self.resources):
@@ -59,18 +62,22 @@ class RefreshRequest(Part, frozen=True, forbid_unknown_fields=True):
 
 
 class TerminateRequest(Part, frozen=True, forbid_unknown_fields=True):
-    pass
+    """`operationId` is from the summary that the user saw. No other operation is terminated."""
+
+    operation_id: str = ""
 
 
 class RollbackRequest(Part, frozen=True, forbid_unknown_fields=True):
-    """`id` is that of an entry of the history."""
+    """`id` is that of an entry of the history. `specDigest` and the entry's `shownRevisions` must be current."""
 
     id: int
     prune: bool = False
+    spec_digest: str = ""
+    shown_revisions: tuple[str, ...] = ()
 
 
 class ApproveRequest(Part, frozen=True, forbid_unknown_fields=True):
-    """`shown` is the `awaitingApproval` that the user saw. If that has changed, nothing is approved.
+    """`shown` is the `awaitingApproval` that the user saw. If that or `specDigest` has changed, nothing is approved.
 
     With `resources`, the answer is only for those. With `keep`, they stay and are released from the app.
     """
@@ -78,3 +85,4 @@ class ApproveRequest(Part, frozen=True, forbid_unknown_fields=True):
     shown: str
     resources: tuple[Ref, ...] = ()
     keep: bool = False
+    spec_digest: str = ""

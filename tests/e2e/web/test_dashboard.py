@@ -102,19 +102,31 @@ async def test_signing_in_and_out_and_switching_the_theme(site, operator, page):
 async def test_the_list_is_searched_filtered_and_paged_by_keyboard(world, site, operator, page):
     left_alone = {"annotations": {ARGO + "skip-reconcile": "true"}}
     apps = [await world.app(name=f"n{number}", metadata=left_alone) for number in range(52)]
+    for app in apps:
+        await app.patch({"status": {"sync": {"status": "Synced"}, "health": {"status": "Healthy"}}})
     await page.goto(f"{site.url}/#token={operator.token}")
     names = page.get_by_role("rowheader").get_by_role("link")
     await expect(names).to_have_text([app.name for app in apps[:50]])
+    for go_back in (page.go_back, page.get_by_role("link", name="Applications").click):
+        await names.nth(45).click()
+        await expect(page.get_by_role("heading", name=apps[45].name, exact=True)).to_be_visible()
+        await go_back()
+        await expect(names.nth(45)).to_be_in_viewport()
+        await expect(names.nth(45)).to_be_focused()
     await button(page, "Next").press("Enter")
     await expect(names).to_have_text([app.name for app in apps[50:]])
 
     await apps[41].patch({"status": {"health": {"status": "Degraded"}}})
-    await button(page, "1 Need attention").press("Enter")
+    await apps[42].patch({"status": {"health": {"status": "Progressing"}}})
+    await apps[43].patch({"status": {"sync": {"status": "OutOfSync"}}})
+    await button(page, "3 Need attention").press("Enter")
     await page.keyboard.type("/n4")
-    await page.get_by_label("Health").select_option("Degraded")
-    assert page.url.endswith("#/?view=attention&q=n4&health=Degraded")
+    await button(page, "Health: any").click()
+    for health in ("Degraded", "Progressing"):
+        await button(page, health).click()
+    assert page.url.endswith("#/?view=attention&q=n4&health=Degraded%2CProgressing")
     await page.reload()
-    await expect(names).to_have_text([apps[41].name])
+    await expect(names).to_have_text([apps[41].name, apps[42].name])
 
     for key in ("/", "ArrowDown", "Enter"):
         await page.keyboard.press(key)
@@ -124,6 +136,66 @@ async def test_the_list_is_searched_filtered_and_paged_by_keyboard(world, site, 
     await page.get_by_role("searchbox").fill("nothing")
     await page.get_by_role("link", name="Clear the filters").click()
     await expect(names).to_have_count(50)
+
+
+async def test_labels_match_exactly_and_an_exact_name_comes_first(site, page):
+    await page.goto(site.url)
+    script = """async (q) => {
+        const { arranged, indexed, matching } = await import("./static/js/list/filters.js");
+        const apps = Object.entries({ "admin-api": "payroll", api: "pay" }).map(([name, team]) =>
+            indexed({ name, cluster: "", sources: [], labels: { team } }));
+        return arranged(matching(apps, { q }), { q }).map(({ name }) => name);
+    }"""
+    cases = {"team=pay": ["api"], "am=pay": [], "team=": ["admin-api", "api"], "api": ["api", "admin-api"]}
+    assert {query: await page.evaluate(script, query) for query in cases} == cases
+
+
+async def test_a_sync_is_of_the_commit_that_was_read_or_is_refused(world, site, operator, page):
+    app = await world.app({"a.yaml": config_map("a", "first")}, automated=None)
+    await app.refresh()
+    await open_app(page, site, operator, app)
+    world.repo.commit({"a.yaml": config_map("a", "second")})  # the diff is ahead of the status
+    await page.get_by_role("link", name="Diff").click()
+    await expect(page.locator(".comparison")).to_contain_text("value: second")
+    await button(page, "Sync").click()
+    await confirm(page, "Sync")
+    await app.finished()
+    assert (await world.get("ConfigMap", "a"))["data"]["value"] == "second"
+
+    await expect(page.get_by_text("No differences")).to_be_visible()
+    await button(page, "Sync").click()
+    await page.route("**/why?*", lambda _: None)  # the explanation lags behind
+    await app.push({"a.yaml": config_map("a", "unread")})
+    await expect(page.locator(".why")).to_contain_text("Updating the explanation")
+    await button(page.get_by_role("dialog"), "Sync").click()
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has moved to")
+
+    await page.keyboard.press("Escape")
+    await expect(page.locator("ins")).to_contain_text("value: unread")
+    await button(page, "Sync").click()
+    world.repo.commit({"a.yaml": config_map("a", "not polled yet")})
+    await confirm(page, "Sync")
+    await app.finished()
+    assert (await world.get("ConfigMap", "a"))["data"]["value"] == "unread"
+    await page.unroute_all(behavior="ignoreErrors")
+
+
+async def test_only_the_operation_that_was_shown_is_terminated(world, site, operator, page):
+    web = workload("Deployment", "web", outcome="image-pull-error")
+    app = await world.app({"all.yaml": [web, config_map("a", sync_wave=1)]}, automated=None)
+    await app.request_sync()
+    await app.waiting_for("Deployment")
+    await open_app(page, site, operator, app)
+    await expect(region(page, "Why")).to_contain_text("To give up, press Terminate.")
+    await button(page, "Terminate").click()
+    await app.terminate()
+    await app.finished()
+    await expect(page.locator(".timeline > li > .status")).to_have_attribute("aria-label", "Unfinished")
+
+    await operator.post(f"applications/{app.name}/sync")
+    await button(page.get_by_role("dialog"), "Terminate").click()
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("no longer the one that was shown")
+    await app.waiting_for("Deployment")
 
 
 async def test_a_sync_is_started_followed_and_terminated(world, site, operator, page):
@@ -176,12 +248,22 @@ async def test_a_change_is_compared_synced_in_part_and_rolled_back(world, site, 
     await button(page, "Sync").click()
     await page.get_by_text("Only some objects").click()
     await page.get_by_role("checkbox", name="ConfigMap b").check()
+    for _ in range(3):  # folded, unfolded, folded
+        await page.get_by_text("Only 1 object").click()
     await confirm(page, "Sync")
     await expect(page.locator("del")).to_have_count(1)
     await app.finished()
     assert [(await world.get("ConfigMap", name))["data"]["value"] for name in "ab"] == ["old", "new"]
 
     await page.get_by_role("link", name="History").click()
+    await button(page, "Roll back").click()
+    await app.patch({"spec": {"revisionHistoryLimit": 9}})
+    await button(page.get_by_role("dialog"), "Roll back").click()
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has changed since it was shown")
+    for action, body in (("sync", {}), ("approve", {"shown": ""})):
+        refusal = await operator.post(f"applications/{app.name}/{action}", body | {"specDigest": "old"}, expect=409)
+        assert "has changed since it was shown" in refusal["error"]
+    await page.reload()
     await button(page, "Roll back").click()
     await confirm(page, "Roll back")
     await app.finished()
@@ -329,7 +411,9 @@ async def test_the_page_reconnects_and_follows_the_users_rights(world, page):
         await site.grant(user, CHANGE)
         await expect(button(page, "Sync")).to_be_enabled()
 
-    await expect(page.get_by_text("Reconnecting")).to_be_visible()
+    await page.set_viewport_size({"width": 375, "height": 300})
+    await page.get_by_role("contentinfo").scroll_into_view_if_needed()
+    await expect(page.get_by_text("Reconnecting")).to_be_in_viewport()
     await app.sync()
     async with open_site(world, port=int(site.url.rpartition(":")[2])) as site:
         await expect(region(page, "Operation").locator("header")).to_contain_text("Succeeded")

@@ -11,6 +11,7 @@ import { failed, loading } from "./parts/states.js";
 import { isToken, signInPage } from "./signin.js";
 
 const main = document.getElementById("page");
+history.scrollRestoration = "manual"; // the list does it, once it is drawn
 let session = null;
 let shown = { leave: new AbortController() };
 

@@ -1,11 +1,15 @@
-// What a user can ask of an app. A dialog keeps what it opened with, so what is confirmed is what was read.
+// What a user can ask of an app. A dialog keeps what it opened with, and the server refuses it if that has changed.
 
 import { appPath, request } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { capitalized, shortRevision } from "../lib/format.js";
+import { draw, h } from "../lib/dom.js";
+import { capitalized, count, destination, shortRevision } from "../lib/format.js";
+import { sleep } from "../lib/waiting.js";
 import { ask, checkbox, toast } from "../parts/dialog.js";
-import { ago, objectName, status, tag } from "../parts/labels.js";
+import { ago, fact, objectName, sourceText, status, tag } from "../parts/labels.js";
 import { notice } from "../parts/states.js";
+import { operationFacts } from "./timeline.js";
+
+const REFRESH_TIMEOUT = 30_000;
 
 /** A button that cannot be used stays within reach of the keyboard, and says why when it is pressed. */
 export function actionButton(label, whyNot, act, look = "") {
@@ -23,25 +27,38 @@ export function refresh(app, hard) {
   post(app, "refresh", { hard }, "Refresh requested").catch((error) => toast(error.message, "bad"));
 }
 
-export function askToSync(app) {
+/** `diff` is the one on the page, if any. It is what the user has read, even where the status says otherwise. */
+export function askToSync(app, diff) {
   const selection = objectChoice(app);
-  const revisionField = (source) =>
+  const compared = app.sources.map((source) => source.revision);
+  const shown = diff?.isTarget ? diff.revisions : compared;
+  const isKnown = shown.length > 0 && shown.every(Boolean);
+  const revisionField = (source, index) =>
     h(
       "label",
       { class: "field" },
       app.sources.length > 1 ? `Revision of ${source.chart || source.path || source.repoUrl}` : "Revision",
-      h("input", { name: "revision", placeholder: source.targetRevision || "HEAD", autocomplete: "off" }),
+      h("input", {
+        name: "revision",
+        value: diff && !diff.isTarget && diff.revisions[index],
+        placeholder: isKnown ? shortRevision(shown[index]) : `The newest of ${source.targetRevision || "HEAD"}`,
+        autocomplete: "off",
+      }),
     );
-  ask({
+  const dialog = ask({
     title: `Sync ${app.name}`,
     confirm: "Sync",
     content: [
+      subject(
+        app,
+        app.sources.map((source, index) => ({ ...source, revision: diff && !diff.isTarget ? "" : shown[index] })),
+      ),
       app.sources.map(revisionField),
       checkbox("prune", "Prune", "Deletes the objects that are no longer in the source."),
       checkbox("dryRun", "Dry run", "Has the cluster check the change, and changes nothing."),
       selection,
     ],
-    submit(form) {
+    async submit(form) {
       const typed = form.getAll("revision").map((text) => text.trim());
       const resources = form.getAll("resource").map((ref) => JSON.parse(ref));
       if (selection.open && !resources.length) throw new Error("Choose some objects, or close their list to sync all");
@@ -49,54 +66,86 @@ export function askToSync(app) {
         prune: form.has("prune"),
         dryRun: form.has("dryRun"),
         revisions: typed.some(Boolean) ? typed : [],
-        resources: selection.open ? resources : [],
+        resources,
+        specDigest: (diff ?? app).specDigest,
+        shownRevisions: isKnown ? shown : [],
       };
+      // A diff reads the repository itself, so it can be ahead of the status that the server checks against.
+      if (isKnown && String(shown) !== String(compared) && !typed.every(Boolean)) {
+        if (body.dryRun) body.revisions = typed.map((text, index) => text || shown[index]);
+        else await refreshed(app);
+        if (!dialog.open) return;
+      }
       return post(app, "sync", body, body.dryRun ? "Dry run requested" : "Sync requested");
     },
   });
 }
 
+async function refreshed(app) {
+  const signal = AbortSignal.timeout(REFRESH_TIMEOUT);
+  let { summary } = await request(appPath(app, "refresh"), { body: {} });
+  while (summary.refreshing && !signal.aborted) {
+    await sleep(300, signal);
+    ({ summary } = await request(appPath(app)));
+  }
+}
+
+function subject(app, sources) {
+  const facts = [...sources.map((source) => fact("Source", sourceText(source))), fact("Destination", destination(app))];
+  return h("dl", { class: "facts" }, facts);
+}
+
+/** What is ticked stays ticked, and is counted, while the list is folded. */
 function objectChoice(app) {
-  const list = h("div", { class: "objects" });
+  const summary = h("summary", null, "Only some objects, without hooks");
+  const ticked = () => list.querySelectorAll(":checked").length;
+  const onchange = () => draw(summary, `Only ${ticked() ? count(ticked(), "object") : "some objects"}, without hooks`);
+  const list = h("div", { class: "objects", onchange });
   const choice = (node) => {
     const label = [
       objectName(node.ref),
       " ",
       node.requiresPruning ? tag("prune", "bad") : node.sync === "OutOfSync" && status(node.sync),
     ];
-    return checkbox("resource", label, "", { value: JSON.stringify(node.ref) });
+    const { namespace } = node.ref;
+    return checkbox("resource", label, namespace !== app.destinationNamespace && namespace, { value: JSON.stringify(node.ref) });
   };
   const ontoggle = ({ target }) => {
-    if (!target.open) return;
+    if (!target.open || list.querySelector("input")) return;
     list.replaceChildren("Loading…");
     request(appPath(app, "tree")).then(
       ({ nodes }) => list.replaceChildren(...nodes.filter((node) => !node.hook).map(choice)),
       (error) => list.replaceChildren(notice(error.message, "bad")),
     );
   };
-  return h("details", { ontoggle }, h("summary", null, "Only some objects, without hooks"), list);
+  return h("details", { ontoggle }, summary, list);
 }
 
-export function askToTerminate(app) {
+export function askToTerminate(app, timeline) {
   ask({
     title: `Terminate the operation of ${app.name}?`,
     confirm: "Terminate",
     danger: true,
-    content: h("p", null, "Nothing more is applied, and running hooks are deleted. What has been applied stays."),
-    submit: () => post(app, "terminate", {}, "Termination requested"),
+    content: [
+      h("p", { class: "muted message" }, operationFacts(timeline)),
+      h("p", null, "Nothing more is applied, and running hooks are deleted. What has been applied stays."),
+    ],
+    submit: () => post(app, "terminate", { operationId: app.operationId }, "Termination requested"),
   });
 }
 
 export function askToRollBack(app, entry) {
-  const revisions = entry.sources.map((source) => shortRevision(source.revision)).join(", ");
+  const shownRevisions = entry.sources.map((source) => source.revision);
+  const shown = { id: entry.id, specDigest: app.specDigest, shownRevisions };
   ask({
-    title: `Roll ${app.name} back to ${revisions}?`,
+    title: `Roll ${app.name} back to ${shownRevisions.map(shortRevision).join(", ")}?`,
     confirm: "Roll back",
     danger: true,
     content: [
+      subject(app, entry.sources),
       h("p", null, "This syncs what was deployed ", ago(entry.deployedAt), ". No hooks run."),
       checkbox("prune", "Prune", "Deletes the objects that this revision did not have."),
     ],
-    submit: (form) => post(app, "rollback", { id: entry.id, prune: form.has("prune") }, "Rollback requested"),
+    submit: (form) => post(app, "rollback", { ...shown, prune: form.has("prune") }, "Rollback requested"),
   });
 }

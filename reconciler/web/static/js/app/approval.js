@@ -31,7 +31,8 @@ export function askToApprove(app, { deletions, unlisted, stopsSync }) {
       const name = `${recreated.ref.kind} ${fullName(recreated.ref)}`;
       throw new Error(`${name} cannot be released, since Git still has it. Untick it, or undo the change in Git.`);
     }
-    const body = { shown: app.awaitingApproval, resources: chosen.map(({ ref }) => ref), keep };
+    const { awaitingApproval: shown, specDigest } = app;
+    const body = { shown, specDigest, resources: chosen.map(({ ref }) => ref), keep };
     const objects = count(chosen.length, "object");
     return post(app, "approve", body, keep ? `Keeping ${objects}` : `Approved the deletion of ${objects}`);
   };

@@ -6,7 +6,7 @@ import { capitalized, count, refId } from "../lib/format.js";
 import { Polled } from "../lib/polled.js";
 import { appLink } from "../lib/route.js";
 import { icon } from "../parts/icons.js";
-import { ago, objectName, revision, tag } from "../parts/labels.js";
+import { ago, objectName, revision, status, tag } from "../parts/labels.js";
 import { empty, notice, whenLoaded } from "../parts/states.js";
 import { comparison } from "./comparison.js";
 
@@ -18,7 +18,7 @@ export class DiffView {
   #toggled = new Set();
   #unfolded = new Set();
   #revision = null;
-  #compared = "";
+  #compared = null;
 
   constructor(key, redraw) {
     Object.assign(this, { key, redraw });
@@ -31,13 +31,19 @@ export class DiffView {
     this.#revision = wanted;
     this.preview?.stop();
     this.preview = new Polled(appPath(this.key, "diff", wanted ? { revision: wanted } : {}), POLL, this.redraw);
+    this.preview.dependOn(this.#compared);
   }
 
   /** A diff is costly, so only some news has it made again. */
-  notice({ sync, sources, outOfSync, resources, operation, refreshing }) {
-    const compared = JSON.stringify([sync, sources, outOfSync, resources, operation, refreshing]);
-    if (compared !== this.#compared) this.preview.reload();
-    this.#compared = compared;
+  notice({ specDigest, sync, sources, outOfSync, resources, operation, refreshing }) {
+    this.#compared = { specDigest, sync, sources, outOfSync, resources, operation, refreshing };
+    this.preview.dependOn(this.#compared);
+  }
+
+  /** What the diff on the page is of, or null while there is none. */
+  get shown() {
+    const { value, askedAt } = this.preview;
+    return value && { revisions: value.revisions, specDigest: askedAt.specDigest, isTarget: !this.#revision };
   }
 
   view({ summary: app }) {
@@ -49,6 +55,7 @@ export class DiffView {
       "form",
       { class: "diff-bar", onsubmit },
       h("p", { class: "muted" }, this.preview.value && totals(this.preview.value, this.#revision)),
+      this.preview.isOld && status("Refreshing", "", "Updating"),
       h("input", {
         key: this.#revision,
         name: "revision",

@@ -1,12 +1,12 @@
 // An app's name, state, buttons and main facts.
 
 import { h } from "../lib/dom.js";
-import { capitalized, shortCluster } from "../lib/format.js";
-import { heldDeletions, isBusy } from "../lib/summary.js";
-import { badge, revision, status } from "../parts/labels.js";
+import { capitalized, destination } from "../lib/format.js";
+import { hasFailed, heldDeletions, isBusy } from "../lib/summary.js";
+import { badge, fact, sourceText, status } from "../parts/labels.js";
 import { actionButton, askToSync, askToTerminate, refresh } from "./actions.js";
 
-export function appHeader({ summary: app, hold, readOnly }) {
+export function appHeader({ summary: app, timeline, hold, readOnly }, diff) {
   const noSync = (app.deleting && "the app is being deleted") || (isBusy(app) && "an operation is in progress");
   return h(
     "header",
@@ -17,36 +17,29 @@ export function appHeader({ summary: app, hold, readOnly }) {
       h("h1", null, app.name),
       badge(app.sync, "Sync"),
       badge(app.health, "Health"),
+      hasFailed(app) && status(app.operation, "badge", "Last operation failed"),
       hold && status("Held", "badge", hold.stopsSync ? "Sync held" : `${heldDeletions(hold)} held`),
       app.deleting && badge("Deleting"),
       app.refreshing && badge("Refreshing"),
       h(
         "div",
         { class: "buttons" },
-        isBusy(app) && actionButton("Terminate", readOnly, () => askToTerminate(app), "cautious"),
+        isBusy(app) && actionButton("Terminate", readOnly, () => askToTerminate(app, timeline), "cautious"),
         actionButton("Refresh", readOnly, () => refresh(app, false)),
         actionButton("Hard refresh", readOnly, () => refresh(app, true)),
-        actionButton("Sync", readOnly || noSync, () => askToSync(app), "primary"),
+        actionButton("Sync", readOnly || noSync, () => askToSync(app, diff), "primary"),
       ),
     ),
     h(
       "dl",
       { class: "facts" },
       app.sources.map((source) => fact("Source", sourceText(source))),
-      fact("Destination", [shortCluster(app.cluster), app.destinationNamespace].filter(Boolean).join(" / ")),
+      fact("Destination", destination(app)),
       fact("Project", app.project),
       fact("Policy", policy(app)),
       readOnly && fact("Read only", capitalized(readOnly)),
     ),
   );
-}
-
-const fact = (name, value) => h("div", null, h("dt", null, name), h("dd", null, value));
-
-export function sourceText({ repoUrl, path, chart, targetRevision, revision: resolved }) {
-  const target = targetRevision === resolved ? "" : targetRevision || "HEAD";
-  const parts = [repoUrl.replace(/^https?:\/\//, ""), chart || (path === "." ? "" : path), target];
-  return [parts.filter(Boolean).join(" · "), " ", revision(resolved)];
 }
 
 function policy({ autoSync, autoPrune, selfHeal }) {

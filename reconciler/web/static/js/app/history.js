@@ -2,10 +2,9 @@
 
 import { h } from "../lib/dom.js";
 import { duration, userName } from "../lib/format.js";
-import { ago, tag } from "../parts/labels.js";
+import { ago, sourceText, tag } from "../parts/labels.js";
 import { empty, notice } from "../parts/states.js";
 import { actionButton, askToRollBack } from "./actions.js";
-import { sourceText } from "./header.js";
 
 const AUTO_SYNC = "Auto-sync would undo a rollback at once. Turn it off first, or revert the commit.";
 

@@ -69,6 +69,7 @@ export function appPage(main, key, signal) {
     onMessage(detail) {
       Object.assign(page, { detail, error: null });
       for (const polled of [why, tree, events]) polled.reload();
+      why.dependOn(explained(detail.summary));
       page.diff.notice(detail.summary);
       redraw();
     },
@@ -81,14 +82,20 @@ export function appPage(main, key, signal) {
   return render;
 }
 
+/** The part of a summary that an explanation could contradict. */
+function explained({ sync, health, operation, operationId, awaitingApproval, deleting, sources, outOfSync, conditions }) {
+  const types = conditions.map(({ type }) => type);
+  return [sync, health, operation, operationId, awaitingApproval, deleting, sources, outOfSync, types];
+}
+
 function view(page, tab) {
   const { detail, error } = page;
   const back = h("a", { class: "back", href: linkBackToList() }, "Applications");
   if (!detail) return [back, h("div", { class: "card" }, error ? failed(error) : loading("the application"))];
   return [
-    back,
-    appHeader(detail),
     reconnecting(error),
+    back,
+    appHeader(detail, tab === "diff" ? page.diff.shown : null),
     whyCard(detail, page.why, page.findings),
     tabBar(detail.summary, tab),
     h("div", { key: `tab ${tab}`, class: tab ? "stack" : "overview" }, tabContent(page, tab)),

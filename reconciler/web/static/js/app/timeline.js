@@ -6,7 +6,8 @@ import { heldDeletions } from "../lib/summary.js";
 import { ago, badge, objectName, prose, revision, statusIcon, tag } from "../parts/labels.js";
 import { empty } from "../parts/states.js";
 
-const MOST_STEPS = 12; // of a wave, beside those that run or have failed
+const NOTABLE = ["Running", "Failed", "Unfinished"];
+const MOST_STEPS = 12; // of a wave, beside the notable ones
 
 export function operationCard({ timeline, hold }) {
   const head = h(
@@ -25,7 +26,7 @@ function operation(timeline, hold) {
   return h(
     "div",
     { class: "operation" },
-    h("p", { class: "muted" }, facts(timeline)),
+    h("p", { class: "muted" }, operationFacts(timeline)),
     !current && !isPlain && callout(timeline),
     // A hold outlives the operation that made it, and later ones may not mention its objects.
     hold && !timeline.held && h("p", { class: "callout warn" }, `Still held for approval: ${heldDeletions(hold)}.`),
@@ -38,7 +39,7 @@ function operation(timeline, hold) {
   );
 }
 
-function facts({ revisions, initiatedBy, startedAt, finishedAt, retries, prune }) {
+export function operationFacts({ revisions, initiatedBy, startedAt, finishedAt, retries, prune }) {
   const parts = [
     revisions.length > 0 && revisions.map((each) => [revision(each), " "]),
     initiatedBy && `by ${userName(initiatedBy)}`,
@@ -54,13 +55,13 @@ function facts({ revisions, initiatedBy, startedAt, finishedAt, retries, prune }
 function callout({ wait, message, stageSince, phase, held }) {
   if (!wait && !message) return null;
   const tone = ["Failed", "Error"].includes(phase) ? "bad" : held ? "warn" : "busy";
-  const text = wait ? [h("b", null, "Waiting for "), prose(wait)] : prose(capitalized(message));
+  const text = wait ? [h("b", null, "Waiting for "), held ? "an answer to the held deletions" : prose(wait)] : prose(capitalized(message));
   const since = wait && stageSince && h("small", null, `${duration(stageSince)} at this stage`);
   return h("p", { class: `callout message ${tone}` }, text, since);
 }
 
 function wave({ phase, wave: number, state, steps }, wait) {
-  const shown = steps.filter((each, index) => index < MOST_STEPS || ["Running", "Failed"].includes(each.state));
+  const shown = steps.filter((each, index) => index < MOST_STEPS || NOTABLE.includes(each.state));
   const isPrune = steps.every(({ action }) => action === "prune");
   const part = isPrune ? "prune" : number !== null && `wave ${number}`;
   return h(
@@ -93,6 +94,7 @@ function step({ ref, action, state, message }) {
       null,
       objectName(ref),
       action === "hook" && [" ", tag("hook")],
+      state === "Unfinished" && h("small", { class: "warn" }, "Unfinished when the operation ended"),
       ["Failed", "Skipped"].includes(state) && message && h("small", { class: "message" }, message),
     ),
   );

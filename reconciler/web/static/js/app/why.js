@@ -9,23 +9,24 @@ import { whenLoaded } from "../parts/states.js";
 import { actionButton } from "./actions.js";
 import { askToApprove } from "./approval.js";
 
+const OLD = "The app has changed. Updating the explanation…";
 const FINDINGS_AT_FIRST = 2;
 const DETAILS_AT_FIRST = 3;
 
 /** It shows the most pressing until it is expanded, so that the rest of the page stays in view. */
 export function whyCard({ summary: app, hold, readOnly }, why, { expanded, toggle }) {
-  const { tone, shape } = lookOf(overallState(app, why.value));
+  const { tone, shape } = lookOf(why.isOld ? "Pending" : overallState(app, why.value));
   const all = why.value?.findings ?? [];
   const first = all.slice(0, FINDINGS_AT_FIRST).map(shortened);
   const hasMore = all.some((each, index) => each !== first[index]);
   const explained = ({ headline }) => [
-    h("h2", { "aria-live": "polite" }, icon(shape), h("span", null, prose(headline))),
+    h("h2", { "aria-live": "polite" }, icon(shape), h("span", null, why.isOld ? OLD : prose(headline))),
     all.length > 0 && h("ul", { class: "findings" }, (expanded ? all : first).map(finding)),
   ];
   const more = all.length > first.length ? `Show all ${all.length} findings` : "Show all details";
   return h(
     "section",
-    { class: `card why ${tone}`, "aria-label": "Why" },
+    { class: `card why ${tone}`, "aria-label": "Why", "aria-busy": why.isOld },
     whenLoaded(why, "the explanation", explained),
     (hold || hasMore) &&
       h(
@@ -53,7 +54,7 @@ function overallState(app, explanation) {
   return app.sync === "Synced" ? app.health : app.sync;
 }
 
-function finding({ severity, summary, details, nextStep }) {
+function finding({ severity, summary, details, nextStep, action, dashboardStep }) {
   return h(
     "li",
     null,
@@ -68,7 +69,7 @@ function finding({ severity, summary, details, nextStep }) {
           { class: "muted" },
           details.map((detail) => h("li", null, prose(detail))),
         ),
-      nextStep && h("p", { class: "next" }, h("b", null, "Next: "), prose(nextStep)),
+      nextStep && h("p", { class: "next" }, h("b", null, "Next: "), prose(action ? dashboardStep : nextStep)),
     ),
   );
 }

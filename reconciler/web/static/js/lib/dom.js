@@ -59,7 +59,7 @@ function patch(old, fresh) {
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of old.handlers?.splice(0) ?? []) old[name] = null;
   for (const name of fresh.handlers) setHandler(old, name, fresh[name]);
-  const value = fresh.matches("select, input[value], input[type=search]") ? fresh.value : null;
+  const value = fresh.matches("input[value], input[type=search]") ? fresh.value : null;
   patchChildren(old, [...fresh.childNodes]);
   if (value !== null && old.value !== value) old.value = value;
   return old;

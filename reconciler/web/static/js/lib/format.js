@@ -29,6 +29,8 @@ export const shortRevision = (revision) => (/^[0-9a-f]{40,64}$/.test(revision) ?
 export const shortCluster = (cluster) =>
   cluster === "https://kubernetes.default.svc" ? "in-cluster" : cluster.replace(/^https:\/\//, "");
 
+export const destination = (app) => [shortCluster(app.cluster), app.destinationNamespace].filter(Boolean).join(" / ");
+
 export const repoName = (url) =>
   url
     .replace(/(\.git)?\/*$/, "")

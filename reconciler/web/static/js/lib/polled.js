@@ -8,6 +8,8 @@ const LEAST_PAUSE = 500;
 export class Polled {
   value = null;
   error = null;
+  askedAt = null; // the state in which `value` was asked for
+  #state = null;
   #news = new EventTarget();
   #outdated = false;
   #running = null;
@@ -27,6 +29,17 @@ export class Polled {
     this.#running = null;
   }
 
+  /** `state` is what the answer depends on. When it changes, the value is old until the next has come. */
+  dependOn(state) {
+    if (JSON.stringify(state) === JSON.stringify(this.#state)) return;
+    this.#state = state;
+    this.reload();
+  }
+
+  get isOld() {
+    return this.value !== null && this.askedAt !== this.#state;
+  }
+
   reload() {
     this.#outdated = true;
     this.#news.dispatchEvent(new Event("news"));
@@ -36,8 +49,9 @@ export class Polled {
     while (!signal.aborted) {
       const began = performance.now();
       this.#outdated = false;
+      const askedAt = this.#state;
       const outcome = await request(this.path, { signal }).then(
-        (value) => ({ value, error: null }),
+        (value) => ({ value, askedAt, error: null }),
         (error) => ({ error }),
       );
       if (signal.aborted) return;

@@ -1,7 +1,7 @@
 // The list of apps. It holds all of them, filters them here, and draws one page.
 
 import { draw, h, redrawing } from "../lib/dom.js";
-import { currentRoute, listLink } from "../lib/route.js";
+import { appLink, currentRoute, listLink } from "../lib/route.js";
 import { follow } from "../lib/stream.js";
 import { prose, status } from "../parts/labels.js";
 import { empty, failed, loading, reconnecting } from "../parts/states.js";
@@ -17,8 +17,18 @@ export const linkBackToList = () => listLink(remembered.query);
 /** Returns the function that draws it. */
 export function listPage(main, session, signal) {
   if (remembered.session !== session) remembered = { session, apps: new Map(), query: {} };
-  const state = { complete: false, error: null };
-  const render = () => draw(main, view(state, session, change));
+  const unfold = (facet) => {
+    state.unfolded = facet;
+    render();
+  };
+  const state = { complete: false, error: null, unfolded: null, unfold };
+  let place = linkBackToList() === listLink(currentRoute().query) && remembered.place;
+  const render = () => {
+    draw(main, view(state, session, change));
+    if (place) returnTo(place, main);
+    place = null;
+  };
+  signal.addEventListener("abort", () => (remembered.place = { top: scrollY, app: currentRoute().app }));
   const redraw = redrawing(render, 10_000, signal);
   const change = (parts) => {
     history.replaceState(null, "", listLink({ ...currentRoute().query, page: "", ...parts }));
@@ -47,7 +57,13 @@ export function listPage(main, session, signal) {
   return render;
 }
 
-function view({ complete, error }, session, change) {
+function returnTo({ top, app }, main) {
+  const link = app && [...main.querySelectorAll("tbody a")].find(({ hash }) => hash === appLink(app));
+  link?.focus({ preventScroll: true });
+  scrollTo(0, top);
+}
+
+function view({ complete, error, ...facets }, session, change) {
   const apps = [...remembered.apps.values()];
   const query = (remembered.query = currentRoute().query);
   const updating = !complete && !error && apps.length > 0;
@@ -55,10 +71,10 @@ function view({ complete, error }, session, change) {
   if (!apps.length) return [title, h("div", { class: "card" }, withoutApps(complete, error, session))];
   const found = matching(apps, query);
   return [
-    title,
     reconnecting(error),
+    title,
     viewButtons(found, query, change),
-    filterBar(apps, query, change),
+    filterBar(apps, query, change, facets),
     results(arranged(found, query), query, session, change),
   ];
 }
@@ -89,7 +105,7 @@ function results(apps, query, session, change) {
 /** "/" goes to the search, the arrows go from there through the rows, and Enter in the search opens the first. */
 function onKey(event, main) {
   const search = main.querySelector("input[type=search]");
-  if (!search || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select")) return;
+  if (!search || event.ctrlKey || event.metaKey || event.altKey) return;
   const stops = [search, ...main.querySelectorAll("tbody a")];
   const at = stops.indexOf(event.target);
   if (event.key === "/" && at !== 0) search.focus();

@@ -9,7 +9,7 @@ const COLUMNS = [
   { label: "Application", sort: "", direction: "ascending" },
   { label: "Sync", sort: "sync", direction: "other" },
   { label: "Health", sort: "health", direction: "other" },
-  { label: "Last operation", sort: "operation", direction: "descending", class: "from-medium" },
+  { label: "Last operation", sort: "operation", direction: "descending" },
   { label: "Source", class: "from-wide" },
   { label: "Destination", class: "from-wide" },
 ];
@@ -55,10 +55,10 @@ function row(app, homeNamespace) {
       null,
       status(app.sync),
       error ? h("small", { class: "bad", title: error.message }, error.type) : drift(app),
-      app.awaitingApproval && h("small", { class: "warn", title: app.awaitingApproval }, "Deletions held"),
+      app.awaitingApproval && h("small", { class: "warn" }, "Deletions held"),
     ),
     h("td", null, status(app.deleting ? "Deleting" : app.health)),
-    h("td", { class: "from-medium" }, operation(app)),
+    h("td", { class: "last-operation" }, operation(app)),
     h(
       "td",
       { class: "from-wide" },
@@ -77,6 +77,6 @@ function operation(app) {
   return [
     status(app.operation),
     h("span", { class: "muted" }, " ", ago(app.operationFinishedAt)),
-    message && h("small", { title: message }, message),
+    message && h("small", { class: "clipped", title: message }, message),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { icon } from "../parts/icons.js";
-import { FACETS, VIEWS } from "./filters.js";
+import { FACETS, VIEWS, chosenOf } from "./filters.js";
 
 export const PAGE_SIZE = 50;
 
@@ -20,14 +20,16 @@ export function viewButtons(apps, query, change) {
   return h("div", { key: "views", class: "views", role: "group", "aria-label": "Views" }, VIEWS.map(button));
 }
 
-export function filterBar(apps, query, change) {
-  const select = ({ id, label, of }) => {
-    const values = [...new Set([...apps.map(of), query[id]])].filter(Boolean).sort();
+/** `unfolded` is the facet whose values are on offer, and `unfold` sets it. */
+export function filterBar(apps, query, change, { unfolded, unfold }) {
+  const facetButton = (facet) => {
+    const chosen = chosenOf(query, facet.id);
+    const onclick = () => unfold(facet === unfolded ? null : facet);
     return h(
-      "select",
-      { "aria-label": label, class: query[id] && "active", onchange: ({ target }) => change({ [id]: target.value }) },
-      h("option", { value: true }, `${label}: any`),
-      values.map((value) => h("option", { key: value, value, selected: value === query[id] }, value)),
+      "button",
+      { class: chosen.length > 0 && "active", "aria-expanded": facet === unfolded, onclick },
+      `${facet.label}: ${chosen.join(", ") || "any"}`,
+      h("i", { class: "twisty" }, icon("chevron")),
     );
   };
   const search = h("input", {
@@ -42,8 +44,19 @@ export function filterBar(apps, query, change) {
     "div",
     { key: "filters", class: "filters", role: "search" },
     h("div", { class: "search" }, icon("search"), search, h("kbd", { "aria-hidden": true }, "/")),
-    FACETS.map(select),
+    FACETS.map((facet) => [facetButton(facet), facet === unfolded && facetValues(facet, apps, query, change)]),
   );
+}
+
+function facetValues({ id, label, of }, apps, query, change) {
+  const chosen = chosenOf(query, id);
+  const button = (value) => {
+    const next = chosen.includes(value) ? chosen.filter((each) => each !== value) : [...chosen, value];
+    const onclick = () => change({ [id]: next.join(",") });
+    return h("button", { key: value, "aria-pressed": chosen.includes(value), onclick }, value);
+  };
+  const values = [...new Set([...apps.map(of), ...chosen])].filter(Boolean).sort();
+  return h("div", { key: id, class: "values", role: "group", "aria-label": label }, values.map(button));
 }
 
 export function pager(page, total, change) {

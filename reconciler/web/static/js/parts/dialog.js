@@ -37,6 +37,7 @@ export function ask({ title, content, confirm, danger = false, submit, other, lo
   );
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
 }
 
 export function checkbox(name, label, hint, { checked = false, value } = {}) {

@@ -9,7 +9,7 @@ const LOOKS = new Map(
     ["good", "check", "Synced", "Healthy", "Succeeded"],
     ["bad", "cross", "Degraded", "Failed", "Error", "error"],
     ["warn", "up", "OutOfSync"],
-    ["warn", "warning", "Missing", "Warning", "warning"],
+    ["warn", "warning", "Missing", "Unfinished", "Warning", "warning"],
     ["warn", "pause", "Held"],
     ["busy", "spinner", "Progressing", "Running", "Terminating", "Deleting", "Refreshing"],
     ["busy", "info", "info"],
@@ -42,6 +42,14 @@ export function objectName({ kind, namespace, name }) {
 }
 
 export const revision = (text) => text && h("code", { title: text }, shortRevision(text));
+
+export function sourceText({ repoUrl, path, chart, targetRevision, revision: resolved }) {
+  const target = targetRevision === resolved ? "" : targetRevision || "HEAD";
+  const parts = [repoUrl.replace(/^https?:\/\//, ""), chart || (path === "." ? "" : path), target];
+  return [parts.filter(Boolean).join(" · "), " ", revision(resolved)];
+}
+
+export const fact = (name, value) => h("div", null, h("dt", null, name), h("dd", null, value));
 
 export function ago(time) {
   return time && h("time", { datetime: time, title: new Date(time).toLocaleString() }, `${duration(time, "", 1)} ago`);

@@ -45,7 +45,7 @@ export function notice(text, tone = "warn") {
 
 export function reconnecting(error) {
   const text = `Reconnecting. What you see may be out of date: ${error?.message}`;
-  return h("div", { key: "connection", role: "status" }, error && notice(text));
+  return h("div", { key: "connection", class: "connection", role: "status" }, error && notice(text));
 }
 
 /** The view of a Polled's value. After a failure the last value stays, and is marked as old. */

@@ -1,8 +1,9 @@
 """What a user can ask of an app. Each request is decided on a fresh read, and written only at that version.
 
 A caller may say what its user was shown: the summary's `spec_digest`, revisions or `operation_id`. The request then
-applies to exactly that, or is refused. Each returns the app as written, and raises RefusedError,
-NoSuchAppError or KubeError.
+applies to exactly that, or is refused.
+
+Each returns the app as written, and raises RefusedError, NoSuchAppError or KubeError.
 """
 
 import random
@@ -57,9 +58,10 @@ async def sync(client: KubeClient, key: AppKey, choice: SyncChoice, user: str) -
         _check_revisions(app, choice)
         selected = [{name: value for name, value in ref.key._asdict().items() if value} for ref in choice.resources]
         fields = {"prune": choice.prune, "dryRun": choice.dry_run, "resources": selected}
-        fields |= app.sources.named("revision", _revisions_to_sync(app, choice))
+        revisions = _revisions_to_sync(app, choice)
+        fields |= app.sources.named("revision", revisions)
         retry = None if choice.dry_run else app.spec.sync_policy.retry
-        if choice.spec_digest:  # the spec may also change before a controller starts the sync
+        if choice.spec_digest and revisions:  # the spec may also change before a controller starts the sync
             fields |= app.sources.fields()
         if retry and (choice.spec_digest or choice.shown_revisions):  # `refresh` would retry at the newest commit
             retry = {name: value for name, value in retry.items() if name != "refresh"}

@@ -100,7 +100,7 @@ def _step(result: Obj, app: Application) -> Step:
     ref, code, message = Ref.of(listed_key(result)), result.get("status", ""), result.get("message", "")
     state = _STATES.get(result.get("hookPhase", ""), "Pending")
     if state == "Running" and not in_progress:
-        # Argo CD leaves the last wave of a sync that succeeds as Running, since nothing waits for its health.
+        # A sync that succeeded had nothing left to wait for. Any other was cut short here.
         state = "Succeeded" if app.operation_state.get("phase") == "Succeeded" else "Unfinished"
     if result.get("hookType"):
         return Step(ref, "hook", state, message)

@@ -37,6 +37,15 @@ def test_a_failed_dry_run_or_partial_sync_is_not_said_to_stop_auto_sync():
     assert NO_RETRY not in said
 
 
+def test_advice_names_a_command_for_a_terminal_and_a_button_for_the_dashboard():
+    extra = {"kind": "ConfigMap", "name": "a", "status": "OutOfSync", "requiresPruning": True}
+    said = explained(resources=[extra], conditions=[{"type": "ComparisonError"}, {"type": "InvalidSpecError"}])
+    assert "next_step='To delete, run `lockstep sync shop --prune`.'" in said
+    assert "action='prune', dashboard_step='To delete, press Sync and tick Prune.'" in said
+    assert said.count("action='refresh'") == 1
+    assert "\\x00" not in said
+
+
 def test_no_sync_is_advised_for_an_app_that_is_being_deleted():
     assert "lockstep sync" not in explained({"deletionTimestamp": "2026-01-01T00:00:00Z"}, operationState=failed())
 

@@ -20,6 +20,7 @@ function turnPage(id, title) {
   shown.leave.abort();
   shown = { id, leave: new AbortController() };
   document.querySelector("dialog")?.close();
+  document.getElementById("toasts").replaceChildren(); // they would seem to be about the next page
   document.title = `${title} · Lockstep`;
   main.replaceChildren();
   drawBar(session);

@@ -83,9 +83,9 @@ export function appPage(main, key, signal) {
 }
 
 /** The part of a summary that an explanation could contradict. */
-function explained({ sync, health, operation, operationId, awaitingApproval, deleting, sources, outOfSync, conditions }) {
-  const types = conditions.map(({ type }) => type);
-  return [sync, health, operation, operationId, awaitingApproval, deleting, sources, outOfSync, types];
+function explained(app) {
+  const states = [app.sync, app.health, app.operation, app.refreshing, app.deleting, app.awaitingApproval];
+  return [states, app.operationId, app.specDigest, app.sources, app.outOfSync, app.conditions.map(({ type }) => type)];
 }
 
 function view(page, tab) {

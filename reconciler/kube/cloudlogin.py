@@ -97,7 +97,7 @@ def _word(text: object) -> str:
 def _eks_token(flags: Mapping[str, str]) -> _Token:
     import botocore.session
     from botocore.config import Config
-    from botocore.exceptions import ClientError, NoCredentialsError, ProfileNotFound
+    from botocore.exceptions import ClientError, NoCredentialsError, NoRegionError, ProfileNotFound
 
     # botocore knows only the second name. Argo CD prefers the first.
     if region := os.environ.get("AWS_REGION"):
@@ -115,6 +115,8 @@ def _eks_token(flags: Mapping[str, str]) -> _Token:
         raise LoginError("the AWS profile is not in AWS_CONFIG_FILE or AWS_SHARED_CREDENTIALS_FILE") from None
     except NoCredentialsError:
         raise LoginError("no AWS credentials were found: set up IRSA, Pod Identity or a profile") from None
+    except NoRegionError:
+        raise LoginError("no AWS region was found: set AWS_REGION") from None
 
 
 def _sign_for_eks(session: Any, cluster: str, role: str) -> _Token:

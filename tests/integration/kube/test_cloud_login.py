@@ -228,6 +228,13 @@ async def test_eks_failures(cloud):
     assert await refusal("aws", "--cluster-name=a", **irsa) == "AWS refused AssumeRoleWithWebIdentity: AccessDenied"
 
 
+@slow
+async def test_eks_with_no_region(cloud, monkeypatch):
+    monkeypatch.delenv("AWS_REGION")
+    keys = {"AWS_ACCESS_KEY_ID": "KEY", "AWS_SECRET_ACCESS_KEY": HIDDEN}
+    assert "set AWS_REGION" in await refusal("aws", "--cluster-name=a", **keys)
+
+
 async def test_gke_with_workload_identity(cloud):
     cloud.replies |= {
         "/": (200, ""),

@@ -13,11 +13,12 @@ from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
 from reconciler.controllers.application.other_apps import OtherApps, last_deployed
+from reconciler.controllers.application.other_installs import claimed_elsewhere
 from reconciler.controllers.application.replacements import refusals_of, users_among
 from reconciler.deletion.baseline import Baseline, Verification, at_any_revision
 from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Newest, Request, SyncScope
 from reconciler.deletion.hold import Cause
-from reconciler.diff.desired import Manifest
+from reconciler.diff.desired import Desired, Manifest
 from reconciler.kube.errors import KubeError
 from reconciler.model.application import DELETION_APPROVED, Application, Sources, listed_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
@@ -245,6 +246,17 @@ def _urls(sources: Sources) -> set[str]:
     return {source.get("repoURL", "") for source in sources.items}
 
 
+def _strays(query: Query, verification: Verification | None) -> list[ObjectKey]:
+    """What is to be deleted outside the app's namespace, though no render of the app is known to have had it."""
+    renders = query.evidence.desired, verification and verification.baseline_render
+    return [
+        key
+        for each in query.requests
+        if not each.is_for_hook and (key := each.live.key).namespace != query.observed.context.placement.namespace
+        if not any(isinstance(render, Desired) and render.mentions(key) for render in renders)
+    ]
+
+
 async def gather(
     query: Query,
     reader: DirectReader,
@@ -264,6 +276,7 @@ async def gather(
     if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
         since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
     others = await other_apps.wanting(keys, reader, query.pruning.desired if query.pruning else None, since)
+    others = await claimed_elsewhere(_strays(query, verification), reader) or others
     newest = await render_newest() if render_newest else NO_NEWEST
     finder = CascadeFinder(reader, locate)
     cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}

@@ -252,6 +252,7 @@ class Target:
                 self._error_shown_from, self._rendered_for = now, None
             elif self._error is None:
                 self._error_shown_from = now + OUTAGE_GRACE
+                log.warning("the repository cannot be reached", error=str(job.outcome))
             self._error = job.outcome
             self._failures += 1
         self._schedule(polling, now)

@@ -13,6 +13,7 @@ from tests.support.deleting import (
     owner_of,
     vanished,
 )
+from tests.support.syncing import placed
 
 
 async def test_an_object_is_handed_to_an_app_of_another_repository_that_has_not_polled_yet(world, git_server):
@@ -111,3 +112,18 @@ async def test_an_object_stays_if_the_commit_that_moves_it_breaks_the_app_that_g
     await giver.synced(await giver.push({"b/typo.yaml": "# nothing"}))
     await intact(world, moved)
     assert await owner_of(world, moved) == taker.name
+
+
+async def test_the_objects_of_another_installations_app_of_the_same_name_stay(world):
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    elsewhere = await world.kube.create_namespace(f"{world.namespace}-other")
+    theirs = {"version": "v1", "kind": "ConfigMap", "namespace": elsewhere, "name": "theirs"}
+    namesake = {name: (await app.get())[name] for name in ("apiVersion", "kind", "spec")}
+    status = {"controllerNamespace": elsewhere, "resources": [theirs]}
+    await world.kube.create(namesake | {"metadata": {"name": app.name}, "status": status}, elsewhere)
+    await app.push({"a.yaml": [config_map("a"), placed(config_map("ours"), elsewhere)]})  # so that it looks there
+    await app.synced()
+    await world.kube.create(config_map("theirs", tracking_id=f"{app.name}:/ConfigMap:{elsewhere}/theirs"), elsewhere)
+    await app.waiting_for("give each an installationID")
+    assert not world.proxy.writes(method="DELETE")

@@ -9,17 +9,18 @@ import anyio
 import typer
 
 from queues.tasks import for_each
+from reconciler.cli.client import AppClient
 from reconciler.cli.session import Choice
 from reconciler.cli.terminal import Span, Styled, Terminal, print_error, print_notes, short, short_duration, status
 from reconciler.deletion.hold import held_set_of
-from reconciler.explain import actions
-from reconciler.explain.apps import AppWatch, read_app, version_of, watch_apps
+from reconciler.explain.apps import AppWatch, version_of
 from reconciler.explain.readiness import Goal, failure, obstacle
 from reconciler.explain.summary import is_operating, summarize
-from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey, Application, command_for
 from reconciler.model.errors import LockstepError
+from reconciler.web.rest.acting import Request
+from reconciler.web.rest.messages import RefreshRequest
 
 _FAILED, _TIMED_OUT = 1, 3
 _APPS_AT_ONCE = 32
@@ -36,7 +37,7 @@ class TimedOutError(LockstepError):
 class Follower:
     """One app's watch, and its lines on the terminal."""
 
-    client: KubeClient
+    client: AppClient
     key: AppKey
     watch: AppWatch
     out: Terminal
@@ -50,6 +51,9 @@ class Follower:
 
     def say(self, *spans: Span) -> None:
         self.out.line(Styled(self.label, "bold"), *spans)
+
+    async def act(self, request: Request) -> Application:
+        return await self.client.act(self.key, request)
 
     def report(self, state: str) -> None:
         """What is being waited for now."""
@@ -103,7 +107,7 @@ class Follower:
 
 
 async def follow_each(
-    client: KubeClient, choice: Choice, work: Callable[[Follower], Awaitable[None]], timeout: float
+    client: AppClient, choice: Choice, work: Callable[[Follower], Awaitable[None]], timeout: float
 ) -> None:
     """Each app is watched before `work` starts, so that no answer is missed. One app's failure stops no other."""
     deadline = anyio.current_time() + timeout if timeout else math.inf
@@ -111,9 +115,9 @@ async def follow_each(
 
     async def follow(key: AppKey) -> None:
         try:
-            async with watch_apps(client, key.namespace, name=key.name) as watch:
-                if not watch.store:
-                    await read_app(client, key)  # raises, unless it has come this very moment
+            async with client.watch(key.namespace, name=key.name) as watch:
+                if not watch.has_news:
+                    await client.read(key)  # raises, unless it has come this very moment
                 await work(Follower(client, key, watch, out, deadline, f"{key.name}  " * (len(keys) > 1)))
         except LockstepError as error:
             out.write("")
@@ -135,7 +139,7 @@ async def await_goal(follower: Follower, goal: Goal, *, refresh: bool) -> None:
     if goal.revision in (source.get("targetRevision") for source in app.sources.items):
         goal = replace(goal, revision="")  # the status has only what that resolves to
     try:
-        asked = await actions.refresh(follower.client, follower.key, hard=False) if refresh else None
+        asked = await follower.act(RefreshRequest()) if refresh else None
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise

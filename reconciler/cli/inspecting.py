@@ -1,22 +1,21 @@
-"""What `get`, `why` and `diff` need beyond the Application. It takes as long to import as all the rest."""
+"""What `get`, `why` and `diff` need beyond the Application."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 import anyio
+import msgspec
 
 from reconciler.cli import session
+from reconciler.cli.client import AppClient, AppInspector, LocalOptions
+from reconciler.cli.target import Target
 from reconciler.cli.terminal import Terminal, print_notes
 from reconciler.cli.views import show_app, show_events, show_tree
-from reconciler.explain.apps import read_app, watch_apps
-from reconciler.explain.inspector import Inspector
 from reconciler.explain.results import AppSummary, Event, Events, Node, Timeline
 from reconciler.explain.summary import summarize
 from reconciler.explain.timeline import timeline
-from reconciler.explain.user_settings import Machine
-from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import KubeError
 from reconciler.model.application import AppKey, Application, Part
 from reconciler.model.errors import LockstepError
 
@@ -27,20 +26,19 @@ _REREAD_EVERY = 3  # a Pod can change without a trace in the app's status
 
 @dataclass(frozen=True)
 class Inspection:
-    kubeconfig: Path | None
-    context: str | None
-    control_namespace: str
-    allow_exec: bool
-    plugins: Path | None = None
+    target: Target
+    options: LocalOptions
 
-    def run(self, key: AppKey, work: Callable[[Inspector, Application], Awaitable[T]]) -> T:
-        async def inspect(client: KubeClient) -> T:
-            app = await read_app(client, key)
-            namespace = self.control_namespace or app.status.get("controllerNamespace") or key.namespace
-            async with Inspector(client, namespace, machine=Machine(self.plugins, self.allow_exec)) as inspector:
-                return await work(inspector, app)
+    def __post_init__(self) -> None:
+        self.target.refuse_with_server(**vars(self.options))
 
-        return session.run(self.kubeconfig, self.context, inspect)
+    def run(self, key: AppKey, work: Callable[[AppClient, AppInspector, Application], Awaitable[T]]) -> T:
+        async def inspect(client: AppClient) -> T:
+            app = await client.read(key)
+            async with client.inspect(app, self.options) as inspector:
+                return await work(client, inspector, app)
+
+        return session.run(self.target, inspect)
 
 
 class _Report(Part, frozen=True, omit_defaults=True):
@@ -59,14 +57,20 @@ class Reporter:
     with_events: bool
     _out: Terminal = field(default_factory=Terminal)
 
-    async def show(self, inspector: Inspector, app: Application) -> None:
+    async def show(self, _: AppClient, inspector: AppInspector, app: Application) -> None:
         self._print(await self._report(inspector, app))
 
-    async def follow(self, inspector: Inspector, app: Application) -> None:
-        shown = None
-        async with watch_apps(inspector.client, app.key.namespace, name=app.key.name) as watch:
+    async def follow(self, client: AppClient, inspector: AppInspector, app: Application) -> None:
+        shown: _Report | None = None
+        async with client.watch(app.key.namespace, name=app.key.name) as watch:
             while True:
-                if (report := await self._report(inspector, app)) != shown:
+                try:
+                    report = await self._report(inspector, app)
+                except KubeError as error:
+                    if not (shown and error.transient):
+                        raise
+                    report = msgspec.structs.replace(shown, notes=(f"This is out of date: {error}",))
+                if report != shown:
                     if self.output == "yaml":
                         self._out.write("---\n")
                     elif self.output != "json" and (shown or self._out.interactive):
@@ -78,7 +82,7 @@ class Reporter:
                         raise LockstepError(f"{app.key.name} has been deleted")
                     app = latest
 
-    async def _report(self, inspector: Inspector, app: Application) -> _Report:
+    async def _report(self, inspector: AppInspector, app: Application) -> _Report:
         tree = await inspector.tree(app)
         found = await inspector.events(app) if self.with_events else Events(())
         notes = tuple(dict.fromkeys((*tree.notes, *found.notes)))

@@ -3,12 +3,11 @@
 import sys
 from dataclasses import dataclass, field
 
+from reconciler.cli.client import AppClient
 from reconciler.cli.terminal import Span, Terminal, status
 from reconciler.cli.views import list_heading, list_row
-from reconciler.explain.apps import list_apps, watch_apps
 from reconciler.explain.results import AppSummary
 from reconciler.explain.summary import summarize
-from reconciler.kube.client import KubeClient
 from reconciler.model.application import AppKey
 
 
@@ -21,8 +20,8 @@ class Listing:
     _out: Terminal = field(default_factory=Terminal)
     _widths: list[int] = field(default_factory=list)
 
-    async def show(self, client: KubeClient) -> None:
-        apps = [summarize(app) async for app in list_apps(client, self.namespace, self.selector)]
+    async def show(self, client: AppClient) -> None:
+        apps = [summarize(app) async for app in client.list(self.namespace, self.selector)]
         apps = sorted(filter(self._is_wanted, apps), key=lambda app: (app.namespace, app.name))
         if self.output in ("json", "yaml"):
             self._out.data(apps, self.output)
@@ -32,9 +31,9 @@ class Listing:
             where = f" in the namespace {self.namespace}. -A looks in all." if self.namespace else "."
             Terminal(sys.stderr).line(f"No apps found{where}")
 
-    async def follow(self, client: KubeClient) -> None:
+    async def follow(self, client: AppClient) -> None:
         shown: dict[AppKey, AppSummary] = {}
-        async with watch_apps(client, self.namespace, labels=self.selector) as watch:
+        async with client.watch(self.namespace, labels=self.selector) as watch:
             changes = sorted(watch.drain(), key=lambda change: change[0])
             while True:
                 news = []

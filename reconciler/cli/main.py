@@ -11,6 +11,7 @@ from typer.core import TyperGroup, TyperOption
 
 from reconciler import installed_version
 from reconciler.cli import demo, health, loadtest, operating, render, sandbox, service, soak, viewing
+from reconciler.cli.target import FLAGS, with_target_flags
 from reconciler.model.errors import LockstepError
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -36,7 +37,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "soak": soak.soak,
 }
 _INTERRUPTED = 128 + signal.SIGINT
-_LEADING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_LEADING_FLAGS = ("-n", "--namespace", *("--" + name.replace("_", "-") for name in FLAGS))
 
 
 class _Group(TyperGroup):
@@ -76,7 +77,7 @@ def build() -> TyperGroup:
         rich_markup_mode=None,
     )
     for name, function in COMMANDS.items():
-        app.command(name)(function)
+        app.command(name)(with_target_flags(function))
     group = typer.main.get_command(app)
     assert isinstance(group, TyperGroup)
     for command in group.commands.values():

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from reconciler.cli import flags
+from reconciler.cli.target import Target
 from reconciler.model.errors import LockstepError
 
 
@@ -22,8 +23,8 @@ def sync(
     async_: flags.Async = False,
     timeout: flags.Timeout = 0,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """Sync apps, and show the progress.
 
@@ -31,20 +32,20 @@ def sync(
     command ends.
     """
     from reconciler.cli import follow, progress, session
-    from reconciler.explain import actions
     from reconciler.explain.rendering import spread_revision
     from reconciler.model.application import Application, listed_key
+    from reconciler.web.rest.messages import SyncRequest
 
-    async def request(follower: follow.Follower, user: str) -> Application:
+    async def request(follower: follow.Follower) -> Application:
         app = await follower.next()
         revisions = spread_revision(app.sources.items, revision)
         keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
         refusal = f"{app.key.name} has no {{}}: if it is new in the source, refresh the app first"
         only = tuple(session.select_objects(keys, resource or (), refusal))
-        return await actions.sync(follower.client, app.key, actions.SyncChoice(prune, dry_run, revisions, only), user)
+        return await follower.act(SyncRequest(prune, dry_run, revisions, only))
 
     choice = session.Choice(apps or (), selector, namespace)
-    session.run(kubeconfig, context, progress.run_operations, choice, request, async_, timeout)
+    session.run(target, progress.run_operations, choice, request, async_, timeout)
 
 
 def rollback(
@@ -56,25 +57,26 @@ def rollback(
     async_: flags.Async = False,
     timeout: flags.Timeout = 0,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """Sync an app to an entry of its history.
 
     No hooks run. Auto-sync must be off, since it would undo the rollback.
     """
     from reconciler.cli import follow, progress, session
-    from reconciler.explain import actions, summary
+    from reconciler.explain import summary
     from reconciler.model.application import Application
+    from reconciler.web.rest.messages import RollbackRequest
 
-    async def request(follower: follow.Follower, user: str) -> Application:
+    async def request(follower: follow.Follower) -> Application:
         chosen = summary.last_other_entry(await follower.next()) if entry is None else entry
         if chosen is None:
             raise LockstepError(f"the history of {follower.key.name} has no other revision to go back to")
-        return await actions.rollback(follower.client, follower.key, chosen, prune, user)
+        return await follower.act(RollbackRequest(chosen, prune))
 
     choice = session.Choice([app], "", namespace)
-    session.run(kubeconfig, context, progress.run_operations, choice, request, async_, timeout)
+    session.run(target, progress.run_operations, choice, request, async_, timeout)
 
 
 def wait(
@@ -91,8 +93,8 @@ def wait(
     no_refresh: Annotated[bool, typer.Option("--no-refresh", help="Do not look for a new revision first.")] = False,
     timeout: flags.Timeout = 600,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """Wait until apps are deployed, for a pipeline.
 
@@ -108,7 +110,7 @@ def wait(
     async def work(follower: follow.Follower) -> None:
         await follow.await_goal(follower, goal, refresh=not no_refresh)
 
-    session.run(kubeconfig, context, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
+    session.run(target, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
 
 
 def refresh(
@@ -118,21 +120,21 @@ def refresh(
     async_: flags.Async = False,
     timeout: flags.Timeout = 120,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """Have apps look for a new revision now."""
     from reconciler.cli import follow, session
-    from reconciler.explain import actions
+    from reconciler.web.rest.messages import RefreshRequest
 
     async def work(follower: follow.Follower) -> None:
-        asked = await actions.refresh(follower.client, follower.key, hard)
+        asked = await follower.act(RefreshRequest(hard))
         if async_:
             follower.out.line(f"Asked for a refresh of {follower.key.name}.")
         else:
             follower.conclude(await follower.refreshed(asked))
 
-    session.run(kubeconfig, context, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
+    session.run(target, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
 
 
 def terminate(
@@ -140,18 +142,18 @@ def terminate(
     async_: flags.Async = False,
     timeout: flags.Timeout = 120,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """Stop an app's running sync.
 
     Hooks that still run are deleted. What has been applied stays.
     """
     from reconciler.cli import follow, session
-    from reconciler.explain import actions
+    from reconciler.web.rest.messages import TerminateRequest
 
     async def work(follower: follow.Follower) -> None:
-        asked, name = await actions.terminate(follower.client, follower.key), follower.key.name
+        asked, name = await follower.act(TerminateRequest()), follower.key.name
         if not asked.operation_in_progress:
             follower.out.line(f"Withdrew the sync of {name}, which had not started.")
         elif async_:
@@ -161,7 +163,7 @@ def terminate(
                 follower.report(f"terminating: {state.get('message', '')}")
             follower.out.line(f"Terminated the sync of {name}.")
 
-    session.run(kubeconfig, context, follow.follow_each, session.Choice([app], "", namespace), work, timeout)
+    session.run(target, follow.follow_each, session.Choice([app], "", namespace), work, timeout)
 
 
 def approve(
@@ -174,17 +176,16 @@ def approve(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what is held.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. A script is never asked.")] = False,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """Let an app's held deletions go ahead, or keep the objects."""
     from reconciler.cli import session, terminal, views
-    from reconciler.deletion.hold import Action, Answer
-    from reconciler.explain import actions, apps, summary
-    from reconciler.kube.client import KubeClient
+    from reconciler.explain import summary
+    from reconciler.web.rest.messages import ApproveRequest
 
     key, out = session.app_key(app, namespace), terminal.Terminal()
-    found = session.run(kubeconfig, context, apps.read_app, key)
+    found = session.run(target, lambda client: client.read(key))
     if not (hold := summary.hold_of(found)):
         raise LockstepError(f"{key.name} has no deletion that waits for approval")
     held = [each.ref.key for each in hold.deletions]
@@ -196,11 +197,8 @@ def approve(
     if not yes and sys.stdin.isatty() and not typer.confirm(question, err=True):
         raise LockstepError("nothing was approved")
 
-    async def answer(client: KubeClient) -> None:
-        given = Answer(Action.KEEP if keep else Action.DELETE, await session.who_am_i(client))
-        await actions.answer_hold(client, key, summary.summarize(found).awaiting_approval, given, only)
-
-    session.run(kubeconfig, context, answer)
+    answer = ApproveRequest(summary.summarize(found).awaiting_approval, tuple(only), keep)
+    session.run(target, lambda client: client.act(key, answer))
     if keep:
         out.line(f"Nothing is deleted: {key.name} will no longer manage these objects.")
     else:

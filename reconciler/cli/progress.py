@@ -5,29 +5,27 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from reconciler.cli.client import AppClient
 from reconciler.cli.follow import Follower, follow_each
-from reconciler.cli.session import Choice, who_am_i
+from reconciler.cli.session import Choice
 from reconciler.cli.terminal import Styled, short, short_duration, status
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain.readiness import hold_notice, is_stopped_by_hold
 from reconciler.explain.results import Ref, Step, Timeline, TimelineWave
 from reconciler.explain.summary import request_id
 from reconciler.explain.timeline import timeline
-from reconciler.kube.client import KubeClient
 from reconciler.model.application import Application, command_for
 from reconciler.model.errors import LockstepError
 from reconciler.sync.progress import UNCHANGED
 
 _MARKS = {"Running": "…", "Succeeded": "✓", "Failed": "✗", "Skipped": "-", "Unfinished": "!"}
 
-Request = Callable[[Follower, str], Awaitable[Application]]  # takes the user's name, and gives the app as written
+Ask = Callable[[Follower], Awaitable[Application]]  # gives the app as written
 
 
-async def run_operations(client: KubeClient, choice: Choice, request: Request, detached: bool, timeout: float) -> None:
-    user = await who_am_i(client)
-
+async def run_operations(client: AppClient, choice: Choice, request: Ask, detached: bool, timeout: float) -> None:
     async def work(follower: Follower) -> None:
-        asked = await request(follower, user)
+        asked = await request(follower)
         if detached:
             follower.out.line(f"Asked for a sync of {follower.key.name}.")
         else:

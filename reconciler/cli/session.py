@@ -1,25 +1,27 @@
-"""What the app commands share: a connection with the user's rights, and the ways to name apps and objects."""
+"""What the app commands share: a client for their target, and the ways to name apps and objects."""
 
-import getpass
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
+import aiohttp
 import anyio
 import typer
 
+from reconciler.cli.api_client import ApiAppClient
+from reconciler.cli.api_http import ApiHttp
+from reconciler.cli.client import AppClient
+from reconciler.cli.kube_client import KubeAppClient
 from reconciler.cli.logs import configure_logs
-from reconciler.explain.apps import list_apps
+from reconciler.cli.target import FLAGS, Target
 from reconciler.explain.results import Ref
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_user_connection
-from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import ObjectKey, dig
+from reconciler.model.objects import ObjectKey
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -31,15 +33,17 @@ _AS_ARGO_CD = re.compile(rf"(?P<group>[\w.-]*):(?P<kind>\w+):{_PLACE}")
 _COMPLETION_TIMEOUT = 3
 
 
-def run(kubeconfig: Path | None, context: str | None, work: Callable[[KubeClient, *Ts], Awaitable[T]], *args: *Ts) -> T:
+def run(target: Target, work: Callable[[AppClient, *Ts], Awaitable[T]], *args: *Ts) -> T:
     """Connects, and runs `work(client, *args)` to its end."""
 
     async def connected() -> T:
-        async with KubeClient(connection) as client:
-            return await work(client, *args)
+        if target.server is not None:
+            async with aiohttp.ClientSession() as http:
+                return await work(ApiAppClient(ApiHttp(target, http)), *args)
+        async with KubeClient(load_user_connection(target.kubeconfig, target.context)) as client:
+            return await work(KubeAppClient(client), *args)
 
     configure_logs("error")
-    connection = load_user_connection(kubeconfig, context)
     return anyio.run(connected)
 
 
@@ -61,10 +65,10 @@ class Choice:
         if bool(self.names) == bool(self.selector):
             raise typer.BadParameter("give either the names of apps or --selector", param_hint="APP")
 
-    async def keys(self, client: KubeClient) -> list[AppKey]:
+    async def keys(self, client: AppClient) -> list[AppKey]:
         if self.names:
             return list(dict.fromkeys(app_key(name, self.namespace) for name in self.names))
-        if not (keys := [app.key async for app in list_apps(client, self.namespace, self.selector)]):
+        if not (keys := [app.key async for app in client.list(self.namespace, self.selector)]):
             raise LockstepError(f"no app in the namespace {self.namespace} has the labels {self.selector}")
         return keys
 
@@ -89,24 +93,15 @@ def _fits(key: ObjectKey, wanted: re.Match[str]) -> bool:
     return is_named and wanted["group"] in (None, key.group) and wanted["namespace"] in (None, key.namespace)
 
 
-async def who_am_i(client: KubeClient) -> str:
-    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-    with suppress(ApiError):  # clusters before 1.28 do not tell
-        answer = await client.json("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review)
-        return str(dig(answer, "status", "userInfo", "username"))
-    with suppress(OSError, KeyError):
-        return getpass.getuser()
-    return "unknown"
-
-
 def complete_app_names(params: Mapping[str, Any], incomplete: str) -> list[str]:
-    async def names(client: KubeClient) -> list[str]:
+    async def names(client: AppClient) -> list[str]:
         with anyio.fail_after(_COMPLETION_TIMEOUT):
-            return [app.key.name async for app in list_apps(client, params.get("namespace") or "argocd", "")]
+            return [app.key.name async for app in client.list(params.get("namespace") or "argocd", "")]
 
-    kubeconfig = params.get("kubeconfig")
+    given: dict[str, Any] = {name: params.get(name) for name in FLAGS}
+    given |= {name: Path(given[name]) for name in ("kubeconfig", "token_file", "certificate_authority") if given[name]}
     try:
-        found = run(Path(kubeconfig) if kubeconfig else None, params.get("context"), names)
-    except (LockstepError, TimeoutError):
+        found = run(Target(**given), names)
+    except (LockstepError, TimeoutError, typer.BadParameter):
         return []
     return [name for name in found if name.startswith(incomplete)]

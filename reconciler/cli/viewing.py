@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from reconciler.cli import flags
+from reconciler.cli.target import Target
 from reconciler.model.errors import LockstepError
 
 _SAME, _DIFFERENT, _TROUBLE = 0, 1, 2  # the exit codes of diff
@@ -20,15 +21,15 @@ def list_(
     watch: flags.Watch = False,
     output: flags.Output = None,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """List apps with their sync and health status."""
     from reconciler.cli import session
     from reconciler.cli.listing import Listing
 
     listing = Listing("" if all_namespaces else namespace, selector, project, output or "")
-    session.run(kubeconfig, context, listing.follow if watch else listing.show)
+    session.run(target, listing.follow if watch else listing.show)
 
 
 def get(
@@ -37,17 +38,18 @@ def get(
     watch: flags.Watch = False,
     output: flags.Output = None,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
     control_namespace: flags.ControlNamespace = "",
     allow_exec: flags.AllowExec = False,
+    *,
+    target: Target,
 ) -> None:
     """Show an app and its objects, down to Pods."""
     from reconciler.cli import session
+    from reconciler.cli.client import LocalOptions
     from reconciler.cli.inspecting import Inspection, Reporter
 
     reporter = Reporter(output or "", events)
-    inspection = Inspection(kubeconfig, context, control_namespace, allow_exec)
+    inspection = Inspection(target, LocalOptions(control_namespace, allow_exec))
     inspection.run(session.app_key(app, namespace), reporter.follow if watch else reporter.show)
 
 
@@ -55,18 +57,19 @@ def why(
     app: flags.App,
     output: Annotated[Literal["json", "yaml"] | None, typer.Option("--output", "-o", help="The format.")] = None,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
     control_namespace: flags.ControlNamespace = "",
     allow_exec: flags.AllowExec = False,
     plugins: flags.Plugins = None,
+    *,
+    target: Target,
 ) -> None:
     """Say why an app is waiting, held or unwell."""
     from reconciler.cli import session, terminal, views
+    from reconciler.cli.client import LocalOptions
     from reconciler.cli.inspecting import Inspection
 
-    inspection = Inspection(kubeconfig, context, control_namespace, allow_exec, plugins)
-    explanation = inspection.run(session.app_key(app, namespace), lambda inspector, found: inspector.why(found))
+    inspection = Inspection(target, LocalOptions(control_namespace, allow_exec, plugins))
+    explanation = inspection.run(session.app_key(app, namespace), lambda _, inspector, found: inspector.why(found))
     if output:
         terminal.Terminal().data(explanation, output)
     else:
@@ -84,11 +87,11 @@ def diff(
         Literal["markdown", "json", "yaml"] | None, typer.Option("--output", "-o", help="The format.")
     ] = None,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
     control_namespace: flags.ControlNamespace = "",
     allow_exec: flags.AllowExec = False,
     plugins: flags.Plugins = None,
+    *,
+    target: Target,
 ) -> None:
     """Preview what a sync would change.
 
@@ -97,14 +100,16 @@ def diff(
     import traceback
 
     from reconciler.cli import diff_views, session, terminal
+    from reconciler.cli.client import LocalOptions
     from reconciler.cli.inspecting import Inspection
 
     if revision and local:
         raise typer.BadParameter("it cannot go with --local", param_hint="--revision")
+    target.refuse_with_server(local=local)
     key = session.app_key(app, namespace)
-    inspection = Inspection(kubeconfig, context, control_namespace, allow_exec, plugins)
+    inspection = Inspection(target, LocalOptions(control_namespace, allow_exec, plugins))
     try:
-        preview = inspection.run(key, lambda inspector, found: inspector.diff(found, revision=revision, local=local))
+        preview = inspection.run(key, lambda _, inspector, found: inspector.diff(found, revision=revision, local=local))
     except LockstepError as error:
         terminal.print_error(str(error))
         raise typer.Exit(_TROUBLE) from None
@@ -123,15 +128,15 @@ def history(
         Literal["json", "yaml", "wide"] | None, typer.Option("--output", "-o", help="The format.")
     ] = None,
     namespace: flags.Namespace = "argocd",
-    kubeconfig: flags.UserKubeconfig = None,
-    context: flags.Context = None,
+    *,
+    target: Target,
 ) -> None:
     """List the revisions that an app was synced to."""
     from reconciler.cli import session, terminal, views
-    from reconciler.explain import apps, summary
+    from reconciler.explain import summary
 
     key = session.app_key(app, namespace)
-    entries = summary.history(session.run(kubeconfig, context, apps.read_app, key))
+    entries = summary.history(session.run(target, lambda client: client.read(key)))
     if output in ("json", "yaml"):
         terminal.Terminal().data(entries, output)
     elif entries:

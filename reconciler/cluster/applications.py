@@ -146,6 +146,10 @@ class Applications:
         if self._elsewhere is not None:
             yield from (item for item in self._elsewhere.items() if self._store_for(item[0]) is not None)
 
+    def covers(self, key: AppKey) -> bool:
+        """Whether an app of that name would be this controller's."""
+        return self._store_for(key) is not None
+
     def last_seen(self, key: AppKey) -> AppRecord | None:
         store = self._store_for(key)
         return None if store is None else store.last_seen(key)

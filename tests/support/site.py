@@ -70,13 +70,14 @@ class DirectReader:
             await self.grant(user, verbs, **grant)
         return user
 
-    async def grant(self, user, verbs, *, names=(), namespace=None):
+    async def grant(self, user, verbs, *, names=(), namespace=None, rights=()):
         """Returns once the cluster follows the new role, which replaces any earlier one of the user."""
         kube, namespace = self.world.kube, namespace or self.world.home
         head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": user.account}}
         kind = {"apiGroups": ["argoproj.io"], "resources": ["applications"]}
         rule = kind | {"verbs": list(verbs), "resourceNames": list(names)}
-        await kube.apply(head | {"kind": "Role", "rules": [rule]}, namespace)
+        more = [rule | {"verbs": [each.value[0]], "resources": [f"applications/{each.value[1]}"]} for each in rights]
+        await kube.apply(head | {"kind": "Role", "rules": [rule, *more]}, namespace)
         role = {"apiGroup": _RBAC, "kind": "Role", "name": user.account}
         subjects = [{"kind": "User", "name": user.name}]
         await kube.apply(head | {"kind": "RoleBinding", "roleRef": role, "subjects": subjects}, namespace)

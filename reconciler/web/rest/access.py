@@ -1,13 +1,14 @@
 """Asks the cluster who holds a token, and what they may do to Applications."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, TypeVar, cast
 
 import anyio
 
+from reconciler.explain.apps import names_in_rules
 from reconciler.kube.auth import Stored, bearer
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
@@ -17,6 +18,7 @@ from reconciler.model.objects import Obj
 from reconciler.sources.charts.recent import Recent
 from reconciler.web.common import HttpError
 from reconciler.web.rest.quota import Quota
+from reconciler.web.rest.rights import Right
 
 T = TypeVar("T")
 
@@ -72,13 +74,22 @@ class Access:
         if not await self._may(user, "get", *key):
             raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} may not get the Application {key}")
 
-    async def why_not_change(self, user: User, key: AppKey) -> str:
-        """Empty if the user may. With either verb, they could make any change through kubectl."""
-        if await self._may(user, "update", *key) or await self._may(user, "patch", *key):
-            return ""
-        return f"{user.name} may not update or patch the Application {key}"
+    async def may_edit(self, user: User, key: AppKey) -> bool:
+        """With either verb, they could make any change through kubectl, so it grants every right."""
+        return await self._may(user, "update", *key) or await self._may(user, "patch", *key)
 
-    async def scope(self, user: User, namespaces: Iterable[str]) -> Scope:
+    async def why_not(self, user: User, right: Right, key: AppKey) -> str:
+        """Empty if the user has the right."""
+        verb, subresource = right.value
+        if await self.may_edit(user, key) or await self._may(user, verb, *key, subresource):
+            return ""
+        return f"{user.name} may not {verb} applications/{subresource} for {key}"
+
+    async def require(self, user: User, right: Right, key: AppKey) -> None:
+        if refusal := await self.why_not(user, right, key):
+            raise HttpError(HTTPStatus.FORBIDDEN, refusal)
+
+    async def scope(self, user: User, namespaces: Collection[str]) -> Scope:
         """The namespaces where the user may list, and the apps that a role lets them get by name."""
         if await self._may(user, "list", "", ""):
             return Scope(everything=True)
@@ -90,18 +101,22 @@ class Access:
             named = await self._named_in_roles(user, namespace)
             apps |= {AppKey(namespace, name) for name in named if await self._may(user, "get", namespace, name)}
         if not listed and not apps:
-            raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} may not list Applications, nor get any by name")
+            reason = "may not list Applications, nor get any by name"
+            if any([await self._may(user, "get", namespace, "") for namespace in namespaces]):
+                reason = "may get Applications but not list them: open one by its name, or add `list` to the role"
+            raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} {reason}")
         return Scope(namespaces=frozenset(listed), apps=frozenset(apps))
 
-    async def _may(self, user: User, verb: str, namespace: str, name: str) -> bool:
+    async def _may(self, user: User, verb: str, namespace: str, name: str, subresource: str = "") -> bool:
         async def ask() -> bool:
             kind = {"group": APPLICATIONS.group, "version": APPLICATIONS.version, "resource": APPLICATIONS.plural}
-            spec = user.identity | {"resourceAttributes": kind | {"verb": verb, "namespace": namespace, "name": name}}
+            asked = {"verb": verb, "namespace": namespace, "name": name, "subresource": subresource}
+            spec = user.identity | {"resourceAttributes": kind | asked}
             async with self._reviews:
                 status = await _review(self._client, f"{_AUTHORIZATION}/subjectaccessreviews", spec)
             return status.get("allowed") is True
 
-        return await _cached(self._answers, (user.digest, verb, namespace, name), ask)
+        return await _cached(self._answers, (user.digest, verb, namespace, name, subresource), ask)
 
     async def _named_in_roles(self, user: User, namespace: str) -> frozenset[str]:
         """Only candidates. Asking about every app instead would take thousands of reviews."""
@@ -111,12 +126,7 @@ class Access:
             async with self._reviews, KubeClient(own, read_only=True) as client:
                 path = f"{_AUTHORIZATION}/selfsubjectrulesreviews"
                 status = await _review(client, path, {"namespace": namespace}, optional=True)
-            return frozenset(
-                name
-                for rule in status.get("resourceRules") or ()
-                if {APPLICATIONS.plural, "*"}.intersection(rule.get("resources") or ())
-                for name in rule.get("resourceNames") or ()
-            )
+            return names_in_rules(status)
 
         return await _cached(self._answers, (user.digest, namespace), ask)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 import anyio
+import msgspec
 
-from reconciler.explain.apps import NoSuchAppError
+from reconciler.explain.apps import NoSuchAppError, read_app
 from reconciler.explain.inspector import Inspector
 from reconciler.explain.results import AppSummary
 from reconciler.explain.summary import history, hold_of, summarize
@@ -18,7 +19,9 @@ from reconciler.model.application import AppKey, Application
 from reconciler.settings import Settings
 from reconciler.web.common import HttpError
 from reconciler.web.rest.access import Access, Scope, User
-from reconciler.web.rest.messages import AppDetail
+from reconciler.web.rest.acting import Request, perform
+from reconciler.web.rest.messages import AppDetail, Refusals, Written
+from reconciler.web.rest.rights import Right
 
 _SLICE = 0.005  # seconds of work between two turns of the event loop
 
@@ -45,18 +48,31 @@ class Backend:
     def app(self, key: AppKey) -> Application:
         self.settings()
         if (record := self.manager.applications.last_seen(key)) is None:
-            raise NoSuchAppError(f"there is no app {key.name} in the namespace {key.namespace}")
+            raise NoSuchAppError(key)
         return record.open()
+
+    def require_ours(self, key: AppKey) -> None:
+        """An app in a namespace that is not ours is another controller's."""
+        self.settings()
+        if not self.manager.applications.covers(key):
+            raise NoSuchAppError(key)
 
     async def scope(self, user: User) -> Scope:
         self.settings()
         namespaces = {key.namespace for key, _ in self.manager.applications.records()}
         return await self.access.scope(user, namespaces | {self.manager.config.namespace})
 
-    async def why_read_only(self, user: User, key: AppKey) -> str:
+    async def why_not_act(self, user: User, right: Right, key: AppKey) -> str:
         if self.manager.config.shadow:
             return "Lockstep runs with --shadow, and writes nothing"
-        return await self.access.why_not_change(user, key)
+        return await self.access.why_not(user, right, key)
+
+    async def refusals(self, user: User, key: AppKey) -> Refusals:
+        return Refusals(
+            sync=await self.why_not_act(user, Right.SYNC, key),
+            approve=await self.why_not_act(user, Right.APPROVE, key),
+            log=await self.access.why_not(user, Right.LOG, key),
+        )
 
     async def summaries(self, keys: Iterable[AppKey]) -> AsyncIterator[tuple[AppSummary, ...]]:
         """In small batches. However many ask, the controller has a turn after each. Apps that are gone are left out."""
@@ -88,6 +104,16 @@ class Call:
     def client(self) -> KubeClient:
         return self.backend.manager.client
 
+    async def read(self) -> Application:
+        """Past the cache, which may lag behind a write through another replica."""
+        self.backend.require_ours(self.key)
+        return await read_app(self.client, self.key)
+
     async def detail(self, app: Application) -> AppDetail:
-        read_only = await self.backend.why_read_only(self.user, app.key)
-        return AppDetail(summarize(app), timeline(app), history(app), hold_of(app), read_only)
+        refusals = await self.backend.refusals(self.user, app.key)
+        read_only = refusals.approve and refusals.sync
+        return AppDetail(summarize(app), timeline(app), history(app), hold_of(app), read_only, refusals)
+
+    async def act(self, request: Request) -> Written:
+        app = await perform(self.client, self.key, request, self.user.name)
+        return Written(**msgspec.structs.asdict(await self.detail(app)), object=app.raw)

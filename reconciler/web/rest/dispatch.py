@@ -79,6 +79,8 @@ class Api:
         call = Call(self._backend, user, key, request.query)
         if name:
             await self._backend.access.require_reading(user, key)
+        if endpoint.right and endpoint.method == "GET":
+            await self._backend.access.require(user, endpoint.right, key)
         arguments = [await _action_body(call, endpoint, request)] if endpoint.method == "POST" else []
         async with self._quotas[endpoint.cost].slot(user.name):
             if endpoint.cost == "streams":
@@ -116,10 +118,11 @@ def _app_key(namespace: str, name: str) -> AppKey:
 
 
 async def _action_body(call: Call, endpoint: Endpoint, request: web.Request) -> object:
-    """It is read only for a user who may change the app."""
-    if refusal := await call.backend.why_read_only(call.user, call.key):
+    """It is read only for a user who has the endpoint's right."""
+    assert endpoint.right, "an action must name its right"
+    if refusal := await call.backend.why_not_act(call.user, endpoint.right, call.key):
         raise HttpError(HTTPStatus.FORBIDDEN, refusal)
-    call.backend.app(call.key)  # one in a namespace that is not ours is another controller's
+    call.backend.require_ours(call.key)
     if request.content_type != JSON:  # which no form can send
         raise HttpError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send `Content-Type: application/json`")
     body = await read_body(request, limit=MAX_BODY, timeout=_READ_TIMEOUT)
@@ -171,6 +174,8 @@ async def _stream(request: web.Request, messages: AsyncGenerator[object]) -> web
                     break
                 try:
                     message = await anext(messages)
+                except StopAsyncIteration:
+                    break
                 except Exception as error:
                     message = _problem(error)
     return response

@@ -10,14 +10,14 @@ from http import HTTPStatus
 from typing import Any, Literal, get_type_hints
 
 from reconciler import installed_version
-from reconciler.deletion.hold import Action, Answer
-from reconciler.explain import actions
 from reconciler.explain.results import Events, Explanation, Preview, Tree
+from reconciler.model.objects import Obj
 from reconciler.web.common import HttpError
 from reconciler.web.rest import messages
 from reconciler.web.rest.backend import Call
-from reconciler.web.rest.messages import AppDetail
-from reconciler.web.rest.streams import follow_app, follow_apps
+from reconciler.web.rest.messages import AppDetail, Written
+from reconciler.web.rest.rights import Right, restores_other_sources
+from reconciler.web.rest.streams import follow_app, follow_apps, follow_object, follow_objects
 
 Cost = Literal["requests", "lists", "inspections", "diffs", "streams"]
 
@@ -40,6 +40,11 @@ async def get_app(call: Call) -> AppDetail:
     return await call.detail(call.app)
 
 
+async def get_object(call: Call) -> Obj:
+    """The Application itself."""
+    return (await call.read()).raw
+
+
 async def get_tree(call: Call) -> Tree:
     """The app's objects and what they own, down to Pods."""
     return await call.backend.inspector.tree(call.app)
@@ -56,60 +61,53 @@ async def get_events(call: Call) -> Events:
 
 
 async def get_diff(call: Call) -> Preview:
-    """What a sync would change. With `revision`, it takes the right to change the app."""
+    """What a sync would change. With `revision`, it takes the right to sync."""
     # Whoever can push a branch could otherwise have it rendered, and tried out with the controller's rights.
     revision = call.query.get("revision", "")
-    if revision and (refusal := await call.backend.access.why_not_change(call.user, call.key)):
+    if revision and (refusal := await call.backend.access.why_not(call.user, Right.SYNC, call.key)):
         raise HttpError(HTTPStatus.FORBIDDEN, f"{refusal}, which a diff at another revision takes")
     return await call.backend.inspector.diff(call.app, revision=revision)
 
 
-async def sync(call: Call, body: messages.SyncRequest) -> AppDetail:
+async def sync(call: Call, body: messages.SyncRequest) -> Written:
     """Requests a sync."""
-    return await call.detail(await actions.sync(call.client, call.key, body, call.user.name))
+    return await call.act(body)
 
 
-async def refresh(call: Call, body: messages.RefreshRequest) -> AppDetail:
+async def refresh(call: Call, body: messages.RefreshRequest) -> Written:
     """Requests a look for new revisions. A hard one also renders anew."""
-    return await call.detail(await actions.refresh(call.client, call.key, body.hard))
+    return await call.act(body)
 
 
-async def terminate(call: Call, body: messages.TerminateRequest) -> AppDetail:
+async def terminate(call: Call, body: messages.TerminateRequest) -> Written:
     """Ends the operation in progress."""
-    return await call.detail(await actions.terminate(call.client, call.key, body.operation_id))
+    return await call.act(body)
 
 
-async def rollback(call: Call, body: messages.RollbackRequest) -> AppDetail:
-    """Requests a sync to an entry of the history."""
-    app = await actions.rollback(
-        call.client,
-        call.key,
-        body.id,
-        body.prune,
-        call.user.name,
-        shown_spec=body.spec_digest,
-        shown_revisions=body.shown_revisions,
-    )
-    return await call.detail(app)
+async def rollback(call: Call, body: messages.RollbackRequest) -> Written:
+    """Requests a sync to an entry of the history. If its sources differ in more than revisions, that is an edit."""
+    if not await call.backend.access.may_edit(call.user, call.key) and restores_other_sources(
+        await call.read(), body.id
+    ):
+        reason = f"entry {body.id} has another repository, path or parameters than the spec of {call.key}"
+        raise HttpError(HTTPStatus.FORBIDDEN, f"{reason}, which {call.user.name} may not update or patch")
+    return await call.act(body)
 
 
-async def approve(call: Call, body: messages.ApproveRequest) -> AppDetail:
+async def approve(call: Call, body: messages.ApproveRequest) -> Written:
     """Lets held deletions go ahead, or keeps their objects."""
-    answer = Answer(Action.KEEP if body.keep else Action.DELETE, call.user.name)
-    app = await actions.answer_hold(
-        call.client, call.key, body.shown, answer, body.resources, shown_spec=body.spec_digest
-    )
-    return await call.detail(app)
+    return await call.act(body)
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """One with `{name}` takes the right to read that app. One with a body is a POST, and takes that to change it."""
+    """One with `{name}` takes `get` on that app, and its `right`. One with a body is a POST, and must name a right."""
 
     path: str
     handler: Callable[..., Any]
     cost: Cost = "requests"
     query: tuple[str, ...] = ()
+    right: Right | None = None
 
     @cached_property
     def types(self) -> dict[str, Any]:
@@ -129,15 +127,18 @@ ENDPOINTS = (
     Endpoint("/session", get_session),
     Endpoint("/applications", list_apps, "lists"),
     Endpoint(_APP, get_app),
+    Endpoint(f"{_APP}/object", get_object),
     Endpoint(f"{_APP}/tree", get_tree, "inspections"),
     Endpoint(f"{_APP}/why", get_why, "inspections"),
     Endpoint(f"{_APP}/events", get_events, "inspections"),
     Endpoint(f"{_APP}/diff", get_diff, "diffs", query=("revision",)),
-    Endpoint(f"{_APP}/sync", sync),
-    Endpoint(f"{_APP}/refresh", refresh),
-    Endpoint(f"{_APP}/terminate", terminate),
-    Endpoint(f"{_APP}/rollback", rollback),
-    Endpoint(f"{_APP}/approve", approve),
+    Endpoint(f"{_APP}/sync", sync, right=Right.SYNC),
+    Endpoint(f"{_APP}/refresh", refresh, right=Right.SYNC),
+    Endpoint(f"{_APP}/terminate", terminate, right=Right.SYNC),
+    Endpoint(f"{_APP}/rollback", rollback, right=Right.SYNC),
+    Endpoint(f"{_APP}/approve", approve, right=Right.APPROVE),
     Endpoint("/stream/applications", follow_apps, "streams"),
     Endpoint(f"/stream{_APP}", follow_app, "streams"),
+    Endpoint("/stream/objects", follow_objects, "streams", query=("namespace", "labelSelector", "watch")),
+    Endpoint(f"/stream{_APP}/object", follow_object, "streams"),
 )

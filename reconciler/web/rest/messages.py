@@ -1,8 +1,11 @@
 """What the API takes and gives, beside the types of `explain.results`."""
 
+import msgspec
+
 from reconciler.explain.actions import SyncChoice
 from reconciler.explain.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
 from reconciler.model.application import Part
+from reconciler.model.objects import Obj
 
 
 class Problem(Part, frozen=True, tag="problem"):
@@ -23,14 +26,37 @@ class AppList(Part, frozen=True):
     applications: tuple[AppSummary, ...]
 
 
+class Refusals(Part, frozen=True):
+    """For each right, why this user would be refused. It is empty if they have it."""
+
+    sync: str
+    approve: str
+    log: str
+
+
 class AppDetail(Part, frozen=True, tag="application"):
-    """An app as its status has it. `readOnly` says why this user's actions would be refused, or is empty."""
+    """An app as its status has it. `readOnly` says why this user can take no action at all, or is empty."""
 
     summary: AppSummary
     timeline: Timeline | None
     history: tuple[HistoryEntry, ...]
     hold: Hold | None
     read_only: str
+    refusals: Refusals
+
+
+class Written(AppDetail, frozen=True):
+    """The app after an action. `object` is the Application as it was written."""
+
+    object: Obj
+
+
+class ObjectChanges(Part, frozen=True, tag="objects"):
+    """As `Changes`, with the Applications themselves."""
+
+    changed: tuple[msgspec.Raw, ...]
+    removed: tuple[str, ...]
+    complete: bool
 
 
 class Changes(Part, frozen=True, tag="changes"):

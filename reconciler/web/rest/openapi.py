@@ -13,7 +13,9 @@ from reconciler.web.rest.messages import Problem
 JSON, JSON_LINES = "application/json", "application/x-ndjson"
 _PARAMETERS = {
     "name": "The Application's name",
-    "namespace": "The Application's namespace; by default the controller's",
+    "namespace": "The Application's namespace; by default the controller's, and for a list all",
+    "labelSelector": "Only the apps with these labels, as for kubectl",
+    "watch": "With `false`, the stream ends once it is complete",
     "revision": "A branch, tag, commit or chart version, in place of targetRevision",
 }
 

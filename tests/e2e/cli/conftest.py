@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 import threading
 from contextlib import asynccontextmanager
@@ -61,9 +62,14 @@ class Run:
 class Cli:
     """`await cli("get", app)`. With `code`, it asserts that exit code instead of 0."""
 
-    def __init__(self, world, kubeconfig):
+    def __init__(self, world, kubeconfig, flags=()):
         self._world = world
         self.kubeconfig = kubeconfig
+        self._flags = flags or ("--kubeconfig", str(kubeconfig))
+
+    def through(self, site, user):
+        """With --server, as that user."""
+        return Cli(self._world, None, ("--server", site.url, "--token", user.token))
 
     async def __call__(self, *arguments, **options):
         async with self.running(*arguments, **options) as run:
@@ -74,7 +80,7 @@ class Cli:
         """The block's end waits for the command's."""
         texts = {"stdin": typed, "stdout": "", "stderr": ""}
         run = Run({name: _Stream(text, terminal=terminal) for name, text in texts.items()})
-        line = ["--kubeconfig", str(self.kubeconfig), "-n", self._world.home]
+        line = [*self._flags, "-n", self._world.home]
         line += [each if isinstance(each, str) else each.name for each in arguments]
 
         def work():
@@ -118,6 +124,7 @@ class Cli:
 def cli(world, sandbox, monkeypatch):
     # The logs are the whole process's, which the controller shares here.
     monkeypatch.setattr("reconciler.cli.session.configure_logs", lambda level: None)
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
     before = structlog.get_config()["logger_factory"]

@@ -6,6 +6,7 @@ import structlog
 
 from reconciler.explain.shadow.reconciler import Shadow
 from reconciler.web.rest.endpoints import ENDPOINTS
+from reconciler.web.rest.rights import Right
 from tests.support.controller import config_map
 from tests.support.site import CHANGE, READ, Visitor, open_site
 from tests.support.waiting import eventually
@@ -52,8 +53,26 @@ async def test_a_reader_sees_all_and_changes_nothing(world, site):
     assert await statuses(reader, app, ACTIONS) == {403}
     refusal = await reader.get(f"applications/{app.name}/diff?revision=main", expect=403)
     assert "another revision" in refusal["error"]
-    assert "may not update" in (await reader.get(f"applications/{app.name}"))["readOnly"]
+    assert "may not create applications/sync" in (await reader.get(f"applications/{app.name}"))["readOnly"]
     assert "operationState" not in await app.status()
+
+
+async def test_each_right_opens_its_own_endpoints_for_its_own_apps(world, site):
+    mine, theirs = [await world.app(FILES, name=name, automated=None) for name in ("mine", "theirs")]
+    await mine.refresh()
+    for right in Right:
+        user = await site.user(right.name.lower(), ("get",), names=[mine.name], rights=[right])
+        guarded = [each for each in ENDPOINTS if each.right]
+
+        assert await statuses(user, mine, [each for each in guarded if each.right != right]) == {403}
+        assert 403 not in await statuses(user, mine, [each for each in guarded if each.right == right])
+        assert await statuses(user, theirs, guarded) == {403}
+        detail = await user.get(f"applications/{mine.name}")
+        assert [name for name, refusal in detail["refusals"].items() if not refusal] == [right.name.lower()]
+        assert bool(detail["readOnly"]) == (right == Right.LOG)
+
+    getter = await site.user("getter", ("get",))
+    assert "may get Applications but not list" in (await getter.get("applications", expect=403))["error"]
 
 
 async def test_a_right_to_some_names_shows_those_alone(world, site):

@@ -6,7 +6,7 @@ import { hasFailed, heldDeletions, isBusy } from "../lib/summary.js";
 import { badge, fact, sourceText, status } from "../parts/labels.js";
 import { actionButton, askToSync, askToTerminate, refresh } from "./actions.js";
 
-export function appHeader({ summary: app, timeline, hold, readOnly }, diff) {
+export function appHeader({ summary: app, timeline, hold, readOnly, refusals }, diff) {
   const noSync = (app.deleting && "the app is being deleted") || (isBusy(app) && "an operation is in progress");
   return h(
     "header",
@@ -24,10 +24,10 @@ export function appHeader({ summary: app, timeline, hold, readOnly }, diff) {
       h(
         "div",
         { class: "buttons" },
-        isBusy(app) && actionButton("Terminate", readOnly, () => askToTerminate(app, timeline), "cautious"),
-        actionButton("Refresh", readOnly, () => refresh(app, false)),
-        actionButton("Hard refresh", readOnly, () => refresh(app, true)),
-        actionButton("Sync", readOnly || noSync, () => askToSync(app, diff), "primary"),
+        isBusy(app) && actionButton("Terminate", refusals.sync, () => askToTerminate(app, timeline), "cautious"),
+        actionButton("Refresh", refusals.sync, () => refresh(app, false)),
+        actionButton("Hard refresh", refusals.sync, () => refresh(app, true)),
+        actionButton("Sync", refusals.sync || noSync, () => askToSync(app, diff), "primary"),
       ),
     ),
     h(

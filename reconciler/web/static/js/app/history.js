@@ -8,9 +8,9 @@ import { actionButton, askToRollBack } from "./actions.js";
 
 const AUTO_SYNC = "Auto-sync would undo a rollback at once. Turn it off first, or revert the commit.";
 
-export function historyTable({ summary: app, history, readOnly }) {
+export function historyTable({ summary: app, history, refusals }) {
   if (!history.length) return empty("No history yet", "Each full sync that succeeds adds an entry.");
-  const whyNot = readOnly || (app.autoSync && AUTO_SYNC);
+  const whyNot = refusals.sync || (app.autoSync && AUTO_SYNC);
   const headings = ["Entry", "Source", "Deployed", "By", "Action"].map((text) => h("th", { scope: "col" }, text));
   const row = (entry, index) =>
     h(

@@ -14,7 +14,7 @@ const FINDINGS_AT_FIRST = 2;
 const DETAILS_AT_FIRST = 3;
 
 /** It shows the most pressing until it is expanded, so that the rest of the page stays in view. */
-export function whyCard({ summary: app, hold, readOnly }, why, { expanded, toggle }) {
+export function whyCard({ summary: app, hold, refusals }, why, { expanded, toggle }) {
   const { tone, shape } = lookOf(why.isOld ? "Pending" : overallState(app, why.value));
   const all = why.value?.findings ?? [];
   const first = all.slice(0, FINDINGS_AT_FIRST).map(shortened);
@@ -32,7 +32,7 @@ export function whyCard({ summary: app, hold, readOnly }, why, { expanded, toggl
       h(
         "footer",
         null,
-        hold && actionButton("Review the deletions", readOnly, () => askToApprove(app, hold), "primary"),
+        hold && actionButton("Review the deletions", refusals.approve, () => askToApprove(app, hold), "primary"),
         hasMore &&
           h("button", { class: "link", "aria-expanded": expanded, onclick: toggle }, expanded ? "Show less" : more),
       ),

@@ -1,0 +1,40 @@
+"""Carries out a request, for the API and for a command with a kubeconfig alike."""
+
+from reconciler.deletion.hold import Action, Answer
+from reconciler.explain import actions
+from reconciler.kube.client import KubeClient
+from reconciler.model.application import AppKey, Application
+from reconciler.web.rest.messages import ApproveRequest, RefreshRequest, RollbackRequest, SyncRequest, TerminateRequest
+
+Request = SyncRequest | RefreshRequest | TerminateRequest | RollbackRequest | ApproveRequest
+
+
+def verb_of(request: Request) -> str:
+    """The last part of its endpoint's path."""
+    return type(request).__name__.removesuffix("Request").lower()
+
+
+async def perform(client: KubeClient, key: AppKey, request: Request, user: str) -> Application:
+    """Returns the app as written."""
+    match request:
+        case SyncRequest():
+            return await actions.sync(client, key, request, user)
+        case RefreshRequest():
+            return await actions.refresh(client, key, request.hard)
+        case TerminateRequest():
+            return await actions.terminate(client, key, request.operation_id)
+        case RollbackRequest():
+            return await actions.rollback(
+                client,
+                key,
+                request.id,
+                request.prune,
+                user,
+                shown_spec=request.spec_digest,
+                shown_revisions=request.shown_revisions,
+            )
+        case ApproveRequest():
+            answer = Answer(Action.KEEP if request.keep else Action.DELETE, user)
+            return await actions.answer_hold(
+                client, key, request.shown, answer, request.resources, shown_spec=request.spec_digest
+            )

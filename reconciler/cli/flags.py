@@ -7,10 +7,6 @@ import typer
 
 from reconciler.model.times import parse_duration
 
-UserKubeconfig = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="As for kubectl: by default $KUBECONFIG or ~/.kube/config.")
-]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of the Applications.")]
 
 

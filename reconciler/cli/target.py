@@ -9,15 +9,15 @@ from typing import Annotated, Any
 
 import typer
 
-from reconciler.cli import flags
-
 
 @dataclass(frozen=True)
 class Target:
     """Each field is a flag of every command that has a parameter `target`."""
 
-    kubeconfig: flags.UserKubeconfig = None
-    context: flags.Context = None
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="As for kubectl: by default $KUBECONFIG or ~/.kube/config.")
+    ] = None
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")] = None
     server: Annotated[
         str | None, typer.Option(metavar="URL", help="Go through Lockstep's API, and use no kubeconfig.")
     ] = None

@@ -1,8 +1,10 @@
 import json
 import re
 
+from reconciler.web.rest.rights import Right
 from tests.support.controller import annotated, config_map
 from tests.support.deleting import claim, existing, held, intact, owner_of, secret, vanished
+from tests.support.site import open_site
 from tests.support.syncing import gone, hook, namespace, steer_pods
 from tests.support.workloads import workload
 
@@ -178,7 +180,9 @@ async def test_approve_lists_a_whole_hold_as_diff_foresaw_it_and_answers_for_a_p
         user == json.loads(await world.kube.kubectl("auth", "whoami", "-o", "json"))["status"]["userInfo"]["username"]
     )
 
-    await cli("approve", app, "--keep")
+    async with open_site(world) as site:
+        approver = await site.user("approver", ("get",), rights=[Right.APPROVE])
+        await cli.through(site, approver)("approve", app, "--keep")
     await app.synced()
     await intact(world, *others[1:], space, data, by_hand)
     assert [await owner_of(world, each) for each in (space, data)] == ["", ""]

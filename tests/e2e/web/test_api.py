@@ -59,6 +59,9 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
     await eventually(lambda: _has(api, one, "sync", "OutOfSync"))
     assert [each["name"] for each in (await api("/applications"))["applications"]] == [app.name]
     assert (await api("/stream/applications"))["changed"][0]["outOfSync"] == 2
+    assert (await api(f"{one}/object"))["metadata"]["name"] == app.name
+    for path in ("/stream/objects", f"/stream{one}/object"):
+        assert [each["metadata"]["name"] for each in (await api(path))["changed"]] == [app.name]
     assert [each["action"] for each in (await api(f"{one}/diff"))["objects"]] == ["create", "create"]
     assert "OutOfSync" in (await api(f"{one}/why"))["headline"]
     await api(f"{one}/terminate", {}, expect=409)

@@ -4,9 +4,10 @@ import difflib
 import html
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reconciler.cli.terminal import Styled, Terminal, escaped, one_line, print_error, print_notes, short
+from reconciler.explain.folding import Change, fold
 from reconciler.explain.results import ObjectDiff, PlannedHook, Preview
 from reconciler.model.conditions import clip
 
@@ -15,6 +16,7 @@ _ACTION_COLOURS = {"create": "green", "update": "yellow", "prune": "red", "keep"
 _COMMENT_SIZE = 60_000  # GitHub takes 65,536 characters
 _LONGEST_DIFF = 15_000
 _MOST_ITEMS = 20
+_LONGEST_LIST = 6_000
 
 
 def print_preview(name: str, preview: Preview, output: str | None) -> None:
@@ -46,13 +48,17 @@ def _tally(preview: Preview) -> str:
     return f"{', '.join(parts)}, {preview.unchanged} unchanged."
 
 
+def _name(item: ObjectDiff | PlannedHook) -> str:
+    return f"{item.ref.key} (app {item.app})" if item.app else str(item.ref.key)
+
+
 def _hook(hook: PlannedHook) -> str:
-    return f"{hook.phase} wave {hook.wave}: {hook.ref.key}" + " (only if the sync fails)" * (hook.phase == "SyncFail")
+    return f"{hook.phase} wave {hook.wave}: {_name(hook)}" + " (only if the sync fails)" * (hook.phase == "SyncFail")
 
 
 def _show_preview(out: Terminal, preview: Preview) -> None:
     for diff in preview.objects:
-        out.line(Styled(f"{_action(diff)} ", _ACTION_COLOURS[diff.action]), Styled(str(diff.ref.key), "bold"))
+        out.line(Styled(f"{_action(diff)} ", _ACTION_COLOURS[diff.action]), Styled(_name(diff), "bold"))
         if diff.note:
             out.paragraph(diff.note, Styled("  note: ", "yellow"))
         if diff.problem:
@@ -84,23 +90,25 @@ def markdown(name: str, preview: Preview) -> str:
     at = f" at {_code(', '.join(map(short, preview.revisions)))}" if preview.revisions else ""
     blocks = [f"### Changes to {_code(name)}{at}", _tally(preview), *_sections(preview)]
     room, left_out = _COMMENT_SIZE - sum(len(block) + 2 for block in blocks), 0
-    for block in map(_details, preview.objects):
+    single, alike = fold(preview.objects)
+    folded = [(_folded(changes, diffs), len(diffs)) for changes, diffs in alike.items()]
+    for block, count in (*folded, *((_details(diff), 1) for diff in single)):
         if len(block) < room:
             blocks.append(block)
             room -= len(block) + 2
         else:
-            left_out += 1
+            left_out += count
     if left_out:
         blocks.append(f"{left_out} more objects are left out, to fit a comment.")
     return "\n\n".join(blocks) + "\n"
 
 
 def _sections(preview: Preview) -> Iterator[str]:
-    problems = [f"{diff.ref.key}: {diff.problem}" for diff in preview.objects if diff.problem]
+    problems = [f"{_name(diff)}: {diff.problem}" for diff in preview.objects if diff.problem]
     sections = {
         "Errors": [*problems, *preview.errors],
         "The prunes would be held": list(preview.holds),
-        "Would be deleted": [str(diff.ref.key) for diff in preview.objects if diff.action == "prune"],
+        "Would be deleted": [_name(diff) for diff in preview.objects if diff.action == "prune"],
         "Hooks that would run": list(map(_hook, preview.hooks)) if preview.objects else [],
         "Notes": list(preview.notes),
     }
@@ -110,9 +118,31 @@ def _sections(preview: Preview) -> Iterator[str]:
             yield "\n".join([f"**{title}**", "", *(f"- {_code(item)}" for item in items[:_MOST_ITEMS]), *more])
 
 
+def _folded(changes: Sequence[Change], diffs: Sequence[ObjectDiff]) -> str:
+    lines = [
+        escaped(f"{sign} {path}: {value}")
+        for path, *values in changes
+        for sign, value in zip("-+", values, strict=True)
+        if value is not None
+    ]
+    body, names = (
+        clip("\n".join(lines), _LONGEST_DIFF),
+        clip("\n".join(one_line(_name(diff)) for diff in diffs), _LONGEST_LIST),
+    )
+    return "\n\n".join(
+        [
+            f"**The same change in {len(diffs)} objects**",
+            f"{_ticks(body, 3)}diff\n{body}\n{_ticks(body, 3)}",
+            "<details><summary>The objects</summary>",
+            f"{_ticks(names, 3)}\n{names}\n{_ticks(names, 3)}",
+            "</details>",
+        ]
+    )
+
+
 def _details(diff: ObjectDiff) -> str:
     body = clip("\n".join(_unified(diff)), _LONGEST_DIFF)
-    title = f"{_action(diff)} <code>{html.escape(one_line(str(diff.ref.key)))}</code>"
+    title = f"{_action(diff)} <code>{html.escape(one_line(_name(diff)))}</code>"
     parts = [
         f"<details{' open' * (diff.action == 'update')}><summary>{title}</summary>",
         _code(diff.note) if diff.note else "",

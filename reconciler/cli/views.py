@@ -88,10 +88,11 @@ def show_tree(out: Terminal, nodes: Sequence[results.Node], destination: str, *,
         ref, is_own = node.ref, not branch
         name = ref.name if ref.namespace in ("", destination) or not is_own else f"{ref.namespace}/{ref.name}"
         message = _health_message(node)
+        state = node.app or node
         details = (*["to be pruned"] * node.requires_pruning, node.info, message)
         more = (str(node.wave) if is_own else "", age(node.created_at), ",".join(node.images)) if wide else ()
-        sync = Styled("hook", "dim") if node.hook else status(node.sync)
-        yield [f"{branch}{ref.kind}/{name}", sync, status(node.health), *more, "; ".join(filter(None, details))]
+        sync = Styled("hook", "dim") if node.hook else status(state.sync)
+        yield [f"{branch}{ref.kind}/{name}", sync, status(state.health), *more, "; ".join(filter(None, details))]
         for child in node.children:
             is_last = child is node.children[-1]
             yield from rows(child, stem + ("└─ " if is_last else "├─ "), stem + ("   " if is_last else "│  "))
@@ -102,6 +103,11 @@ def show_tree(out: Terminal, nodes: Sequence[results.Node], destination: str, *,
 
 def _health_message(node: results.Node) -> str:
     """That of a custom resource names the rule that judged it."""
+    if app := node.app:
+        differs = ["its spec differs from the parent's source"] * (
+            node.sync == "OutOfSync" and not node.requires_pruning
+        )
+        return "; ".join(filter(None, (app.failure or app.health_message, *differs)))
     if is_custom(node.ref.key.group_kind):
         return node.message if node.health else "no health check"
     return "" if node.health == "Healthy" else node.message

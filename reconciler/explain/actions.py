@@ -145,7 +145,8 @@ def _requesting(app: Application, fields: Obj, user: str, *, retry: Obj | None) 
         "initiatedBy": {"username": user},
         "info": [{"name": REQUEST_ID, "value": uuid.uuid4().hex}],
     }
-    return app.replacing(operation=operation | ({"retry": retry} if retry else {})).with_status(operationState=None)
+    app = app.replacing(operation=operation | ({"retry": retry} if retry else {}))
+    return app if fields.get("dryRun") else app.with_status(operationState=None)  # a failure outlasts a dry run
 
 
 async def refresh(client: KubeClient, key: AppKey, hard: bool) -> Application:

@@ -1,35 +1,80 @@
 """Answers questions about an app from its status and from direct reads."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import anyio
+from msgspec.structs import replace
 
+from queues.tasks import for_each
 from reconciler.cluster.clusters import connection_for
 from reconciler.cluster.context import AppContext, UnknownClusterError, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.health import HealthChecker
+from reconciler.explain.apps import NoSuchAppError, read_app
+from reconciler.explain.child_previews import LeftOutError, Previewed, Proposed, check_rights, with_children
+from reconciler.explain.children import (
+    Child,
+    ReadApp,
+    Rights,
+    app_key_of,
+    branch_of,
+    deploys_here,
+    descendants,
+    most_urgent,
+    not_followed,
+    read_all,
+    state_of,
+)
 from reconciler.explain.events import newest_first, read_events, read_tree_events
 from reconciler.explain.preview import Previewer
-from reconciler.explain.rendering import open_rendering, render_folder, spread_revision
-from reconciler.explain.results import Events, Explanation, ObjectDiff, Preview, Tree
+from reconciler.explain.rendering import (
+    Rendering,
+    checkout_around,
+    open_rendering,
+    render_checkout,
+    render_folder,
+    spread_revision,
+)
+from reconciler.explain.results import Events, Explanation, Finding, Node, ObjectDiff, Preview, Tree
 from reconciler.explain.tree import TreeNode, listed_nodes, node_of, read_tree
 from reconciler.explain.user_settings import KnownSettings, Machine, read_as_user
-from reconciler.explain.why import Diagnosis, objects_to_inspect
+from reconciler.explain.why import Diagnosis, about_child, objects_to_inspect
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery, discover
-from reconciler.model.application import IN_CLUSTER_SERVER, Application, revisions_within
+from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, command_for, revisions_within
+from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, ObjectKey, dig
 from reconciler.settings import ClusterSpec, Settings
 from reconciler.sources.renderer import Renderer
+from reconciler.sources.specs import is_packaged
+from reconciler.sync import record
 from reconciler.sync.comparison import OUT_OF_SYNC
 
 _RENDER_TIMEOUT = 30  # how long an explanation waits for the render that names the changed fields
+_MOST_CHILDREN = 5  # how many child apps one answer looks into
+
+
+class _NoSecretsError(LockstepError):
+    """The destination is out of the user's reach."""
+
+
+@dataclass(frozen=True)
+class _PullRequest:
+    commits: Mapping[tuple[str, str, str], str]  # for each branch that it moves; "" where a folder stands for it
+    checkout: Path | None
+    rendering: Rendering
+    rights: Rights | None
+
+    @property
+    def repositories(self) -> set[str]:
+        return {url for url, _, _ in self.commits}
 
 
 @dataclass
@@ -40,6 +85,11 @@ class _Objects:
     known: KnownSettings | None = None
     reader: DirectReader | None = None
     problems: list[str] = field(default_factory=list)
+    hidden: set[ObjectKey] = field(default_factory=set)  # child apps of which the user may see only the parent's entry
+
+    @property
+    def readable(self) -> list[TreeNode]:
+        return [node for node in self.nodes if node.key not in self.hidden]
 
     @property
     def notes(self) -> list[str]:
@@ -50,6 +100,7 @@ class Inspector:
     """One serves any number of apps and concurrent calls. Only `diff` raises (LockstepError): the rest add notes.
 
     Without `settings`, it reads them with the client's rights. Without `renderer`, it renders on this `machine`.
+    With `settings`, the client is the controller's, and child apps are shown only as far as `rights` allow.
     """
 
     def __init__(
@@ -84,71 +135,174 @@ class Inspector:
     async def aclose(self) -> None:
         await self._opened.aclose()
 
-    async def tree(self, app: Application) -> Tree:
-        # Argo CD keeps the health of objects out of the status, so if it wrote last, it is assessed here.
-        elsewhere = app.status.get("resourceHealthSource") == "appTree"
-        objects = await self._objects(app, {node.key for node in listed_nodes(app)} if elsewhere else ())
-        return Tree(tuple([await node_of(node, self._health) for node in objects.nodes]), tuple(objects.notes))
+    async def tree(self, app: Application, rights: Rights | None = None) -> Tree:
+        """Below a child app are its own children and, if it needs attention, its objects."""
+        children = await descendants(app, self._reading(rights))
+        opened = {app.key, *(each.key for each in most_urgent(children)[:_MOST_CHILDREN])}
+        notes = _unread(children)
 
-    async def events(self, app: Application) -> Events:
-        objects = await self._objects(app, ())
+        async def nodes_of(app: Application) -> tuple[Node, ...]:
+            if app.key in opened:
+                # Argo CD keeps the health of objects out of the status, so if it wrote last, it is assessed here.
+                elsewhere = app.status.get("resourceHealthSource") == "appTree"
+                objects = await self._objects(app, children, {node.key for node in listed_nodes(app) if elsewhere})
+            else:
+                objects = _Objects([node for node in listed_nodes(app) if app_key_of(node.key)])
+            notes.extend((*objects.notes, *not_followed(app)))
+            return tuple([await with_child(app, await node_of(node, self._health)) for node in objects.nodes])
+
+        async def with_child(parent: Application, node: Node) -> Node:
+            key = app_key_of(node.ref.key)
+            child = children.get(key) if key and key != parent.key and deploys_here(parent) else None
+            if child is None or not isinstance(child.app, Application):
+                return node
+            below = await nodes_of(child.app) if child.chain[-2] == parent.key else ()
+            return replace(node, app=state_of(child.app), children=below)
+
+        nodes = await nodes_of(app)
+        return Tree(nodes, tuple(dict.fromkeys(notes)))
+
+    async def events(self, app: Application, rights: Rights | None = None) -> Events:
+        objects = await self._objects(app, await descendants(app, self._reading(rights)), ())
         found = [await read_events(self.client, {ObjectKey(*APPLICATION, *app.key): app.uid})]
         if objects.reader:
-            found.append(await read_tree_events(objects.reader, objects.nodes))
+            found.append(await read_tree_events(objects.reader, objects.readable))
         notes = (*objects.notes, *(note for each in found for note in each.notes))
         return newest_first((event for each in found for event in each.events), notes)
 
-    async def why(self, app: Application) -> Explanation:
+    async def why(self, app: Application, rights: Rights | None = None) -> Explanation:
+        children = await descendants(app, self._reading(rights))
+        unwell = most_urgent(children)
+        own = await self._why(app, children, rights, len(unwell))
+        findings, notes = list(own.findings), [*own.notes, *_unread(children)]
+        explained: dict[AppKey, Explanation] = {}
+
+        async def explain(child: Application) -> None:
+            explained[child.key] = await self._why(child, children, rights, 0)
+
+        await for_each(unwell[:_MOST_CHILDREN], explain, at_once=_MOST_CHILDREN)
+        for child in unwell[:_MOST_CHILDREN]:
+            findings += about_child(children[child.key].chain, explained[child.key])
+            notes += (f"{child.key.name}: {note}" for note in explained[child.key].notes if note not in own.notes)
+        if rest := [child.key.name for child in unwell[_MOST_CHILDREN:]]:
+            step = f"`{command_for(app.key, 'get')}` lists them all."
+            findings.append(Finding("info", f"More child apps need attention: {some_of(rest)}.", next_step=step))
+        return Explanation(own.headline, tuple(findings), tuple(notes))
+
+    async def _why(
+        self, app: Application, children: Mapping[AppKey, Child], rights: Rights | None, unwell: int
+    ) -> Explanation:
+        last, app = app.operation_state, record.before_dry_run(app)
         keys = objects_to_inspect(app)
-        objects = await self._objects(app, keys)
+        objects = await self._objects(app, children, keys)
         events, diffs, window = Events(()), {}, None
         if objects.reader:
-            events = await read_tree_events(objects.reader, [node for node in objects.nodes if node.key in keys])
+            events = await read_tree_events(objects.reader, [node for node in objects.readable if node.key in keys])
             window = objects.reader.context.window_block(manual=False, now=time.time())
-        notes = [*objects.notes, *events.notes]
+        notes = [*objects.notes, *events.notes, *not_followed(app)]
+        if last != app.operation_state and last.get("phase") != "Succeeded":
+            notes.append(f"A later dry run failed too: {last.get('message', '')}")
         is_idle = not app.operation_in_progress and app.deleted_at is None
         if objects.reader and objects.known and is_idle and dig(app.status, "sync", "status") == OUT_OF_SYNC:
-            diffs = await self._differences(app, objects.known, objects.reader, notes)
+            diffs = await self._differences(app, objects.known, objects.reader, rights, notes)
         nodes = {node.key: node for node in objects.nodes}
-        diagnosis = Diagnosis(app, nodes, events.events, diffs, window.message if window else "")
+        diagnosis = Diagnosis(app, nodes, events.events, diffs, window.message if window else "", unwell)
         return diagnosis.explain(list(dict.fromkeys(notes)))
 
-    async def diff(self, app: Application, *, revision: str = "", local: Path | None = None) -> Preview:
-        """Compares the cluster with the app's target, with another revision, or with a folder on this machine."""
-        known = await self._known_settings(app)
-        reader = await self._reader(app, known)
-        return await self._preview(app, known, reader, spread_revision(app.sources.items, revision), local)
-
-    async def _preview(
+    async def diff(
         self,
         app: Application,
-        known: KnownSettings,
-        reader: DirectReader,
-        revisions: tuple[str, ...],
-        local: Path | None,
+        rights: Rights | None = None,
+        *,
+        revision: str = "",
+        local: Path | None = None,
+        children: bool = True,
     ) -> Preview:
+        """Compares the cluster with the app's target, with another revision, or with a folder on this machine.
+
+        The last two stand for a pull request, which also changes the child apps.
+        """
+        known = await self._known_settings(app)
+        reader, sources = await self._reader(app, known), app.sources.items
         reader.context.check_sources(app.sources)
-        request = reader.request_for(app.sources)
+        request, revisions = reader.request_for(app.sources), spread_revision(sources, revision)
         async with open_rendering(self._renderer, known) as rendering:
             if local is None:
                 render = await rendering.resolved(request, revisions)
+                moved = zip(sources, render.revisions, revisions, strict=False)
+                commits = {branch_of(source): commit for source, commit, asked in moved if asked}
             else:
                 render = await render_folder(request, local, known.settings.render)
+                commits = {branch_of(source): "" for source in sources if not is_packaged(source)}
+            previewed = await self._preview(known, reader, rendering, render, rights)
+            if not (children and commits):
+                return previewed[0]
+            change = _PullRequest(commits, local and checkout_around(local, sources), rendering, rights)
+            preview = await with_children(app, previewed, change.repositories, partial(self._preview_child, change))
+            return replace(preview, notes=(*preview.notes, *not_followed(app)))
 
-            async def locate(child: Application) -> DirectReader:
-                return await self._reader(child, await self._known_settings(child))
+    async def _preview_child(self, change: _PullRequest, child: Proposed) -> Previewed:
+        app = child.app
+        if change.rights:
+            await check_rights(child, change.rights)
+        elif self._settings:
+            raise LeftOutError("your rights are not known")
+        known = await self._known_settings(app)
+        if not known.has_projects and child.new_repositories - change.repositories:
+            raise LeftOutError("it names a new repository, and you may not list the AppProjects that would permit it")
+        try:
+            reader = await self._reader(app, known)
+        except _NoSecretsError as error:
+            raise LeftOutError(str(error)) from None
+        reader.context.check_sources(app.sources)
+        request, branches = reader.request_for(app.sources), [branch_of(each) for each in app.sources.items]
+        # A folder has no commit.
+        if all(change.commits.get(branch) != "" for branch in branches):
+            render = await change.rendering.resolved(request, [change.commits.get(each, "") for each in branches])
+        elif not change.checkout:
+            raise LeftOutError("--local names a folder that is not in a checkout")
+        elif any(branch_of(each) not in change.commits for each in app.sources.items if not is_packaged(each)):
+            raise LeftOutError("it also reads another repository or branch, so preview it with --revision")
+        else:
+            render = await render_checkout(request, change.checkout, known.settings.render)
+        preview, children = await self._preview(known, reader, change.rendering, render, change.rights)
+        notes = [
+            f"It follows {branch[2]}, unlike its parent, so it is not rendered at this revision."
+            for branch in branches
+            if branch[0] in change.repositories and branch not in change.commits and not branch[1]
+        ]
+        return replace(preview, notes=(*preview.notes, *notes, *not_followed(app))), children
 
-            previewer = Previewer(reader, rendering, (self.client, self._namespace), locate, list(known.gaps))
-            return await previewer.preview(render)
+    async def _preview(
+        self, known: KnownSettings, reader: DirectReader, rendering: Rendering, render: Render, rights: Rights | None
+    ) -> Previewed:
+        async def locate(child: Application) -> DirectReader:
+            return await self._reader(child, await self._known_settings(child))
+
+        previewer = Previewer(reader, rendering, (self.client, self._namespace), locate, list(known.gaps))
+        preview = await previewer.preview(render)
+        if rights and reader.context.itself:
+            live = [key for each in preview.objects if each.before and (key := app_key_of(each.ref.key))]
+            read = await read_all(live, rights.read)
+            hidden = {key for key in live if isinstance(read[key], LockstepError)}
+            objects = (
+                _without_content(each) if app_key_of(each.ref.key) in hidden else each for each in preview.objects
+            )
+            preview = replace(preview, objects=tuple(objects))
+        return preview, previewer.children
 
     async def _differences(
-        self, app: Application, known: KnownSettings, reader: DirectReader, notes: list[str]
+        self, app: Application, known: KnownSettings, reader: DirectReader, rights: Rights | None, notes: list[str]
     ) -> dict[ObjectKey, ObjectDiff]:
         """At the revision that the status speaks of."""
         problem = "rendering the app takes too long"
         with anyio.move_on_after(_RENDER_TIMEOUT):
             try:
-                preview = await self._preview(app, known, reader, revisions_within(app.status.get("sync")), None)
+                reader.context.check_sources(app.sources)
+                async with open_rendering(self._renderer, known) as rendering:
+                    revisions = revisions_within(app.status.get("sync"))
+                    render = await rendering.resolved(reader.request_for(app.sources), revisions)
+                    preview, _ = await self._preview(known, reader, rendering, render, rights)
             except LockstepError as error:
                 problem = str(error)
             else:
@@ -157,15 +311,30 @@ class Inspector:
         notes.append(f"Cannot tell which fields differ: {problem}")
         return {}
 
-    async def _objects(self, app: Application, also: Collection[ObjectKey]) -> _Objects:
+    def _reading(self, rights: Rights | None) -> ReadApp:
+        async def read(key: AppKey) -> Application:
+            if self._settings:  # the client is the controller's
+                raise LockstepError("your rights are not known")
+            return await read_app(self.client, key)
+
+        return rights.read if rights else read
+
+    async def _objects(
+        self, app: Application, children: Mapping[AppKey, Child], also: Collection[ObjectKey]
+    ) -> _Objects:
         objects = _Objects(listed_nodes(app))
         try:
             objects.known = await self._known_settings(app)
             context = self._context(app, objects.known)
             objects.nodes = [node for node in objects.nodes if not context.hides(node.key)]
+            if context.itself:
+                shown = {app.key, *(key for key, each in children.items() if isinstance(each.app, Application))}
+                objects.hidden = {
+                    node.key for node in objects.nodes if (key := app_key_of(node.key)) and key not in shown
+                }
             if objects.nodes:
                 objects.reader = await self._reader(app, objects.known)
-                await read_tree(objects.reader, objects.nodes, also)
+                await read_tree(objects.reader, objects.readable, also)
         except LockstepError as error:
             objects.problems.append(f"This shows the app's status alone: {error}")
         return objects
@@ -185,7 +354,7 @@ class Inspector:
         except UnknownClusterError:
             if known.has_secrets:
                 raise
-            raise LockstepError(
+            raise _NoSecretsError(
                 f"the app's destination is reached through a Secret in {self._namespace}, which you may not read"
             ) from None
 
@@ -201,3 +370,16 @@ class Inspector:
             connection = connection_for(cluster, self.client.connection, allow_exec=known.allow_exec)
             self._clients[key] = await self._opened.enter_async_context(KubeClient(connection))
         return self._clients[key]
+
+
+def _unread(children: Mapping[AppKey, Child]) -> list[str]:
+    """An absent child is already Missing in its parent."""
+    errors = {key: each.app for key, each in children.items() if not isinstance(each.app, Application | NoSuchAppError)}
+    if not errors:
+        return []
+    return [f"Cannot read the child apps {some_of(key.name for key in errors)}: {next(iter(errors.values()))}"]
+
+
+def _without_content(diff: ObjectDiff) -> ObjectDiff:
+    problem = "the API server would refuse it" * bool(diff.problem)
+    return replace(diff, changes=(), before="", after="", note="you may not get this app", problem=problem)

@@ -21,7 +21,7 @@ _STEP = re.compile(r'\[(?P<quoted>"(?:[^"\\]|\\.)*")]|\[name=(?P<named>[^]]*)]|\
 _PUBLIC = ("apiVersion", "kind", "type", "immutable")
 _PUBLIC_METADATA = ("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 _PUBLIC_PATH = re.compile(rf"(?:{'|'.join(_PUBLIC)})$|metadata\.(?:{'|'.join(_PUBLIC_METADATA)})(?:$|[.[])")
-_LONGEST_VALUE = 500
+LONGEST_VALUE = 500
 
 
 def side_by_side(live: Obj | None, predicted: Obj | None, rules: IgnoreRules) -> tuple[str, str]:
@@ -67,7 +67,7 @@ def field_changes(live: Obj, predicted: Obj, rules: IgnoreRules) -> Iterator[Fie
             return None
         text = msgspec.json.encode(value).decode()
         is_secret = live.get("kind") == "Secret" and not _PUBLIC_PATH.match(path)
-        return json.dumps(HIDDEN) if is_secret else clip(text, _LONGEST_VALUE)
+        return json.dumps(HIDDEN) if is_secret else clip(text, LONGEST_VALUE)
 
     others = [entry for entry in entries_of(live) if entry.get("manager") != FIELD_MANAGER]
     others.sort(key=lambda entry: entry.get("time") or "", reverse=True)

@@ -25,14 +25,17 @@ from reconciler.deletion.authorize import Review, review
 from reconciler.deletion.evidence import Findings, Request
 from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.deletion.reasons import Code
-from reconciler.diff import IgnoreRules, differs
+from reconciler.diff import IgnoreRules, differs, respect_ignored
 from reconciler.diff.desired import Desired, Manifest
+from reconciler.explain.child_previews import Proposed
+from reconciler.explain.children import app_key_of, deploys_here
 from reconciler.explain.presentation import field_changes, side_by_side
 from reconciler.explain.rendering import Rendering
 from reconciler.explain.results import ObjectDiff, PlannedHook, Preview, Ref
 from reconciler.kube.apply import RecreateNeeded, apply, apply_options
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
+from reconciler.model.application import AppKey
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
@@ -53,6 +56,7 @@ class Previewer:
     home: tuple[KubeClient, str]  # the cluster and namespace of the controller
     locate: Locate
     notes: list[str]
+    children: dict[AppKey, Proposed] = field(default_factory=dict)  # filled in by `preview`
     _errors: list[str] = field(default_factory=list)
     _recreated: list[ObjectKey] = field(default_factory=list)
     _estimated: list[ObjectKey] = field(default_factory=list)  # for lack of the right to a dry run
@@ -91,6 +95,7 @@ class Previewer:
         objects = tuple(
             msgspec.structs.replace(each, problem=problems.pop(each.ref.key, each.problem)) for each in listed
         )
+        self.children = dict(sorted(self.children.items()))
         refusal = [f"The app cannot be synced: {reader.context.sync_refusal}"] * bool(reader.context.sync_refusal)
         return Preview(
             revisions=render.revisions if any(render.revisions) else (),
@@ -111,6 +116,8 @@ class Previewer:
         """None if it is as desired. Raises LockstepError."""
         reader, key, note, problem = self.reader, manifest.key, "", ""
         live = reader.bodies.get(key)
+        if live is not None:
+            self._propose(key, live, live)
         if live is not None and key not in reader.diffs:
             return None
         diff, rules = await reader.diff_one(manifest), reader.differ.rules_for(manifest, live)
@@ -128,9 +135,19 @@ class Previewer:
             problem = refusal.message
         elif live and predicted:
             note, problem = await self._rehearse(manifest, live)
-        return await to_thread.run_sync(
-            _described, manifest, live, predicted or estimate(manifest, live), rules, note, problem
-        )
+        predicted = predicted or estimate(manifest, live)
+        if live and rules and reader.context.options.on("RespectIgnoreDifferences") and app_key_of(key):
+            self._propose(key, respect_ignored(predicted, live, rules), live)
+        else:
+            self._propose(key, predicted, live)
+        described = await to_thread.run_sync(_described, manifest, live, predicted, rules, note, problem)
+        if problem and (child := app_key_of(key)):
+            self.children.pop(child, None)  # it would be refused, and may be malformed
+        return described
+
+    def _propose(self, key: ObjectKey, predicted: Obj, live: Obj | None) -> None:
+        if (child := app_key_of(key)) and deploys_here(self.reader.app):
+            self.children[child] = Proposed.of(predicted, live)
 
     async def _rehearse(self, manifest: Manifest, live: Obj) -> tuple[str, str]:
         """A note and a problem. A diff passes over immutable fields, and a sync does not."""

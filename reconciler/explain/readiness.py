@@ -21,17 +21,21 @@ class Goal:
     health: bool
     operation: bool  # the operation for the revision has not failed
     revision: str = ""  # a commit or its beginning, or a chart's version
+    later: frozenset[str] = frozenset()  # commits that contain it, and will do as well
 
     def is_among(self, revisions: tuple[str, ...]) -> bool:
         is_prefix = len(self.revision) >= _SHORTEST_COMMIT and self.revision.isalnum()
         return any(
-            each == self.revision or (is_prefix and each.startswith(self.revision.lower())) for each in revisions
+            each == self.revision or each in self.later or (is_prefix and each.startswith(self.revision.lower()))
+            for each in revisions
         )
 
 
 def obstacle(app: Application, goal: Goal) -> str:
     """What is still lacking, or "". Nothing counts while an operation runs, since that is about to change it."""
     summary = summarize(app)
+    if not app.status:
+        return "no controller has looked at it yet"
     if summary.operation == PENDING:
         return "no controller has started the requested sync"
     if app.operation_in_progress:
@@ -67,11 +71,16 @@ def _is_outdated(app: Application) -> bool:
     )
 
 
+def is_current(app: Application, goal: Goal) -> bool:
+    """Whether the status is about the present spec, and the revision that is waited for."""
+    return not _is_outdated(app) and (not goal.revision or goal.is_among(revisions_within(app.status.get("sync"))))
+
+
 def _is_at_revision(app: Application, goal: Goal) -> bool:
     compared = goal.is_among(revisions_within(app.status.get("sync")))
     if goal.sync or (compared and (text(app.status, "sync", "status") == SYNCED or _differs_only_in_held(app))):
         return compared
-    return _last_operation_shipped(app, goal)
+    return _last_operation_shipped(record.before_dry_run(app), goal)
 
 
 def _differs_only_in_held(app: Application) -> bool:
@@ -108,12 +117,13 @@ def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
         return "it is being deleted"
     held = held_set_of(app)
     # An automated sync that is held gives way to a newer commit, whose status comes first.
-    compared = revisions_within(app.status.get("sync"))
-    is_current = not _is_outdated(app) and (not goal.revision or goal.is_among(compared))
     blocks_sync = any(each.blocks_sync for each in held.waiting)
-    if is_current and held.waiting and (goal.sync or blocks_sync):
+    if is_current(app, goal) and held.waiting and (goal.sync or blocks_sync):
         if not is_operating(app) or (blocks_sync and _last_operation_shipped(app, goal)):
             return f"it is held. {hold_notice(app)}"
+    if (before := record.before_dry_run(app)) is not app and not _is_outdated(app):
+        if problem := failure(before, goal, witnessed=False):
+            return problem
     phase = app.operation_state.get("phase")
     if not goal.operation or is_operating(app) or phase not in ("Failed", "Error"):
         return ""

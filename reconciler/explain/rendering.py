@@ -41,7 +41,8 @@ class Rendering:
             if self.clone_into is None:
                 raise
             for url in dict.fromkeys(git_urls(request.sources)):
-                self.clones[url] = await _clone_as_user(url, self.clone_into / f"clone-{len(self.clones)}")
+                if url not in self.clones:
+                    self.clones[url] = await _clone_as_user(url, self.clone_into / f"clone-{len(self.clones)}")
             return await self._resolved(request, revisions)
 
     async def _resolved(self, request: RenderRequest, revisions: Sequence[str]) -> Render:
@@ -101,7 +102,17 @@ async def render_folder(request: RenderRequest, folder: Path, options: RenderOpt
     if (count := len(set(map(normalize, git_urls(request.sources))))) != 1:
         raise LockstepError(f"a folder can stand for one Git repository, and the app reads {count}")
     root, sources = _located(folder.resolve(), request.sources)
-    rendered = []
+    return await render_checkout(replace(request, sources=sources), root, options)
+
+
+def checkout_around(folder: Path, sources: tuple[Obj, ...]) -> Path | None:
+    """The root of the repository that `render_folder` reads. None for a source's folder that is in none."""
+    root, located = _located(folder.resolve(), sources)
+    return root if located == sources or (root / ".git").exists() else None
+
+
+async def render_checkout(request: RenderRequest, root: Path, options: RenderOptions) -> Render:
+    rendered, sources = [], request.sources
     # One by one, since the checks of a prune ask which source a loss comes from.
     for source in sources:
         if is_only_ref(source):

@@ -134,6 +134,15 @@ class HistoryEntry(Part, frozen=True):
     initiated_by: str
 
 
+class ChildApp(Part, frozen=True):
+    """What a child app's own status says."""
+
+    sync: str
+    health: str
+    health_message: str
+    failure: str  # a failed sync, an error or a hold
+
+
 class Node(Part, frozen=True, kw_only=True):
     ref: Ref
     version: str = ""
@@ -147,6 +156,7 @@ class Node(Part, frozen=True, kw_only=True):
     images: tuple[str, ...] = ()
     created_at: str = ""
     children: tuple["Node", ...] = ()
+    app: ChildApp | None = None  # for an Application that the user may get; `sync` and `health` are the parent's view
 
 
 class Tree(Part, frozen=True):
@@ -176,6 +186,7 @@ class Finding(Part, frozen=True):
     ref: Ref | None = None
     action: NextAction | None = None  # what `next_step` advises, if Lockstep can do it
     dashboard_step: str = ""  # with an `action`: `next_step`, naming a button in place of the command
+    app: str = ""  # NAMESPACE/NAME, if it is about a child app
 
 
 class Explanation(Part, frozen=True):
@@ -202,12 +213,14 @@ class ObjectDiff(Part, frozen=True, kw_only=True):
     note: str = ""
     problem: str = ""  # why a sync would fail on it
     held: bool = False
+    app: str = ""  # NAMESPACE/NAME, if it belongs to a child app
 
 
 class PlannedHook(Part, frozen=True):
     ref: Ref
     phase: str
     wave: int
+    app: str = ""  # as in ObjectDiff
 
 
 class Preview(Part, frozen=True, kw_only=True):

@@ -33,6 +33,7 @@ class KnownSettings:
     gaps: list[str] = field(default_factory=list)  # in what ways a preview may differ from the controller's view
     has_secrets: bool = True
     allow_exec: bool = True
+    has_projects: bool = True
 
 
 async def read_as_user(client: KubeClient, namespace: str, app: Application, machine: Machine) -> KnownSettings:
@@ -66,7 +67,7 @@ async def read_as_user(client: KubeClient, namespace: str, app: Application, mac
         project = project.with_scoped((source.get("repoURL") or "" for source in app.sources.items), ())
     if project:
         settings = replace(settings, projects={app.project: project})
-    return KnownSettings(settings, gaps, "secrets" not in refused, machine.allow_exec)
+    return KnownSettings(settings, gaps, "secrets" not in refused, machine.allow_exec, "projects" not in refused)
 
 
 def _unlimited(name: str) -> Project:

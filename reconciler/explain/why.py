@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from msgspec.structs import replace
+
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain.advice import DO, worded
 from reconciler.explain.causes import causes_of, kubectl_name
+from reconciler.explain.children import chain_name
 from reconciler.explain.pods import counted
 from reconciler.explain.results import (
     AppSummary,
@@ -28,9 +31,9 @@ from reconciler.explain.summary import PENDING, hold_of, is_operating, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.explain.tree import TreeNode
 from reconciler.model.annotations import parse_annotations
-from reconciler.model.application import SKIP_RECONCILE, Application, listed_key, skips_reconcile
+from reconciler.model.application import SKIP_RECONCILE, AppKey, Application, listed_key, skips_reconcile
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
-from reconciler.model.objects import APP_PROJECT, Obj, ObjectKey, annotations_of, dig, is_custom, text
+from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, annotations_of, dig, is_custom, text
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
 from reconciler.sync.record import saved_state
 from reconciler.sync.step import TERMINATED
@@ -81,6 +84,7 @@ class Diagnosis:
     events: Sequence[Event]
     diffs: Mapping[ObjectKey, ObjectDiff]
     window: str = ""  # why a sync window keeps auto-sync from starting
+    children: int = 0  # how many of the apps below it need attention
     _explained: set[ObjectKey] = field(default_factory=set)
 
     @cached_property
@@ -115,6 +119,8 @@ class Diagnosis:
             return f"{state}, and a sync is under way."
         if summary.operation in _FAILED:
             return f"{state}, and its last {self._kind_of_operation} failed."
+        if self.children:
+            return f"{state}, but {counted(self.children, 'child app')} {'needs' if self.children == 1 else 'need'} attention."
         return f"{state}." if has_findings else f"{state}. Nothing is waiting."
 
     @property
@@ -275,9 +281,25 @@ class Diagnosis:
         return Finding(severity, said, details, f"{remedy} {last_step}".strip(), ref, action)
 
 
+def about_child(chain: Sequence[AppKey], explanation: Explanation) -> Iterator[Finding]:
+    """The child's own findings, after one that names the way to it."""
+    severities = {each.severity for each in explanation.findings}
+    worst: Severity = "error" if "error" in severities else "warning" if "warning" in severities else "info"
+    name = chain[-1].name
+    yield Finding(worst, chain_name(chain) + explanation.headline.removeprefix(name), app=str(chain[-1]))
+    for each in explanation.findings:
+        # A button on the parent's page would act on the parent.
+        yield replace(each, summary=f"{name}: {each.summary}", app=str(chain[-1]), action=None, dashboard_step="")
+
+
 def _has_no_check(key: ObjectKey, entry: Obj) -> bool:
     is_known = entry.get("status") in (SYNCED, OUT_OF_SYNC)
-    return is_known and is_custom(key.group_kind) and key.group_kind != APP_PROJECT and "health" not in entry
+    return (
+        is_known
+        and is_custom(key.group_kind)
+        and key.group_kind not in (APP_PROJECT, APPLICATION)
+        and "health" not in entry
+    )
 
 
 def _changed(key: ObjectKey, diff: ObjectDiff | None, remedy: str) -> Finding:

@@ -41,7 +41,7 @@ class Advice:
 
 def advise(app: Application, drift: Drift, now: float) -> Advice:
     """For an app with no operation, which is not being deleted."""
-    automated = app.spec.automated
+    app, automated = record.before_dry_run(app), app.spec.automated
     if automated is None:
         return Advice()
     wrong = _out_of_sync(automated, drift)
@@ -74,6 +74,7 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
 
 def revisions_to_render(app: Application, drift: Drift) -> tuple[str, ...]:
     """Those last synced, if the advice depends on their render and no digest of it was recorded."""
+    app = record.before_dry_run(app)
     automated, last = app.spec.automated, _last_operation(app)
     if not app.annotations.get(GENERATE_PATHS) or automated is None or last is None:
         return ()

@@ -20,6 +20,7 @@ from reconciler.sync.plan import TaskId
 from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
 
 _INFO_NAME = "lockstep/attempt"
+_FAILURE_NAME = "lockstep/failed-sync"  # on a dry run: the operationState that it took the place of
 _LONGEST_RESULT_MESSAGE = 1000
 _MOST_AWAITED = 10
 
@@ -49,22 +50,55 @@ _PLAIN_FIELDS = [name for name in Saved.__struct_fields__ if name not in ("hold"
 def begin(app: Application, now: float) -> Application:
     """Starts the requested operation."""
     assert app.requested_operation is not None
-    state = {"operation": _as_requested(app.requested_operation), "phase": "Running", "startedAt": format_time(now)}
-    return app.with_status(operationState=state)
+    operation = _as_requested(app.requested_operation)
+    if dig(operation, "sync", "dryRun") and (failed := _failed_sync(app)):
+        entry = {"name": _FAILURE_NAME, "value": msgspec.json.encode(failed).decode()}
+        operation = operation | {"info": [*operation.get("info", ()), entry]}
+    return app.with_status(operationState={"operation": operation, "phase": "Running", "startedAt": format_time(now)})
+
+
+def _failed_sync(app: Application) -> Obj | None:
+    """The last real sync if it failed, without what would make the Application much larger."""
+    state = _replaced_failure(app) or app.operation_state
+    operation = state.get("operation") or {}
+    if state.get("phase") not in ("Failed", "Error") or dig(operation, "sync", "dryRun"):
+        return None
+    sync = {name: value for name, value in (operation.get("sync") or {}).items() if name != "manifests"}
+    state = state | {"operation": operation | {"sync": sync}}
+    if result := state.get("syncResult"):
+        failed = [each for each in result.get("resources") or () if each.get("hookPhase") in ("Failed", "Error")]
+        state["syncResult"] = result | {"resources": failed[:_MOST_AWAITED]}
+    return state
+
+
+def _replaced_failure(app: Application) -> Obj | None:
+    for entry in _info(app, _FAILURE_NAME):
+        with suppress(msgspec.MsgspecError):
+            return msgspec.json.decode(entry.get("value", ""), type=dict)
+    return None
+
+
+def before_dry_run(app: Application) -> Application:
+    """The app with the failed sync that an ended dry run took the place of. To be read, and never saved."""
+    failed = None if app.operation_in_progress else _replaced_failure(app)
+    return app.with_status(operationState=failed) if failed else app
+
+
+def _info(app: Application, name: str) -> list[Obj]:
+    return [entry for entry in dig(app.operation_state, "operation", "info") or () if entry.get("name") == name]
 
 
 def _as_requested(operation: Obj) -> Obj:
-    info = [entry for entry in operation.get("info") or () if entry.get("name") != _INFO_NAME]
+    info = [entry for entry in operation.get("info") or () if entry.get("name") not in (_INFO_NAME, _FAILURE_NAME)]
     rest = {name: value for name, value in operation.items() if name != "info"}
     return rest | {"info": info} if info else rest
 
 
 def saved_state(app: Application) -> Saved | None:
     """None if the operation is not Lockstep's, or has only just begun."""
-    for entry in dig(app.operation_state, "operation", "info") or ():
-        if entry.get("name") == _INFO_NAME:
-            with suppress(msgspec.MsgspecError):
-                return msgspec.json.decode(entry.get("value", ""), type=Saved)
+    for entry in _info(app, _INFO_NAME):
+        with suppress(msgspec.MsgspecError):
+            return msgspec.json.decode(entry.get("value", ""), type=Saved)
     return None
 
 
@@ -124,7 +158,8 @@ def note(app: Application, progress: Progress, message: str, waits: Sequence[Wai
     hold = None if progress.held_since is None else ("", progress.held_since, None)
     saved = Saved(**{name: getattr(progress, name) for name in _PLAIN_FIELDS}, hold=hold, wait=wait, awaited=awaited)
     operation = _as_requested(app.operation_state.get("operation") or {})
-    info = [*operation.get("info", ()), {"name": _INFO_NAME, "value": msgspec.json.encode(saved).decode()}]
+    info = [*operation.get("info", ()), *_info(app, _FAILURE_NAME)]
+    info.append({"name": _INFO_NAME, "value": msgspec.json.encode(saved).decode()})
     result = app.operation_state.get("syncResult")
     if result is not None:
         result = {name: value for name, value in result.items() if name != "resources"}

@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { count, refId } from "../lib/format.js";
+import { appLink } from "../lib/route.js";
 import { icon } from "../parts/icons.js";
 import { lookOf, objectName, status, tag } from "../parts/labels.js";
 import { empty, whenLoaded } from "../parts/states.js";
@@ -89,7 +90,7 @@ export class TreeView {
       "aria-setsize": row.siblings,
       "aria-expanded": row.open,
       onfocus: () => (this.#focused = row.id),
-      onclick: () => getSelection().isCollapsed && this.#toggle(row),
+      onclick: ({ target }) => !target.closest("a") && getSelection().isCollapsed && this.#toggle(row),
     };
     const guides = Array.from({ length: row.level - 1 }, () => h("i", { class: "guide" }));
     return h(
@@ -122,9 +123,9 @@ export class TreeView {
       End: () => goTo(rows.length - 1),
       ArrowRight: () => (row.open ? goTo(at + 1) : this.#toggle(row)),
       ArrowLeft: () => (row.open ? this.#toggle(row) : goTo(rows.indexOf(row.parent))),
-      Enter: () => this.#toggle(row),
+      Enter: () => (row.node.app ? location.assign(appLink(row.node.ref)) : this.#toggle(row)),
     }[event.key];
-    if (!act || event.altKey || event.metaKey) return;
+    if (!act || !row || event.altKey || event.metaKey) return;
     event.preventDefault();
     act();
   }
@@ -133,21 +134,26 @@ export class TreeView {
 /** The nodes that match, with what they own and what owns them. */
 function narrowed(nodes, terms) {
   return nodes.flatMap((node) => {
-    const text = [node.ref.kind, node.ref.name, node.sync, node.health, ...node.images].join(" ").toLowerCase();
+    const { sync, health } = node.app ?? node;
+    const text = [node.ref.kind, node.ref.name, sync, health, ...node.images].join(" ").toLowerCase();
     if (terms.every((term) => text.includes(term))) return [node];
     const children = narrowed(node.children, terms);
     return children.length ? [{ ...node, children }] : [];
   });
 }
 
-function nodeText({ ref, sync, health, message, info, hook, requiresPruning, images, children }) {
+function nodeText(node) {
+  const { ref, app, info, hook, requiresPruning, images, children } = node;
+  const { sync, health } = app ?? node;
+  const message = app ? app.failure || app.healthMessage : node.message;
   const facts = [info, !children.length && images.join(", ")].filter(Boolean).join(" · ");
-  const { tone } = lookOf(health);
+  const tone = app?.failure ? "bad" : lookOf(health).tone;
   return [
     h(
       "div",
       { class: "node" },
-      objectName(ref),
+      app ? h("a", { href: appLink(ref), tabindex: -1 }, objectName(ref)) : objectName(ref),
+      app && node.sync === "OutOfSync" && !requiresPruning && tag("spec differs from the source"),
       hook && tag("hook"),
       requiresPruning && tag("not in the source", "bad"),
       h("span", { class: "muted" }, facts),

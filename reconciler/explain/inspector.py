@@ -51,6 +51,7 @@ from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application,
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, ObjectKey, dig
+from reconciler.model.render import Render
 from reconciler.settings import ClusterSpec, Settings
 from reconciler.sources.renderer import Renderer
 from reconciler.sources.specs import is_packaged

@@ -120,7 +120,8 @@ class Diagnosis:
         if summary.operation in _FAILED:
             return f"{state}, and its last {self._kind_of_operation} failed."
         if self.children:
-            return f"{state}, but {counted(self.children, 'child app')} {'needs' if self.children == 1 else 'need'} attention."
+            verb = "needs" if self.children == 1 else "need"
+            return f"{state}, and {counted(self.children, 'child app')} {verb} attention."
         return f"{state}." if has_findings else f"{state}. Nothing is waiting."
 
     @property

@@ -69,9 +69,11 @@ class ApiAppClient:
     async def why(self, app: Application) -> Explanation:
         return await self._call(app.key, "why", Explanation)
 
-    async def diff(self, app: Application, *, revision: str = "", local: Path | None = None) -> Preview:
+    async def diff(
+        self, app: Application, *, revision: str = "", local: Path | None = None, children: bool = True
+    ) -> Preview:
         assert local is None, "the command refuses it"
-        return await self._call(app.key, "diff", Preview, revision=revision)
+        return await self._call(app.key, "diff", Preview, revision=revision, children="" if children else "false")
 
     async def _call(self, key: AppKey, what: str, reply: type[T], body: object = None, **query: str) -> T:
         path = f"applications/{key.name}/{what}"

@@ -28,7 +28,9 @@ class AppInspector(Protocol):
 
     async def why(self, app: Application) -> Explanation: ...
 
-    async def diff(self, app: Application, *, revision: str = "", local: Path | None = None) -> Preview: ...
+    async def diff(
+        self, app: Application, *, revision: str = "", local: Path | None = None, children: bool = True
+    ) -> Preview: ...
 
 
 class AppClient(Protocol):

@@ -41,6 +41,7 @@ Selector = Annotated[
 ]
 Timeout = Annotated[float, typer.Option(parser=duration, metavar="DURATION", help="Then exit with 3. 0 is never.")]
 Async = Annotated[bool, typer.Option("--async", help="Make the request, and do not wait for it.")]
+NoChildren = Annotated[bool, typer.Option("--no-children", help="Leave out the child apps of an app of apps.")]
 Prune = Annotated[bool, typer.Option("--prune", help="Also delete what the source does not have.")]
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Keep printing changes.")]
 Output = Annotated[Literal["json", "yaml", "wide", "name"] | None, typer.Option("--output", "-o", help="The format.")]

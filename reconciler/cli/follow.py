@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
-from http import HTTPStatus
+from dataclasses import dataclass, field
 
 import anyio
 import typer
@@ -11,16 +10,12 @@ import typer
 from queues.tasks import for_each
 from reconciler.cli.client import AppClient
 from reconciler.cli.session import Choice
-from reconciler.cli.terminal import Span, Styled, Terminal, print_error, print_notes, short, short_duration, status
-from reconciler.deletion.hold import held_set_of
+from reconciler.cli.terminal import Span, Styled, Terminal, print_error, short, short_duration, status
 from reconciler.explain.apps import AppWatch, version_of
-from reconciler.explain.readiness import Goal, failure, obstacle
-from reconciler.explain.summary import is_operating, summarize
-from reconciler.kube.errors import ApiError
+from reconciler.explain.summary import summarize
 from reconciler.model.application import AppKey, Application, command_for
 from reconciler.model.errors import LockstepError
 from reconciler.web.rest.acting import Request
-from reconciler.web.rest.messages import RefreshRequest
 
 _FAILED, _TIMED_OUT = 1, 3
 _APPS_AT_ONCE = 32
@@ -48,6 +43,7 @@ class Follower:
     _state_since: float = field(default_factory=anyio.current_time)
     _printed_state: str = ""
     _uid: str = ""
+    _is_absent: bool = False
 
     def say(self, *spans: Span) -> None:
         self.out.line(Styled(self.label, "bold"), *spans)
@@ -59,6 +55,14 @@ class Follower:
         """What is being waited for now."""
         if state != self._state:
             self._state, self._state_since = state, anyio.current_time()
+
+    async def appeared(self) -> Application:
+        self._is_absent = not self.watch.has_news
+        if self._is_absent:
+            self.report(f"it does not exist yet in the namespace {self.key.namespace}")
+        app = await self.next()
+        self._is_absent = False
+        return app
 
     async def next(self, since: Application | None = None) -> Application:
         """The app's next version that is no older than `since`."""
@@ -86,7 +90,7 @@ class Follower:
 
     @property
     def hint(self) -> str:
-        return f"`{command_for(self.key, 'why')}` says more"
+        return "Check its name" if self._is_absent else f"`{command_for(self.key, 'why')}` says more"
 
     @property
     def elapsed(self) -> Styled:
@@ -107,7 +111,11 @@ class Follower:
 
 
 async def follow_each(
-    client: AppClient, choice: Choice, work: Callable[[Follower], Awaitable[None]], timeout: float
+    client: AppClient,
+    choice: Choice,
+    work: Callable[[Follower], Awaitable[None]],
+    timeout: float,
+    must_exist: bool = True,
 ) -> None:
     """Each app is watched before `work` starts, so that no answer is missed. One app's failure stops no other."""
     deadline = anyio.current_time() + timeout if timeout else math.inf
@@ -116,7 +124,7 @@ async def follow_each(
     async def follow(key: AppKey) -> None:
         try:
             async with client.watch(key.namespace, name=key.name) as watch:
-                if not watch.has_news:
+                if must_exist and not watch.has_news:
                     await client.read(key)  # raises, unless it has come this very moment
                 await work(Follower(client, key, watch, out, deadline, f"{key.name}  " * (len(keys) > 1)))
         except LockstepError as error:
@@ -130,32 +138,3 @@ async def follow_each(
         out.write("")
     if codes:
         raise typer.Exit(min(codes))
-
-
-async def await_goal(follower: Follower, goal: Goal, *, refresh: bool) -> None:
-    """Until a refresh has been answered, the status may be about the commit before the one that was just pushed."""
-    app, asked = await follower.next(), None
-    witnessed = is_operating(app)
-    if goal.revision in (source.get("targetRevision") for source in app.sources.items):
-        goal = replace(goal, revision="")  # the status has only what that resolves to
-    try:
-        asked = await follower.act(RefreshRequest()) if refresh else None
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        if not goal.revision:
-            note = f"You may not refresh {app.key.name}, so its status may be of an older commit: use --revision."
-            print_notes([note])
-    app = await follower.refreshed(asked) if asked else app
-    while True:
-        witnessed = witnessed or is_operating(app)
-        if problem := failure(app, goal, witnessed=witnessed):
-            raise LockstepError(f"{app.key.name}: {problem.rstrip('.')}. {follower.hint}")
-        if not (lacking := obstacle(app, goal)):
-            follower.conclude(app)
-            print_notes(filter(None, [held_set_of(app).describe(app.key)]))
-            return
-        waiting = held_set_of(app).waiting
-        follower.report(f"{lacking}; deletions are held" if waiting else lacking)
-        follower.tick()
-        app = await follower.next()

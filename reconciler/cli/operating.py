@@ -1,6 +1,8 @@
 """The commands that act on apps, or wait for them: sync, rollback, wait, refresh, terminate and approve."""
 
 import sys
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -85,32 +87,46 @@ def wait(
     revision: Annotated[
         str, typer.Option(metavar="SHA", help="At this commit, or this version of a chart.", show_default=False)
     ] = "",
+    or_later: Annotated[
+        bool, typer.Option("--or-later", help="Or at a commit that contains it. Run this in a checkout.")
+    ] = False,
     sync: Annotated[bool, typer.Option("--sync", help="Until it is Synced.")] = False,
     health: Annotated[bool, typer.Option("--health", help="Until it is Healthy.")] = False,
     operation: Annotated[
         bool, typer.Option("--operation", help="Until its sync has ended; fail if that does.")
     ] = False,
     no_refresh: Annotated[bool, typer.Option("--no-refresh", help="Do not look for a new revision first.")] = False,
+    no_children: flags.NoChildren = False,
     timeout: flags.Timeout = 600,
     namespace: flags.Namespace = "argocd",
     *,
     target: Target,
 ) -> None:
-    """Wait until apps are deployed, for a pipeline.
+    """Wait until apps and their child apps are deployed, for a pipeline.
 
     Without --sync, --health or --operation it waits for all three. Exits with 0 once they hold, 1 if the sync fails
     or a hold stands in the way, and 3 on a timeout.
     """
+    import anyio
+
     from reconciler.cli import follow, session
+    from reconciler.cli.waiting import Waiter
+    from reconciler.explain.ancestry import Ancestry
     from reconciler.explain.readiness import Goal
 
+    if or_later and not revision:
+        raise typer.BadParameter("it needs --revision", param_hint="--or-later")
+    ancestry = Ancestry(Path.cwd(), revision) if or_later else None
+    if ancestry:
+        anyio.run(ancestry.check)
     everything = not (sync or health or operation)
     goal = Goal(sync or everything, health or everything, operation or everything, revision)
 
     async def work(follower: follow.Follower) -> None:
-        await follow.await_goal(follower, goal, refresh=not no_refresh)
+        await Waiter(follower, goal, not no_refresh, not no_children, ancestry).wait()
 
-    session.run(target, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
+    choice = session.Choice(apps or (), selector, namespace)
+    session.run(target, partial(follow.follow_each, must_exist=False), choice, work, timeout)
 
 
 def refresh(

@@ -83,6 +83,7 @@ def diff(
     local: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A checkout of the repository, or the source's folder in one.")
     ] = None,
+    no_children: flags.NoChildren = False,
     output: Annotated[
         Literal["markdown", "json", "yaml"] | None, typer.Option("--output", "-o", help="The format.")
     ] = None,
@@ -109,7 +110,10 @@ def diff(
     key = session.app_key(app, namespace)
     inspection = Inspection(target, LocalOptions(control_namespace, allow_exec, plugins))
     try:
-        preview = inspection.run(key, lambda _, inspector, found: inspector.diff(found, revision=revision, local=local))
+        preview = inspection.run(
+            key,
+            lambda _, inspector, found: inspector.diff(found, revision=revision, local=local, children=not no_children),
+        )
     except LockstepError as error:
         terminal.print_error(str(error))
         raise typer.Exit(_TROUBLE) from None

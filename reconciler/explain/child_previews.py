@@ -40,10 +40,12 @@ class Proposed:
     def new_repositories(self) -> set[str]:
         return repositories(self.app) - (repositories(self.live) if self.live else set())
 
+    @property
+    def changes_spec(self) -> bool:
+        return self.live is None or self.app.raw.get("spec") != self.live.raw.get("spec")
+
     def is_affected(self, repos: set[str]) -> bool:
-        if self.live is None or self.app.raw.get("spec") != self.live.raw.get("spec"):
-            return True
-        return bool(repos & repositories(self.app) or children_of(self.live))
+        return self.changes_spec or bool(repos & repositories(self.app) or children_of(self.app))
 
 
 def repositories(app: Application) -> set[str]:
@@ -57,8 +59,10 @@ async def check_rights(child: Proposed, rights: Rights) -> None:
         await rights.read(key)
     except LockstepError:
         raise LeftOutError(f"it is new, or you may not get it. {local}") from None
-    if not await rights.may_edit(key):
-        raise LeftOutError("a diff at another revision takes the right to update it")
+    if not await rights.may_sync(key):
+        raise LeftOutError("a diff at another revision takes the right to sync it")
+    if child.changes_spec and not await rights.may_edit(key):
+        raise LeftOutError("its spec would change, and you may not update it")
     # An admission policy may keep even those who can update an app from changing these.
     moved = child.live is None or any(
         dig(child.app.raw, "spec", part) != dig(child.live.raw, "spec", part) for part in ("project", "destination")

@@ -23,7 +23,9 @@ class Rights(Protocol):
     """What a user may do, for whom the controller reads with its own rights."""
 
     async def read(self, key: AppKey) -> Application:
-        """Raises LockstepError, and the same one for an absent app as for any other that the user may not get."""
+        """Raises LockstepError, which tells a user who may not get the app nothing of whether it exists."""
+
+    async def may_sync(self, key: AppKey) -> bool: ...
 
     async def may_edit(self, key: AppKey) -> bool: ...
 

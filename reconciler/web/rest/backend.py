@@ -88,6 +88,24 @@ class Backend:
 
 
 @dataclass(frozen=True)
+class UserRights:
+    """To the child apps of the one that a request names."""
+
+    backend: Backend
+    user: User
+
+    async def read(self, key: AppKey) -> Application:
+        await self.backend.access.require_reading(self.user, key)
+        return self.backend.app(key)
+
+    async def may_sync(self, key: AppKey) -> bool:
+        return not await self.backend.access.why_not(self.user, Right.SYNC, key)
+
+    async def may_edit(self, key: AppKey) -> bool:
+        return await self.backend.access.may_edit(self.user, key)
+
+
+@dataclass(frozen=True)
 class Call:
     """A request whose user is known, and has the right that its endpoint asks for."""
 
@@ -99,6 +117,10 @@ class Call:
     @property
     def app(self) -> Application:
         return self.backend.app(self.key)
+
+    @property
+    def rights(self) -> UserRights:
+        return UserRights(self.backend, self.user)
 
     @property
     def client(self) -> KubeClient:

@@ -47,17 +47,17 @@ async def get_object(call: Call) -> Obj:
 
 async def get_tree(call: Call) -> Tree:
     """The app's objects and what they own, down to Pods."""
-    return await call.backend.inspector.tree(call.app)
+    return await call.backend.inspector.tree(call.app, call.rights)
 
 
 async def get_why(call: Call) -> Explanation:
     """Why the app is waiting, held, OutOfSync or Degraded, and what to do next."""
-    return await call.backend.inspector.why(call.app)
+    return await call.backend.inspector.why(call.app, call.rights)
 
 
 async def get_events(call: Call) -> Events:
     """The Kubernetes events of the app and of its objects."""
-    return await call.backend.inspector.events(call.app)
+    return await call.backend.inspector.events(call.app, call.rights)
 
 
 async def get_diff(call: Call) -> Preview:
@@ -66,7 +66,8 @@ async def get_diff(call: Call) -> Preview:
     revision = call.query.get("revision", "")
     if revision and (refusal := await call.backend.access.why_not(call.user, Right.SYNC, call.key)):
         raise HttpError(HTTPStatus.FORBIDDEN, f"{refusal}, which a diff at another revision takes")
-    return await call.backend.inspector.diff(call.app, revision=revision)
+    children = call.query.get("children") != "false"
+    return await call.backend.inspector.diff(call.app, call.rights, revision=revision, children=children)
 
 
 async def sync(call: Call, body: messages.SyncRequest) -> Written:
@@ -131,7 +132,7 @@ ENDPOINTS = (
     Endpoint(f"{_APP}/tree", get_tree, "inspections"),
     Endpoint(f"{_APP}/why", get_why, "inspections"),
     Endpoint(f"{_APP}/events", get_events, "inspections"),
-    Endpoint(f"{_APP}/diff", get_diff, "diffs", query=("revision",)),
+    Endpoint(f"{_APP}/diff", get_diff, "diffs", query=("revision", "children")),
     Endpoint(f"{_APP}/sync", sync, right=Right.SYNC),
     Endpoint(f"{_APP}/refresh", refresh, right=Right.SYNC),
     Endpoint(f"{_APP}/terminate", terminate, right=Right.SYNC),

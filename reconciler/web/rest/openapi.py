@@ -16,6 +16,7 @@ _PARAMETERS = {
     "namespace": "The Application's namespace; by default the controller's, and for a list all",
     "labelSelector": "Only the apps with these labels, as for kubectl",
     "watch": "With `false`, the stream ends once it is complete",
+    "children": "With `false`, a diff at another revision leaves out the child apps",
     "revision": "A branch, tag, commit or chart version, in place of targetRevision",
 }
 

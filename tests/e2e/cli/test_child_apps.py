@@ -16,52 +16,62 @@ CHART = {
 }
 
 
-def child(world, name, path, *, namespace="", project="default", **source):
+def named(world, *names):
+    """Objects are tracked by their app's name, so it must differ between tests."""
+    return [f"{name}-{world.home[-8:]}" for name in names]
+
+
+def child(world, name, path, *, project="default", **source):
     spec = {
         "project": project,
         "source": {"repoURL": world.repo.url, "targetRevision": "main", "path": path, **source},
-        "destination": {"server": IN_CLUSTER_SERVER, "namespace": namespace or world.namespace},
+        "destination": {"server": IN_CLUSTER_SERVER, "namespace": world.namespace},
         "syncPolicy": {"automated": AUTO},
     }
-    metadata = {"name": name, "namespace": world.home}
+    metadata = {"name": named(world, name)[0], "namespace": world.home}
     return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec}
 
 
 def changes(preview):
-    return {(each["app"].partition("/")[2], each["ref"]["name"], each["action"]) for each in preview["objects"]}
+    return {
+        (each["app"].partition("/")[2].partition("-")[0], each["ref"]["name"].partition("-")[0], each["action"])
+        for each in preview["objects"]
+    }
 
 
 async def test_get_why_and_wait_reach_the_failing_child(world, cli):
-    root = child(world, "root", "root")
+    root, team, shop, broken = named(world, "root", "team", "shop", "broken")
+    itself, chain = child(world, "root", "root"), f"{root} > {team} > {shop}"
     files = {
-        "root/apps.yaml": [root, child(world, "team", "team")],
+        "root/apps.yaml": [itself, child(world, "team", "team")],
         "team/apps.yaml": [child(world, "shop", "shop"), child(world, "broken", "nowhere")],
         "shop/all.yaml": [config_map("a"), config_map("NOT_VALID")],
     }
     files["team/apps.yaml"][0]["spec"]["syncPolicy"]["retry"] = {"limit": 0}
     world.repo.commit(files)
-    async with cli.running("wait", "root", code=1) as waiting:
+    async with cli.running("wait", root, code=1) as waiting:
         await waiting.prints("does not exist yet")
-        await world.kube.create(root, world.home)
-    assert "root > team > shop: its sync ended with Failed" in waiting.err
-    await App(world, "broken").condition("ComparisonError")
-    await cli("wait", "root", "--no-children")
-    rows = (await cli("get", "root")).out.splitlines()
+        await world.kube.create(itself, world.home)
+    assert f"{chain}: its sync ended with Failed" in waiting.err
+    await App(world, broken).condition("ComparisonError")
+    await cli("wait", root, "--no-children")
+    rows = (await cli("get", root)).out.splitlines()
     assert any("─ Application/broken" in row and "Unknown" in row and "ComparisonError" in row for row in rows)
-    why = (await cli("why", "root")).out
-    assert all(part in why for part in ("2 child apps need attention", "root > team > shop is OutOfSync", "NOT_VALID"))
+    why = (await cli("why", root)).out
+    assert all(part in why for part in ("2 child apps need attention", f"{chain} is OutOfSync", "NOT_VALID"))
 
     async with open_site(world) as site:
         reader = await site.user("reader", READ)
-        [team] = [each for each in (await reader.get("applications/root/tree"))["nodes"] if each["app"]]
-        assert [bool(each["app"]["failure"]) for each in team["children"]] == [True, True]
-        limited = await site.user("limited", ("get",), names=["root", "team", "broken"])
-        seen = str([await limited.get(f"applications/root/{part}") for part in ("tree", "why", "events")])
+        [middle] = [each for each in (await reader.get(f"applications/{root}/tree"))["nodes"] if each["app"]]
+        assert [bool(each["app"]["failure"]) for each in middle["children"]] == [True, True]
+        limited = await site.user("limited", ("get",), names=[root, team, broken])
+        seen = str([await limited.get(f"applications/{root}/{part}") for part in ("tree", "why", "events")])
         assert "nowhere" in seen
         assert "NOT_VALID" not in seen
+        assert f"{chain}: its sync" in (await cli.through(site, reader)("wait", root, code=1)).err
 
     mended = world.repo.commit({"shop/all.yaml": config_map("a"), "nowhere/b.yaml": config_map("b")})
-    assert "3 child apps arrived too" in (await cli("wait", "root", "--revision", mended)).out
+    assert "3 child apps arrived too" in (await cli("wait", root, "--revision", mended)).out
     assert await world.names("ConfigMap") == {"a", "b"}
 
 
@@ -82,7 +92,7 @@ async def test_the_diff_of_a_pull_request_goes_through_the_children(world, cli, 
     own = {("", "chart", "update"), ("", "shop", "update"), ("", "added", "create")}
     existing = {("chart", "charted", "update"), ("shop", "a", "update")}
     world.repo.clone(tmp_path / "checkout")
-    subprocess.run(["git", "-C", tmp_path / "checkout", "checkout", "-q", "next"], check=True)  # noqa: ASYNC221
+    subprocess.run(["git", "-C", tmp_path / "checkout", "checkout", "-q", "next"], check=True)
     for flags in (("--revision", "next"), ("--local", str(tmp_path / "checkout"))):
         preview = (await cli("diff", root, *flags, "-o", "json", code=1)).json
         assert changes(preview) == own | existing | {("added", "b", "create")}
@@ -91,7 +101,7 @@ async def test_the_diff_of_a_pull_request_goes_through_the_children(world, cli, 
     world.repo.commit(
         {"root/apps.yaml": [*apps(2, "new")[:1], child(world, "shop", "new", project="none")]}, branch="next"
     )
-    assert f"{root.name} > shop: " in (await cli("diff", root, "--revision", "next", code=2)).err
+    assert f"{root.name} > shop-" in (await cli("diff", root, "--revision", "next", code=2)).err
     async with open_site(world) as site:
         path = f"applications/{root.name}/diff?revision=next"
         preview = await (await site.user("operator", CHANGE)).get(path)
@@ -105,7 +115,7 @@ async def test_the_diff_of_a_pull_request_goes_through_the_children(world, cli, 
 
 @pytest.mark.slow
 async def test_a_failed_sync_outlasts_dry_runs(world, cli):
-    check = hook("check", "PostSync", fails=True)
+    check = hook("check", "PostSync", outcome="fail")
     app = await world.app({"all.yaml": [config_map("a"), check]}, syncPolicy={"retry": {"limit": 0}})
     await cli("wait", app, code=1)
     for _ in range(2):
@@ -118,15 +128,16 @@ async def test_a_failed_sync_outlasts_dry_runs(world, cli):
     await cli("wait", app)
 
 
+@pytest.mark.slow
 async def test_wait_accepts_a_later_commit_from_a_shallow_checkout(world, cli, tmp_path, monkeypatch):
     world.repo.commit({"a.yaml": config_map("a", "0")})
     mine = world.repo.commit({"a.yaml": config_map("a")})
-    subprocess.run(["git", "clone", "-q", "--depth=1", world.repo.url, tmp_path / "ci"], check=True)  # noqa: ASYNC221
+    subprocess.run(["git", "clone", "-q", "--depth=1", world.repo.url, tmp_path / "ci"], check=True)
     monkeypatch.chdir(tmp_path / "ci")
     app = await world.app({"b.yaml": config_map("b")})
     await cli("wait", app, "--revision", mine, "--or-later")
     assert "needs a checkout" in (await cli("wait", app, "--revision", "f" * 40, "--or-later", code=1)).err
     identity = ["-c", "user.name=ci", "-c", "user.email=ci@example.com"]
-    subprocess.run(["git", *identity, "commit", "-q", "--allow-empty", "-m", "not pushed"], check=True)  # noqa: ASYNC221
-    other = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()  # noqa: ASYNC221
+    subprocess.run(["git", *identity, "commit", "-q", "--allow-empty", "-m", "not pushed"], check=True)
+    other = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
     await cli("wait", app, "--revision", other, "--or-later", "--timeout", "0.5s", code=3)

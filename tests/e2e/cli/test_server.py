@@ -45,7 +45,7 @@ async def test_the_right_to_sync_runs_every_command_as_a_kubeconfig_does_and_all
             (1, "diff", app, "--revision", "main"),
             (1, "terminate", app),
             (1, "approve", app),
-            (1, "wait", "absent"),
+            (3, "wait", "absent", "--timeout", "1ms"),
             (2, "diff", "absent"),
         ]:
             ours, theirs = await remote(*line, code=code), await cli(*line, code=code)

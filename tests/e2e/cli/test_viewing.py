@@ -80,13 +80,14 @@ async def test_get_shows_the_tree_down_to_pods_with_their_events(world, cli, mon
 
 
 async def test_mistakes_get_one_line_and_their_exit_code(world, cli):
-    for command in ("get", "why", "history", "sync", "wait", "refresh", "terminate", "approve", "rollback"):
+    for command in ("get", "why", "history", "sync", "refresh", "terminate", "approve", "rollback"):
         assert (
             await cli(command, "nope", code=1)
         ).err == f"lockstep: there is no app nope in the namespace {world.home}\n"
     assert "there is no app nope" in (await cli("diff", "nope", code=2)).err
     assert "is not NAME or NAMESPACE/NAME" in (await cli("get", "a/b/c", code=2)).err
     assert "either the names of apps or --selector" in (await cli("sync", code=2)).err
+    assert "does not exist yet" in (await cli("wait", "absent", "--timeout", "1ms", code=3)).err
     assert "has the labels a=b" in (await cli("wait", "-l", "a=b", code=1)).err
     nobody = await cli.with_rights()
     assert "cannot list" in (await nobody("list", "-w", code=1)).err

@@ -39,6 +39,7 @@ def changes(preview):
     }
 
 
+@pytest.mark.slow
 async def test_get_why_and_wait_reach_the_failing_child(world, cli):
     root, team, shop, broken = named(world, "root", "team", "shop", "broken")
     itself, chain = child(world, "root", "root"), f"{root} > {team} > {shop}"

@@ -65,6 +65,24 @@ async def confirm(page, name):
     await expect(page.get_by_role("dialog")).to_have_count(0)
 
 
+@pytest.mark.slow
+async def test_a_parents_tree_shows_a_childs_failure_and_links_to_it(world, site, operator, page):
+    spec = {
+        "project": "default",
+        "source": {"repoURL": world.repo.url, "targetRevision": "main", "path": "nowhere"},
+        "destination": {"name": "in-cluster", "namespace": world.namespace},
+    }
+    metadata = {"name": "broken-child", "namespace": world.home}
+    child = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec}
+    app = await world.app({"child.yaml": child})
+    await app.synced()
+    await open_app(page, site, operator, app)
+    row = page.get_by_role("treeitem").filter(has_text="ComparisonError")
+    await expect(row).to_contain_text("Unknown")
+    await row.get_by_role("link").click()
+    await expect(page.get_by_role("heading", name="broken-child", exact=True)).to_be_visible()
+
+
 def claim(name, size="1Gi", **annotations):
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
     obj = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}

@@ -81,7 +81,7 @@ export class DiffView {
   }
 
   #object(object, openAtFirst) {
-    const id = refId(object.ref);
+    const id = object.app + refId(object.ref);
     const open = openAtFirst !== this.#toggled.has(id);
     const toggle = () => {
       if (!this.#toggled.delete(id)) this.#toggled.add(id);
@@ -99,6 +99,7 @@ export class DiffView {
         { class: "plain", "aria-expanded": open, onclick: toggle },
         h("i", { class: "twisty" }, icon("chevron")),
         objectName(object.ref),
+        object.app && tag(`app ${object.app}`),
         tag(object.action, TONES[object.action]),
         object.held && tag("held", "warn"),
       ),

@@ -90,7 +90,9 @@ export class TreeView {
       "aria-setsize": row.siblings,
       "aria-expanded": row.open,
       onfocus: () => (this.#focused = row.id),
-      onclick: ({ target }) => !target.closest("a") && getSelection().isCollapsed && this.#toggle(row),
+      onclick: ({ target }) => {
+        if (!target.closest("a") && getSelection().isCollapsed) this.#toggle(row);
+      },
     };
     const guides = Array.from({ length: row.level - 1 }, () => h("i", { class: "guide" }));
     return h(

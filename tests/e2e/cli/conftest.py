@@ -65,7 +65,7 @@ class Cli:
     def __init__(self, world, kubeconfig, flags=()):
         self._world = world
         self.kubeconfig = kubeconfig
-        self._flags = flags or ("--kubeconfig", str(kubeconfig))
+        self._flags = flags
 
     def through(self, site, user):
         """With --server, as that user."""
@@ -80,7 +80,7 @@ class Cli:
         """The block's end waits for the command's."""
         texts = {"stdin": typed, "stdout": "", "stderr": ""}
         run = Run({name: _Stream(text, terminal=terminal) for name, text in texts.items()})
-        line = [*self._flags, "-n", self._world.home]
+        line = [*(self._flags or ("--kubeconfig", str(self.kubeconfig))), "-n", self._world.home]
         line += [each if isinstance(each, str) else each.name for each in arguments]
 
         def work():

@@ -14,7 +14,8 @@ from queues.tasks import background_tasks
 from reconciler.cli.api_http import ApiHttp
 from reconciler.cli.client import AppInspector, LocalOptions
 from reconciler.explain.apps import AppWatch, version_of
-from reconciler.explain.results import Events, Explanation, Preview, Tree
+from reconciler.explain.log_query import LogQuery
+from reconciler.explain.results import Emit, Events, Explanation, LogEnd, LogMessage, Preview, Tree
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import AppKey, Application, Part
 from reconciler.model.objects import Obj
@@ -68,6 +69,17 @@ class ApiAppClient:
 
     async def why(self, app: Application) -> Explanation:
         return await self._call(app.key, "why", Explanation)
+
+    async def logs(self, app: Application, query: LogQuery, emit: Emit) -> None:
+        """A lost stream is not opened again, since that would repeat or skip lines."""
+        fields = msgspec.structs.asdict(query) | {"namespace": app.key.namespace}
+        asked = {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in fields.items()}
+        async with self._http.stream(f"applications/{app.key.name}/logs", asked, LogMessage | Heartbeat) as messages:
+            async for message in messages:
+                if not isinstance(message, Heartbeat):
+                    await emit(message)
+                if isinstance(message, LogEnd):
+                    return
 
     async def diff(
         self, app: Application, *, revision: str = "", local: Path | None = None, children: bool = True

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from reconciler.explain.apps import AppWatch
-from reconciler.explain.results import Events, Explanation, Preview, Tree
+from reconciler.explain.log_query import LogQuery
+from reconciler.explain.results import Emit, Events, Explanation, Preview, Tree
 from reconciler.model.application import AppKey, Application
 from reconciler.web.rest.acting import Request
 
@@ -27,6 +28,8 @@ class AppInspector(Protocol):
     async def events(self, app: Application) -> Events: ...
 
     async def why(self, app: Application) -> Explanation: ...
+
+    async def logs(self, app: Application, query: LogQuery, emit: Emit) -> None: ...
 
     async def diff(
         self, app: Application, *, revision: str = "", local: Path | None = None, children: bool = True

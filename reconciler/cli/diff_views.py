@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from reconciler.cli.terminal import Styled, Terminal, escaped, one_line, print_error, print_notes, short
+from reconciler.cli.terminal import Styled, Terminal, one_line, print_error, print_notes, short
 from reconciler.explain.folding import Change, fold
 from reconciler.explain.results import ObjectDiff, PlannedHook, Preview
 from reconciler.model.conditions import clip
+from reconciler.model.escaping import escaped
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _ACTION_COLOURS = {"create": "green", "update": "yellow", "prune": "red", "keep": "dim"}

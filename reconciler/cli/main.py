@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from reconciler import installed_version
-from reconciler.cli import demo, health, loadtest, operating, render, sandbox, service, soak, viewing
+from reconciler.cli import demo, health, loadtest, operating, pod_logs, render, sandbox, service, soak, viewing
 from reconciler.cli.target import FLAGS, with_target_flags
 from reconciler.model.errors import LockstepError
 
@@ -18,6 +18,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "list": viewing.list_,
     "get": viewing.get,
     "why": viewing.why,
+    "logs": pod_logs.logs,
     "diff": viewing.diff,
     "sync": operating.sync,
     "wait": operating.wait,

@@ -21,15 +21,13 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_user_connection
 from reconciler.model.application import AppKey
 from reconciler.model.errors import LockstepError
+from reconciler.model.object_names import find_named, parse_name
 from reconciler.model.objects import ObjectKey
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _APP = re.compile(r"(?:([a-z0-9-]+)/)?([a-z0-9][a-z0-9.-]*)")
-_PLACE = r"(?:(?P<namespace>[a-z0-9-]+)/)?(?P<name>[^/]+)"
-_AS_KUBECTL = re.compile(rf"(?P<kind>\w+)(?:\.(?P<group>[\w.-]+))?/{_PLACE}")
-_AS_ARGO_CD = re.compile(rf"(?P<group>[\w.-]*):(?P<kind>\w+):{_PLACE}")
 _COMPLETION_TIMEOUT = 3
 
 
@@ -76,21 +74,11 @@ class Choice:
 def select_objects(keys: Sequence[ObjectKey], texts: Sequence[str], refusal: str) -> Iterator[Ref]:
     """For `--resource`. A name that matches nothing goes into `refusal`, since a request for nothing would succeed."""
     for text in texts:
-        if not (wanted := _AS_KUBECTL.fullmatch(text) or _AS_ARGO_CD.fullmatch(text)):
-            raise typer.BadParameter(f"{text!r} is not KIND/NAME or GROUP:KIND:NAME", param_hint="--resource")
-        found = [key for key in keys if _fits(key, wanted)]
-        if not found:
-            alike = [f"{key.kind}/{key.name}" for key in keys if key.name == wanted["name"]]
-            raise LockstepError(refusal.format(text) + (f". Did you mean {' or '.join(alike)}?" if alike else ""))
-        if len(found) > 1:
-            choices = ", ".join(f"{key.group_kind}/{key.namespace}/{key.name}" for key in found)
-            raise LockstepError(f"{text} could be any of {choices}")
-        yield Ref.of(found[0])
-
-
-def _fits(key: ObjectKey, wanted: re.Match[str]) -> bool:
-    is_named = (key.kind.lower(), key.name) == (wanted["kind"].lower(), wanted["name"])
-    return is_named and wanted["group"] in (None, key.group) and wanted["namespace"] in (None, key.namespace)
+        try:
+            wanted = parse_name(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint="--resource") from None
+        yield Ref.of(find_named(keys, wanted, refusal))
 
 
 def complete_app_names(params: Mapping[str, Any], incomplete: str) -> list[str]:

@@ -14,10 +14,9 @@ from typing import NamedTuple, TextIO
 import msgspec
 import yaml
 
+from reconciler.model.escaping import escaped, escaped_but_tabs
 from reconciler.model.times import parse_time
 
-# Control characters, line separators, and the marks that reverse the direction of text.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAKS = re.compile(r"\s*[\n\t]\s*")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36"}
 _STATUSES = {
@@ -39,11 +38,6 @@ class Styled(NamedTuple):
 
 
 Span = str | Styled
-
-
-def escaped(text: str) -> str:
-    """With what a terminal would obey spelt out."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
@@ -83,6 +77,11 @@ class Terminal:
 
     def line(self, *spans: Span) -> None:
         self.write(self._joined(map(_cleaned, spans)) + "\n")
+
+    def log(self, lines: Iterable[str], prefix: str = "") -> None:
+        """With their tabs and indentation."""
+        lead = self._joined([Styled(one_line(prefix), "dim")])
+        self.write("".join(f"{lead}{escaped_but_tabs(line)}\n" for line in lines))
 
     def data(self, value: object, output: str) -> None:
         """As JSON or YAML."""

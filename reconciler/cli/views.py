@@ -137,6 +137,9 @@ def show_explanation(out: Terminal, explanation: results.Explanation) -> None:
         out.paragraph(_with_ages(finding.summary), _SEVERITIES[finding.severity])
         for detail in finding.details:
             out.paragraph(_with_ages(detail), "  - ")
+        for log in finding.logs:
+            out.line(f"  Last lines of {log.container}:")
+            out.log(log.lines, "  | ")
         if finding.next_step not in ("", following and following.next_step):
             out.paragraph(finding.next_step, Styled("  Next: ", "green"))
 

@@ -32,6 +32,8 @@ from reconciler.explain.children import (
     state_of,
 )
 from reconciler.explain.events import newest_first, read_events, read_tree_events
+from reconciler.explain.log_query import LogQuery
+from reconciler.explain.logs import LogReader, choose, hooks_of, last_lines
 from reconciler.explain.preview import Previewer
 from reconciler.explain.rendering import (
     Rendering,
@@ -41,7 +43,7 @@ from reconciler.explain.rendering import (
     render_folder,
     spread_revision,
 )
-from reconciler.explain.results import Events, Explanation, Finding, Node, ObjectDiff, Preview, Tree
+from reconciler.explain.results import Emit, Events, Explanation, Finding, LogLines, Node, ObjectDiff, Preview, Tree
 from reconciler.explain.tree import TreeNode, listed_nodes, node_of, read_tree
 from reconciler.explain.user_settings import KnownSettings, Machine, read_as_user
 from reconciler.explain.why import Diagnosis, about_child, objects_to_inspect
@@ -50,7 +52,7 @@ from reconciler.kube.discovery import Discovery, discover
 from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, command_for, revisions_within
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import APPLICATION, ObjectKey, dig
+from reconciler.model.objects import APPLICATION, POD, ObjectKey, dig
 from reconciler.model.render import Render
 from reconciler.settings import ClusterSpec, Settings
 from reconciler.sources.renderer import Renderer
@@ -98,7 +100,7 @@ class _Objects:
 
 
 class Inspector:
-    """One serves any number of apps and concurrent calls. Only `diff` raises (LockstepError): the rest add notes.
+    """One serves any number of apps and concurrent calls. `diff` and logs raise LockstepError: the rest add notes.
 
     Without `settings`, it reads them with the client's rights. Without `renderer`, it renders on this `machine`.
     With `settings`, the client is the controller's, and child apps are shown only as far as `rights` allow.
@@ -207,8 +209,52 @@ class Inspector:
         if objects.reader and objects.known and is_idle and dig(app.status, "sync", "status") == OUT_OF_SYNC:
             diffs = await self._differences(app, objects.known, objects.reader, rights, notes)
         nodes = {node.key: node for node in objects.nodes}
-        diagnosis = Diagnosis(app, nodes, events.events, diffs, window.message if window else "", unwell)
+        logs = await self._failed_hooks(app, rights, notes) if objects.reader else ()
+        diagnosis = Diagnosis(app, nodes, events.events, diffs, window.message if window else "", unwell, logs)
         return diagnosis.explain(list(dict.fromkeys(notes)))
+
+    async def _failed_hooks(self, app: Application, rights: Rights | None, notes: list[str]) -> tuple[LogLines, ...]:
+        failed = {step.ref.key for step in hooks_of(app) if step.state == "Failed"}
+        if not failed or not (await rights.may_read_logs(app.key) if rights else self._settings is None):
+            return ()
+        try:
+            reader, hooks = await self._with_pods(app, only=failed)
+        except LockstepError as error:
+            notes.append(f"Cannot read the logs of failed hooks: {error}")
+            return ()
+        notes += reader.notes
+        return () if reader.notes else await last_lines(reader.client, hooks, notes)
+
+    async def logs(self, app: Application, query: LogQuery, emit: Emit) -> None:
+        reader = await self.find_logs(app, query)
+        await emit(reader.start)
+        await reader.read(emit)
+
+    async def find_logs(self, app: Application, query: LogQuery) -> LogReader:
+        """Among the app's own Pods: those of a child app take the right to that app."""
+        reader, roots = await self._with_pods(app)
+        try:
+            return LogReader(reader.client, choose(app, roots, query, reader.notes), query)
+        except LockstepError:
+            if reader.notes:  # what could not be read must not pass for gone
+                raise LockstepError("\n".join(["cannot find the Pods", *reader.notes])) from None
+            raise
+
+    async def check_logs(self, app: Application, reader: LogReader) -> None:
+        """Raises once the project no longer permits the Pods that are being read."""
+        context = self._context(app, await self._known_settings(app))
+        if any(context.hides(ObjectKey(*POD, each.namespace, each.pod)) for each in reader.start.containers):
+            raise LockstepError(f"the project {app.project} no longer permits these Pods")
+
+    async def _with_pods(
+        self, app: Application, only: Collection[ObjectKey] | None = None
+    ) -> tuple[DirectReader, list[TreeNode]]:
+        reader = await self._reader(app, await self._known_settings(app))
+        nodes = [*(TreeNode(step.ref.key) for step in hooks_of(app)), *listed_nodes(app)]
+        wanted = {node.key: node for node in nodes if only is None or node.key in only}
+        roots = [node for key, node in wanted.items() if not reader.context.hides(key) and not app_key_of(key)]
+        await read_tree(reader, roots, ())
+        return reader, roots
 
     async def diff(
         self,

@@ -1,9 +1,11 @@
 """What the CLI and the API show of an app. Times are RFC 3339, and "" stands for none.
 
-Every string may come from a repository or a cluster: show it as text. None holds a Secret's value.
+Every string may come from a repository or a cluster: show it as text. None holds a Secret's value, unless a
+container has logged it.
 """
 
-from typing import Literal, Self
+from collections.abc import Awaitable, Callable
+from typing import Literal, Self, TypeAlias
 
 from reconciler.model.application import Part
 from reconciler.model.objects import ObjectKey
@@ -178,6 +180,37 @@ class Events(Part, frozen=True):
     notes: tuple[str, ...] = ()
 
 
+class Container(Part, frozen=True):
+    namespace: str
+    pod: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.pod}/{self.name}"
+
+
+class LogStart(Part, frozen=True, tag="start"):
+    containers: tuple[Container, ...]
+    notes: tuple[str, ...] = ()
+
+
+class LogLines(Part, frozen=True, tag="lines"):
+    container: Container
+    lines: tuple[str, ...]
+
+
+class LogNote(Part, frozen=True, tag="note"):
+    text: str
+
+
+class LogEnd(Part, frozen=True, tag="end"):
+    failed: bool  # a container could not be read
+
+
+LogMessage: TypeAlias = LogStart | LogLines | LogNote | LogEnd
+Emit: TypeAlias = Callable[[LogMessage], Awaitable[None]]
+
+
 class Finding(Part, frozen=True):
     severity: Literal["error", "warning", "info"]
     summary: str
@@ -187,6 +220,7 @@ class Finding(Part, frozen=True):
     action: NextAction | None = None  # what `next_step` advises, if Lockstep can do it
     dashboard_step: str = ""  # with an `action`: `next_step`, naming a button in place of the command
     app: str = ""  # NAMESPACE/NAME, if it is about a child app
+    logs: tuple[LogLines, ...] = ()  # the last lines of failed hooks, for a user who may read them
 
 
 class Explanation(Part, frozen=True):

@@ -22,6 +22,7 @@ from reconciler.explain.results import (
     Explanation,
     FieldChange,
     Finding,
+    LogLines,
     NextAction,
     ObjectDiff,
     Ref,
@@ -85,6 +86,7 @@ class Diagnosis:
     diffs: Mapping[ObjectKey, ObjectDiff]
     window: str = ""  # why a sync window keeps auto-sync from starting
     children: int = 0  # how many of the apps below it need attention
+    hook_logs: tuple[LogLines, ...] = ()
     _explained: set[ObjectKey] = field(default_factory=set)
 
     @cached_property
@@ -92,7 +94,8 @@ class Diagnosis:
         return summarize(self.app)
 
     def explain(self, notes: Sequence[str]) -> Explanation:
-        findings = [*self._controller(), *self._hold(), *self._deletion(), *self._operation()]
+        findings = [*self._controller(), *self._hold(), *self._deletion()]
+        findings += (replace(each, logs=self.hook_logs) for each in self._operation())
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
             findings += self._drift()

@@ -135,14 +135,20 @@ class KubeClient:
 
     @asynccontextmanager
     async def stream(
-        self, path: str, params: Params | None = None, *, accept: str = JSON, idle_timeout: float = 600
+        self,
+        path: str,
+        params: Params | None = None,
+        *,
+        accept: str = JSON,
+        idle_timeout: float = 600,
+        raw: bool = False,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The lines of a long reply. They end when the server ends it; a cut or silence raises TransportError."""
+        """The lines of a long reply, or its `raw` chunks. A cut or silence raises TransportError."""
         timeout = min(TIMEOUT, idle_timeout)
         request = Request("GET", path, params, self._headers(accept), timeout, idle_timeout=idle_timeout)
         response, _ = await self._send(request)
         with closing(response):
-            async with aclosing(self._pool.lines(request, response)) as lines:
+            async with aclosing((self._pool.chunks if raw else self._pool.lines)(request, response)) as lines:
                 yield lines
 
     async def _send(self, request: Request) -> tuple[aiohttp.ClientResponse, bytes]:

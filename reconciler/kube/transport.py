@@ -127,6 +127,11 @@ class Pool:
         if splitter.mid_line:
             raise TransportError(f"{self._connection.server}: the stream ended in the middle of a line")
 
+    async def chunks(self, request: Request, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
+        with self._failures(f"{request.path} was silent for {request.idle_timeout:g} s"):
+            while chunk := await response.content.readany():
+                yield chunk
+
     @contextmanager
     def _failures(self, timed_out: str) -> Iterator[None]:
         """Turns what the network can raise into TransportError. `timed_out` says what a timeout means here."""

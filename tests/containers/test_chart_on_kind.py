@@ -142,12 +142,14 @@ async def test_post_sync_waits_for_an_old_pod_with_a_slow_pre_stop(cluster):
 
 async def test_why_explains_a_crash_loop(cluster):
     chart = {"apiVersion": "v2", "name": "web", "version": "1.0.0"}
-    web = running(workload("Deployment", "web"), "exit 42")
+    web = running(workload("Deployment", "web"), "echo out of luck; exit 42")
     app = await cluster.app({"Chart.yaml": chart, "templates/web.yaml": web})
 
     async def explained():
         said = await cluster.in_lockstep("controller", "lockstep", "why", app.name, f"--namespace={HOME}")
         assert "42" in said and "kubectl logs" in said, said
+        logs = "lockstep", "logs", app.name, "deployment/web", f"--namespace={HOME}"
+        assert "out of luck" in await cluster.in_lockstep("controller", *logs)
 
     await app.until(lambda status: status["health"]["status"] == "Progressing")
     await eventually(explained)

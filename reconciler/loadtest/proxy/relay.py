@@ -109,7 +109,7 @@ class Relay:
         async with self._session.request(
             request.method, url, headers=_end_to_end(request.headers), data=request.body or None, allow_redirects=False
         ) as reply:
-            streams = request.watch and reply.status == HTTPStatus.OK
+            streams = (request.watch or request.query.get("follow") == "true") and reply.status == HTTPStatus.OK
             body = None if streams else await reply.read()
             request.status = reply.status
             for rule in self._caught(request, "hold_reply", "lose_reply"):

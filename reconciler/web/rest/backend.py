@@ -101,6 +101,9 @@ class UserRights:
     async def may_sync(self, key: AppKey) -> bool:
         return not await self.backend.access.why_not(self.user, Right.SYNC, key)
 
+    async def may_read_logs(self, key: AppKey) -> bool:
+        return not await self.backend.access.why_not(self.user, Right.LOG, key)
+
     async def may_edit(self, key: AppKey) -> bool:
         return await self.backend.access.may_edit(self.user, key)
 

@@ -10,11 +10,13 @@ from http import HTTPStatus
 from typing import Any, Literal, get_type_hints
 
 from reconciler import installed_version
+from reconciler.explain.log_query import LogQuery
 from reconciler.explain.results import Events, Explanation, Preview, Tree
 from reconciler.model.objects import Obj
 from reconciler.web.common import HttpError
 from reconciler.web.rest import messages
 from reconciler.web.rest.backend import Call
+from reconciler.web.rest.logs import follow_logs
 from reconciler.web.rest.messages import AppDetail, Written
 from reconciler.web.rest.rights import Right, restores_other_sources
 from reconciler.web.rest.streams import follow_app, follow_apps, follow_object, follow_objects
@@ -142,4 +144,5 @@ ENDPOINTS = (
     Endpoint(f"/stream{_APP}", follow_app, "streams"),
     Endpoint("/stream/objects", follow_objects, "streams", query=("namespace", "labelSelector", "watch")),
     Endpoint(f"/stream{_APP}/object", follow_object, "streams"),
+    Endpoint(f"/stream{_APP}/logs", follow_logs, "streams", query=LogQuery.__struct_fields__, right=Right.LOG),
 )

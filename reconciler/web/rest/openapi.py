@@ -17,6 +17,11 @@ _PARAMETERS = {
     "labelSelector": "Only the apps with these labels, as for kubectl",
     "watch": "With `false`, the stream ends once it is complete",
     "children": "With `false`, a diff at another revision leaves out the child apps",
+    "resource": "KIND/NAME of a Pod, workload or hook of the app; by default all",
+    "container": "Only the containers of this name",
+    "tail": "How many of each container's last lines; by default 200",
+    "previous": "With `true`, the run before the last restart",
+    "follow": "With `true`, the stream goes on until the containers end",
     "revision": "A branch, tag, commit or chart version, in place of targetRevision",
 }
 

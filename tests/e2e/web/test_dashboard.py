@@ -7,8 +7,10 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from reconciler import installed_version
+from reconciler.web.rest.rights import Right
 from tests.support.controller import ARGO, annotated, config_map
 from tests.support.deleting import CASCADING, GENERATED, deleted, held
+from tests.support.kubelet_logs import serving_logs
 from tests.support.site import CHANGE, READ, open_site
 from tests.support.syncing import gone, hook, namespace, placed, steer_pods
 from tests.support.waiting import eventually
@@ -457,3 +459,22 @@ async def test_two_texts_are_aligned_by_their_common_lines(site, page):
     }
     for texts, expected in cases.items():
         assert "".join(await page.evaluate(script, list(texts))) == expected
+
+
+@pytest.mark.slow
+async def test_logs_are_text_and_fit_a_phone(world, site, page):
+    app = await world.app({"a.yaml": hook("migrate", outcome="fail"), "b.yaml": config_map("b")}, automated=None)
+    await app.sync()
+    await page.set_viewport_size({"width": 375, "height": 700})
+    async with serving_logs(world.kube, f"\x1b[31m{MARKUP}\x1b[0m\n\tat {'x' * 90}\n".encode()) as kubelet:
+        await open_app(page, site, await site.user("team", READ, rights=[Right.LOG]), app)
+        await expect(region(page, "Why")).to_contain_text(MARKUP)
+        await button(page.get_by_role("tree"), "Logs").first.click()
+        dialog = page.get_by_role("dialog")
+        await dialog.get_by_label("Follow").check()
+        await expect(dialog.locator("pre")).to_contain_text(MARKUP)
+        await expect(page.locator("#injected")).to_have_count(0)
+        assert await dialog.locator("pre").evaluate("text => text.scrollWidth <= text.clientWidth")
+        await eventually(lambda: kubelet.following)
+        await confirm(page, "Close")
+        await eventually(lambda: not kubelet.following)

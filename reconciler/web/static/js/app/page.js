@@ -12,6 +12,7 @@ import { DiffView } from "./diff.js";
 import { eventTable } from "./events.js";
 import { appHeader } from "./header.js";
 import { historyTable } from "./history.js";
+import { showLogs } from "./logs.js";
 import { operationCard } from "./timeline.js";
 import { TreeView } from "./tree.js";
 import { whyCard } from "./why.js";
@@ -51,7 +52,7 @@ export function appPage(main, key, signal) {
     tree,
     events,
     findings,
-    treeView: new TreeView(render),
+    treeView: new TreeView(render, (ref) => showLogs(page.detail, ref)),
     diff: new DiffView(key, redraw),
   };
   const keepCurrent = (tab) => {

@@ -6,6 +6,7 @@ import { appLink } from "../lib/route.js";
 import { icon } from "../parts/icons.js";
 import { lookOf, objectName, status, tag } from "../parts/labels.js";
 import { empty, whenLoaded } from "../parts/states.js";
+import { hasLogs } from "./logs.js";
 
 const ROWS_AT_ONCE = 200;
 
@@ -15,7 +16,8 @@ export class TreeView {
   #filter = "";
   #limit = ROWS_AT_ONCE;
 
-  constructor(render) {
+  constructor(render, showLogs) {
+    this.showLogs = showLogs;
     this.render = render;
   }
 
@@ -72,6 +74,7 @@ export class TreeView {
         id,
         parent,
         open,
+        inChildApp: Boolean(parent?.inChildApp || parent?.node.app),
         level: (parent?.level ?? 0) + 1,
         position: index + 1,
         siblings: nodes.length,
@@ -91,16 +94,21 @@ export class TreeView {
       "aria-expanded": row.open,
       onfocus: () => (this.#focused = row.id),
       onclick: ({ target }) => {
-        if (!target.closest("a") && getSelection().isCollapsed) this.#toggle(row);
+        if (!target.closest("a, button") && getSelection().isCollapsed) this.#toggle(row);
       },
     };
+    const onclick = () => this.showLogs(row.node.ref);
+    const logs =
+      !row.inChildApp &&
+      hasLogs(row.node) &&
+      h("button", { class: "link", tabindex: isTabStop ? 0 : -1, onclick }, "Logs");
     const guides = Array.from({ length: row.level - 1 }, () => h("i", { class: "guide" }));
     return h(
       "div",
       props,
       guides,
       h("i", { class: "twisty" }, row.open !== null && icon("chevron")),
-      nodeText(row.node),
+      nodeText(row.node, logs),
     );
   }
 
@@ -144,7 +152,7 @@ function narrowed(nodes, terms) {
   });
 }
 
-function nodeText(node) {
+function nodeText(node, logs) {
   const { ref, app, info, hook, requiresPruning, images, children } = node;
   const { sync, health } = app ?? node;
   const message = app ? app.failure || app.healthMessage : node.message;
@@ -159,6 +167,7 @@ function nodeText(node) {
       hook && tag("hook"),
       requiresPruning && tag("not in the source", "bad"),
       h("span", { class: "muted" }, facts),
+      logs,
       message && tone !== "good" && h("small", { class: `message ${tone === "bad" ? tone : ""}` }, message),
     ),
     h(

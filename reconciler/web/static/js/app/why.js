@@ -8,6 +8,7 @@ import { lookOf, prose, statusIcon } from "../parts/labels.js";
 import { whenLoaded } from "../parts/states.js";
 import { actionButton } from "./actions.js";
 import { askToApprove } from "./approval.js";
+import { lastLines } from "./logs.js";
 
 const OLD = "The app has changed. Updating the explanation…";
 const FINDINGS_AT_FIRST = 2;
@@ -54,7 +55,7 @@ function overallState(app, explanation) {
   return app.sync === "Synced" ? app.health : app.sync;
 }
 
-function finding({ severity, summary, details, nextStep, action, dashboardStep }) {
+function finding({ severity, summary, details, logs, nextStep, action, dashboardStep }) {
   return h(
     "li",
     null,
@@ -69,6 +70,7 @@ function finding({ severity, summary, details, nextStep, action, dashboardStep }
           { class: "muted" },
           details.map((detail) => h("li", null, prose(detail))),
         ),
+      logs.map(lastLines),
       nextStep && h("p", { class: "next" }, h("b", null, "Next: "), prose(action ? dashboardStep : nextStep)),
     ),
   );

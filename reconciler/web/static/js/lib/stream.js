@@ -25,6 +25,14 @@ export async function follow(path, { signal, onConnect, onMessage, onError }) {
   }
 }
 
+/** One connection, for a stream that cannot be resumed. Its end throws ApiError. */
+export async function readOnce(path, signal, onMessage) {
+  await connect(path, signal, null, onMessage).catch((error) => {
+    throw error instanceof ApiError ? error : failure(UNREACHABLE);
+  });
+  throw new ApiError({ status: 0, error: "stopped while this tab was hidden" });
+}
+
 async function connect(path, signal, onConnect, onMessage) {
   const connection = new AbortController();
   const close = () => connection.abort();

@@ -49,8 +49,8 @@ async def test_a_reader_sees_all_and_changes_nothing(world, site):
     await app.refresh()
     reader = await site.user("reader", READ)
 
-    assert await statuses(reader, app, [each for each in ENDPOINTS if each not in ACTIONS]) == {200}
-    assert await statuses(reader, app, ACTIONS) == {403}
+    assert await statuses(reader, app, [each for each in ENDPOINTS if not each.right]) == {200}
+    assert await statuses(reader, app, [each for each in ENDPOINTS if each.right]) == {403}
     refusal = await reader.get(f"applications/{app.name}/diff?revision=main", expect=403)
     assert "another revision" in refusal["error"]
     assert "may not create applications/sync" in (await reader.get(f"applications/{app.name}"))["readOnly"]

@@ -72,6 +72,7 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
     assert (await api(f"/stream{one}"))["timeline"]["waves"][0]["state"] == "Succeeded"
     deployment = next(node for node in (await api(f"{one}/tree"))["nodes"] if node["ref"]["name"] == "web")
     assert deployment["children"][0]["children"][0]["ref"]["kind"] == "Pod"
+    assert [each["name"] for each in (await api(f"/stream{one}/logs"))["containers"]] == ["main"]
 
     async def has_events():
         assert (await api(f"{one}/events"))["events"]

@@ -15,7 +15,7 @@ from reconciler.cli.api_http import ApiHttp
 from reconciler.cli.client import AppInspector, LocalOptions
 from reconciler.explain.apps import AppWatch, version_of
 from reconciler.explain.log_query import LogQuery
-from reconciler.explain.results import Emit, Events, Explanation, LogEnd, LogMessage, Preview, Tree
+from reconciler.explain.results import Emit, Events, Explanation, History, LogEnd, LogMessage, Preview, Tree
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import AppKey, Application, Part
 from reconciler.model.objects import Obj
@@ -66,6 +66,9 @@ class ApiAppClient:
 
     async def events(self, app: Application) -> Events:
         return await self._call(app.key, "events", Events)
+
+    async def history(self, app: Application) -> History:
+        return await self._call(app.key, "history", History)
 
     async def why(self, app: Application) -> Explanation:
         return await self._call(app.key, "why", Explanation)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from reconciler.explain.apps import AppWatch
 from reconciler.explain.log_query import LogQuery
-from reconciler.explain.results import Emit, Events, Explanation, Preview, Tree
+from reconciler.explain.results import Emit, Events, Explanation, History, Preview, Tree
 from reconciler.model.application import AppKey, Application
 from reconciler.web.rest.acting import Request
 
@@ -26,6 +26,8 @@ class AppInspector(Protocol):
     async def tree(self, app: Application) -> Tree: ...
 
     async def events(self, app: Application) -> Events: ...
+
+    async def history(self, app: Application) -> History: ...
 
     async def why(self, app: Application) -> Explanation: ...
 

@@ -27,6 +27,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "approve": operating.approve,
     "history": viewing.history,
     "rollback": operating.rollback,
+    "pause": operating.pause,
+    "resume": operating.resume,
     "run": service.run,
     "demo": demo.demo,
     "sandbox": sandbox.sandbox,

@@ -1,4 +1,4 @@
-"""The commands that act on apps, or wait for them: sync, rollback, wait, refresh, terminate and approve."""
+"""The commands that act on apps, or wait for them."""
 
 import sys
 from functools import partial
@@ -10,6 +10,15 @@ import typer
 from reconciler.cli import flags
 from reconciler.cli.target import Target
 from reconciler.model.errors import LockstepError
+
+
+def _fitting(reason: str) -> str:
+    from reconciler.model.pause import LONGEST_REASON
+
+    encoded = reason.encode(errors="replace")  # an argument need not be UTF-8
+    if len(encoded) > LONGEST_REASON:
+        raise typer.BadParameter(f"it is longer than {LONGEST_REASON} bytes")
+    return encoded.decode()
 
 
 def sync(
@@ -56,6 +65,7 @@ def rollback(
         int | None, typer.Argument(metavar="ID", help="From `lockstep history`. By default, the last other revision.")
     ] = None,
     prune: flags.Prune = False,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the pause.", callback=_fitting)] = "",
     async_: flags.Async = False,
     timeout: flags.Timeout = 0,
     namespace: flags.Namespace = "argocd",
@@ -64,21 +74,61 @@ def rollback(
 ) -> None:
     """Sync an app to an entry of its history.
 
-    No hooks run. Auto-sync must be off, since it would undo the rollback.
+    No hooks run. An app with auto-sync is paused, since that would undo the rollback.
     """
-    from reconciler.cli import follow, progress, session
+    from reconciler.cli import follow, progress, session, terminal
     from reconciler.explain import summary
     from reconciler.model.application import Application
+    from reconciler.model.pause import pause_notice
     from reconciler.web.rest.messages import RollbackRequest
 
     async def request(follower: follow.Follower) -> Application:
         chosen = summary.last_other_entry(await follower.next()) if entry is None else entry
         if chosen is None:
             raise LockstepError(f"the history of {follower.key.name} has no other revision to go back to")
-        return await follower.act(RollbackRequest(chosen, prune))
+        asked = await follower.act(RollbackRequest(chosen, prune, reason=reason))
+        terminal.print_notes(filter(None, [pause_notice(asked)]))
+        return asked
 
     choice = session.Choice([app], "", namespace)
     session.run(target, progress.run_operations, choice, request, async_, timeout)
+
+
+def pause(
+    app: flags.App,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds it paused.", callback=_fitting)],
+    namespace: flags.Namespace = "argocd",
+    *,
+    target: Target,
+) -> None:
+    """Keep auto-sync and self-heal from starting a sync.
+
+    A running sync goes on, and manual syncs work.
+    """
+    from reconciler.cli import session, terminal
+    from reconciler.model.application import command_for
+    from reconciler.web.rest.messages import PauseRequest
+
+    if not reason.strip():
+        raise typer.BadParameter("it is empty", param_hint="--reason")
+    key, out = session.app_key(app, namespace), terminal.Terminal()
+    paused = session.run(target, lambda client: client.act(key, PauseRequest(reason)))
+    out.line(f"Paused {key.name}. To resume, run `{command_for(key, 'resume')}`.")
+    if paused.operation_in_progress:
+        out.line(f"Its running sync goes on. To stop that, run `{command_for(key, 'terminate')}`.")
+
+
+def resume(app: flags.App, namespace: flags.Namespace = "argocd", *, target: Target) -> None:
+    """End an app's pause."""
+    from reconciler.cli import session, terminal
+    from reconciler.explain.summary import summarize
+    from reconciler.web.rest.messages import ResumeRequest
+
+    key = session.app_key(app, namespace)
+    resumed = summarize(session.run(target, lambda client: client.act(key, ResumeRequest())))
+    terminal.Terminal().line(f"Resumed {key.name}.")
+    if resumed.auto_sync and resumed.rolled_back:
+        terminal.print_notes(["Its source has not changed since the rollback, so auto-sync will undo the rollback."])
 
 
 def wait(

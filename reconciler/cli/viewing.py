@@ -132,15 +132,17 @@ def history(
         Literal["json", "yaml", "wide"] | None, typer.Option("--output", "-o", help="The format.")
     ] = None,
     namespace: flags.Namespace = "argocd",
+    control_namespace: flags.ControlNamespace = "",
     *,
     target: Target,
 ) -> None:
     """List the revisions that an app was synced to."""
     from reconciler.cli import session, terminal, views
-    from reconciler.explain import summary
+    from reconciler.cli.client import LocalOptions
+    from reconciler.cli.inspecting import Inspection
 
-    key = session.app_key(app, namespace)
-    entries = summary.history(session.run(target, lambda client: client.read(key)))
+    key, inspection = session.app_key(app, namespace), Inspection(target, LocalOptions(control_namespace))
+    entries = inspection.run(key, lambda _, inspector, found: inspector.history(found)).entries
     if output in ("json", "yaml"):
         terminal.Terminal().data(entries, output)
     elif entries:

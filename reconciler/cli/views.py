@@ -11,6 +11,8 @@ from reconciler.model.conditions import ConditionType
 from reconciler.model.objects import is_custom
 
 _NONE = "-"
+_SHOWN_OTHERWISE = (ConditionType.PRUNE_HELD, ConditionType.PAUSED)
+_HEALTHY = {True: Styled("yes", "green"), False: Styled("no", "red"), None: Styled("unknown", "dim")}
 _SEVERITIES = {"error": Styled("✗ ", "red"), "warning": Styled("! ", "yellow"), "info": Styled("· ", "blue")}
 _TIMESTAMP = re.compile(r"\b(since|at) (\d{4}-\d\d-\d\dT[\d:]{8}Z)")
 
@@ -24,8 +26,8 @@ def list_heading(*, wide: bool, namespaces: bool) -> list[Span]:
 def list_row(app: results.AppSummary, *, wide: bool, namespaces: bool) -> list[Span]:
     sources = ",".join(_source(source) for source in app.sources)
     more = (app.project, _policy(app), _cluster(app), sources or _NONE) if wide else ()
-    kinds = dict.fromkeys(each.type for each in app.conditions if each.type != ConditionType.PRUNE_HELD)
-    notes = [*["Deleting"] * app.deleting, *kinds]
+    kinds = dict.fromkeys(each.type for each in app.conditions if each.type not in _SHOWN_OTHERWISE)
+    notes = [*["Deleting"] * app.deleting, *["Paused"] * bool(app.pause), *kinds]
     return [
         *[app.namespace] * namespaces,
         app.name,
@@ -53,7 +55,8 @@ def _cluster(app: results.AppSummary) -> str:
 
 
 def _policy(app: results.AppSummary) -> str:
-    return ",".join(["on", *["prune"] * app.auto_prune, *["selfHeal"] * app.self_heal]) if app.auto_sync else "off"
+    state = "paused" if app.pause else "on"
+    return ",".join([state, *["prune"] * app.auto_prune, *["selfHeal"] * app.self_heal]) if app.auto_sync else "off"
 
 
 def show_app(out: Terminal, app: results.AppSummary, operation: results.Timeline | None) -> None:
@@ -122,12 +125,17 @@ def show_events(out: Terminal, events: Sequence[results.Event]) -> None:
 
 
 def show_history(out: Terminal, entries: Sequence[results.HistoryEntry], *, wide: bool) -> None:
-    rows: list[list[Span]] = [heading("ID", "DEPLOYED", "AGE", "REVISION", "BY", *["SOURCE"] * wide)]
+    rows: list[list[Span]] = [
+        heading("ID", "DEPLOYED", "AGE", "REVISION", "BY", "HEALTHY", *["SOURCE"] * wide, "DETAILS")
+    ]
     for entry in entries:
         revisions = ",".join(source.revision for source in entry.sources) if wide else _revisions(entry.sources)
         row = [str(entry.id), entry.deployed_at, age(entry.deployed_at), revisions, entry.initiated_by or _NONE]
-        rows.append([*row, *[",".join(map(_source, entry.sources))] * wide])
-    out.table(rows)
+        healthy = "not yet" if entry is entries[0] and entry.became_healthy is False else _HEALTHY[entry.became_healthy]
+        changes = f"changed {', '.join(entry.changes)}" if entry.changes else ""
+        details = filter(None, ("rollback" * bool(entry.rollback), changes, *dict.fromkeys(entry.subjects)))
+        rows.append([*row, healthy, *[",".join(map(_source, entry.sources))] * wide, "; ".join(details)])
+    out.table(rows, fit=not wide)
 
 
 def show_explanation(out: Terminal, explanation: results.Explanation) -> None:

@@ -19,6 +19,7 @@ from reconciler.explain.summary import is_operating
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey, Application, skips_reconcile
 from reconciler.model.errors import LockstepError
+from reconciler.model.pause import pause_notice
 from reconciler.web.rest.messages import RefreshRequest
 
 _POLL = 0.5
@@ -118,4 +119,4 @@ class Waiter:
         for each in (app, *self._children.values()):
             if isinstance(each, Application):
                 notes = (held_set_of(each).describe(each.key), *(not_followed(each) if self.with_children else ()))
-                print_notes(filter(None, notes))
+                print_notes(filter(None, (pause_notice(each), *notes)))

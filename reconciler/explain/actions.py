@@ -34,6 +34,8 @@ from reconciler.model.application import (
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import STATUS_MANAGER, Obj, dig
+from reconciler.model.pause import Pause, active_policy, pause_of, with_pause
+from reconciler.model.times import format_time
 from reconciler.sync import record
 
 _TRIES = 20
@@ -95,10 +97,10 @@ def _check_revisions(app: Application, choice: SyncChoice) -> None:
     if len(choice.revisions) != len(targets):
         raise RefusedError(f"{app.key.name} has {len(targets)} source(s): give one revision for each, in their order")
     known = zip(choice.revisions, targets, revisions_within(app.status.get("sync")) or targets, strict=False)
-    if app.spec.automated and not choice.dry_run and any(asked not in ("", *present) for asked, *present in known):
+    if active_policy(app) and not choice.dry_run and any(asked not in ("", *present) for asked, *present in known):
         raise RefusedError(
             f"auto-sync would take {app.key.name} back to {', '.join(targets)} at once: "
-            "turn it off first, or change targetRevision"
+            "pause it first, or change targetRevision"
         )
 
 
@@ -109,17 +111,17 @@ async def rollback(
     prune: bool,
     user: str,
     *,
+    reason: str = "",
     shown_spec: str = "",
     shown_revisions: tuple[str, ...] = (),
 ) -> Application:
-    """Syncs to the sources and revisions of an entry of the history. As in Argo CD, no hooks run."""
+    """Syncs to the sources and revisions of an entry of the history. As in Argo CD, no hooks run.
+
+    Auto-sync would undo it at once, so the same write pauses the app.
+    """
 
     def change(app: Application) -> Application:
         _check_spec(app, shown_spec)
-        if app.spec.automated:
-            raise RefusedError(
-                f"auto-sync would undo a rollback of {key.name} at once: turn it off first, or revert the commit"
-            )
         entry = next((each for each in app.status.get("history") or () if each.get("id", 0) == history_id), None)
         if entry is None:
             raise RefusedError(f"the history of {key.name} has no entry {history_id}")
@@ -128,8 +130,31 @@ async def rollback(
             raise RefusedError(f"entry {history_id} of the history of {key.name} records no source and revision")
         if shown_revisions not in ((), revisions):  # IDs start again if the history is cleared
             raise RefusedError(f"the history of {key.name} has changed since it was shown: look at it again")
+        if active_policy(app):
+            app = _paused(app, user, reason.strip() or f"Rollback to entry {history_id} of the history")
         fields = {"prune": prune, "syncStrategy": {"apply": {}}, **sources.fields()}
         return _requesting(app, fields | sources.named("revision", revisions), user, retry=None)
+
+    return await _update(client, key, change)
+
+
+async def pause(client: KubeClient, key: AppKey, reason: str, user: str) -> Application:
+    """Takes the place of an earlier pause. An app without auto-sync can be paused too, as a parent may turn that on."""
+    return await _update(client, key, lambda app: _paused(app, user, reason.strip()))
+
+
+def _paused(app: Application, user: str, reason: str) -> Application:
+    now = time.time()
+    return with_pause(app, Pause(user, reason, format_time(now)), now)
+
+
+async def resume(client: KubeClient, key: AppKey, shown: Pause | None = None) -> Application:
+    def change(app: Application) -> Application:
+        if (present := pause_of(app)) is None:
+            raise RefusedError(f"{key.name} is not paused")
+        if shown not in (None, present):
+            raise RefusedError(f"the pause of {key.name} has changed since it was shown: look at it again")
+        return with_pause(app, None, time.time())
 
     return await _update(client, key, change)
 

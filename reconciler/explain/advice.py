@@ -18,6 +18,7 @@ _WORDS: dict[NextAction, tuple[str, str, str]] = {
         "run `{0}`; `{0} --keep` releases the objects from the app instead",
         "press Review the deletions, where you can also keep the objects",
     ),
+    "resume": ("resume", "run `{0}`", "press Resume"),
     "diff": ("diff", "run `{0}`", "open the Diff tab"),
     "get": ("get", "run `{0}`", "look under Resources in the Overview tab"),
 }

@@ -105,6 +105,8 @@ def state_of(app: Application) -> ChildApp:
         failures.insert(0, f"Its last sync failed: {summary.operation_message}")
     if summary.awaiting_approval:
         failures.append(held_set_of(app).headline)
+    if summary.pause:
+        failures.append(summary.pause.headline)
     return ChildApp(summary.sync, summary.health, summary.health_message, next(iter(failures), ""))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -43,13 +43,25 @@ from reconciler.explain.rendering import (
     render_folder,
     spread_revision,
 )
-from reconciler.explain.results import Emit, Events, Explanation, Finding, LogLines, Node, ObjectDiff, Preview, Tree
+from reconciler.explain.results import (
+    Emit,
+    Events,
+    Explanation,
+    Finding,
+    History,
+    LogLines,
+    Node,
+    ObjectDiff,
+    Preview,
+    Tree,
+)
+from reconciler.explain.summary import history
 from reconciler.explain.tree import TreeNode, listed_nodes, node_of, read_tree
 from reconciler.explain.user_settings import KnownSettings, Machine, read_as_user
 from reconciler.explain.why import Diagnosis, about_child, objects_to_inspect
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery, discover
-from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, command_for, revisions_within
+from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, Sources, command_for, revisions_within
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, POD, ObjectKey, dig
@@ -61,6 +73,7 @@ from reconciler.sync import record
 from reconciler.sync.comparison import OUT_OF_SYNC
 
 _RENDER_TIMEOUT = 30  # how long an explanation waits for the render that names the changed fields
+_SUBJECTS_TIMEOUT = 5
 _MOST_CHILDREN = 5  # how many child apps one answer looks into
 
 
@@ -172,6 +185,33 @@ class Inspector:
             found.append(await read_tree_events(objects.reader, objects.readable))
         notes = (*objects.notes, *(note for each in found for note in each.notes))
         return newest_first((event for each in found for event in each.events), notes)
+
+    async def history(self, app: Application) -> History:
+        """With the subjects of those commits that can be had in time."""
+        stored, subjects = app.status.get("history") or [], dict[tuple[int, int], str]()
+        commits = [
+            ((age, index), source, revision)
+            for age, entry in enumerate(reversed(stored))
+            for index, (source, revision) in enumerate(
+                zip(Sources.within(entry).items, revisions_within(entry), strict=False)
+            )
+            if not is_packaged(source)
+        ]
+        with anyio.move_on_after(_SUBJECTS_TIMEOUT), suppress(LockstepError):
+            if commits:
+                known = await self._known_settings(app)
+                context = self._context(app, known)
+                async with open_rendering(self._renderer, known) as rendering:
+                    for place, source, revision in commits:
+                        with suppress(LockstepError):
+                            context.check_sources(Sources((source,)))  # the project may no longer permit it
+                            subjects[place] = await rendering.renderer.subject(source, app.project, revision)
+        return History(
+            tuple(
+                replace(entry, subjects=tuple(subjects.get((age, index), "") for index in range(len(entry.sources))))
+                for age, entry in enumerate(history(app))
+            )
+        )
 
     async def why(self, app: Application, rights: Rights | None = None) -> Explanation:
         children = await descendants(app, self._reading(rights))

@@ -109,8 +109,11 @@ def _needs_a_person(app: Application, goal: Goal) -> str:
     if skips_reconcile(app.raw):
         return "it has the annotation skip-reconcile. Take that off"
     summary = summarize(app)
-    if summary.auto_sync or summary.sync != OUT_OF_SYNC or is_operating(app) or not is_current(app, goal):
+    is_automated = summary.auto_sync and not summary.pause
+    if is_automated or summary.sync != OUT_OF_SYNC or is_operating(app) or not is_current(app, goal):
         return ""
     if summary.health == HealthStatus.MISSING or obstacle(app, replace(goal, health=False)):
+        if summary.pause:
+            return f"it is OutOfSync. {summary.pause.describe(app.key).rstrip('.')}"
         return f"it is OutOfSync, and auto-sync is off. Run `{command_for(app.key, 'sync')}`"
     return ""

@@ -41,6 +41,7 @@ from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
 from reconciler.model.objects import NAMESPACE, Obj, ObjectKey
 from reconciler.model.operation import SyncRequest
+from reconciler.model.pause import active_policy
 from reconciler.model.render import Render
 from reconciler.sync.plan import Run, Task
 from reconciler.sync.preflight import Change, Effect, Forecast
@@ -240,7 +241,7 @@ class Previewer:
                 f"{some_of(sorted(self._estimated), 5)}."
             )
         yield from (warning.message for warning in found.plan.desired.warnings)
-        if found.prunes and not (app.spec.automated and app.spec.automated.prune):
+        if found.prunes and not ((policy := active_policy(app)) and policy.prune):
             yield "The app does not prune by itself: that takes a sync with --prune."
         if messages_of(app.status, ConditionType.TRUNCATED):
             yield "The app's status does not list all its objects, so there may be more to prune."

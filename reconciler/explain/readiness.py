@@ -8,6 +8,7 @@ from reconciler.explain.summary import PENDING, is_operating, summarize
 from reconciler.model.application import Application, Sources, command_for, listed_key, revisions_within
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import dig, text
+from reconciler.model.pause import pause_notice
 from reconciler.sync import record
 from reconciler.sync.comparison import SYNCED, UNKNOWN
 from reconciler.sync.holds import is_follow_up
@@ -33,6 +34,12 @@ class Goal:
 
 def obstacle(app: Application, goal: Goal) -> str:
     """What is still lacking, or "". Nothing counts while an operation runs, since that is about to change it."""
+    lacking = _lacking(app, goal)
+    notice = pause_notice(app) if lacking and not is_operating(app) else ""
+    return f"{lacking.rstrip('.')}. {notice.rstrip('.')}" if notice else lacking
+
+
+def _lacking(app: Application, goal: Goal) -> str:
     summary = summarize(app)
     if not app.status:
         return "no controller has looked at it yet"

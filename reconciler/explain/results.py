@@ -9,9 +9,10 @@ from typing import Literal, Self, TypeAlias
 
 from reconciler.model.application import Part
 from reconciler.model.objects import ObjectKey
+from reconciler.model.pause import Pause
 
 StepState = Literal["Pending", "Running", "Succeeded", "Failed", "Skipped", "Unfinished"]
-NextAction = Literal["sync", "prune", "refresh", "terminate", "approve", "diff", "get"]
+NextAction = Literal["sync", "prune", "refresh", "terminate", "approve", "resume", "diff", "get"]
 
 
 class Ref(Part, frozen=True):
@@ -58,6 +59,8 @@ class AppSummary(Part, frozen=True, kw_only=True):
     auto_sync: bool
     auto_prune: bool
     self_heal: bool
+    pause: Pause | None  # while it is set, the three above start no sync
+    rolled_back: bool  # the source is still as it was when the app was rolled back
     operation: str  # Pending, Running, Terminating, Succeeded, Failed or Error; "" if there never was one
     operation_id: str  # of the one that is requested or in progress
     operation_message: str
@@ -134,6 +137,14 @@ class HistoryEntry(Part, frozen=True):
     started_at: str
     deployed_at: str
     initiated_by: str
+    rollback: bool | None  # None where it was not recorded, as by Argo CD
+    became_healthy: bool | None  # before the next sync or, for the newest entry, so far
+    changes: tuple[str, ...]  # the fields of the sources that differ from the entry before
+    subjects: tuple[str, ...] = ()  # of each source's commit, where they were looked up; "" where there is none
+
+
+class History(Part, frozen=True):
+    entries: tuple[HistoryEntry, ...]  # the newest first
 
 
 class ChildApp(Part, frozen=True):

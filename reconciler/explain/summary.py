@@ -9,13 +9,16 @@ import msgspec
 from reconciler.deletion.hold import held_set_of
 from reconciler.deletion.reasons import Code
 from reconciler.explain import results
+from reconciler.explain.source_changes import changed_fields
 from reconciler.model.application import Application, Sources, Spec, revisions_within
 from reconciler.model.conditions import shown_conditions
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, dig, labels_of
+from reconciler.model.pause import pause_of
 from reconciler.model.repo_urls import redacted
 from reconciler.sync import record
 from reconciler.sync.comparison import OUT_OF_SYNC, UNKNOWN
+from reconciler.sync.history import Outcome, note_of, rolled_back_from, target_digest, without_note
 
 PENDING = "Pending"
 REQUEST_ID = "lockstep/request"
@@ -41,6 +44,10 @@ def summarize(app: Application) -> results.AppSummary:
         auto_sync=automated is not None,
         auto_prune=bool(automated and automated.prune),
         self_heal=bool(automated and automated.self_heal),
+        pause=pause_of(app),
+        rolled_back=dig(sync, "status") == OUT_OF_SYNC
+        and (left := rolled_back_from(app)) != ""
+        and left == target_digest(app),
         operation=phase,
         operation_id=operation_id(app),
         operation_message=state.get("message", ""),
@@ -137,16 +144,22 @@ def _spec_of(app: Application) -> Spec:
 
 
 def history(app: Application) -> tuple[results.HistoryEntry, ...]:
-    """The newest first."""
-    return tuple(
-        results.HistoryEntry(
-            entry.get("id", 0),
-            _summarize_sources(Sources.within(entry), revisions_within(entry)),
-            entry.get("deployStartedAt", ""),
-            entry.get("deployedAt", ""),
-            initiator(entry),
-        )
-        for entry in reversed(app.status.get("history") or ())
+    """The newest first, without the subjects of their commits."""
+    entries = app.status.get("history") or []
+    return tuple(map(_history_entry, entries, [None, *entries]))[::-1]
+
+
+def _history_entry(entry: Obj, previous: Obj | None) -> results.HistoryEntry:
+    note, sources = note_of(entry), Sources.within(entry)
+    return results.HistoryEntry(
+        entry.get("id", 0),
+        _summarize_sources(sources, revisions_within(entry)),
+        entry.get("deployStartedAt", ""),
+        entry.get("deployedAt", ""),
+        initiator(without_note(entry)),
+        rollback=bool(note.rolled_back_from) if note else None,
+        became_healthy=note.outcome == Outcome.HEALTHY if note else None,
+        changes=changed_fields(Sources.within(previous), sources) if previous else (),
     )
 
 

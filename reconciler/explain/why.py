@@ -36,6 +36,7 @@ from reconciler.model.application import SKIP_RECONCILE, AppKey, Application, li
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, annotations_of, dig, is_custom, text
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
+from reconciler.sync.history import is_rolling_back, rolled_back_from
 from reconciler.sync.record import saved_state
 from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
@@ -47,7 +48,7 @@ _MOST_FIELDS = 5
 _FAILED = ("Failed", "Error")
 _IS_IT_RUNNING = "Check that `lockstep run` is running, and that it watches this namespace."
 _SEVERITY: dict[str, Severity] = {"Degraded": "error", "Unknown": "warning", "Progressing": "info", "Suspended": "info"}
-_HAVE_OWN_FINDING = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT)
+_HAVE_OWN_FINDING = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT, ConditionType.PAUSED)
 _REMEDIES: dict[str, str] = {
     ConditionType.INVALID_SPEC: "Mend the Application's spec, or its AppProject.",
     ConditionType.COMPARISON: f"Mend the source or the access to it. To try again at once, {DO}.",
@@ -94,11 +95,11 @@ class Diagnosis:
         return summarize(self.app)
 
     def explain(self, notes: Sequence[str]) -> Explanation:
-        findings = [*self._controller(), *self._hold(), *self._deletion()]
+        findings = [*self._controller(), *self._pause(), *self._hold(), *self._deletion()]
         findings += (replace(each, logs=self.hook_logs) for each in self._operation())
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
-            findings += self._drift()
+            findings += [self._rollback()] if self._is_rolled_back else self._drift()
         findings = [worded(each, self.app.key) for each in findings]
         return Explanation(self._headline(bool(findings)), tuple(findings), (*notes, *self._unchecked()))
 
@@ -111,6 +112,8 @@ class Diagnosis:
     def _headline(self, has_findings: bool) -> str:
         summary = self._summary
         state = f"{summary.name} is {summary.sync} and {summary.health}"
+        if summary.pause:
+            state = f"{summary.name} is paused, {summary.sync} and {summary.health}"
         if summary.deleting:
             return f"{summary.name} is being deleted."
         if not self.app.status:
@@ -141,6 +144,29 @@ class Diagnosis:
             yield Finding("info", "A sync has been requested, and no controller has started it.", (), _IS_IT_RUNNING)
         elif self._summary.refreshing:
             yield Finding("info", "A refresh has been requested and not yet answered, so this may be out of date.")
+
+    def _pause(self) -> Iterator[Finding]:
+        if pause := self._summary.pause:
+            when = "Once the source is mended" if self._is_rolled_back else "To resume"
+            yield Finding("warning", pause.headline, next_step=f"{when}, {DO}.", action="resume")
+
+    @cached_property
+    def _is_rolled_back(self) -> bool:
+        """Auto-sync, once it is resumed, leaves a rollback behind."""
+        is_manual = self._summary.pause or not self._summary.auto_sync
+        return bool(is_manual and self._summary.sync == OUT_OF_SYNC and rolled_back_from(self.app))
+
+    def _rollback(self) -> Finding:
+        """In place of the drift, whose remedy would bring back what was rolled back."""
+        differing = [key for key, node in self.nodes.items() if node.entry.get("status") == OUT_OF_SYNC]
+        said = "It differs from its source because it was rolled back."
+        details = (f"These differ: {some_of(differing)}",) if differing else ()
+        if self._summary.rolled_back:
+            step = "The source has not changed since, so a sync would undo the rollback. Revert or mend it there."
+            return Finding("warning", said, details, step)
+        step = f"The source has changed since. If that mends it, {DO}."
+        action: NextAction = "resume" if self._summary.auto_sync else "sync"
+        return Finding("warning", said, details, step, action=action)
 
     def _hold(self) -> Iterator[Finding]:
         if hold := hold_of(self.app):
@@ -185,9 +211,11 @@ class Diagnosis:
     def _after_failure(self, line: Timeline) -> str:
         if line.dry_run:
             return "It changed nothing, and holds up no sync."
+        if is_rolling_back(self.app):
+            return "Once the cause is mended, roll back again."
         again, operation = DO, self.app.operation_state.get("operation")
         is_partial = dig(operation, "sync", "resources") and not dig(operation, "initiatedBy", "automated")
-        if self._summary.auto_sync and not is_partial:
+        if self._summary.auto_sync and not self._summary.pause and not is_partial:
             again = f"push a commit or {again}: auto-sync does not try a failed revision again"
         saved = saved_state(self.app)
         return f"{'To try again' if saved and saved.stopping == TERMINATED else 'Once the cause is mended'}, {again}."
@@ -253,6 +281,8 @@ class Diagnosis:
     def _drift_remedy(self) -> str:
         """Why no sync has mended the drift."""
         errors = messages_of(self.app.status, ConditionType.SYNC)
+        if self._summary.pause:
+            return f"Auto-sync is paused. To sync all the same, {DO}."
         if not self._summary.auto_sync:
             return f"Auto-sync is off: {DO}."
         if errors and self.app.operation_state.get("phase") not in _FAILED:

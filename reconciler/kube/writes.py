@@ -44,6 +44,8 @@ class Writes:
         return await self._send("POST", self.resource.path(self._metadata("namespace")), obj)
 
     async def put(self, obj: Obj, live: Obj) -> Obj:
+        if self.resource.kind == "Application" and "status" in live:
+            obj = obj | {"status": live["status"]}  # it is no subresource, and has the app's pause, hold and history
         return await self._send("PUT", self._path, _at_version_of(live, obj))
 
     async def apply_server_side(self, obj: Obj, live: Obj | None = None) -> Obj:

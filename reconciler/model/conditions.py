@@ -24,11 +24,16 @@ class ConditionType(StrEnum):
     ORPHANED = "OrphanedResourceWarning"
     # Lockstep's own. Argo CD's clients go by the suffix.
     PRUNE_HELD = "PruneHeldWarning"
+    PAUSED = "PausedWarning"
     LONG_WAIT = "LongWaitWarning"
     BAD_SETTING = "InvalidSettingWarning"
     LEFTOVERS = "LeftoverResourcesWarning"
     TRUNCATED = "StatusTruncatedWarning"
-    HELD_SET = "lockstep/hold"  # its message is JSON, and is not for display
+    HELD_SET = "lockstep/hold"
+    PAUSE = "lockstep/pause"
+
+
+_DATA = (ConditionType.HELD_SET, ConditionType.PAUSE)  # their messages are JSON, and are not for display
 
 
 class Condition(NamedTuple):
@@ -54,7 +59,7 @@ def with_conditions(
     times = {(entry.get("type"), entry.get("message")): entry.get("lastTransitionTime") for entry in previous}
     by_type: dict[str, list[str]] = {}
     for kind, message in dict.fromkeys(conditions):
-        by_type.setdefault(kind.value, []).append(message if kind == ConditionType.HELD_SET else clip(message))
+        by_type.setdefault(kind.value, []).append(message if kind in _DATA else clip(message))
     encoded = [entry for entry in previous if entry.get("type") not in types]
     for name, messages in by_type.items():
         if len(messages) > _MOST_PER_TYPE:
@@ -70,4 +75,4 @@ def messages_of(status: Obj, kind: ConditionType) -> list[str]:
 
 
 def shown_conditions(app: Application) -> list[Obj]:
-    return [entry for entry in app.status.get("conditions") or () if entry.get("type") != ConditionType.HELD_SET]
+    return [entry for entry in app.status.get("conditions") or () if entry.get("type") not in _DATA]

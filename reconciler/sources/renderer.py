@@ -168,6 +168,14 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 path = posixpath.normpath(source.get("path") or ".").strip("/")
                 return await content.identify(None if path in ("", ".") else frozenset({path}))
 
+    async def subject(self, source: Obj, project: str, revision: str) -> str:
+        """Of a commit, which is fetched if need be. Empty for a chart or an image."""
+        with self._redacted_errors():
+            check_sources((source,))
+            if is_packaged(source):
+                return ""
+            return await _retry_if_damaged(partial(self._git.subject, source, project, revision))
+
     async def distrust(self, render: Render) -> None:
         for source in render.sources:
             if source.cache_key:

@@ -8,6 +8,7 @@ from reconciler.model.application import GENERATE_PATHS, Application, Automated,
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation
+from reconciler.model.pause import active_policy, pause_of
 from reconciler.model.times import parse_time
 from reconciler.sync import record
 from reconciler.sync.progress import Progress, ResultCode
@@ -41,7 +42,7 @@ class Advice:
 
 def advise(app: Application, drift: Drift, now: float) -> Advice:
     """For an app with no operation, which is not being deleted."""
-    app, automated = record.before_dry_run(app), app.spec.automated
+    app, automated = record.before_dry_run(app), active_policy(app)
     if automated is None:
         return Advice()
     wrong = _out_of_sync(automated, drift)
@@ -75,7 +76,7 @@ def advise(app: Application, drift: Drift, now: float) -> Advice:
 def revisions_to_render(app: Application, drift: Drift) -> tuple[str, ...]:
     """Those last synced, if the advice depends on their render and no digest of it was recorded."""
     app = record.before_dry_run(app)
-    automated, last = app.spec.automated, _last_operation(app)
+    automated, last = active_policy(app), _last_operation(app)
     if not app.annotations.get(GENERATE_PATHS) or automated is None or last is None:
         return ()
     revisions, digest = _last_synced(app, last)
@@ -154,13 +155,18 @@ def _heal(app: Application, revisions: tuple[str, ...], wrong: Sequence[ObjectKe
 
 def is_outdated(app: Application, running: Operation, progress: Progress, drift: Drift) -> bool:
     """Whether an automated sync would now be a different one from that which is under way."""
-    automated = app.spec.automated
+    automated = active_policy(app)
     if not running.automated or automated is None:
         return False
     sources, revisions = record.pinned(app)
     moved = revisions != drift.revisions or not sources.same_as(app.sources)
     policy = (automated.prune, app.spec.sync_policy.sync_options)
     return (moved and progress.digest != drift.digest) or policy != (running.sync.prune, running.sync.sync_options)
+
+
+def may_retry(app: Application, running: Operation) -> bool:
+    """If not, the operation ends. To wait for the end of a pause would keep manual syncs from starting."""
+    return not (running.automated and pause_of(app))
 
 
 def replaceable_at(progress: Progress) -> float | None:

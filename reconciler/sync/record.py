@@ -16,6 +16,7 @@ from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation, RetryPolicy
 from reconciler.model.times import format_time, parse_time
 from reconciler.sync.actions import Ending, Wait, describe_waits
+from reconciler.sync.history import Note, is_rolling_back, target_digest, with_note
 from reconciler.sync.plan import TaskId
 from reconciler.sync.progress import Progress, ResultCode, TaskResult, TaskState
 
@@ -223,5 +224,6 @@ def _with_history(app: Application, now: float) -> Application:
         "deployedAt": format_time(now),
         "initiatedBy": dig(state, "operation", "initiatedBy") or {},
     }
+    entry = with_note(entry, Note(rolled_back_from=target_digest(app) if is_rolling_back(app) else ""))
     limit = app.spec.revision_history_limit
     return app.with_status(history=[*history, entry][-limit:] if limit > 0 else None)

@@ -16,6 +16,7 @@ from reconciler.model.health import Health, HealthStatus
 from reconciler.model.objects import APPLICATION, Obj, ObjectKey, Scope, dig
 from reconciler.model.times import format_time
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED, UNKNOWN, Comparison, encode_health, entry_for
+from reconciler.sync.history import with_outcome
 
 # The types that every comparison decides anew.
 _COMPARED = frozenset(
@@ -85,6 +86,7 @@ def build_status(stored: Application, patch: StatusPatch, controller_namespace: 
         status["sync"] = {"status": UNKNOWN, "comparedTo": _compared_to(app)}
         types, conditions = types | _COMPARED, [*conditions, Condition(kind, str(patch.error))]
     app = with_conditions(app.with_status(**status), types, [*conditions, *patch.held.conditions(app.key)], now)
+    app = with_outcome(app) if comparison or app.operation_in_progress else app
     annotations = app.annotations
     if patch.is_current and (stored.refresh_request or _is_news(stored, app)):
         app = app.with_status(reconciledAt=max(format_time(now), app.operation_state.get("finishedAt", "")))

@@ -234,6 +234,9 @@ class _Pass:
             return steps.TERMINATED
         if application.deleted_at is not None:
             return f"{steps.TERMINATED}, because the app is being deleted"
+        if isinstance(self.state, Retrying) and self.operation and not autosync.may_retry(application, self.operation):
+            last = application.operation_state.get("message", "")
+            return f"{steps.TERMINATED} before its retry, because the app is paused. Its last message: {last}"
         if deadline is None or self.snapshot.now < deadline:
             return ""
         limit, last = round(deadline - self.state.progress.began, 3), application.operation_state.get("message", "")

@@ -38,6 +38,7 @@ from reconciler.model.live import Live
 from reconciler.model.objects import dig
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
+from reconciler.model.pause import active_policy
 from reconciler.model.render import Render, RenderRequest, SourceRender
 from reconciler.model.repo_urls import redacted
 from reconciler.model.times import parse_time
@@ -239,7 +240,7 @@ def _cluster_left_behind(observed: Observed) -> str:
 async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: StatusPatch) -> StatusPatch:
     """Takes up answers, and lets go of what is gone, wanted again, or has lost its reason to be held."""
     stored, snapshot, target, held = observed.app, observed.snapshot, observed.target, patch.held
-    if holds.is_pinned(held) and stored.spec.automated and isinstance(state, Idle):
+    if holds.is_pinned(held) and active_policy(stored) and isinstance(state, Idle):
         held = HeldSet()  # auto-sync leaves that revision behind
     held = holds.still_there(
         held, snapshot, observed.context.may_be_extra, observed.context.options, deleting=stored.deleted_at is not None
@@ -251,7 +252,7 @@ async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: S
         if prunes := [live for each in due if isinstance(live := snapshot.lookup(each.key), Live)]:
             query = forecast_query(replace(observed, patch=replace(patch, held=held)), prunes, is_verified=True)
             verdicts, held = await app.deletions.review(app.cached_reader, query, query.requests)
-            automated = stored.spec.automated
+            automated = active_policy(stored)
             held = holds.after_recheck(held, verdicts, prunes_by_itself=bool(automated and automated.prune))
         else:
             app.deletions.close()

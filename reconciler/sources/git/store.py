@@ -29,6 +29,7 @@ from reconciler.sources.workspace import Workspace, disk_usage
 log = structlog.get_logger()
 
 _MAX_SUBMODULES = 500
+_LONGEST_SUBJECT = 300  # bytes
 _MAX_CLONES = 5000
 _MAX_IDLE_READERS = 8
 _READER_IDLE_SECONDS = 60
@@ -72,6 +73,17 @@ class GitStore:
                         raise type(error)(f"submodule {path}: {error}") from None
                     waiting.append(path)
             yield GitTree(mounts, memo, self._export_bytes)
+
+    async def subject(self, source: Obj, project: str, commit: str) -> str:
+        """The first line of the commit's message."""
+        if not is_commit(commit):
+            return ""
+        remote = self._remote(source, project)
+        with self._clones.use(remote) as repository:
+            await repository.commit(remote, commit, self._memo)
+            [content] = await repository.clone.contents([f"{commit}^{{commit}}"])
+        message = content.partition(b"\n\n")[2].lstrip()
+        return message[:_LONGEST_SUBJECT].partition(b"\n")[0].decode(errors="replace").strip()
 
     async def _mount(self, remote: Remote, commit: str, memo: Memo, in_use: ExitStack) -> Mount:
         repository = in_use.enter_context(self._clones.use(remote))

@@ -4,9 +4,19 @@ from reconciler.deletion.hold import Action, Answer
 from reconciler.explain import actions
 from reconciler.kube.client import KubeClient
 from reconciler.model.application import AppKey, Application
-from reconciler.web.rest.messages import ApproveRequest, RefreshRequest, RollbackRequest, SyncRequest, TerminateRequest
+from reconciler.web.rest.messages import (
+    ApproveRequest,
+    PauseRequest,
+    RefreshRequest,
+    ResumeRequest,
+    RollbackRequest,
+    SyncRequest,
+    TerminateRequest,
+)
 
-Request = SyncRequest | RefreshRequest | TerminateRequest | RollbackRequest | ApproveRequest
+Request = (
+    SyncRequest | RefreshRequest | TerminateRequest | RollbackRequest | ApproveRequest | PauseRequest | ResumeRequest
+)
 
 
 def verb_of(request: Request) -> str:
@@ -30,9 +40,14 @@ async def perform(client: KubeClient, key: AppKey, request: Request, user: str) 
                 request.id,
                 request.prune,
                 user,
+                reason=request.reason,
                 shown_spec=request.spec_digest,
                 shown_revisions=request.shown_revisions,
             )
+        case PauseRequest():
+            return await actions.pause(client, key, request.reason, user)
+        case ResumeRequest():
+            return await actions.resume(client, key, request.shown)
         case ApproveRequest():
             answer = Answer(Action.KEEP if request.keep else Action.DELETE, user)
             return await actions.answer_hold(

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_type_hints
 
 from reconciler import installed_version
 from reconciler.explain.log_query import LogQuery
-from reconciler.explain.results import Events, Explanation, Preview, Tree
+from reconciler.explain.results import Events, Explanation, History, Preview, Tree
 from reconciler.model.objects import Obj
 from reconciler.web.common import HttpError
 from reconciler.web.rest import messages
@@ -62,6 +62,11 @@ async def get_events(call: Call) -> Events:
     return await call.backend.inspector.events(call.app, call.rights)
 
 
+async def get_history(call: Call) -> History:
+    """The app's history, with the subjects of its commits."""
+    return await call.backend.inspector.history(await call.read())
+
+
 async def get_diff(call: Call) -> Preview:
     """What a sync would change. With `revision`, it takes the right to sync."""
     # Whoever can push a branch could otherwise have it rendered, and tried out with the controller's rights.
@@ -94,6 +99,16 @@ async def rollback(call: Call, body: messages.RollbackRequest) -> Written:
     ):
         reason = f"entry {body.id} has another repository, path or parameters than the spec of {call.key}"
         raise HttpError(HTTPStatus.FORBIDDEN, f"{reason}, which {call.user.name} may not update or patch")
+    return await call.act(body)
+
+
+async def pause(call: Call, body: messages.PauseRequest) -> Written:
+    """Keeps auto-sync and self-heal from starting a sync."""
+    return await call.act(body)
+
+
+async def resume(call: Call, body: messages.ResumeRequest) -> Written:
+    """Ends the pause."""
     return await call.act(body)
 
 
@@ -134,11 +149,14 @@ ENDPOINTS = (
     Endpoint(f"{_APP}/tree", get_tree, "inspections"),
     Endpoint(f"{_APP}/why", get_why, "inspections"),
     Endpoint(f"{_APP}/events", get_events, "inspections"),
+    Endpoint(f"{_APP}/history", get_history, "inspections"),
     Endpoint(f"{_APP}/diff", get_diff, "diffs", query=("revision", "children")),
     Endpoint(f"{_APP}/sync", sync, right=Right.SYNC),
     Endpoint(f"{_APP}/refresh", refresh, right=Right.SYNC),
     Endpoint(f"{_APP}/terminate", terminate, right=Right.SYNC),
     Endpoint(f"{_APP}/rollback", rollback, right=Right.SYNC),
+    Endpoint(f"{_APP}/pause", pause, right=Right.SYNC),
+    Endpoint(f"{_APP}/resume", resume, right=Right.SYNC),
     Endpoint(f"{_APP}/approve", approve, right=Right.APPROVE),
     Endpoint("/stream/applications", follow_apps, "streams"),
     Endpoint(f"/stream{_APP}", follow_app, "streams"),

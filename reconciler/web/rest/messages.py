@@ -6,6 +6,7 @@ from reconciler.explain.actions import SyncChoice
 from reconciler.explain.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
 from reconciler.model.application import Part
 from reconciler.model.objects import Obj
+from reconciler.model.pause import LONGEST_REASON, Pause
 
 
 class Problem(Part, frozen=True, tag="problem"):
@@ -94,12 +95,39 @@ class TerminateRequest(Part, frozen=True, forbid_unknown_fields=True):
 
 
 class RollbackRequest(Part, frozen=True, forbid_unknown_fields=True):
-    """`id` is that of an entry of the history. `specDigest` and the entry's `shownRevisions` must be current."""
+    """`id` is that of an entry of the history. `specDigest` and the entry's `shownRevisions` must be current.
+
+    An app with auto-sync is paused too, with `reason`.
+    """
 
     id: int
     prune: bool = False
     spec_digest: str = ""
     shown_revisions: tuple[str, ...] = ()
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        _check_reason(self.reason)
+
+
+class PauseRequest(Part, frozen=True, forbid_unknown_fields=True):
+    reason: str
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("a pause needs a reason")
+        _check_reason(self.reason)
+
+
+def _check_reason(reason: str) -> None:
+    if len(reason.encode()) > LONGEST_REASON:
+        raise ValueError(f"the reason is longer than {LONGEST_REASON} bytes")
+
+
+class ResumeRequest(Part, frozen=True, forbid_unknown_fields=True):
+    """`shown` is the `pause` of the summary that the user saw. No other pause is ended."""
+
+    shown: Pause | None = None
 
 
 class ApproveRequest(Part, frozen=True, forbid_unknown_fields=True):

@@ -59,7 +59,7 @@ async def test_sync_takes_dry_run_resource_prune_and_revision_and_rollback_goes_
     assert (await world.names("ConfigMap"), await value_of(world, "a")) == ({"a"}, "2")
     history = (await cli("history", app, "-o", "json")).json
     assert [(each["id"], each["sources"][0]["revision"]) for each in history] == [(2, second), (1, second), (0, first)]
-    assert re.search(rf"^0 .* {first[:7]} +admin$", (await cli("history", app)).out, re.MULTILINE)
+    assert re.search(rf"^0 .* {first[:7]} +admin +yes ", (await cli("history", app)).out, re.MULTILINE)
 
     await cli("rollback", app)
     assert await value_of(world, "a") == "1"
@@ -68,7 +68,6 @@ async def test_sync_takes_dry_run_resource_prune_and_revision_and_rollback_goes_
     assert await value_of(world, "a") == "2"
     assert "has no entry 9" in (await cli("rollback", app, "9", code=1)).err
     await app.patch({"spec": {"syncPolicy": {"automated": {}}}})
-    assert "auto-sync would undo" in (await cli("rollback", app, "0", code=1)).err
     assert "auto-sync would take" in (await cli("sync", app, "--revision", first, code=1)).err
 
 

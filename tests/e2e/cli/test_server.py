@@ -50,6 +50,11 @@ async def test_the_right_to_sync_runs_every_command_as_a_kubeconfig_does_and_all
         ]:
             ours, theirs = await remote(*line, code=code), await cli(*line, code=code)
             assert (ours.out, ours.err) == (theirs.out, theirs.err)
+        await remote("pause", app, "--reason", "outage")
+        assert (await remote("list", "-o", "json")).json[0]["pause"]["by"] == user.name
+        await remote("resume", app)
+        for reason in (" ", "x" * 501):
+            await user.post(f"applications/{app.name}/pause", {"reason": reason}, expect=400)
         await remote("sync", app)
         await remote("rollback", app)
         assert (await world.get("ConfigMap", "a"))["data"] != config_map("a", "2")["data"]

@@ -102,7 +102,7 @@ async def test_a_manual_app_waits_to_be_asked_and_reports_as_argo_cd_does(world)
             "source": spec["source"],
             "deployStartedAt": state["startedAt"],
             "deployedAt": state["finishedAt"],
-            "initiatedBy": {"username": "test"},
+            "initiatedBy": {"username": "test [lockstep:healthy]"},
         }
     ]
 

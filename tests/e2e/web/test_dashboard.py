@@ -290,6 +290,34 @@ async def test_a_change_is_compared_synced_in_part_and_rolled_back(world, site, 
     assert (await world.get("ConfigMap", "b"))["data"]["value"] == "old"
 
 
+@pytest.mark.slow
+async def test_pause_roll_back_and_resume(world, site, operator, page):
+    app = await world.app({"a.yaml": config_map("a")})
+    await app.synced()
+    world.repo.commit({"a.yaml": config_map("a", "bad")}, message="<b>Break</b> it")
+    await app.synced((await app.refresh())["sync"]["revision"])
+    await open_app(page, site, operator, app)
+    await button(page, "Pause").click()
+    await page.get_by_label("Reason").fill("<i>outage</i>")
+    await confirm(page, "Pause")
+    await expect(page.get_by_role("region", name="Why")).to_contain_text("<i>outage</i>")
+    await button(page, "Resume").click()
+    await confirm(page, "Resume")
+    await page.get_by_role("link", name="History").click()
+    history = page.get_by_role("table", name="History")
+    await expect(history).to_contain_text("<b>Break</b> it")
+    await expect(button(page, "Pause")).to_be_visible()
+    await button(page, "Roll back").last.click()
+    await page.get_by_label("Reason").fill("bad release")
+    await confirm(page, "Roll back")
+    await expect(history.get_by_role("row").nth(1)).to_contain_text(re.compile("rollback.*Healthy"))
+    await button(page, "Resume").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(re.compile("bad release.*will undo the rollback"))
+    await button(page, "Cancel").click()
+    await page.get_by_role("link", name="Applications").last.click()
+    await expect(page.get_by_role("table", name="Applications")).to_contain_text("Paused")
+
+
 async def test_an_approval_covers_only_what_was_shown(world, site, operator, page):
     app = await world.app({"all.yaml": [config_map("a"), claim("b"), claim("c")]})
     await app.synced()

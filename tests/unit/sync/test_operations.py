@@ -8,6 +8,7 @@ import pytest
 from reconciler.model.application import GENERATE_PATHS, Application
 from reconciler.model.objects import key_of
 from reconciler.model.operation import Operation
+from reconciler.model.pause import Pause, with_pause
 from reconciler.model.times import format_time
 from reconciler.sync import autosync, record
 from reconciler.sync.actions import Ending
@@ -53,6 +54,10 @@ ELSEWHERE = replace(CHANGED, revisions=("r2",))
 AUTO_SYNC = {
     "not automated": (application(), CHANGED, "nothing"),
     "switched off": (automated(enabled=False), CHANGED, "nothing"),
+    "paused": (with_pause(automated(), Pause("ann", "outage"), NOW), CHANGED, "nothing"),
+    "paused, with drift": (with_pause(synced(HEALING), Pause("ann", "outage"), NOW), CHANGED, "nothing"),
+    "a pause that cannot be read": (HEALING.with_status(conditions=[{"type": "lockstep/pause"}]), CHANGED, "nothing"),
+    "resumed": (with_pause(with_pause(automated(), Pause(), NOW), None, NOW), CHANGED, "full"),
     "in sync": (automated(), Drift(("r1",), "digest1"), "nothing"),
     "not attempted": (automated(), CHANGED, "full"),
     "attempted and failed": (synced(HEALING, Ending.FAILED), CHANGED, "error"),
@@ -191,7 +196,7 @@ def test_a_history_entry():
     app = ended(started(application(), {"sync": {}, "initiatedBy": {"username": "admin"}}))
     times = {"deployStartedAt": format_time(NOW), "deployedAt": format_time(NOW + 1)}
     assert app.status["history"] == [
-        {"id": 0, "revision": "r1", "source": SOURCE, "initiatedBy": {"username": "admin"}, **times}
+        {"id": 0, "revision": "r1", "source": SOURCE, "initiatedBy": {"username": "admin [lockstep:pending]"}, **times}
     ]
 
 
@@ -217,3 +222,11 @@ def test_the_history_keeps_its_latest_entries(spec, ids):
     for _ in range(12):
         app = synced(app)
     assert [entry["id"] for entry in app.status.get("history", ())] == list(ids)
+
+
+def test_a_pause_keeps_an_automated_sync_from_being_retried_or_replaced():
+    app = started(automated(), autosync.full_sync(automated(), ("r1",)))
+    running, paused = Operation.parse(app.requested_operation), with_pause(app, Pause(), NOW)
+    assert [autosync.is_outdated(each, running, PROGRESS, NEW_COMMIT) for each in (app, paused)] == [True, False]
+    assert [autosync.may_retry(each, running) for each in (app, paused)] == [True, False]
+    assert autosync.may_retry(paused, Operation.parse({"sync": {}}))

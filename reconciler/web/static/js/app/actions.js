@@ -136,6 +136,7 @@ export function askToTerminate(app, timeline) {
 
 export function askToRollBack(app, entry) {
   const shownRevisions = entry.sources.map((source) => source.revision);
+  const pauses = app.autoSync && !app.pause;
   const shown = { id: entry.id, specDigest: app.specDigest, shownRevisions };
   ask({
     title: `Roll ${app.name} back to ${shownRevisions.map(shortRevision).join(", ")}?`,
@@ -145,7 +146,39 @@ export function askToRollBack(app, entry) {
       subject(app, entry.sources),
       h("p", null, "This syncs what was deployed ", ago(entry.deployedAt), ". No hooks run."),
       checkbox("prune", "Prune", "Deletes the objects that this revision did not have."),
+      pauses && h("p", null, "Auto-sync would undo it, so the app is paused too. Press Resume once the source is mended."),
+      pauses && reasonField(false),
     ],
-    submit: (form) => post(app, "rollback", { ...shown, prune: form.has("prune") }, "Rollback requested"),
+    submit: (form) =>
+      post(app, "rollback", { ...shown, prune: form.has("prune"), reason: form.get("reason") ?? "" }, "Rollback requested"),
+  });
+}
+
+const reasonField = (required) =>
+  h("label", { class: "field" }, "Reason", h("input", { name: "reason", required, maxlength: 500, autocomplete: "off" }));
+
+export function askToPause(app) {
+  ask({
+    title: `Pause ${app.name}?`,
+    confirm: "Pause",
+    content: [
+      h("p", null, "Auto-sync and self-heal start no sync. A running sync goes on, and manual syncs work."),
+      reasonField(true),
+    ],
+    submit: (form) => post(app, "pause", { reason: form.get("reason") }, "Paused"),
+  });
+}
+
+export function askToResume(app) {
+  const undoes = app.autoSync && app.rolledBack;
+  ask({
+    title: `Resume ${app.name}?`,
+    confirm: "Resume",
+    danger: undoes,
+    content: [
+      h("p", { class: "message" }, `Paused by ${app.pause.by} `, ago(app.pause.since), `: ${app.pause.reason}`),
+      undoes && notice("The source has not changed since the rollback, so auto-sync will undo the rollback."),
+    ],
+    submit: () => post(app, "resume", { shown: app.pause }, "Resumed"),
   });
 }

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { capitalized, destination } from "../lib/format.js";
 import { hasFailed, heldDeletions, isBusy } from "../lib/summary.js";
 import { badge, fact, sourceText, status } from "../parts/labels.js";
-import { actionButton, askToSync, askToTerminate, refresh } from "./actions.js";
+import { actionButton, askToPause, askToResume, askToSync, askToTerminate, refresh } from "./actions.js";
 
 export function appHeader({ summary: app, timeline, hold, readOnly, refusals }, diff) {
   const noSync = (app.deleting && "the app is being deleted") || (isBusy(app) && "an operation is in progress");
@@ -19,12 +19,16 @@ export function appHeader({ summary: app, timeline, hold, readOnly, refusals }, 
       badge(app.health, "Health"),
       hasFailed(app) && status(app.operation, "badge", "Last operation failed"),
       hold && status("Held", "badge", hold.stopsSync ? "Sync held" : `${heldDeletions(hold)} held`),
+      app.pause && status("Held", "badge", "Paused"),
       app.deleting && badge("Deleting"),
       app.refreshing && badge("Refreshing"),
       h(
         "div",
         { class: "buttons" },
         isBusy(app) && actionButton("Terminate", refusals.sync, () => askToTerminate(app, timeline), "cautious"),
+        app.pause
+          ? actionButton("Resume", refusals.sync, () => askToResume(app))
+          : app.autoSync && actionButton("Pause", refusals.sync, () => askToPause(app)),
         actionButton("Refresh", refusals.sync, () => refresh(app, false)),
         actionButton("Hard refresh", refusals.sync, () => refresh(app, true)),
         actionButton("Sync", refusals.sync || noSync, () => askToSync(app, diff), "primary"),

@@ -25,6 +25,7 @@ const TABS = new Map([
 ]);
 const POLL = 5000; // Pods and events change without the Application changing
 const SLOW_POLL = 15_000; // an explanation may take a diff
+const RARE_POLL = 300_000; // a commit's subject never changes, but its repository may come back
 
 /** Returns the function that draws it. */
 export function appPage(main, key, signal) {
@@ -38,6 +39,7 @@ export function appPage(main, key, signal) {
   const redraw = redrawing(render, 1000, signal);
   const why = new Polled(appPath(key, "why"), SLOW_POLL, redraw);
   const [tree, events] = ["tree", "events"].map((part) => new Polled(appPath(key, part), POLL, redraw));
+  const commits = new Polled(appPath(key, "history"), RARE_POLL, redraw);
   const findings = {
     expanded: false,
     toggle() {
@@ -51,6 +53,7 @@ export function appPage(main, key, signal) {
     why,
     tree,
     events,
+    commits,
     findings,
     treeView: new TreeView(render, (ref) => showLogs(page.detail, ref)),
     diff: new DiffView(key, redraw),
@@ -60,6 +63,7 @@ export function appPage(main, key, signal) {
       [why, tab !== null],
       [tree, tab === ""],
       [events, tab === "events"],
+      [commits, tab === "history"],
       [page.diff.preview, tab === "diff"],
     ];
     for (const [polled, isWanted] of wanted) isWanted ? polled.start() : polled.stop();
@@ -71,6 +75,7 @@ export function appPage(main, key, signal) {
       Object.assign(page, { detail, error: null });
       for (const polled of [why, tree, events]) polled.reload();
       why.dependOn(explained(detail.summary));
+      commits.dependOn(detail.history.map(({ id }) => id));
       page.diff.notice(detail.summary);
       redraw();
     },
@@ -114,9 +119,9 @@ function tabBar(app, current) {
   return h("nav", { class: "tabs", "aria-label": "Parts of the application" }, [...TABS].map(link));
 }
 
-function tabContent({ detail, tree, treeView, events, diff }, tab) {
+function tabContent({ detail, tree, treeView, events, commits, diff }, tab) {
   if (tab === "diff") return diff.view(detail);
   if (tab === "events") return h("div", { class: "card" }, whenLoaded(events, "the events", eventTable));
-  if (tab === "history") return h("div", { class: "card" }, historyTable(detail));
+  if (tab === "history") return h("div", { class: "card" }, historyTable(detail, commits.value?.entries ?? []));
   return [operationCard(detail), treeView.view(tree)];
 }

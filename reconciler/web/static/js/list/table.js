@@ -55,6 +55,7 @@ function row(app, homeNamespace) {
       null,
       status(app.sync),
       error ? h("small", { class: "bad", title: error.message }, error.type) : drift(app),
+      app.pause && h("small", { class: "warn", title: `${app.pause.by}: ${app.pause.reason}` }, "Paused"),
       app.awaitingApproval && h("small", { class: "warn" }, "Deletions held"),
     ),
     h("td", null, status(app.deleting ? "Deleting" : app.health)),

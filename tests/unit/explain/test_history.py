@@ -1,0 +1,45 @@
+"""What the history says of its entries."""
+
+import pytest
+
+from reconciler.explain.source_changes import changed_fields
+from reconciler.explain.summary import history
+from reconciler.model.application import Sources
+from reconciler.sync.history import with_outcome
+from tests.support.given import SOURCE, application
+from tests.unit.sync.test_operations import ended, started
+
+
+def deployed(app, revision, health, /, **sync):
+    app = ended(started(app, {"sync": sync, "initiatedBy": {"username": "ann [lockstep:healthy]"}}, revision))
+    return with_outcome(app.with_status(health={"status": health}))
+
+
+def test_health_and_rollbacks_are_noted_beside_entries_of_others():
+    old = {"id": 0, "revision": "r0", "source": SOURCE, "initiatedBy": {"automated": True}}
+    app = with_outcome(application().with_status(history=[old], health={"status": "Healthy"}))
+    app = deployed(deployed(app, "r1", "Healthy"), "r2", "Degraded")
+    app = with_outcome(started(app, {"sync": {}}, "r3").with_status(health={"status": "Healthy"}))  # not r2's health
+    app = deployed(app, "r1", "Healthy", source=SOURCE, revision="r1", syncStrategy={"apply": {}})
+    assert [(each.rollback, each.became_healthy) for each in history(app)] == [
+        (True, True),
+        (False, False),
+        (False, True),
+        (None, None),
+    ]
+    assert {each.initiated_by for each in history(app)} == {"ann [lockstep:healthy]", "auto-sync"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fields"),
+    [
+        ({"valuesObject": {"image": {"tag": 1}}}, {"valuesObject": {"image": {"tag": 2}}}, ["valuesObject.image.tag"]),
+        ({"valuesObject": {"on": False}}, {}, ["valuesObject.on"]),
+        ({"parameters": [{"name": "a", "value": "1"}]}, {"parameters": [{"name": "a"}]}, ["parameters.a"]),
+        ({"values": "a: 1", "valueFiles": ["a"]}, {"values": "a: 2"}, ["valueFiles", "values"]),
+        ({"values": "", "skipCrds": False}, {}, []),
+    ],
+)
+def test_what_differs_between_equal_chart_versions(before, after, fields):
+    sources = (Sources(({"chart": "web", "helm": helm},)) for helm in (before, after))
+    assert changed_fields(*sources) == tuple(f"helm.{name}" for name in fields)

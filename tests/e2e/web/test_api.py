@@ -89,6 +89,10 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
 
     await api(f"{one}/rollback", {"id": 0})
     assert (await app.finished(first))["phase"] == "Succeeded"
+    assert (await api(f"{one}/history"))["entries"][0]["subjects"] == ["Update"]
+    paused = await api(f"{one}/pause", {"reason": "outage"})
+    await api(f"{one}/resume", {"shown": {"by": "another"}}, expect=409)
+    await api(f"{one}/resume", {"shown": paused["summary"]["pause"]})
 
     await app.push({"all.yaml": None, "README.md": "empty"})
     await api(f"{one}/sync", {"prune": True})

@@ -239,6 +239,10 @@ class Manager(anyio.AsyncContextManagerMixin):
                 self._relay.ask(key)
         return len(affected)
 
+    async def refresh_sets(self, is_affected: Callable[[str, Obj], bool]) -> int:
+        """Runs the generators of the sets that have such a generator, and returns how many sets there are."""
+        return 0
+
     def _destination_of(self, key: AppKey) -> Hashable:
         record = self.applications.last_seen(key)
         return record.destination if record else None

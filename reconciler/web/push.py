@@ -1,4 +1,4 @@
-"""A push to a Git repository: how each provider reports it, and which sources it may have changed.
+"""A push to a Git repository: how each provider reports it, and which sources and generators it may have changed.
 
 Only the few fields that matter are decoded. The rest of a payload, up to 50 MB, is skipped unread.
 """
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from reconciler.model.objects import Obj
+from reconciler.model.objects import Obj, text
 from reconciler.model.repo_urls import host_of, normalize
 from reconciler.sources import semver
 
@@ -55,6 +55,17 @@ class Push:
         names = (target, f"refs/{target}", _BRANCHES + target, _TAGS + target, _TAGS + prefix + target)
         return any(name in self.refs for name in names)
 
+    def affects_generator(self, kind: str, spec: Obj) -> bool:
+        """Nobody knows what a plugin reads, so every event affects it."""
+        if kind != "git":
+            return kind == "plugin"
+        url, revision = text(spec, "repoURL"), text(spec, "revision")
+        if is_template(url):
+            url = next(filter(None, self.urls), "")
+        if is_template(revision):
+            return _location(url) in self._locations
+        return self.affects({"repoURL": url, "targetRevision": revision})
+
     def _moves_head(self) -> bool:
         if self.default_branch:
             return _BRANCHES + self.default_branch.removeprefix(_BRANCHES) in self.refs
@@ -63,6 +74,11 @@ class Push:
     @cached_property
     def _locations(self) -> frozenset[tuple[str, str]]:
         return frozenset(_location(url) for url in self.urls if url)
+
+
+def is_template(field: str) -> bool:
+    """In a matrix, the first generator fills in fields of the second. Until then such a field may be anything."""
+    return "{{" in field
 
 
 def _location(url: str) -> tuple[str, str]:
@@ -156,7 +172,7 @@ class _AzureEvent(Struct, rename="camel"):
 
 def github_like(payload: bytes) -> Push | None:
     """GitHub, GitLab, Gitea, Gogs and Forgejo."""
-    event = _decode(payload, _RefEvent)
+    event = decode(payload, _RefEvent)
     if not (repository := event.project or event.repository) or not event.ref:
         raise ValueError("it names no repository or no ref")
     *urls, default_branch = msgspec.structs.astuple(repository)
@@ -166,23 +182,23 @@ def github_like(payload: bytes) -> Push | None:
 
 def gitlab_system(payload: bytes) -> Push | None:
     """A system hook reports every kind of event under one header."""
-    is_push = _decode(payload, _RefEvent).object_kind in ("push", "tag_push")
+    is_push = decode(payload, _RefEvent).object_kind in ("push", "tag_push")
     return github_like(payload) if is_push else None
 
 
 def bitbucket_cloud(payload: bytes) -> Push | None:
-    event = _decode(payload, _CloudEvent)
+    event = decode(payload, _CloudEvent)
     refs = [_full_name(ref.name, ref.type) for change in event.push.changes if (ref := change.new or change.old)]
     return _bitbucket_push(event.repository, refs)
 
 
 def bitbucket_server(payload: bytes) -> Push | None:
-    event = _decode(payload, _ServerEvent)
+    event = decode(payload, _ServerEvent)
     return _bitbucket_push(event.repository, [change.ref.id for change in event.changes])
 
 
 def azure_devops(payload: bytes) -> Push | None:
-    event = _decode(payload, _AzureEvent)
+    event = decode(payload, _AzureEvent)
     if event.event_type != "git.push":
         return None
     if not event.resource or not (repository := event.resource.repository):
@@ -191,7 +207,7 @@ def azure_devops(payload: bytes) -> Push | None:
     return Push((repository.remote_url, repository.ssh_url), refs, repository.default_branch)
 
 
-def _decode(payload: bytes, shape: type[T]) -> T:
+def decode(payload: bytes, shape: type[T]) -> T:
     if payload.count(b"{") > _MAX_JSON_OBJECTS:  # as a Struct, `{}` takes 20 times its size
         raise ValueError(f"it has more than the limit of {_MAX_JSON_OBJECTS:,} JSON objects")
     return msgspec.json.decode(payload, type=shape)

@@ -19,7 +19,8 @@ from reconciler.manager.manager import Manager
 from reconciler.manager.metrics import scrape
 from reconciler.model.errors import LockstepError
 from reconciler.web.common import SECURITY_HEADERS
-from reconciler.web.webhook import webhook_handler
+from reconciler.web.push import Push
+from reconciler.web.webhook import Event, webhook_handler
 
 if TYPE_CHECKING:
     from reconciler.web.rest.dispatch import Api
@@ -52,10 +53,11 @@ def build_app(manager: Manager) -> web.Application:
         async with scraping:
             return web.Response(body=await scrape(manager), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    webhook = webhook_handler(
-        lambda: manager.settings.webhook_secrets if manager.settings else None,
-        lambda push: manager.refresh_apps(push.affects),
-    )
+    async def refresh(event: Event) -> int:
+        apps = await manager.refresh_apps(event.affects) if isinstance(event, Push) else 0
+        return apps + await manager.refresh_sets(event.affects_generator)
+
+    webhook = webhook_handler(lambda: manager.settings.webhook_secrets if manager.settings else None, refresh)
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
     app.add_routes([web.post("/api/webhook", webhook), *_dashboard_routes()])

@@ -1,11 +1,11 @@
-"""`POST /api/webhook`: tells who sent a push, checks that it was them, and refreshes the apps that it affects."""
+"""`POST /api/webhook`: tells who sent an event, checks that it was them, and refreshes what it affects."""
 
 import base64
 import hmac
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 import anyio.to_thread
@@ -13,7 +13,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from reconciler.web import push
+from reconciler.web import pull_request, push
 from reconciler.web.common import HttpError, read_body
 
 log = structlog.get_logger()
@@ -23,6 +23,8 @@ _READ_TIMEOUT = 60  # seconds
 _SECRET_KEY = re.compile(r"webhook\.\w+\.(?:secret|uuid|username|password)")
 _OTHER_SECRET = re.compile(r"\$[a-z0-9.-]+:[\w.-]+")
 _FORM_PAYLOAD = re.compile(rb"(?:^|&)payload=([^&]*)")
+
+Event: TypeAlias = push.Push | pull_request.PullRequestEvent
 
 
 class _Delivery(NamedTuple):
@@ -45,13 +47,13 @@ class _Provider(NamedTuple):
     event_headers: tuple[str, ...]
     keys: tuple[str, ...]  # in argocd-secret
     is_authentic: Callable[[_Delivery, list[str]], bool]  # given the value of each key
-    readers: Mapping[str, Callable[[bytes], push.Push | None]]  # by event
+    readers: Mapping[str, Callable[[bytes], Event | None]]  # by event
 
 
 def webhook_handler(
-    secrets: Callable[[], Mapping[str, str] | None], on_push: Callable[[push.Push], Awaitable[int]]
+    secrets: Callable[[], Mapping[str, str] | None], on_event: Callable[[Event], Awaitable[int]]
 ) -> Handler:
-    """`secrets` is asked on each request; see `parse`. `on_push` returns how many apps it refreshed."""
+    """`secrets` is asked on each request; see `parse`. `on_event` returns how many apps and sets it refreshed."""
     parsing = anyio.CapacityLimiter(2)  # anyone can post here, and must not use up the service's threads
 
     async def handle(request: web.Request) -> web.Response:
@@ -59,17 +61,17 @@ def webhook_handler(
             return web.Response(text="starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
         try:
             body = await read_body(request, limit=MAX_PAYLOAD, timeout=_READ_TIMEOUT)
-            pushed = await anyio.to_thread.run_sync(parse, request.headers, body, known, limiter=parsing)
+            event = await anyio.to_thread.run_sync(parse, request.headers, body, known, limiter=parsing)
         except HttpError as error:
             log.warning("webhook rejected", reason=str(error), sender=request.remote)
             return web.json_response({"error": str(error)}, status=error.status)
-        return web.json_response({"refreshed": await on_push(pushed) if pushed else 0})
+        return web.json_response({"refreshed": await on_event(event) if event else 0})
 
     return handle
 
 
-def parse(headers: Mapping[str, str], body: bytes, secrets: Mapping[str, str]) -> push.Push | None:
-    """None for an event that is no push, such as a ping.
+def parse(headers: Mapping[str, str], body: bytes, secrets: Mapping[str, str]) -> Event | None:
+    """None for an event that changes nothing, such as a ping.
 
     `secrets` is argocd-secret's decoded data, with `name:key` entries for the other Secrets that it may refer to.
     """
@@ -84,7 +86,7 @@ def parse(headers: Mapping[str, str], body: bytes, secrets: Mapping[str, str]) -
     try:
         return read(delivery.payload()) if read else None
     except (ValueError, RecursionError) as error:
-        raise HttpError(HTTPStatus.BAD_REQUEST, f"this is no {provider.name} push: {error}") from None
+        raise HttpError(HTTPStatus.BAD_REQUEST, f"this is no {provider.name} event: {error}") from None
 
 
 def _authenticate(provider: _Provider, delivery: _Delivery, secrets: Mapping[str, str]) -> None:
@@ -159,7 +161,7 @@ _PROVIDERS = (
         event_headers=_GITEA_EVENT,
         keys=("webhook.gogs.secret", "webhook.github.secret"),
         is_authentic=_has_gitea_signature,
-        readers=dict.fromkeys(("push", "create", "delete"), push.github_like),
+        readers={**dict.fromkeys(("push", "create", "delete"), push.github_like), "pull_request": pull_request.gitea},
     ),
     _Provider(
         name="GitHub",
@@ -167,7 +169,7 @@ _PROVIDERS = (
         event_headers=("x-github-event",),
         keys=("webhook.github.secret",),
         is_authentic=_has_hub_signature,
-        readers={"push": push.github_like},
+        readers={"push": push.github_like, "pull_request": pull_request.github},
     ),
     _Provider(
         name="GitLab",
@@ -178,7 +180,8 @@ _PROVIDERS = (
         readers={
             "Push Hook": push.github_like,
             "Tag Push Hook": push.github_like,
-            "System Hook": push.gitlab_system,
+            "Merge Request Hook": pull_request.gitlab,
+            "System Hook": lambda payload: push.gitlab_system(payload) or pull_request.gitlab_system(payload),
         },
     ),
     _Provider(

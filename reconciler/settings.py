@@ -249,14 +249,14 @@ def _polling(config: Mapping[str, str], problems: list[str]) -> Polling:
     return Polling(**found)
 
 
-def _data_of(secret: Obj) -> dict[str, str]:
+def data_of(secret: Obj) -> dict[str, str]:
     return {
         name: base64.b64decode(value).decode(errors="replace") for name, value in (secret.get("data") or {}).items()
     }
 
 
 def _notes_on(secret: Obj) -> list[Note]:
-    return list(notes_on_secret(secret["metadata"]["name"], labels_of(secret).get(SECRET_TYPE, ""), _data_of(secret)))
+    return list(notes_on_secret(secret["metadata"]["name"], labels_of(secret).get(SECRET_TYPE, ""), data_of(secret)))
 
 
 def _webhook_secrets(secrets: Sequence[Obj]) -> dict[str, str]:
@@ -265,9 +265,9 @@ def _webhook_secrets(secrets: Sequence[Obj]) -> dict[str, str]:
     for secret in secrets:
         name = secret["metadata"]["name"]
         if name == MAIN_SECRET:
-            found |= _data_of(secret)
+            found |= data_of(secret)
         elif is_referable(secret):
-            found |= {f"{name}:{key}": value for key, value in _data_of(secret).items()}
+            found |= {f"{name}:{key}": value for key, value in data_of(secret).items()}
     return found
 
 
@@ -281,7 +281,7 @@ def _clusters(secrets: Sequence[Obj], config: Mapping[str, str], problems: list[
     for secret in secrets:
         if labels_of(secret).get(SECRET_TYPE) != "cluster":
             continue
-        name, data = secret["metadata"]["name"], _data_of(secret)
+        name, data = secret["metadata"]["name"], data_of(secret)
         if not (server := data.get("server", "").strip().rstrip("/")):
             problems.append(f"the cluster Secret {name} has no server")
             continue

@@ -1,4 +1,4 @@
-"""The HTTP client for chart repositories, registries, value files and GitHub's API.
+"""The HTTP client for chart repositories, registries, value files and the APIs that generators ask.
 
 A reply has a limit on its size and its time. Redirects are followed here and not by aiohttp, so that credentials and
 client certificates go only to the server that they belong to. No error shows a URL's userinfo or query.
@@ -8,11 +8,12 @@ import hashlib
 import ipaddress
 import ssl
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 from urllib.request import getproxies_environment
 
@@ -30,7 +31,6 @@ _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _SUCCESS = (HTTPStatus.OK, HTTPStatus.CREATED)
 _MAX_REDIRECTS = 10
 _DEADLINE = 300  # seconds, for one download with its redirects
-_TIMEOUTS = aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=60)
 
 
 class AccessDeniedError(RenderError):
@@ -51,6 +51,10 @@ class Request(NamedTuple):
     accept: str = "*/*"
     method: str = "GET"
     compress: bool = False  # only for text: some servers label a .tgz as compressed in transit
+    headers: Mapping[str, str] = MappingProxyType({})
+    body: bytes | None = None
+    silence: float = 60  # seconds that the server may say nothing
+    is_api: bool = False  # the body of an error is read too, and no other server may answer in this one's place
 
 
 class Reply(NamedTuple):
@@ -76,7 +80,7 @@ class Transport:
             await self._session.close()
 
     async def send(self, request: Request) -> Reply:
-        """Follows redirects. The body is read only on success."""
+        """Follows redirects. The body is read only on success, unless `is_api`."""
         url = request.url
         with anyio.move_on_after(_DEADLINE):
             for _ in range(_MAX_REDIRECTS):
@@ -84,12 +88,15 @@ class Transport:
                 if reply.status not in _REDIRECTS or "Location" not in reply.headers:
                     return reply
                 url = parse_url(reply.headers["Location"], base=url)
+                if request.is_api and not same_server(request.url, url):
+                    raise RenderError(f"{shown(request.url)} redirects to another server, {url.origin()}")
             raise RenderError(f"{shown(request.url)} redirects more than {_MAX_REDIRECTS} times")
         raise RepositoryUnavailableError(f"{shown(request.url)} was not downloaded within {_DEADLINE} s")
 
     async def _exchange(self, request: Request, url: URL) -> Reply:
         trusted = request.trusted and same_server(request.url, url)
         headers = {"Accept": request.accept, "Accept-Encoding": "gzip" if request.compress else "identity"}
+        headers |= request.headers
         if authorization := (trusted and request.authorization) or basic_auth(url.user or "", url.password or ""):
             headers["Authorization"] = authorization
         try:
@@ -97,13 +104,16 @@ class Transport:
                 request.method,
                 url.with_user(None),
                 headers=headers,
+                data=request.body,
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=request.silence),
                 allow_redirects=False,
                 auto_decompress=request.compress,
                 ssl=await self._tls(url, request.access, trusted),
                 proxy=_proxy_for(url, request.access),
             ) as response:
                 reply = Reply(url, response.status, response.headers)
-                return await _read_body(response, request, reply) if reply.status in _SUCCESS else reply
+                is_wanted = reply.status in _SUCCESS or request.is_api
+                return await _read_body(response, request, reply) if is_wanted else reply
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _network_error(url, error) from None  # aiohttp's own text holds whole URLs
         except ValueError:
@@ -115,7 +125,6 @@ class Transport:
                 connector=aiohttp.TCPConnector(limit=0, limit_per_host=16),  # a hung host must not block the others
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": "Lockstep"},
-                timeout=_TIMEOUTS,
             )
         return self._session
 

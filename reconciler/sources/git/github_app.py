@@ -20,7 +20,7 @@ from reconciler.sources.options import MIB
 from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.transport import Request, Transport, parse_url
 
-_RENEW_EARLY = 600  # seconds: a token must outlast the fetch that uses it
+RENEW_EARLY = 600  # seconds: a token must outlast the fetch that uses it
 
 
 class _Token(NamedTuple):
@@ -32,7 +32,7 @@ class AppTokens:
     def __init__(self, singleflight: SingleFlight) -> None:
         self._singleflight = singleflight
         self._tokens: TLRUCache[str, _Token] = TLRUCache(
-            1024, ttu=lambda _key, token, _now: token.expires - _RENEW_EARLY, timer=time.time
+            1024, ttu=lambda _key, token, _now: token.expires - RENEW_EARLY, timer=time.time
         )
 
     async def get(self, remote: Remote) -> str:
@@ -55,7 +55,7 @@ def _installation_key(remote: Remote) -> str:
 async def _request_token(remote: Remote) -> _Token:
     access = remote.access
     api = (access.github_app_enterprise_base_url or "https://api.github.com").rstrip("/")
-    authorization = f"Bearer {await to_thread.run_sync(_app_jwt, access)}"
+    authorization = f"Bearer {await to_thread.run_sync(app_jwt, access)}"
     failure = f"cannot get a token for GitHub App {access.github_app_id}"
 
     async def call(method: str, path: str) -> Obj:
@@ -77,7 +77,7 @@ async def _request_token(remote: Remote) -> _Token:
         raise RepositoryUnavailableError(f"{failure}: the answer is not one of GitHub's API") from None
 
 
-def _app_jwt(access: RepoAccess) -> str:
+def app_jwt(access: RepoAccess) -> str:
     """The JSON Web Token by which the app proves who it is."""
     import jwt  # it takes over 1 MiB, and most installations have no GitHub App
 

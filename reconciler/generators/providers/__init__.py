@@ -1,0 +1,1 @@
+"""The pullRequest and scmProvider generators. Each gives the provider's complete answer, or raises."""

@@ -42,9 +42,12 @@ async def run(
     stdin: bytes | None = None,
     timeout: float,
     max_output: int,
+    max_memory: int = 0,
 ) -> Completed:
     """Runs `argv` with exactly `env`. However this ends, the program's whole process group is gone afterwards."""
     name = Path(argv[0]).name
+    if max_memory:  # of data, since Go reserves far more than it uses. macOS refuses such a limit.
+        argv = ["/bin/sh", "-c", f'ulimit -d {max_memory // 1024} 2>/dev/null; exec "$@"', "sh", *argv]
     try:
         with anyio.CancelScope(shield=True):  # a cancellation in mid-start would kill the leader alone
             process = await anyio.open_process(

@@ -40,6 +40,7 @@ from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
 from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.detect import prepare
 from reconciler.sources.tools.directory import DirectoryRecipe
+from reconciler.sources.tools.own_chart import OwnChart
 from reconciler.sources.tools.plugin import PluginRecipe
 from reconciler.sources.tools.toolbox import LocalToolbox
 from reconciler.sources.workspace import claim_workspace
@@ -175,6 +176,20 @@ class Renderer(anyio.AsyncContextManagerMixin):
             if is_packaged(source):
                 return ""
             return await _retry_if_damaged(partial(self._git.subject, source, project, revision))
+
+    async def template_chart(self, chart: OwnChart) -> bytes:
+        """The output of `helm template` for a chart that we made. Nothing is cached, and no message is masked."""
+
+        async def run(max_output: int) -> bytes:
+            options = replace(self._options, max_output=min(self._options.max_output, max_output))
+            async with self._ceiling.take(""), self._slots.take(""), self._workspace.scratch() as folder:
+                return await chart.template(folder, options, self._toolbox)
+
+        with self._redacted_errors():
+            with suppress(OutputLimitError):
+                return await run(USUAL_OUTPUT)
+            async with self._large_renders.take(""):
+                return await run(self._options.max_output)
 
     async def distrust(self, render: Render) -> None:
         for source in render.sources:

@@ -50,6 +50,7 @@ class Invocation(msgspec.Struct, frozen=True, tag=True):
     timeout: float
     max_output: int
     search_first: str = ""  # a folder that goes ahead of the PATH
+    max_memory: int = 0  # bytes; 0 is no limit
 
 
 Invoke = Callable[[Invocation], Awaitable[process.Completed]]
@@ -87,7 +88,13 @@ async def invoke(call: Invocation) -> process.Completed:
     if call.search_first:
         env["PATH"] = os.pathsep.join((call.search_first, env.get("PATH") or os.defpath))
     return await process.run(
-        call.argv, cwd=Path(call.cwd), env=env, stdin=call.stdin, timeout=call.timeout, max_output=call.max_output
+        call.argv,
+        cwd=Path(call.cwd),
+        env=env,
+        stdin=call.stdin,
+        timeout=call.timeout,
+        max_output=call.max_output,
+        max_memory=call.max_memory,
     )
 
 
@@ -126,6 +133,7 @@ class ToolRunner:
         stdin: bytes | None = None,
         search_first: str = "",
         expected: str | None = None,
+        max_memory: int = 0,
     ) -> bytes:
         """Runs the commands in order, and returns the last one's output. A command's key opens its failure's message.
 
@@ -138,7 +146,7 @@ class ToolRunner:
         async with self.toolbox.working_on((self.root, self.scratch)) as invoke:
             for what, argv in commands.items():
                 call = Invocation(
-                    list(map(str, argv)), cwd, env, stdin, options.timeout, options.max_output, search_first
+                    list(map(str, argv)), cwd, env, stdin, options.timeout, options.max_output, search_first, max_memory
                 )
                 output = await self._checked(what, invoke, call, reads, expected)
         return output

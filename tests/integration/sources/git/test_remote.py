@@ -12,6 +12,7 @@ import anyio
 import pytest
 from structlog.testing import capture_logs
 
+from reconciler.generators.templates import StringMap, Syntax, TemplateError, expand
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
 from reconciler.sandbox.git import Executable, Symlink
 from reconciler.sources.options import Limits, RenderOptions
@@ -102,6 +103,15 @@ def has_ended(pid_file):
         return status.read_text().rpartition(") ")[2].startswith("Z")
     except (FileNotFoundError, ProcessLookupError):
         return True
+
+
+async def test_go_templates_are_evaluated_there(shared, remote, started):
+    params, syntax = [{"name": "A_b", "labels": StringMap()}], Syntax(go=True)
+    assert await expand(remote, '{{ normalize .name }}{{ index .labels "x" }}', params, syntax) == ["a-b"]
+    with pytest.raises(TemplateError, match="more than the limit of 1 GiB of memory"):
+        await expand(remote, '{{ repeat 2000000000 "x" | len }}', params, syntax)
+    assert not started
+    await eventually(shared.is_tidy)
 
 
 async def test_every_source_type_renders_as_in_process_and_starts_no_tool_here(

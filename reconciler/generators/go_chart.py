@@ -8,6 +8,7 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -56,10 +57,17 @@ def build_chart(templates: Sequence[Rewritten], params: Sequence[Obj], evaluatio
     positions = {index: position for position, index in enumerate(dict.fromkeys(each.params for each in evaluations))}
     charts: dict[tuple[tuple[str, str], ...], str] = {}
     typed = []
+    reads = {path for template in templates for path in template.reads}
+
+    @cache
+    def is_read(path: tuple[str, ...]) -> bool:
+        return any(read[: len(path)] == path[: len(read)] for read in reads)
+
     for index, position in positions.items():
         for path, value in _typed(params[index], ()):
-            chart = charts.setdefault(tuple(value.items()), f"m{len(charts)}") if isinstance(value, dict) else ""
-            typed.append({"set": position, "path": path, "chart": chart})
+            if is_read(path):  # a subchart for each map is the larger part of the cost
+                chart = charts.setdefault(tuple(value.items()), f"m{len(charts)}") if isinstance(value, dict) else ""
+                typed.append({"set": position, "path": path, "chart": chart})
     lines = [_line(each, positions[each.params], templates[each.template].mutates) for each in evaluations]
     texts = {
         "Chart.yaml": _metadata("go", {}),

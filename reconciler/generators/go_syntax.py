@@ -70,6 +70,7 @@ class GoSyntaxError(ValueError):
 class Rewritten:
     text: str
     mutates: bool  # it may change the parameters
+    reads: frozenset[tuple[str, ...]]  # it sees no parameters but those at and below these paths
 
 
 def rewrite(text: str, prefix: str, missing_key: MissingKey) -> Rewritten:
@@ -83,6 +84,8 @@ class _Rewriter:
         self._at = 0
         self._blocks: list[str] = []  # the keywords that await their `end`
         self._functions: set[str] = set()
+        self._reads: set[tuple[str, ...]] = set()
+        self._dot_is_root = True
         self._lookups: list[str] = []  # the fields that the present action is sure to read
         self._short_circuits = 0  # how many `and`s and `or`s may skip the present operand
         self._depth = 0
@@ -101,7 +104,7 @@ class _Rewriter:
         if self._marks:
             body = "{{range list .}}" + _closable(body) + "{{end}}"
         # Helm would drop a byte order mark at the start of a file.
-        return Rewritten('{{""}}' + body, not _MUTATING.isdisjoint(self._functions))
+        return Rewritten('{{""}}' + body, not _MUTATING.isdisjoint(self._functions), frozenset(self._reads))
 
     def _action(self) -> str:
         start, opening = self._at, self._take(_OPEN)
@@ -128,6 +131,9 @@ class _Rewriter:
         return action + closing
 
     def _after(self, keyword: str) -> str:
+        # An `else` has the outer dot again.
+        around = self._blocks[:-1] if keyword == "else" else self._blocks
+        self._dot_is_root = {"with", "range"}.isdisjoint(around)
         self._nest(keyword)
         self._take(_SPACE)
         if keyword in ("end", "break", "continue"):
@@ -148,8 +154,8 @@ class _Rewriter:
             raise GoSyntaxError(f"{{{{{keyword}}}}} outside {{{{range}}}}")
         if keyword == "end":
             self._blocks.pop()
-        elif keyword == "else" and self._blocks[-1] == "range":
-            self._blocks[-1] = "range's else"
+        elif keyword == "else":
+            self._blocks[-1] = "range's else" if self._blocks[-1].startswith("range") else "if"
         elif keyword in ("if", "with", "range", "define", "block"):
             self._blocks.append(keyword)
             if len(self._blocks) > _MAX_DEPTH:
@@ -191,10 +197,14 @@ class _Rewriter:
     def _operand(self, is_first: bool = False, is_piped: bool = False) -> str:
         if constant := self._take(_CONSTANT):
             self._separated()
+            if constant == "." and self._dot_is_root:
+                self._reads.add(())
             return constant
         receiver = "" if _FIELDS.match(self._text, self._at) else self._receiver()
         fields = self._take(_FIELDS)
         self._separated()
+        if receiver == "$" or (not receiver and self._dot_is_root):
+            self._reads.add(tuple(fields.split(".")[1:]))
         is_method_call = is_piped or (is_first and not self._ends("|", ")"))
         if not fields or is_method_call or self._missing_key == "zero":
             return receiver + fields

@@ -103,6 +103,18 @@ async def test_a_failure_names_the_field_the_reason_and_the_parameter_set(render
     assert str(raised.value).endswith(" (parameter set 2 of 3)")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{{ with .metadata }}{{ typeOf .labels }}{{ end }}",
+        "{{ with .count }}{{ typeOf $.metadata.labels }}{{ end }}",
+        '{{ with .off }}{{ else with index . "metadata" }}{{ typeOf .labels }}{{ end }}',
+    ],
+)
+async def test_labels_have_their_go_type_however_they_are_reached(renderer, text):
+    assert await expand(renderer, text, [PARAMS], GO) == ["map[string]string"]
+
+
 async def test_gos_own_syntax_errors_name_the_field(renderer):
     with pytest.raises(TemplateError, match=r'^b: undefined variable "\$p"$'):
         await expand(renderer, {"a": "{{ 1 }}", "b": "{{ $p }}"}, [PARAMS], GO)

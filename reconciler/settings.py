@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from reconciler.diff import DiffSettings
+from reconciler.diff.manifest import LAST_APPLIED
 from reconciler.kube.clustersecret import config_problems
 from reconciler.model.application import (
     IN_CLUSTER_NAME,
@@ -17,6 +18,7 @@ from reconciler.model.application import (
     Destination,
     skips_reconcile,
 )
+from reconciler.model.application_set import set_param
 from reconciler.model.decoding import bool_problems, exact_bool_problems, match_fields
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.globs import is_malformed, matches
@@ -67,6 +69,17 @@ class ClusterSpec:
     project: str = ""
     skipped: bool = False
     warnings: tuple[str, ...] = field(default=(), compare=False)  # shown on its apps; no reason to reconnect
+
+
+@dataclass(frozen=True)
+class ClusterSecret:
+    """What the cluster generator may know of one."""
+
+    name: str
+    server: str
+    project: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
 
 
 class MissingProjectError(InvalidSpecError):
@@ -126,6 +139,7 @@ class Settings:
     webhook_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     app_namespaces: tuple[str, ...] = ()
     clusters: Mapping[str, ClusterSpec] = field(default_factory=dict)
+    cluster_secrets: tuple[ClusterSecret, ...] = ()
     projects: Mapping[str, Project | str] = field(default_factory=dict)  # a string says why it cannot be used
     deleted_projects: tuple[tuple[str, str], ...] = ()  # names and UIDs of those that Argo CD's finalizer keeps
     problems: tuple[str, ...] = ()  # settings that were left out
@@ -135,6 +149,10 @@ class Settings:
     @property
     def warnings(self) -> tuple[str, ...]:
         return (*self.problems, *map(str, self.notes))
+
+    @property
+    def set_namespaces(self) -> list[str]:
+        return comma_list(set_param(self.params, "namespaces"))
 
     @property
     def impersonates(self) -> bool:
@@ -182,6 +200,7 @@ def read_settings(
         params=params,
         app_namespaces=_app_namespaces(params, problems),
         clusters=clusters,
+        cluster_secrets=cluster_secrets_among(secrets),
         projects=_projects(projects, config, credentials, clusters.values(), problems),
         deleted_projects=tuple(
             (metadata["name"], metadata["uid"])
@@ -273,6 +292,16 @@ def _webhook_secrets(secrets: Sequence[Obj]) -> dict[str, str]:
 
 def is_referable(secret: Obj) -> bool:
     return labels_of(secret).get("app.kubernetes.io/part-of") == "argocd"
+
+
+def cluster_secrets_among(secrets: Iterable[Obj]) -> tuple[ClusterSecret, ...]:
+    def read(secret: Obj) -> ClusterSecret:
+        name, server, project = (data_of(secret).get(key, "") for key in ("name", "server", "project"))
+        # kubectl's record of the Secret holds its credentials.
+        annotations = {key: value for key, value in annotations_of(secret).items() if key != LAST_APPLIED}
+        return ClusterSecret(name, server, project, labels_of(secret), annotations)
+
+    return tuple(read(each) for each in secrets if labels_of(each).get(SECRET_TYPE) == "cluster")
 
 
 def _clusters(secrets: Sequence[Obj], config: Mapping[str, str], problems: list[str]) -> dict[str, ClusterSpec]:

@@ -20,8 +20,9 @@ from tests.support.controller import own_world, world
 from tests.support.faultproxy import FaultProxy
 from tests.support.gitrepo import git_repo, git_server, own_git_server
 from tests.support.kube import connect
+from tests.support.sets import set_world
 
-__all__ = ["git_repo", "git_server", "own_git_server", "own_world", "world"]
+__all__ = ["git_repo", "git_server", "own_git_server", "own_world", "set_world", "world"]
 
 collect_ignore = ["containers"]  # `make test-containers` names that folder
 

@@ -40,6 +40,9 @@ def run(
         float, typer.Option(parser=duration, metavar="DURATION", help="How long a crashed replica keeps its apps.")
     ] = 15,
     leader_election: Annotated[bool, typer.Option(help="Without it, no second replica may ever run.")] = True,
+    application_sets: Annotated[
+        bool, typer.Option(help="Generate the apps of ApplicationSets. Not while Argo CD's controller for them runs.")
+    ] = False,
     shadow: Annotated[bool, typer.Option("--shadow", help="Compare and report, and write nothing.")] = False,
     once: Annotated[bool, typer.Option("--once", help="With --shadow: print one report, and exit.")] = False,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="For --shadow's report.")] = "text",
@@ -74,6 +77,7 @@ def run(
         shards=1 if shadow else shards,
         lease_duration=int(lease_duration),
         argocd_redis_url=argocd_redis_url,
+        application_sets=application_sets,
     )
     if shadow:
         from reconciler.cli.shadow import run_shadow
@@ -127,7 +131,7 @@ async def _serve_renderer(socket: Path, plugins: Path | None, work_dir: Path | N
 
 
 def crds() -> None:
-    """Print the Application and AppProject CRDs, for `kubectl apply -f -` on a cluster without Argo CD's."""
+    """Print Lockstep's CRDs, for `kubectl apply -f -` on a cluster without Argo CD's."""
     import yaml
 
     from reconciler.kube.crds import manifests

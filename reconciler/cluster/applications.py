@@ -4,7 +4,7 @@ So two writers never overwrite each other, and a successful write proves that th
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from http import HTTPStatus
 
@@ -14,6 +14,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from cache.barrier import Barrier, Unsure
+from cache.index import Multimap
 from cache.informer import Informer, ListWatchError
 from cache.store import Store, Unknown
 from reconciler.cluster.facts import AppFacts, facts_of
@@ -23,6 +24,7 @@ from reconciler.kube.resource import APPLICATIONS
 from reconciler.kube.unreadable import is_too_deep
 from reconciler.kube.watch import ListWatch
 from reconciler.model.application import REFRESH, AppKey, Application, Sources
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import Condition, ConditionType, with_conditions
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import STATUS_MANAGER, UNREADABLE, Obj, annotations_of, dig
@@ -112,6 +114,9 @@ class Applications:
         self._barrier: Barrier[AppKey] = Barrier(grace_period=0)
         self._quiet: set[AppKey] = set()
         self._deferred: set[AppKey] = set()
+        self._by_owner: Multimap[str, AppKey] = Multimap()  # by the UID of their ApplicationSet
+        self._dependents: Multimap[AppKey, AppKey] = Multimap()
+        self.on_member: Callable[[AppKey], None] = lambda _: None  # gets the key of the set whose app has changed
         self._streams: set[ChangeStream] = set()
         self._home: Store[AppKey, AppRecord] = Store(self._note_change)
         self._elsewhere: Store[AppKey, AppRecord] | None = None
@@ -123,6 +128,12 @@ class Applications:
     @property
     def doubt(self) -> Unknown | None:
         return next((store.doubt for store in self.stores() if store.doubt), None)
+
+    def doubt_for(self, key: AppKey) -> Unknown | None:
+        """For an app that has to wait for a view of the others. `on_change` follows when that is back."""
+        if doubt := self.doubt:
+            self._deferred.add(key)
+        return doubt
 
     def stores(self) -> list[Store[AppKey, AppRecord]]:
         return [self._home, self._elsewhere] if self._elsewhere is not None and self._other_namespaces else [self._home]
@@ -153,6 +164,15 @@ class Applications:
     def last_seen(self, key: AppKey) -> AppRecord | None:
         store = self._store_for(key)
         return None if store is None else store.last_seen(key)
+
+    def owned_by(self, appset: ApplicationSet) -> dict[str, Application]:
+        records = {
+            key.name: self.last_seen(key) for key in self._by_owner[appset.uid] if key.namespace == appset.key.namespace
+        }
+        return {name: record.open() for name, record in records.items() if record}
+
+    def dependents_of(self, key: AppKey) -> Set[AppKey]:
+        return self._dependents[key]
 
     @contextmanager
     def changes(self) -> Iterator[ChangeStream]:
@@ -188,6 +208,21 @@ class Applications:
         await self._read(store, app.key)
         record = store.last_seen(app.key)
         return record is not None and str(record.version) == app.raw["metadata"]["resourceVersion"]
+
+    async def read(self, key: AppKey) -> Application | None:
+        """Directly, for another controller than the app's. Raises ListWatchError."""
+        if (store := self._store_for(key)) is None:
+            return None
+        await self._list_watch.read_into(store, key, *key)
+        return record.open() if (record := store.last_seen(key)) else None
+
+    async def write(self, app: Application) -> None:
+        """Creates or updates it, for another controller than the app's. Raises KubeError."""
+        key, is_new = app.key, "uid" not in app.raw["metadata"]
+        method, path = ("POST", APPLICATIONS.path(key.namespace)) if is_new else ("PUT", APPLICATIONS.path(*key))
+        reply = await self.client.request(method, path, params={"fieldManager": STATUS_MANAGER}, body=app.raw)
+        if (store := self._store_for(key)) is not None:
+            store.put(*_decode(reply))
 
     async def _read(self, store: Store[AppKey, AppRecord], key: AppKey) -> None:
         """The caller gets the news, so it enqueues nothing. Otherwise a save that keeps failing would never rest."""
@@ -289,11 +324,27 @@ class Applications:
             return self._home
         return self._elsewhere if namespace_listed(self._other_namespaces, key.namespace) else None
 
-    def _note_change(self, key: AppKey, *_: AppRecord | None) -> None:
+    def _note_change(self, key: AppKey, old: AppRecord | None, new: AppRecord | None) -> None:
+        for record, index in ((old, Multimap.discard), (new, Multimap.add)):
+            if record and record.facts.owner:
+                index(self._by_owner, record.facts.owner[1], key)
+            for dependency in record.facts.depends_on if record else ():
+                index(self._dependents, dependency, key)
         if self._store_for(key) is not None:
             self._publish(key)
             if key not in self._quiet:
                 self._on_change(key)
+            self.tell_neighbours(key, old)
+
+    def tell_neighbours(self, key: AppKey, old: AppRecord | None = None) -> None:
+        """Enqueues the app's set, the apps that depend on it, and those whose deletion may wait for it."""
+        versions = [record.facts for record in (old, self.last_seen(key)) if record]
+        for name, _ in {facts.owner for facts in versions if facts.owner}:
+            self.on_member(AppKey(key.namespace, name))
+        needed = {each for facts in versions for each in facts.depends_on}
+        leaving = {each for each in needed if (record := self.last_seen(each)) and record.terminating}
+        for each in sorted((leaving | self._dependents[key]) - {key}):
+            self._on_change(each)
 
     def _publish(self, key: AppKey) -> None:
         for feed in self._streams:

@@ -1,4 +1,4 @@
-"""The little of an Application that metrics and Events need, taken once for each version. Pure."""
+"""The little of an Application that metrics, Events and indexes need, taken once for each version. Pure."""
 
 import sys
 from functools import lru_cache
@@ -6,10 +6,12 @@ from functools import lru_cache
 import msgspec
 
 from reconciler.deletion.hold import HeldSet, held_set_of
-from reconciler.model.application import Application
+from reconciler.model.application import AppKey, Application
+from reconciler.model.application_set import owning_set
 from reconciler.model.conditions import shown_conditions
 from reconciler.model.objects import dig
 from reconciler.model.repo_urls import normalize, redacted
+from reconciler.model.sharing import shared
 from reconciler.sync import record
 
 
@@ -38,6 +40,8 @@ class AppFacts(msgspec.Struct, frozen=True, gc=False):
     phase: str  # of the recorded operation
     attempt: str  # tells that operation from the next
     held: HeldSet | None
+    owner: tuple[str, str] | None  # the name and UID of its ApplicationSet
+    depends_on: tuple[AppKey, ...]
 
     @property
     def operating(self) -> bool:
@@ -65,6 +69,8 @@ def facts_of(app: Application) -> AppFacts:
         phase=text("status", "operationState", "phase"),
         attempt=saved.attempt if saved else "",
         held=held_set_of(app) or None,
+        owner=shared(owning_set(app.raw)),
+        depends_on=app.depends_on,
     )
 
 

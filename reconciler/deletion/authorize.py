@@ -14,7 +14,7 @@ from cache.store import Unknown
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app
 from reconciler.deletion.evidence import Evidence, Findings, Request
 from reconciler.deletion.hold import Action, Cause, HeldObject, HeldSet, Taken
-from reconciler.deletion.reasons import SIZE, Code, Reason, because
+from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
 from reconciler.diff.desired import Manifest, Placement
 from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.health import HealthStatus
@@ -101,6 +101,11 @@ def ours(request: Request, evidence: Evidence) -> Outcomes:
             is_others = live.tracked_by not in ("", evidence.instance)
             yield Keep(because(Code.OTHER_APP, live.tracked_by) if is_others else Reason(Code.UNTRACKED))
         return
+    if request.cause in (Cause.SET_REMOVAL, Cause.SET_DELETION):
+        removal = evidence.findings.removal if evidence.findings else None
+        if removal and getattr(removal.members.get(live.key.name), "uid", "") != live.uid:
+            yield Keep(Reason(Code.UNTRACKED))
+        return
     if live.tracked_by != evidence.instance:
         exists = bool(live.tracked_by) and evidence.app_exists(live.tracked_by)
         if isinstance(exists, Unknown):
@@ -123,9 +128,10 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
         yield Keep(Reason(Code.CRD))
     # An app's options speak of what leaves it, which a recreated object does not.
     options = NO_OPTIONS if cause == Cause.RECREATE else evidence.options
-    marks = {Cause.PRUNE: ("Prune",), Cause.RECREATE: ("Delete",), Cause.APP_DELETION: ("Delete", "Prune")}[cause]
+    marks = {Cause.PRUNE: ("Prune",), Cause.RECREATE: ("Delete",)}.get(cause, ("Delete", "Prune"))
+    stops = marks if cause == Cause.SET_REMOVAL else marks[:1]
     for annotations in (live.annotations, *evidence.annotations_in_git(live.key)):
-        for reason in _marks(annotations, options, stops=marks[:1], confirms=marks):
+        for reason in _marks(annotations, options, stops, confirms=marks):
             # A mark that only an earlier commit has would be forgotten, so a person has to settle it.
             is_lasting = cause == Cause.APP_DELETION or (cause == Cause.PRUNE and annotations is live.annotations)
             if reason.code == Code.MARKED and is_lasting:
@@ -221,6 +227,20 @@ def explained_by_git(request: Request, evidence: Evidence) -> Outcomes:
             yield from (
                 Objection(doubt, live) for doubt in verification.doubts(live.key, allow_empty=scope.allow_empty)
             )
+
+
+def no_longer_generated(request: Request, evidence: Evidence) -> Outcomes:
+    live, removal = request.live, evidence.findings.removal if evidence.findings else None
+    if removal is None:
+        yield from [UNCHECKED] if request.cause == Cause.SET_REMOVAL else []
+        return
+    doubts = removal.doubts(live.key.name if request.cause == Cause.SET_REMOVAL else removal.deleted_app)
+    # Once held for size it stays so, or approving a few would let the rest through.
+    earlier = evidence.held.by_uid[live.uid].reasons if live.uid in evidence.held.by_uid else ()
+    if evidence.held.unlisted and not earlier:
+        earlier = evidence.held.objects[-1].reasons  # it may be among those that did not fit
+    reasons = {each.code: each for each in earlier if each.code in SIZE} | {each.code: each for each in doubts}
+    yield from (Objection(reason, live) for reason in reasons.values())
 
 
 def replacement_first(request: Request, evidence: Evidence) -> Outcomes:
@@ -375,7 +395,9 @@ CHECKS: dict[Cause, tuple[Callable[[Request, Evidence], Outcomes], ...]] = {
     Cause.RECREATE: (ours, not_marked, replacement_first, nothing_taken_along, no_data),
     Cause.HOOK_REPLACEMENT: (ours, nothing_taken_along, no_data),
     Cause.HOOK_CLEANUP: (ours, nothing_taken_along, no_data),
-    Cause.APP_DELETION: (ours, not_marked, still_unwanted, nothing_taken_along, no_data),
+    Cause.APP_DELETION: (ours, not_marked, still_unwanted, no_longer_generated, nothing_taken_along, no_data),
+    Cause.SET_REMOVAL: (ours, not_marked, no_longer_generated),
+    Cause.SET_DELETION: (ours,),
 }
 
 
@@ -383,7 +405,7 @@ def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
         may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
-        return may_be_data or reason.code in (Code.CONFIRM, Code.NO_RENDER, Code.DATA)
+        return may_be_data or reason.code in (Code.CONFIRM, Code.NO_RENDER, Code.DATA, *SET_DOUBTS, *SIZE)
     return not request.is_for_hook
 
 

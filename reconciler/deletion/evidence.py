@@ -10,14 +10,12 @@ from reconciler.deletion.baseline import Verification
 from reconciler.deletion.cascade import Cascade, Descendant, is_cascading_app
 from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.deletion.removal import MANY_APPS, SHRINK_FROM, Removal
 from reconciler.diff.desired import Desired, Placement
 from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.live import Live
 from reconciler.model.objects import POD, SECRET, GroupKind, ObjectKey
 from reconciler.model.options import Options
-
-SHRINK_FROM = 5
-MANY_APPS = 5
 
 # What hooks usually are. These own nothing that outlasts a run, so replacing one takes no search.
 _PLAIN_HOOKS = frozenset(
@@ -102,6 +100,7 @@ class Findings:
     cascades: Mapping[str, Cascade]  # by the UID of the requested object
     refusals: Mapping[ObjectKey, Refusal]
     users: Mapping[ObjectKey, ObjectKey]  # for an object, a workload that needs it until the sync has updated that
+    removal: Removal | None  # if an ApplicationSet has dropped the app, and no permit has covered that
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from itertools import accumulate, takewhile
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.deletion.reasons import RENDER_DOUBTS, SIZE, Code, Reason
+from reconciler.deletion.reasons import GENERAL, RENDER_DOUBTS, Code, Reason
 from reconciler.model.application import DELETION_APPROVED, AppKey, Application, command_for
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import Condition, ConditionType, messages_of, some_of, with_conditions
 from reconciler.model.objects import NAMESPACE, Obj, ObjectKey
 
@@ -31,6 +32,8 @@ class Cause(StrEnum):
     HOOK_REPLACEMENT = "HookReplacement"
     HOOK_CLEANUP = "HookCleanup"
     APP_DELETION = "AppDeletion"
+    SET_REMOVAL = "SetRemoval"
+    SET_DELETION = "SetDeletion"
 
 
 class Action(StrEnum):
@@ -107,12 +110,11 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             return 0
         if self.takes or self.key.group_kind == NAMESPACE:
             return 1
-        return 2 if self.codes - RENDER_DOUBTS - SIZE else 3
+        return 2 if self.codes - GENERAL else 3
 
     def sentences(self) -> Iterator[str]:
         for reason in self.reasons:
-            is_general = reason.code in RENDER_DOUBTS | SIZE
-            yield str(reason) if is_general else f"{self.key} would be deleted, and {reason}"
+            yield str(reason) if reason.code in GENERAL else f"{self.key} would be deleted, and {reason}"
         for taken in self.takes:
             yield from (f"deleting {self.key} would delete {taken.key}, and {reason}" for reason in taken.reasons)
 
@@ -225,7 +227,7 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
         return [Condition(kind, message) for kind, message in said.items() if message]
 
 
-def held_set_of(app: Application) -> HeldSet:
+def held_set_of(app: Application | ApplicationSet) -> HeldSet:
     """One that cannot be read approves nothing, and is found again by the next sync."""
     for stored in messages_of(app.status, ConditionType.HELD_SET):
         with suppress(msgspec.MsgspecError):

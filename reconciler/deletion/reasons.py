@@ -37,6 +37,12 @@ class Code(StrEnum):
     BASELINE_FAILS = "BaselineFails"
     BASELINE_SHRANK = "BaselineShrank"
     PLUGIN_UNCHANGED = "PluginUnchanged"
+    # No longer generated.
+    STILL_GENERATED = "StillGenerated"
+    SET_FAILS = "SetFails"
+    SET_EMPTY = "SetEmpty"
+    SET_SHRINK = "SetShrink"
+    UNCREATED = "Uncreated"
     # Replacement first.
     REPLACEMENT = "Replacement"
     # Nothing taken along, data and size.
@@ -61,7 +67,9 @@ RENDER_DOUBTS = frozenset(
         Code.PLUGIN_UNCHANGED,
     }
 )
-SIZE = frozenset({Code.SHRINK, Code.MANY_APPS})
+SIZE = frozenset({Code.SHRINK, Code.SET_SHRINK, Code.MANY_APPS})
+SET_DOUBTS = frozenset({Code.STILL_GENERATED, Code.SET_FAILS, Code.SET_EMPTY, Code.UNCREATED})
+GENERAL = RENDER_DOUBTS | SIZE | SET_DOUBTS  # these are not about the object itself
 
 _SENTENCES = {
     Code.UNCHECKED: "it is being checked",
@@ -92,6 +100,11 @@ _SENTENCES = {
         "the last accepted revision ({0}) now renders only {1}, so the renderer or the API list changed, not Git"
     ),
     Code.PLUGIN_UNCHANGED: "the plugin's folder and parameters are the same as at the last accepted revision ({0})",
+    Code.STILL_GENERATED: "the ApplicationSet {0} still generates the app",
+    Code.SET_FAILS: "a generator of the ApplicationSet {0} gives no answer: {1}",
+    Code.SET_EMPTY: "the ApplicationSet {0} generates no app at all",
+    Code.SET_SHRINK: "the ApplicationSet would shrink from {0} apps to {1}",
+    Code.UNCREATED: "the app {0}, which may be meant to take its place, has not been created: {1}",
     Code.REPLACEMENT: "{0} may not be accepted: {1}",
     Code.TAKES: "it would take along {0}, and {1}",
     Code.UNLISTED: "what would go with it cannot be listed: {0}",

@@ -65,7 +65,7 @@ class Trial(anyio.AsyncContextManagerMixin):
             self.api = Api(await stack.enter_async_context(KubeClient(load_connection(cluster.kubeconfig))))
             self.namespaces = Namespaces(self.api)
             self.home = self.namespaces.home
-            await check_access(self.api.client, self.home, leases=True)
+            await check_access(self.api.client, self.home, sets=False, leases=True)
             if not sandbox:
                 stack.push_async_callback(self._remove_namespaces)
             await self.namespaces.make("home")

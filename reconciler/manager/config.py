@@ -31,6 +31,7 @@ class Config:
     shards: int = 1
     lease_duration: int = 15  # seconds
     argocd_redis_url: str | None = field(default=None, repr=False)
+    application_sets: bool = False
 
     @property
     def elects(self) -> bool:

@@ -1,4 +1,4 @@
-"""Kubernetes Events about apps. No pass waits for one, and when they come too fast some are dropped."""
+"""Kubernetes Events about apps and sets. No pass waits for one, and when they come too fast some are dropped."""
 
 import time
 from collections import Counter
@@ -11,11 +11,12 @@ from queues.controller import Controller, Done
 from reconciler.cluster.applications import Applications
 from reconciler.cluster.facts import AppFacts, operation_began, operation_ended
 from reconciler.controllers.ownership import Ownership
-from reconciler.deletion.hold import Action, Answer, HeldSet
+from reconciler.deletion.hold import Action, Answer, HeldSet, held_set_of
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resource import APPLICATIONS, ApiResource
 from reconciler.model.application import AppKey, Application, revisions_within
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import clip, some_of
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.times import format_time
@@ -49,6 +50,7 @@ class _Occurrence(NamedTuple):
     uid: str
     notice: Notice
     at_ns: int
+    kind: str
 
 
 def operation_notices(before: AppFacts, after: AppFacts, state: Obj) -> list[Notice]:
@@ -115,12 +117,18 @@ class EventRecorder:
         self._busy_until = anyio.current_time() + _LULL
         for notice in operation_notices(before, after, app.operation_state):
             self._add(app.key, app.uid, notice)
-        for notice in hold_notices(before.held or HeldSet(), after.held or HeldSet()):
-            (log.warning if notice.type == "Warning" else log.info)(_LOGGED_AS[notice.reason], message=notice.message)
-            self._add(app.key, app.uid, notice)
+        self._report_hold(app, before.held or HeldSet(), after.held or HeldSet())
         if app.key not in self._unsettled and status_notices(before, after):
             self._unsettled[app.key] = before
             self._settling.enqueue(app.key, delay=_SETTLING)
+
+    def set_saved(self, before: ApplicationSet, after: ApplicationSet) -> None:
+        self._report_hold(after, held_set_of(before), held_set_of(after))
+
+    def _report_hold(self, holder: Application | ApplicationSet, before: HeldSet, after: HeldSet) -> None:
+        for notice in hold_notices(before, after):
+            (log.warning if notice.type == "Warning" else log.info)(_LOGGED_AS[notice.reason], message=notice.message)
+            self._add(holder.key, holder.uid, notice, type(holder).__name__)
 
     async def run(self) -> None:
         with self._queue, self._queued:
@@ -138,9 +146,9 @@ class EventRecorder:
                 self._add(key, record.uid, notice)
         return Done()
 
-    def _add(self, key: AppKey, uid: str, notice: Notice) -> None:
+    def _add(self, key: AppKey, uid: str, notice: Notice, kind: str = APPLICATIONS.kind) -> None:
         try:
-            self._queue.send_nowait(_Occurrence(key, uid, notice, time.time_ns()))
+            self._queue.send_nowait(_Occurrence(key, uid, notice, time.time_ns(), kind))
         except (anyio.WouldBlock, anyio.ClosedResourceError):
             self.outcomes["dropped"] += 1
 
@@ -158,9 +166,9 @@ class EventRecorder:
         return "sent"
 
 
-def _event(key: AppKey, uid: str, notice: Notice, at_ns: int) -> Obj:
+def _event(key: AppKey, uid: str, notice: Notice, at_ns: int, kind: str) -> Obj:
     at = format_time(at_ns / 1e9)
-    subject = {"apiVersion": APPLICATIONS.api_version, "kind": APPLICATIONS.kind, **key._asdict(), "uid": uid}
+    subject = {"apiVersion": APPLICATIONS.api_version, "kind": kind, **key._asdict(), "uid": uid}
     return {
         "apiVersion": "v1",
         "kind": "Event",

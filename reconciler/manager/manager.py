@@ -27,10 +27,14 @@ from reconciler.cluster.clusters import Clusters
 from reconciler.cluster.facts import AppFacts, public_url
 from reconciler.cluster.health import HealthChecker
 from reconciler.cluster.observe import Observed
+from reconciler.cluster.refreshes import RefreshRelay
 from reconciler.controllers.application.dependencies import Dependencies
 from reconciler.controllers.application.reconciler import ApplicationReconciler
+from reconciler.controllers.application_set.dropped import DroppedApps
 from reconciler.controllers.ownership import Ownership, SoleOwner, uptime
 from reconciler.controllers.project import ProjectReconciler
+from reconciler.generators.generate import Generators
+from reconciler.generators.http import Http
 from reconciler.kube.client import KubeClient
 from reconciler.kube.connection import Connection
 from reconciler.manager.config import Config
@@ -38,7 +42,7 @@ from reconciler.manager.election import Elector
 from reconciler.manager.events import EventRecorder
 from reconciler.manager.meters import Meters, acting_for
 from reconciler.manager.probes import ActiveReconciles, Liveness, Watched, WatchLags, every_second
-from reconciler.manager.relay import RefreshRelay
+from reconciler.manager.sets import SetController
 from reconciler.manager.settings import SettingsWatch
 from reconciler.manager.shards import shard_of
 from reconciler.manager.startup import check_access, private_cache_key, shared_cache_key, wait_for_renderer
@@ -48,6 +52,7 @@ from reconciler.model.objects import APPLICATION, Obj
 from reconciler.settings import Settings
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer
+from reconciler.sources.singleflight import SingleFlight
 
 log = structlog.get_logger()
 
@@ -69,6 +74,7 @@ class Manager(anyio.AsyncContextManagerMixin):
         self._active = ActiveReconciles()
         self._servers: dict[str, str] = {}
         self.reconciler: ApplicationReconciler | None = None  # None until it can work
+        self.sets: SetController | None = None  # likewise, and only if they are this process's to reconcile
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
@@ -80,12 +86,14 @@ class Manager(anyio.AsyncContextManagerMixin):
                 yield self
             finally:
                 self.controller.close()
+                if self.sets:
+                    self.sets.controller.close()
                 await self.ownership.leave()
 
     async def _open(self, stack: AsyncExitStack) -> None:
         config = self.config
         self.client = await stack.enter_async_context(self._open_client(config.connection))
-        await check_access(self.client, config.namespace, leases=config.elects)
+        await check_access(self.client, config.namespace, leases=config.elects, sets=config.application_sets)
         redis_url = config.redis_url if config.shares_cache else None
         key = await shared_cache_key(self.client, config.namespace) if redis_url else private_cache_key()
         try:
@@ -100,6 +108,8 @@ class Manager(anyio.AsyncContextManagerMixin):
         self.renderer = await stack.enter_async_context(
             Renderer(self.manifests, work_dir, options, observer=self.meters.git_request, remote=config.renderer_socket)
         )
+        http = await stack.enter_async_context(Http())
+        self.generators = Generators(self.renderer, http, self.client, config.namespace)
         self.health = await stack.enter_async_context(HealthChecker(config.health_scripts))
         if config.elects:
             # With a client of its own, a renewal never waits behind the requests of apps.
@@ -143,6 +153,7 @@ class Manager(anyio.AsyncContextManagerMixin):
         config = self.config
         if self.elector and config.renderer_socket:
             await wait_for_renderer(config.renderer_socket)
+        dropped = DroppedApps(self.applications, self._current_settings, self.generators.generate, SingleFlight(tasks))
         dependencies = Dependencies(
             config.namespace,
             config.clock,
@@ -155,6 +166,8 @@ class Manager(anyio.AsyncContextManagerMixin):
             self.ownership,
             tasks,
             self.controller.enqueue,
+            self._relay,
+            None if config.application_sets else dropped.removal,
             self._publisher.before_answering_refresh if self._publisher else None,
         )
         make_reconciler = config.shadow.reconciler if config.shadow else ApplicationReconciler
@@ -166,6 +179,9 @@ class Manager(anyio.AsyncContextManagerMixin):
         if not config.shadow:
             projects = ProjectReconciler(config.namespace, self._current_settings, self.applications, self.ownership)
             tasks.start_soon(self._projects.run, projects.reconcile)
+        if config.application_sets and not config.shadow:
+            self.sets = SetController(dependencies, self.generators.generate, self.events.set_saved)
+            tasks.start_soon(self.sets.run)
         log.info("started", namespace=config.namespace, server=config.connection.server)
         await self.controller.run(partial(self._refresh, reconciler), partial(self._operate, reconciler))
 
@@ -198,6 +214,8 @@ class Manager(anyio.AsyncContextManagerMixin):
             return "the settings have not been read yet"
         if doubt := self.applications.doubt:
             return f"the Applications cannot be seen: {doubt.reason}"
+        if self.sets and (doubt := self.sets.sets.doubt):
+            return f"the ApplicationSets cannot be seen: {doubt.reason}"
         if self.elector and self.config.renderer_socket and not self.reconciler:
             return "the renderer has not answered yet"
         if self.elector and (doubt := self.elector.leases.store.doubt):
@@ -241,7 +259,7 @@ class Manager(anyio.AsyncContextManagerMixin):
 
     async def refresh_sets(self, is_affected: Callable[[str, Obj], bool]) -> int:
         """Runs the generators of the sets that have such a generator, and returns how many sets there are."""
-        return 0
+        return await self.sets.refresh(is_affected) if self.sets else 0
 
     def _destination_of(self, key: AppKey) -> Hashable:
         record = self.applications.last_seen(key)
@@ -262,6 +280,8 @@ class Manager(anyio.AsyncContextManagerMixin):
         for key in {*self.applications.keys(), *(self.reconciler.apps if self.reconciler else ())}:
             if shard_of(key, self.config.shards) == shard:
                 self._on_event(key)
+        if self.sets:
+            self.sets.on_settings()
 
     def _on_tick(self, late: float) -> None:
         self.meters.loop_lag.observe(late)
@@ -282,4 +302,6 @@ class Manager(anyio.AsyncContextManagerMixin):
             self._projects.enqueue(name)
         for key in self.applications.keys():  # noqa: SIM118
             self._on_event(key)
+        if self.sets:
+            self.sets.on_settings()
         self._settings_read.set()

@@ -11,7 +11,7 @@ import structlog
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError, suppress_status
 from reconciler.kube.lease import LEASES
-from reconciler.kube.resource import APP_PROJECTS, APPLICATIONS, CONFIG_MAPS, SECRETS
+from reconciler.kube.resource import APP_PROJECTS, APPLICATION_SETS, APPLICATIONS, CONFIG_MAPS, SECRETS
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import Obj, dig
 from reconciler.sources.options import Limits
@@ -24,10 +24,10 @@ _KEY_SIZE = 32
 _STARTUP_TIMEOUT = 5
 
 
-async def check_access(client: KubeClient, namespace: str, *, leases: bool) -> None:
+async def check_access(client: KubeClient, namespace: str, *, leases: bool, sets: bool) -> None:
     """Raises a LockstepError that says what is missing."""
     deadline = anyio.current_time() + _STARTUP_TIMEOUT
-    for resource in (APPLICATIONS, APP_PROJECTS, CONFIG_MAPS, SECRETS, *([LEASES] if leases else [])):
+    for resource in (APPLICATIONS, APP_PROJECTS, CONFIG_MAPS, SECRETS, *[LEASES] * leases, *[APPLICATION_SETS] * sets):
         while True:
             try:
                 await client.request("GET", resource.path(namespace), params={"limit": "1"}, timeout=10)

@@ -18,6 +18,7 @@ SKIP_RECONCILE = ARGO + "skip-reconcile"
 DELETION_APPROVED = ARGO + "deletion-approved"
 GENERATE_PATHS = ARGO + "manifest-generate-paths"
 SYNC_TIMEOUT = "lockstep/sync-timeout"
+DEPENDS_ON = "lockstep/depends-on"
 RESOURCES_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 # Its three forms, each with the way in which it has the app's objects deleted.
 RESOURCES_FINALIZERS = {
@@ -181,6 +182,12 @@ class Application:
         return any(
             text(owner, "kind") == "ApplicationSet" for owner in mappings(self.raw, "metadata", "ownerReferences")
         )
+
+    @property
+    def depends_on(self) -> tuple[AppKey, ...]:
+        """Each is named as NAME or NAMESPACE/NAME."""
+        names = (each.rpartition("/") for each in self.annotations.get(DEPENDS_ON, "").replace(",", " ").split())
+        return tuple(dict.fromkeys(AppKey(namespace or self.key.namespace, name) for namespace, _, name in names))
 
     @property
     def deleted_at(self) -> float | None:

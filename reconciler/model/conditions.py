@@ -29,11 +29,15 @@ class ConditionType(StrEnum):
     BAD_SETTING = "InvalidSettingWarning"
     LEFTOVERS = "LeftoverResourcesWarning"
     TRUNCATED = "StatusTruncatedWarning"
+    DEPENDENCY = "DependencyWarning"
+    ROLLED_BACK = "RolledBackWarning"
     HELD_SET = "lockstep/hold"
+    ROLLBACK = "lockstep/rollback"
     PAUSE = "lockstep/pause"
 
 
-_DATA = (ConditionType.HELD_SET, ConditionType.PAUSE)  # their messages are JSON, and are not for display
+# Their messages are JSON, and are not for display.
+_DATA = (ConditionType.HELD_SET, ConditionType.PAUSE, ConditionType.ROLLBACK)
 
 
 class Condition(NamedTuple):

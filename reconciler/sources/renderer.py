@@ -43,6 +43,7 @@ from reconciler.sources.tools.directory import DirectoryRecipe
 from reconciler.sources.tools.own_chart import OwnChart
 from reconciler.sources.tools.plugin import PluginRecipe
 from reconciler.sources.tools.toolbox import LocalToolbox
+from reconciler.sources.tree import Tree
 from reconciler.sources.workspace import claim_workspace
 
 log = structlog.get_logger()
@@ -168,6 +169,18 @@ class Renderer(anyio.AsyncContextManagerMixin):
             async with self._open(source, request, revision) as content:
                 path = posixpath.normpath(source.get("path") or ".").strip("/")
                 return await content.identify(None if path in ("", ".") else frozenset({path}))
+
+    async def read_tree(
+        self, request: RenderRequest, revision: str, read: Callable[[Tree], Awaitable[T]], *, fresh: bool
+    ) -> T:
+        """Lets `read` look at the files of the request's only source."""
+
+        async def attempt() -> T:
+            async with self._open(request.sources[0], request, revision, fresh) as tree:
+                return await read(tree)
+
+        with self._redacted_errors():
+            return await _retry_if_damaged(attempt)
 
     async def subject(self, source: Obj, project: str, revision: str) -> str:
         """Of a commit, which is fetched if need be. Empty for a chart or an image."""

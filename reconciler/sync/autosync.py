@@ -9,6 +9,7 @@ from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, ObjectKey, dig
 from reconciler.model.operation import Operation
 from reconciler.model.pause import active_policy, pause_of
+from reconciler.model.rollback import rollback_of
 from reconciler.model.times import parse_time
 from reconciler.sync import record
 from reconciler.sync.progress import Progress, ResultCode
@@ -43,7 +44,7 @@ class Advice:
 def advise(app: Application, drift: Drift, now: float) -> Advice:
     """For an app with no operation, which is not being deleted."""
     app, automated = record.before_dry_run(app), active_policy(app)
-    if automated is None:
+    if automated is None or rollback_of(app):
         return Advice()
     wrong = _out_of_sync(automated, drift)
     if not wrong and not drift.namespace_metadata:

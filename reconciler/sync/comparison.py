@@ -16,6 +16,7 @@ from reconciler.model.objects import Obj, ObjectKey, Scope, dig, split_api_versi
 from reconciler.model.operation import sync_timeout
 from reconciler.model.options import NO_OPTIONS, Options
 from reconciler.model.render import Render
+from reconciler.model.rollback import health_timeout
 from reconciler.model.summary import external_urls
 from reconciler.sync.autosync import namespace_metadata_changed
 from reconciler.sync.preflight import unknown_kind
@@ -191,7 +192,8 @@ def _conditions(subject: Subject, snapshot: Snapshot) -> Iterator[Condition]:
 def _warnings(subject: Subject) -> Iterator[Condition]:
     operation = subject.app.operation_state.get("operation")
     asked = () if dig(operation, "initiatedBy", "automated") else dig(operation, "sync", "syncOptions") or ()
-    warnings = (*subject.options.warnings, *Options.parse(asked, of_app=True).warnings, sync_timeout(subject.app, 0)[1])
+    timeouts = sync_timeout(subject.app, 0)[1], health_timeout(subject.app)[1]
+    warnings = (*subject.options.warnings, *Options.parse(asked, of_app=True).warnings, *timeouts)
     warnings += tuple(annotation_warnings(subject.app.annotations))
     yield from (Condition(ConditionType.BAD_SETTING, warning) for warning in warnings if warning)
     yield from (Condition(ConditionType.COMPARISON, error) for error in sorted(subject.errors))

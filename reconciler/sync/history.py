@@ -15,6 +15,7 @@ import msgspec
 from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import Obj, dig, text
+from reconciler.model.rollback import health_timeout
 
 _SUFFIX = re.compile(r" ?\[lockstep:(pending|healthy|unhealthy)(?:,rollback=([0-9a-f]{8}))?\]\Z")
 
@@ -55,8 +56,11 @@ def _with_username(entry: Obj, name: str) -> Obj:
 
 def target_digest(app: Application) -> str:
     """Changes with a new commit, and with an edit of the sources."""
-    target = app.sources.items, revisions_within(app.status.get("sync"))
-    return hashlib.sha256(msgspec.json.encode(target, order="sorted")).hexdigest()[:8]
+    return digest_of_target(app.sources, revisions_within(app.status.get("sync")))
+
+
+def digest_of_target(sources: Sources, revisions: tuple[str, ...]) -> str:
+    return hashlib.sha256(msgspec.json.encode((sources.items, revisions), order="sorted")).hexdigest()[:8]
 
 
 def is_rolling_back(app: Application) -> bool:
@@ -83,7 +87,9 @@ def rolled_back_from(app: Application) -> str:
 def with_outcome(app: Application) -> Application:
     """Settles the newest entry, once the status tells how it went."""
     entries = app.status.get("history")
-    if not entries or (note := note_of(entries[-1])) is None or note.outcome != Outcome.PENDING:
+    # An automatic rollback needs to know about an entry of Argo CD too.
+    note = entries and (note_of(entries[-1]) or (health_timeout(app)[0] and Note()))
+    if not entries or not note or note.outcome != Outcome.PENDING:
         return app
     if _has_moved_on(app, entries[-1]):
         outcome = Outcome.UNHEALTHY

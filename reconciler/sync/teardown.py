@@ -32,7 +32,8 @@ _HOOK_FINALIZERS = {
     Phase.POST_DELETE: "post-delete-finalizer.argocd.argoproj.io",
 }
 _CLEAN_UP = tuple(f"{name}/cleanup" for name in _HOOK_FINALIZERS.values())
-FINALIZERS = frozenset({*RESOURCES_FINALIZERS, *_HOOK_FINALIZERS.values(), *_CLEAN_UP})
+HOOK_FINALIZERS = frozenset({*_HOOK_FINALIZERS.values(), *_CLEAN_UP})
+FINALIZERS = HOOK_FINALIZERS.union(RESOURCES_FINALIZERS)
 
 _RERUN = Backoff(first=5, limit=300)
 

@@ -13,6 +13,7 @@ from queues.controller import Controller
 from reconciler.cluster.applications import Applications
 from reconciler.cluster.clusters import Clusters
 from reconciler.cluster.health import HealthChecker
+from reconciler.cluster.refreshes import RefreshRelay
 from reconciler.controllers.application.dependencies import Dependencies
 from reconciler.controllers.application.reconciler import ApplicationReconciler
 from reconciler.controllers.ownership import SoleOwner
@@ -105,9 +106,10 @@ class Process:
                 applications = Applications(client, CONTROL_NAMESPACE, tasks, controller.enqueue)
                 clusters, settings = Clusters(CONNECTION, lambda _: client, tasks, controller.enqueue), _settings(setup)
                 parts = applications, clusters, world.renderer, HealthChecker(), ownership, tasks, controller.enqueue
-                reconciler = ApplicationReconciler(
-                    Dependencies(CONTROL_NAMESPACE, wall_clock, 0, lambda: settings, *parts)
-                )
+                relay = RefreshRelay(client, applications)
+                dependencies = Dependencies(CONTROL_NAMESPACE, wall_clock, 0, lambda: settings, *parts, relay)
+                reconciler = ApplicationReconciler(dependencies)
+                tasks.start_soon(relay.run)
                 tasks.start_soon(controller.run, reconciler.refresh, reconciler.operate)
                 await self._stopping.wait()
                 controller.close()

@@ -62,7 +62,7 @@ def evidence_for(
         verification = changed(Verification(render, sources, render, baseline, before, frozenset()))
         size = len({each.key for each in owned} - changes.get("held", HeldSet()).explained)
         scope = changed(SyncScope(going, owned, len(created), size, allow_empty=False, pruning=True))
-    findings = changed(Findings(verification, Newest([render], "", unavailable=False), (), {}, cascades, {}, {}))
+    findings = changed(Findings(verification, Newest([render], "", unavailable=False), (), {}, cascades, {}, {}, None))
     found = Evidence(
         instance="shop",
         itself=ObjectKey(*APPLICATION, "argocd", "shop"),

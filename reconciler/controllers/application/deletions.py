@@ -193,9 +193,11 @@ class DeletionChecker:
         verification = await self._verify(reader, query, query.pruning) if query.pruning else None
         if query.needs_newest or not query.is_forecast:
             await dependencies.applications.catch_up(began)
+        is_dropped = any(request.cause == Cause.APP_DELETION for request in query.requests)
+        removal = await dependencies.removal_of(observed.app) if is_dropped and dependencies.removal_of else None
         newest = partial(self._newest, reader, query) if query.needs_newest else None
         found = await gather(query, reader, dependencies.other_apps, dependencies.direct_reader, verification, newest)
-        return found, anyio.current_time()
+        return replace(found, removal=removal), anyio.current_time()
 
     async def _verify(self, reader: DirectReader, query: Query, synced: Rendered) -> Verification:
         if query.is_verified:

@@ -13,10 +13,12 @@ from reconciler.cluster.clusters import Cluster, Clusters
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.health import HealthChecker
+from reconciler.cluster.refreshes import RefreshRelay
 from reconciler.controllers.application.orphans import OrphanFinder
 from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.logs import for_no_app
 from reconciler.controllers.ownership import Ownership
+from reconciler.deletion.removal import Removal
 from reconciler.model.application import AppKey, Application
 from reconciler.model.objects import Obj
 from reconciler.settings import Settings
@@ -36,6 +38,9 @@ class Dependencies:
     ownership: Ownership
     tasks: TaskGroup
     enqueue: Callable[[AppKey, Priority, float], None]  # for jobs that have finished
+    refreshes: RefreshRelay
+    # While ApplicationSets are another controller's: whether one had reason to drop an app.
+    removal_of: Callable[[Application], Awaitable[Removal | None]] | None = None
     before_answering_refresh: Callable[[AppKey, Sequence[Obj]], Awaitable[None]] | None = None  # gets status.resources
 
     @cached_property

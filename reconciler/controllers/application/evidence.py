@@ -94,7 +94,8 @@ def sync_query(
     creations = [task for task in applies if prunes and not isinstance(snapshot.lookup(task.key), Live)]
     updates = [task for task in applies if task.key not in snapshot.unchanged and snapshot.lookup(task.key)]
     recreated = {request.live.key for request in asked if request.cause == Cause.RECREATE}
-    automated = app.spec.automated
+    # A RollingSync switches the policy off, and asks for the syncs itself.
+    automated = app.spec.sync_policy.automated if app.is_generated else app.spec.automated
     scope = replace(
         _scope(app, prunes, snapshot, [task.key for task in creations], progress.size_before),
         pruning=not operation.automated or bool(automated and automated.prune),
@@ -281,4 +282,4 @@ async def gather(
     finder = CascadeFinder(reader, locate)
     cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}
     apps = await other_apps.overview() if reader.context.itself else {}
-    return Findings(verification, newest, others, apps, cascades, refusals, users)
+    return Findings(verification, newest, others, apps, cascades, refusals, users, None)

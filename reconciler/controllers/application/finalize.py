@@ -9,13 +9,14 @@ from cache.store import Unknown
 from queues.controller import AT_ONCE, RETRY, Done, Result, Stalled, requeue_at
 from reconciler.cluster.context import ForbiddenDestinationError, UnknownClusterError
 from reconciler.cluster.observe import Lookup, Observed
+from reconciler.controllers.application.depends_on import deletion_wait_of
 from reconciler.controllers.application.evidence import deletion_query
 from reconciler.controllers.application.executor import Executor
 from reconciler.controllers.application.operation import with_waits
 from reconciler.controllers.application.state import Finalizing, Idle, ManagedApp, Step
 from reconciler.deletion.authorize import Keep
 from reconciler.deletion.hold import Cause
-from reconciler.model.application import Application, listed_key
+from reconciler.model.application import Application, cascades, listed_key
 from reconciler.model.conditions import ConditionType
 from reconciler.model.live import Live
 from reconciler.model.objects import APP_PROJECT, ObjectKey, Scope, dig
@@ -32,6 +33,8 @@ log = structlog.get_logger()
 
 async def step(app: ManagedApp, state: Finalizing, observed: Observed) -> Step:
     stored, context, target, now = observed.app, observed.context, observed.target, observed.snapshot.now
+    if cascades(stored.finalizers) and (wait := deletion_wait_of(stored, app.dependencies)):
+        return Step(state, replace(observed.patch, deletion_wait=wait))
     refusal = _hook_refusal(observed)
     project = _own_project(app, stored) if context.itself else None
     teardown = Teardown(

@@ -12,8 +12,9 @@ from functools import cached_property, partial
 import structlog
 
 from cache.store import Unknown
-from queues.controller import AT_ONCE, RequeueAfter, Result, requeue_at
+from queues.controller import AT_ONCE, RequeueAfter, Result, requeue_at, soonest
 from reconciler.cluster.observe import Observed, Rendered
+from reconciler.controllers.application import depends_on
 from reconciler.controllers.application.evidence import hooks_query, sync_query
 from reconciler.controllers.application.preflight import Admitted, Disproved, Stopped, run_preflight
 from reconciler.controllers.application.refresh import run_of
@@ -37,7 +38,8 @@ from reconciler.model.conditions import ConditionType
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.operation import Operation, sync_timeout
 from reconciler.model.render import Render
-from reconciler.sync import autosync, holds, preflight, record
+from reconciler.model.times import parse_time
+from reconciler.sync import autosync, holds, preflight, record, rollback
 from reconciler.sync import step as steps
 from reconciler.sync.actions import Decision, Ending, Wait
 from reconciler.sync.autosync import Drift
@@ -108,6 +110,10 @@ async def _advance(this: "_Pass", operation: Operation, observed: Observed) -> S
         return this.wait_for(Wait(None, f"a sync window: {block.message}", block.recheck_at))
     observed = replace(observed, patch=this.patch)
     if isinstance(state, Verifying):
+        # Such a sync may have replaced another, moved to a newer commit on a retry, or come from a RollingSync.
+        pinned = this.patch.app, state.sources, state.render.revisions
+        if operation.automated and (wait := depends_on.wait_of(*pinned, this.app.dependencies)):
+            return this.wait_for(Wait(None, wait))
         return await _admit(this, state, operation, observed)
     return await _run(this, state, operation, observed)
 
@@ -248,11 +254,12 @@ class _Pass:
     def retry(self) -> Step:
         assert self.operation
         due = record.retry_due_at(self.patch.app, self.operation.retry) or 0
-        if newer := self._replace_with_newer():
+        overdue = self._rollback_due(parse_time(self.patch.app.operation_state.get("startedAt")) or 0)
+        if newer := self._replace_with_newer() or self._roll_back(overdue):
             return newer
         if self.snapshot.now >= due:
             return self.restart("retrying", None, unpin=self.operation.refreshes_on_retry)
-        return Step(self.state, self.patch, result=self._requeue(due, self.deadline))
+        return Step(self.state, self.patch, result=self._requeue(due, self.deadline, overdue.at))
 
     def restart(self, message: str, rendered: tuple[Sources, Render] | None, *, unpin: bool = False) -> Step:
         """Begins another attempt of the same operation."""
@@ -269,7 +276,25 @@ class _Pass:
         """Unless this is an automated sync that has waited long enough for a newer commit to replace it."""
         at = _replaceable_at(decision)
         newer = self._replace_with_newer() if at is not None and self.snapshot.now >= at else None
-        return newer or self.record(decision)
+        progress = decision.progress
+        is_stuck = at is not None and progress.admitted and not progress.held_since
+        overdue = self._rollback_due(progress.stage_since) if is_stuck else rollback.NEVER
+        if replaced := newer or self._roll_back(overdue):
+            return replaced
+        step = self.record(decision)
+        return replace(step, result=soonest(step.result, self._requeue(overdue.at)))
+
+    def _rollback_due(self, since: float) -> rollback.Due:
+        is_possible = record.is_answering_request(self.patch.app)
+        return rollback.during_sync(self.patch.app, self.drift, since) if self.drift and is_possible else rollback.NEVER
+
+    def _roll_back(self, due: rollback.Due) -> Step | None:
+        now, reader = self.snapshot.now, self.app.reader
+        if now < due.at or not self.drift or not reader or reader.context.window_block(manual=False, now=now):
+            return None
+        log.warning("rolling back", reason=due.reason)
+        patch = replace(self.patch, app=rollback.start(self.patch.app, self.drift, due.reason, now))
+        return Step(Idle(), patch.with_condition(ConditionType.LONG_WAIT), result=AT_ONCE)
 
     def _replace_with_newer(self) -> Step | None:
         application, drift = self.patch.app, self.drift

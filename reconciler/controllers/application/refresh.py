@@ -8,12 +8,14 @@ from dataclasses import replace
 from functools import partial
 
 import anyio
+import structlog
 
 from cache.store import Unknown
-from queues.controller import Done, Result, requeue_at
+from queues.controller import Done, Result, requeue_at, soonest
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
 from reconciler.cluster.observe import Observed, Rendered, Work, observe
+from reconciler.controllers.application import depends_on
 from reconciler.controllers.application.evidence import forecast_query
 from reconciler.controllers.application.state import (
     Attempt,
@@ -41,14 +43,17 @@ from reconciler.model.options import Options
 from reconciler.model.pause import active_policy
 from reconciler.model.render import Render, RenderRequest, SourceRender
 from reconciler.model.repo_urls import redacted
+from reconciler.model.rollback import health_timeout, rollback_of
 from reconciler.model.times import parse_time
 from reconciler.sources.tools.manifests import objects_from_output
-from reconciler.sync import autosync, holds, record
+from reconciler.sync import autosync, holds, record, rollback
 from reconciler.sync.comparison import UNKNOWN
 from reconciler.sync.plan import SYNC_PHASES, Run
 from reconciler.sync.progress import Progress
-from reconciler.sync.status import StatusPatch, with_leftovers
+from reconciler.sync.status import StatusPatch, build_status, with_leftovers
 from reconciler.sync.teardown import deletion_run, finalizers_for, hook_phases
+
+log = structlog.get_logger()
 
 _OUTAGE = Backoff(first=1, limit=30)
 
@@ -209,6 +214,8 @@ def _with_findings(app: ManagedApp, observed: Observed) -> StatusPatch:
         return patch
     if context.cluster.warnings:
         patch = patch.with_condition(ConditionType.BAD_SETTING, *context.cluster.warnings)
+    if patch.is_current:
+        patch = patch.with_condition(ConditionType.DEPENDENCY, *depends_on.problems_of(stored, app.dependencies))
     if old_cluster := _cluster_left_behind(observed):
         patch = with_leftovers(patch, old_cluster)
     if (comparison := patch.comparison) is None or patch.error or observed.target is None:
@@ -240,7 +247,7 @@ def _cluster_left_behind(observed: Observed) -> str:
 async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: StatusPatch) -> StatusPatch:
     """Takes up answers, and lets go of what is gone, wanted again, or has lost its reason to be held."""
     stored, snapshot, target, held = observed.app, observed.snapshot, observed.target, patch.held
-    if holds.is_pinned(held) and active_policy(stored) and isinstance(state, Idle):
+    if holds.is_pinned(held) and active_policy(stored) and not rollback_of(stored) and isinstance(state, Idle):
         held = HeldSet()  # auto-sync leaves that revision behind
     held = holds.still_there(
         held, snapshot, observed.context.may_be_extra, observed.context.options, deleting=stored.deleted_at is not None
@@ -270,21 +277,43 @@ def _start_sync(app: ManagedApp, observed: Observed) -> StatusPatch:
         )
     if (drift := app.last_synced.drift(observed, app.target.request)) is None:
         return replace(patch, is_current=False)
+    patch = replace(patch, app=rollback.without_ended(patch.app, drift, now))
+    if now >= (due := rollback.after_sync(_as_compared(observed, patch), drift)).at and _may_sync(observed):
+        log.warning("rolling back", reason=due.reason)
+        return replace(patch, app=rollback.start(patch.app, drift, due.reason, now)).with_condition(ConditionType.SYNC)
     advice = autosync.advise(patch.app, replace(drift, corrected=app.target.corrected), now)
     if advice.operation and observed.context.sync_refusal:
         return patch.with_condition(
             ConditionType.SYNC, f"The app is not synced, because {observed.context.sync_refusal}"
         )
     patch = patch.with_condition(ConditionType.SYNC, advice.error)
-    if advice.operation is None or observed.context.window_block(manual=False, now=now):
+    if advice.operation is None or not _may_sync(observed):
         return patch
+    if wait := depends_on.wait_of(patch.app, patch.app.sources, drift.revisions, app.dependencies):
+        problems = patch.conditions.get(ConditionType.DEPENDENCY, ())
+        return patch.with_condition(ConditionType.DEPENDENCY, *problems, f"Auto-sync waits for {wait}.")
     return replace(patch, app=autosync.start(patch.app, advice.operation, drift, now))
 
 
+def _may_sync(observed: Observed) -> bool:
+    context = observed.context
+    return not (context.sync_refusal or context.window_block(manual=False, now=observed.snapshot.now))
+
+
+def _as_compared(observed: Observed, patch: StatusPatch) -> Application:
+    """With the health and the history of this pass, where a rollback depends on them."""
+    is_needed = health_timeout(patch.app)[0] is not None
+    return build_status(observed.app, patch, "", observed.snapshot.now) if is_needed else patch.app
+
+
 def until_due(app: ManagedApp, observed: Observed) -> Result:
-    """For an idle app: until its next self-heal may start, or its sync windows change."""
+    """For an idle app: until its next self-heal or a rollback may start, or its sync windows change."""
     drift, now = app.last_synced.drift(observed, app.target.request), observed.snapshot.now
-    if drift is None or not (drift.changed or drift.prunable or drift.namespace_metadata):
+    if drift is None:
+        return Done()
+    due = rollback.after_sync(_as_compared(observed, observed.patch), drift)
+    if due == rollback.NEVER and not (drift.changed or drift.prunable or drift.namespace_metadata):
         return Done()
     block = observed.context.window_block(manual=False, now=now)
-    return requeue_at(autosync.advise(observed.patch.app, drift, now).not_before or (block and block.recheck_at), now)
+    heal_at = autosync.advise(observed.patch.app, drift, now).not_before or (block and block.recheck_at)
+    return soonest(requeue_at(heal_at, now), requeue_at(due.at if due.at > now else None, now))

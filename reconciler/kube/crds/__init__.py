@@ -1,4 +1,4 @@
-"""The CRDs of Application and AppProject, for clusters that do not have Argo CD's. They are the YAML files here."""
+"""The CRDs of Application, ApplicationSet and AppProject, for clusters that do not have Argo CD's."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,10 @@ from reconciler.model.objects import Obj
 
 
 def manifests() -> list[Obj]:
-    files = sorted(Path(__file__).parent.glob("*.yaml"))
-    # The trip through JSON turns each YAML alias into a copy.
-    return [json.loads(json.dumps(yaml.load(file.read_bytes(), yaml.CSafeLoader))) for file in files]
+    return [manifest(name) for name in ("application", "applicationset", "appproject")]
+
+
+def manifest(name: str) -> Obj:
+    content = yaml.load(Path(__file__).with_name(f"{name}.yaml").read_bytes(), yaml.CSafeLoader)
+    copy: Obj = json.loads(json.dumps(content))  # the trip through JSON turns each YAML alias into a copy
+    return copy

@@ -1,7 +1,7 @@
 """A webhook that is passed on to another replica."""
 
 from queues.tasks import background_tasks
-from reconciler.manager.relay import RefreshRelay
+from reconciler.cluster.refreshes import RefreshRelay
 from reconciler.model.application import REFRESH, REFRESH_TIMESTAMP, AppKey
 from tests.support.controller import ARGO
 from tests.support.waiting import eventually

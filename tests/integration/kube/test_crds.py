@@ -24,7 +24,7 @@ async def test_the_command_prints_what_kubectl_can_apply(kube):
     assert list(yaml.safe_load_all(printed)) == manifests()
     assert (await kube.kubectl("apply", "--dry-run=server", "--output=name", "-f", "-", stdin=printed)).split() == [
         f"customresourcedefinition.apiextensions.k8s.io/{plural}.argoproj.io"
-        for plural in ("applications", "appprojects")
+        for plural in ("applications", "applicationsets", "appprojects")
     ]
 
 

@@ -1,0 +1,71 @@
+"""Looks up the apps that one depends on, and those that depend on it. `sync.depends_on` decides.
+
+Every replica watches all Applications, and a change of one enqueues its neighbours, so no timer is involved.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from reconciler.controllers.application.dependencies import Dependencies
+from reconciler.model.application import DELETION_APPROVED, AppKey, Application, Sources
+from reconciler.model.conditions import some_of
+from reconciler.model.errors import InvalidSpecError
+from reconciler.model.objects import text
+from reconciler.model.times import parse_time
+from reconciler.sync.depends_on import Graph, commits_ahead
+
+
+def problems_of(app: Application, dependencies: Dependencies) -> list[str]:
+    is_known = app.depends_on and not dependencies.applications.doubt
+    return list(_graph(app, dependencies).problems()) if is_known else []
+
+
+def wait_of(app: Application, sources: Sources, revisions: Sequence[str], dependencies: Dependencies) -> str:
+    """What an automated sync to these revisions has to wait for, or ""."""
+    if not app.depends_on:
+        return ""
+    if dependencies.applications.doubt_for(app.key):
+        return "a current view of the other apps"
+    if problems_of(app, dependencies):
+        return "its dependencies to be put right"
+
+    def is_behind(other: Application) -> bool:
+        ahead = commits_ahead(other, sources, revisions)
+        return bool(ahead) and not dependencies.refreshes.has_fetched(other, ahead)
+
+    return _graph(app, dependencies).wait(is_behind)
+
+
+def deletion_wait_of(app: Application, dependencies: Dependencies) -> str:
+    """Apps go before those that they depend on. Within a cycle there is no order."""
+    applications, graph = dependencies.applications, _graph(app, dependencies)
+    if (parse_time(app.annotations.get(DELETION_APPROVED)) or 0) >= int(app.deleted_at or 0):
+        return ""
+    if applications.doubt_for(app.key):
+        return "waiting for a current view of the other apps"
+    names = [
+        graph.name(key) if graph.may_use(key.namespace) else "an app in another namespace"
+        for key in sorted(applications.dependents_of(app.key))
+        if (record := applications.last_seen(key)) and not graph.path_to(key)
+        if _may_use(record.facts.project, app.key.namespace, dependencies)
+    ]
+    remedy = f"To go on without that, set {DELETION_APPROVED} to the present time"
+    return f"waiting for the apps that depend on it to go: {some_of(dict.fromkeys(names))}. {remedy}" if names else ""
+
+
+def _graph(app: Application, dependencies: Dependencies) -> Graph:
+    applications, project = dependencies.applications, text(app.raw, "spec", "project") or "default"
+
+    def edges(key: AppKey) -> Sequence[AppKey]:
+        return record.facts.depends_on if (record := applications.last_seen(key)) else ()
+
+    def find(key: AppKey) -> Application | None:
+        return record.open() if (record := applications.last_seen(key)) else None
+
+    return Graph(app, edges, find, lambda namespace: _may_use(project, namespace, dependencies))
+
+
+def _may_use(project: str, namespace: str, dependencies: Dependencies) -> bool:
+    with suppress(InvalidSpecError):
+        return not dependencies.settings().project(project).refuse_app_namespace(namespace, dependencies.namespace)
+    return False

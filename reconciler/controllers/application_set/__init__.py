@@ -1,0 +1,1 @@
+"""The controller of ApplicationSets. Start with `reconciler`."""

@@ -1,0 +1,1 @@
+"""What an ApplicationSet does to its Applications, as pure functions."""

@@ -1,0 +1,84 @@
+"""`lockstep/auto-rollback` returns to the last Healthy revision once, and stays there."""
+
+from tests.support.controller import config_map
+from tests.support.deleting import claim, existing, held, intact, vanished
+from tests.support.syncing import hook
+from tests.support.workloads import workload
+
+ON = {"annotations": {"lockstep/auto-rollback": "5m"}}
+GOOD = workload("Deployment", "web")
+STUCK = workload("Deployment", "web", image="web:2", outcome="never-ready")
+NO_RETRY = {"retry": {"limit": 0}}
+
+
+async def healthy(world, *objects, **options):
+    app = await world.app({"all.yaml": list(objects)}, metadata=ON, **options)
+    return app, (await app.synced())["sync"]["revision"]
+
+
+async def rolled_back(app, revision):
+    def is_back(status):
+        state = status["operationState"]
+        return (state["operation"]["initiatedBy"], state["phase"]) == ({"username": "auto-rollback"}, "Succeeded")
+
+    state = (await app.until(is_back))["operationState"]
+    assert state["syncResult"]["revision"] == revision
+    return state
+
+
+async def image(world):
+    return (await world.get("Deployment", "web"))["spec"]["template"]["spec"]["containers"][0]["image"]
+
+
+async def test_a_revision_that_does_not_become_healthy_is_left_until_the_render_changes(world):
+    app, good = await healthy(world, GOOD)
+    await app.finished(await app.push({"all.yaml": [STUCK, config_map("new")]}))
+    await world.pass_time(240, app)
+    assert (await app.refresh())["health"]["status"] == "Progressing"
+    assert await image(world) == "web:2"
+    await world.pass_time(61, app)
+    state = await rolled_back(app, good)
+    assert "because it was Progressing 300 s after its sync" in await app.condition("RolledBackWarning", good[:12])
+    await vanished(world, config_map("new"))
+
+    await world.controller.restart()
+    await world.pass_time(3600, app)
+    await app.push({"README.md": "The render stays the same."})
+    assert ((await app.status())["operationState"], await image(world)) == (state, "web:1")
+
+    fixed = await app.push({"all.yaml": workload("Deployment", "web", image="web:3")})
+    assert not (await app.synced(fixed)).get("conditions")
+
+
+async def test_a_failed_sync_is_rolled_back_and_the_data_that_it_made_is_held(world):
+    app, good = await healthy(world, config_map("a"), syncPolicy=NO_RETRY)
+    await app.push({"all.yaml": [config_map("a", "2"), claim("data"), hook("check", "PostSync", outcome="fail")]})
+    await rolled_back(app, good)
+    await app.condition("RolledBackWarning", "its sync failed")
+    assert (await world.get("ConfigMap", "a"))["data"] == {"value": "1"}
+    await held(app, "data")
+    await app.refresh()
+    await held(app, "data")
+    await intact(world, *await existing(world, claim("data")))
+
+
+async def test_a_sync_that_waits_for_health_in_vain_gives_way_to_the_rollback(world):
+    app, good = await healthy(world, GOOD)
+    await app.push({"all.yaml": [STUCK, config_map("later", sync_wave=1)]})
+    await app.waiting_for("Deployment")
+    await world.pass_time(301, app)
+    await rolled_back(app, good)
+    assert (await image(world), await world.names("ConfigMap")) == ("web:1", set())
+
+
+async def test_a_sync_that_a_person_ends_or_asks_for_is_not_rolled_back(world):
+    app, _ = await healthy(world, GOOD)
+    bad = await app.push({"all.yaml": [STUCK, config_map("later", sync_wave=1)]})
+    await app.waiting_for("Deployment")
+    await app.terminate()
+    await app.finished(bad)
+    await app.refresh()
+    await app.request_sync()
+    await app.waiting_for("Deployment")
+    await world.pass_time(3600, app)
+    assert (await app.refresh())["operationState"]["operation"]["initiatedBy"] == {"username": "test"}

@@ -1,0 +1,163 @@
+"""A set creates, updates and removes its apps, as its policy and its template say."""
+
+from tests.support.controller import ARGO, CASCADE, config_map
+from tests.support.deleting import deleted, existing, intact, vanished
+from tests.support.sets import AppSet, app_writes, create_set, directories, elements, folders, set_manifest
+from tests.support.waiting import eventually
+
+BY_FOLDER = "{{path.basename}}"
+
+
+async def test_the_apps_follow_the_folders_in_git_and_an_idle_set_writes_nothing(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b"))
+    fleet = await create_set(world, directories(world), name=BY_FOLDER)
+    first, _ = await fleet.deployed("a", "b")
+    assert first["metadata"]["finalizers"] == [CASCADE]
+    assert first["metadata"]["ownerReferences"][0]["uid"] == (await fleet.get())["metadata"]["uid"]
+
+    world.repo.commit(folders("c") | folders("b", value=None))
+    await fleet.refresh()
+    await fleet.deployed("a", "c")
+    await vanished(world, config_map("b"))
+    status = await fleet.until(lambda status: [each["status"] for each in status["resources"]] == ["Synced"] * 2)
+    assert (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 2)
+
+    await fleet.app("a").refresh()
+    world.proxy.clear()
+    await world.controller.restart()
+    await fleet.refresh()
+    assert [each.method for each in world.proxy.writes(path="/application")] == ["PATCH"]  # of the annotation
+
+
+async def test_an_edit_of_an_app_is_undone_but_for_what_the_set_preserves_or_ignores(set_world):
+    world = set_world
+    world.repo.commit(folders("a"))
+    fleet = await create_set(
+        world,
+        elements("a"),
+        preservedFields={"labels": ["owner"]},
+        ignoreApplicationDifferences=[{"jsonPointers": ["/spec/syncPolicy"]}],
+    )
+    await fleet.deployed("a")
+    metadata = {"labels": {"owner": "ann", "other": "1"}, "annotations": {"notified.notifications.argoproj.io": "{}"}}
+    await fleet.app("a").patch({"metadata": metadata, "spec": {"syncPolicy": None, "source": {"path": "wrong"}}})
+
+    async def is_undone():
+        app = await fleet.app("a").get()
+        return app["spec"]["source"]["path"] == "apps/a" and app
+
+    app = await eventually(is_undone)
+    assert (app["metadata"]["labels"], app["metadata"]["annotations"]) == ({"owner": "ann"}, metadata["annotations"])
+    assert "syncPolicy" not in app["spec"]
+
+    uid = app["metadata"]["uid"]
+    await fleet.app("a").delete()
+
+    async def is_back():
+        return (await fleet.app("a").get())["metadata"]["uid"] != uid
+
+    await eventually(is_back)
+
+
+async def test_a_set_and_apps_that_argo_cd_left_are_adopted_with_no_write(world):
+    world.repo.commit(folders("a"))
+    await world.controller.stop()
+    manifest = set_manifest(world, elements("a"), automated={"prune": False})
+    manifest["spec"]["template"]["spec"]["source"] |= {"helm": {}, "directory": {"recurse": False}}
+    stored = await world.kube.create(manifest)
+    owner = {"apiVersion": stored["apiVersion"], "kind": "ApplicationSet", "name": "fleet"}
+    owner |= {"uid": stored["metadata"]["uid"], "controller": True, "blockOwnerDeletion": True}
+    metadata = {"ownerReferences": [owner], "finalizers": [CASCADE], "annotations": {ARGO + "skip-reconcile": "true"}}
+    app = await world.app(name="a", source={"path": "apps/a"}, automated={}, metadata=metadata)
+    fleet = AppSet(world)
+    await fleet.patch({"spec": {"preservedFields": {"annotations": [ARGO + "skip-reconcile"]}}})
+    reasons = {
+        ("ErrorOccurred", "False"): "ApplicationSetUpToDate",
+        ("ParametersGenerated", "True"): "ParametersGenerated",
+        ("ResourcesUpToDate", "True"): "ApplicationSetUpToDate",
+    }
+    conditions = [{"type": t, "status": s, "reason": reason, "message": "theirs"} for (t, s), reason in reasons.items()]
+    await fleet.patch({"status": {"conditions": conditions, "resources": [{"name": app.name, "health": {}}]}})
+
+    await world.controller.start(application_sets=True)
+    await fleet.refresh()
+    assert [each.method for each in world.proxy.writes(path="/application")] == ["PATCH"]  # of the annotation
+
+
+async def test_a_policy_that_forbids_updates_and_deletions_leaves_the_apps_even_when_the_set_goes(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b", "c"))
+    fleet = await create_set(world, elements("a", "b"), syncPolicy={"applicationsSync": "create-only"})
+    await fleet.patch({"metadata": {"finalizers": [CASCADE]}})
+    before = await fleet.deployed("a", "b")
+    template = {"metadata": {"labels": {"new": "1"}}}
+    await fleet.patch({"spec": {"generators": [elements("a", "c")], "template": template}})
+    apps = await fleet.has("a", "b", "c")
+    assert [name for name, app in apps.items() if "labels" in app["metadata"]] == ["c"]
+    assert fleet.app("b").name in await fleet.condition("LeftoverResourcesWarning", "create-only")
+
+    await fleet.delete()
+    await deleted(fleet)
+    await intact(world, *before)
+    assert not [app for app in (await fleet.apps()).values() if "ownerReferences" in app["metadata"]]
+
+
+async def test_preserved_resources_stay_when_their_app_goes(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b"))
+    fleet = await create_set(world, elements("a", "b"), syncPolicy={"preserveResourcesOnDeletion": True})
+    await fleet.deployed("a", "b")
+    objects = await existing(world, config_map("b"))
+    await fleet.generate_from(elements("a"))
+    await deleted(fleet.app("b"))
+    await intact(world, *objects)
+
+
+async def test_an_app_that_cannot_be_made_is_named_and_holds_up_only_removals(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b", "c", "d"))
+    entries = [{"name": name, "project": "default"} for name in "ab"]
+    fleet = await create_set(world, {"list": {"elements": entries}}, app={"project": "{{project}}"})
+    before = await fleet.deployed("a", "b")
+    entries = [entries[0], {"name": "c", "project": "absent"}, {"name": "d", "project": "default"}]
+    await fleet.generate_from({"list": {"elements": entries}})
+    assert (await fleet.error("the project absent does not exist"))["reason"] == "ApplicationValidationError"
+    assert await fleet.held("b") == {"Uncreated"}
+    await fleet.has("a", "b", "d")
+    await intact(world, *before)
+
+    await fleet.generate_from({"list": {"elements": [each | {"project": "default"} for each in entries]}})
+    await fleet.has("a", "c", "d")
+
+
+async def test_a_stale_set_writes_nothing(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b"))
+    fleet = await create_set(world, elements("a", "b"))
+    await fleet.deployed("a", "b")
+    await world.proxy.watching(path="/applicationsets$")
+    with world.proxy.hold_events(path="/applicationsets$"):
+        await fleet.generate_from(elements("a"))
+        world.proxy.clear()
+        await fleet.app("b").delete()
+        await deleted(fleet.app("b"))
+        await fleet.until(lambda status: status["resourcesCount"] == 1)
+    assert not app_writes(world)
+
+
+async def test_sets_in_other_namespaces_need_both_settings_and_their_apps_stay_there(set_world):
+    world = set_world
+    world.repo.commit(folders("a"))
+    manifest = set_manifest(world, elements("a"), metadata={"namespace": world.home})
+    await world.kube.create(manifest | {"metadata": {"name": "fleet", "namespace": world.namespace}})
+    params = {"applicationsetcontroller.namespaces": world.namespace}
+    await world.configure(params, "argocd-cmd-params-cm")
+
+    async def message():
+        return (await world.get("ApplicationSet", "fleet"))["status"]["health"]["message"]
+
+    assert "application.namespaces lacks" in await eventually(message)
+    await world.configure(params | {"application.namespaces": world.namespace}, "argocd-cmd-params-cm")
+    await eventually(lambda: world.names("Application"))
+    assert not await world.kube.list("Application", world.home)

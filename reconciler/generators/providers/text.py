@@ -11,7 +11,21 @@ from reconciler.model.objects import Obj
 _LONGEST_SLUG = 50
 _LONGEST_NAME = 253
 _IN_SLUGS = str.maketrans(
-    {"&": "and", "@": "at", **dict.fromkeys("\"'\u2019", ""), **dict.fromkeys("\u2012\u2013\u2014\u2015", "-")}
+    {
+        "&": "and",
+        "@": "at",
+        **dict.fromkeys("\"'\u2019", ""),
+        **dict.fromkeys("\u2012\u2013\u2014\u2015", "-"),
+        # Common letters that Go's table spells in another way. A slug may be in an Application's name.
+        "Є": "ie",
+        "€": "eu",
+        "し": "shi",
+        "シ": "shi",
+        "ち": "chi",
+        "チ": "chi",
+        **dict.fromkeys("っつッツ", "tsu"),
+        **dict.fromkeys("Ъъ一", "-"),
+    }
 )
 
 
@@ -37,7 +51,7 @@ def slug(text: str) -> str:
     if not text.isascii():
         from text_unidecode import unidecode  # type: ignore[import-untyped]  # its table takes megabytes
 
-        text = unidecode(text)
+        text = unidecode(text).replace("[?] ", "")  # an ideograph that the table lacks
     words = re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")
     return words if len(words) <= _LONGEST_SLUG else words[: _LONGEST_SLUG + 1].rsplit("-", 1)[0][:_LONGEST_SLUG]
 

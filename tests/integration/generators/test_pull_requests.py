@@ -47,6 +47,15 @@ async def test_a_long_branch_is_cut_at_a_word_and_a_deleted_author_is_empty(gith
     assert (found["branch_slug"], found["author"]) == ("-".join(["word"] * 9), "")
 
 
+@pytest.mark.parametrize(
+    ("branch", "slug"),
+    [("fix/объект", "fix-ob-ekt"), ("チェック", "chietsuku"), ("统一登录", "tong-deng-lu"), ("a🚀b", "ab")],
+)
+async def test_a_slug_spells_other_scripts_as_argo_cd_does(github, access, branch, slug):
+    github.add_repository("shop").open(1, branch)
+    assert (await pull_requests(github.pull_request_spec("shop"), access))[0]["branch_slug"] == slug
+
+
 async def test_all_labels_and_any_one_filter_must_match(forge, access):
     shop = forge.add_repository("shop")
     shop.open(1, "fix-a", labels=["a", "b"], title="WIP")

@@ -101,11 +101,6 @@ def ours(request: Request, evidence: Evidence) -> Outcomes:
             is_others = live.tracked_by not in ("", evidence.instance)
             yield Keep(because(Code.OTHER_APP, live.tracked_by) if is_others else Reason(Code.UNTRACKED))
         return
-    if request.cause in (Cause.SET_REMOVAL, Cause.SET_DELETION):
-        removal = evidence.findings.removal if evidence.findings else None
-        if removal and getattr(removal.members.get(live.key.name), "uid", "") != live.uid:
-            yield Keep(Reason(Code.UNTRACKED))
-        return
     if live.tracked_by != evidence.instance:
         exists = bool(live.tracked_by) and evidence.app_exists(live.tracked_by)
         if isinstance(exists, Unknown):
@@ -118,6 +113,13 @@ def ours(request: Request, evidence: Evidence) -> Outcomes:
     is_running = live.health_failed or (live.health and live.health.status == HealthStatus.PROGRESSING)
     if request.cause == Cause.HOOK_REPLACEMENT and live.annotations.hook and is_running and not holds_data(live.key):
         yield Wait(Reason(Code.HOOK_RUNNING))
+
+
+def of_the_set(request: Request, evidence: Evidence) -> Outcomes:
+    if evidence.findings is None or (removal := evidence.findings.removal) is None:
+        yield UNCHECKED
+    elif (member := removal.members.get(request.live.key.name)) is None or member.uid != request.live.uid:
+        yield Keep(Reason(Code.UNTRACKED))
 
 
 def not_marked(request: Request, evidence: Evidence) -> Outcomes:
@@ -232,8 +234,7 @@ def explained_by_git(request: Request, evidence: Evidence) -> Outcomes:
 def no_longer_generated(request: Request, evidence: Evidence) -> Outcomes:
     live, removal = request.live, evidence.findings.removal if evidence.findings else None
     if removal is None:
-        yield from [UNCHECKED] if request.cause == Cause.SET_REMOVAL else []
-        return
+        return  # a person has deleted the app, or a set has had a permit to
     doubts = removal.doubts(live.key.name if request.cause == Cause.SET_REMOVAL else removal.deleted_app)
     # Once held for size it stays so, or approving a few would let the rest through.
     earlier = evidence.held.by_uid[live.uid].reasons if live.uid in evidence.held.by_uid else ()
@@ -396,8 +397,8 @@ CHECKS: dict[Cause, tuple[Callable[[Request, Evidence], Outcomes], ...]] = {
     Cause.HOOK_REPLACEMENT: (ours, nothing_taken_along, no_data),
     Cause.HOOK_CLEANUP: (ours, nothing_taken_along, no_data),
     Cause.APP_DELETION: (ours, not_marked, still_unwanted, no_longer_generated, nothing_taken_along, no_data),
-    Cause.SET_REMOVAL: (ours, not_marked, no_longer_generated),
-    Cause.SET_DELETION: (ours,),
+    Cause.SET_REMOVAL: (of_the_set, not_marked, no_longer_generated),
+    Cause.SET_DELETION: (of_the_set,),
 }
 
 

@@ -18,6 +18,7 @@ class Request(NamedTuple):
     params: dict
     body: object = None
     content_type: str = ""
+    to_status: bool = False
 
     @property
     def dry_run(self):
@@ -43,7 +44,7 @@ def _matches(selector, values):
 
 @functools.cache
 def key_at(path):
-    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    parts = path.removesuffix("/status").split("/")[3 if path.startswith("/api/") else 4 :]
     namespace, (plural, *name) = (parts[1], parts[2:]) if len(parts) > 2 else ("", parts)
     if plural not in _KINDS:
         raise ApiError(404, "NotFound", "the server could not find the requested resource")
@@ -76,7 +77,7 @@ def discovery(path, kinds):
 
 
 def answer(server, request):
-    method, key, params, body, _ = request
+    method, key, params, body, *_ = request
     check_served(server, key.kind)
     match method:
         case "GET":
@@ -84,6 +85,11 @@ def answer(server, request):
         case "POST":
             sent = patches.managed(with_metadata(body, namespace=key.namespace), params.get("fieldManager"), "Update")
             return server.create(LOCKSTEP, sent, dry_run=request.dry_run)
+        case "PUT" if request.to_status:
+            version = body["metadata"]["resourceVersion"]
+            return server.update(
+                LOCKSTEP, with_metadata(server.get(key), resourceVersion=version) | {"status": body["status"]}
+            )
         case "PUT":
             return server.update(LOCKSTEP, body, dry_run=request.dry_run)
         case "PATCH":
@@ -102,7 +108,7 @@ def _list(server, request):
 
 
 def _patch(server, request):
-    _, key, params, body, content_type = request
+    _, key, params, body, content_type, _ = request
     if content_type == patches.APPLY:
         sent = with_metadata(body, namespace=key.namespace)
         new = patches.applied(server.objects.get(key), sent, params.get("fieldManager"))

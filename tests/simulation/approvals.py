@@ -1,6 +1,6 @@
 """Remembers what each approval showed, by the Application as the approver read it."""
 
-from tests.simulation.kinds import APPLICATION
+from tests.simulation.kinds import APPLICATION, APPLICATION_SET
 from tests.simulation.objects import APPROVED, APPROVER, held_objects
 from tests.simulation.server import annotations_of, uid_of
 
@@ -16,7 +16,7 @@ class Approvals:
         return uid_of(victim) in self._shown.get(uid_of(deleted), ())
 
     def _observe(self, change):
-        if change.actor != APPROVER or change.key.kind != APPLICATION:
+        if change.actor != APPROVER or change.key.kind not in (APPLICATION, APPLICATION_SET):
             return
         for_all = annotations_of(change.new).get(APPROVED) != annotations_of(change.old).get(APPROVED)
         for before, entry in zip(held_objects(change.old), held_objects(change.new), strict=True):

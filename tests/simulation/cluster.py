@@ -1,6 +1,7 @@
 """The cluster's own controllers for workloads and volumes: Jobs with their Pods and TTL, ReplicaSets and PVCs."""
 
 from tests.simulation.kinds import PVC, Key
+from tests.simulation.manifests import NEVER_READY, content_of
 from tests.simulation.server import PVC_PROTECTION, is_terminating, owners_of, reference_to, uid_of
 
 _GRACE = "kubelet/grace-period"  # a finalizer plays the part of a running Pod's grace period
@@ -82,7 +83,7 @@ class Workloads(Controller):
 
     def _become_available(self, workload):
         if (observed := workload["status"]["observedGeneration"]) == workload["metadata"]["generation"]:
-            status = {"observedGeneration": observed, "availableReplicas": 1}
+            status = {"observedGeneration": observed, "availableReplicas": int(content_of(workload) != NEVER_READY)}
             self._server.update("replicas", workload | {"status": status})
 
     def _bind(self, claim):

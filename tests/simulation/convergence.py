@@ -2,19 +2,23 @@
 
 import asyncio
 
-from tests.simulation.kinds import APPLICATION, CRD, Key
+from tests.simulation import fleets
+from tests.simulation.kinds import APPLICATION, APPLICATION_SET, CRD, Key
 from tests.simulation.manifests import Item, content_of
 from tests.simulation.objects import (
     HOOK_FINALIZER,
     STOPS_APP_DELETION,
     STOPS_PRUNE,
+    USER,
     automation_of,
     cascades,
     held_objects,
     is_held,
     is_hook,
     is_idle,
+    is_operating,
     name_of,
+    operation_of,
     operation_state,
     options_of,
     results_of,
@@ -77,7 +81,11 @@ class Calm:
         needed = {container for key in wanted for container in key.containers}
         for missing in sorted((needed | set(self._namespaces_of_delete_hooks())) - wanted):
             self._world.stranger.make(Item(missing))
-        for app in self._apps:
+        for app in filter(is_operating, self._apps):  # nothing replaces a sync that a person has asked for
+            is_hopeless = any(item.is_broken for item in self._git.synced_by(app) or ())
+            if is_hopeless and operation_of(app)["initiatedBy"] == {"username": USER}:
+                self._world.user.terminate(name_of(app))
+        for app in (*self._apps, *self._server.of_kind(APPLICATION_SET)):
             self._world.approver.answer(name_of(app))
 
     def _namespaces_of_delete_hooks(self):
@@ -90,6 +98,7 @@ class Calm:
                         yield namespace
 
     def _unrest(self):
+        yield from fleets.unrest(self._world)
         for app in self._apps:
             if not is_idle(app):
                 doing = status_of(app).get("health") if is_terminating(app) else operation_state(app).get("message")

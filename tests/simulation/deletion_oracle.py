@@ -16,6 +16,7 @@ from tests.simulation.objects import (
     CONFIRMS,
     MARKS,
     NO_GUARD,
+    ROLLBACK,
     STOPS_APP_DELETION,
     STOPS_PRUNE,
     USER,
@@ -38,6 +39,7 @@ from tests.simulation.server import LOCKSTEP, owners_of, uid_of
 
 PRUNE, RECREATE, HOOK, APP_DELETION = "prune", "recreate", "hook deletion", "app deletion"
 _LIES_IN_A_ROW = 3
+_CHOOSERS = ({"username": USER}, {"username": ROLLBACK})
 
 
 class Deletion(NamedTuple):
@@ -84,7 +86,7 @@ class DeletionOracle:
     def _follow(self, change):
         key, obj = change.key, change.old
         earlier, own = self._blame.get(change.along_with, []), []
-        if change.actor == LOCKSTEP and key.kind != "Lease":
+        if change.actor == LOCKSTEP and key.kind != "Lease" and not (key.kind == APPLICATION and owners_of(obj)):
             cause, app = cause_of(self._world, key, obj)
             own = [Deletion(cause, key, obj, app, Window.until_now(self._world))]
             self._world.seen[cause] += 1
@@ -144,7 +146,7 @@ class DeletionOracle:
         """Whether the user chose the revision on purpose, for this sync or for the held one that it completes."""
         revision = operation_of(app)["sync"].get("revision")
         requests = (each.new.get("operation", {}) for each in self._server.changes[Key.of(app)] if each.new)
-        chosen = [each["sync"].get("revision") for each in requests if each.get("initiatedBy") == {"username": USER}]
+        chosen = [each["sync"].get("revision") for each in requests if each.get("initiatedBy") in _CHOOSERS]
         return bool(revision) and revision in chosen and not operation_of(app)["initiatedBy"].get("automated")
 
     def _wanting(self, deletion, key):

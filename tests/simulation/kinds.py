@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 APPLICATION, CRD, PVC = "Application", "CustomResourceDefinition", "PersistentVolumeClaim"
+APPLICATION_SET = "ApplicationSet"
 API_VERSIONS = {
     "ConfigMap": "v1",
     "Namespace": "v1",
@@ -14,6 +15,7 @@ API_VERSIONS = {
     "APIService": "apiregistration.k8s.io/v1",
     CRD: "apiextensions.k8s.io/v1",
     APPLICATION: "argoproj.io/v1alpha1",
+    APPLICATION_SET: "argoproj.io/v1alpha1",
     "Widget": "simulation.example.com/v1",  # served only while its CRD exists
 }
 CLUSTER_SCOPED = frozenset({"Namespace", "APIService", CRD})

@@ -7,6 +7,7 @@ from tests.simulation.objects import ARGO, NAMESPACE, RESOURCES_FINALIZER, optio
 from tests.simulation.server import with_metadata
 
 REPOSITORY = "https://git.invalid/apps"
+NEVER_READY = 13  # a ReplicaSet with this content
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Item:
     ttl: bool = False
     storage_class: str = "slow"  # of a PVC, which cannot change it
     cascades: bool = True  # whether a child app has the resources finalizer
+
+    @property
+    def is_broken(self):
+        return self.key.kind == "ReplicaSet" and self.content == NEVER_READY
 
     def manifest(self):
         said = {"sync-wave": str(self.wave), "hook": self.phases, "hook-delete-policy": self.policies}

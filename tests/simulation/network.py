@@ -13,7 +13,7 @@ from reconciler.kube.client import JSON, Reply, write_fence
 from reconciler.kube.connection import Connection
 from reconciler.kube.errors import ApiError, TransportError
 from tests.simulation import api
-from tests.simulation.kinds import APPLICATION
+from tests.simulation.kinds import APPLICATION, APPLICATION_SET
 from tests.simulation.server import now, with_metadata
 
 CONNECTION = Connection("https://simulated.invalid")
@@ -66,7 +66,7 @@ class Client:
         if path in _FIXED:
             return _FIXED[path]
         world, body = self._world, msgspec.json.decode(body if isinstance(body, bytes) else msgspec.json.encode(body))
-        request = api.Request(method, api.key_at(path), params or {}, body, content_type)
+        request = api.Request(method, api.key_at(path), params or {}, body, content_type, path.endswith("/status"))
         writes = method != "GET" and not request.dry_run
         if writes and (fence := write_fence.get()):
             fence()
@@ -133,7 +133,7 @@ class Watch:
         ):
             return
         # Nothing reads an idle Application or a Lease directly, so only a broken watch may lose their events.
-        if self.kind not in (APPLICATION, "Lease") and world.strikes("missed event"):
+        if self.kind not in (APPLICATION, APPLICATION_SET, "Lease") and world.strikes("missed event"):
             world.note(f"missed event: {change.key} @{change.version}")
             return
         event = {"type": "MODIFIED" if change.new else "DELETED"}

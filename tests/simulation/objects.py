@@ -10,7 +10,7 @@ CONTROL_NAMESPACE, NAMESPACE = "argocd", "shop"
 TRACKING_ID, SYNC_OPTIONS, APPROVED = ARGO + "tracking-id", ARGO + "sync-options", ARGO + "deletion-approved"
 HOOK_FINALIZER, RESOURCES_FINALIZER = ARGO + "hook-finalizer", "resources-finalizer.argocd.argoproj.io"
 HELM_POLICY, HOLD = "helm.sh/resource-policy", "lockstep/hold"
-USER, APPROVER, STRANGER = "user", "approver", "stranger"
+USER, APPROVER, STRANGER, ROLLBACK = "user", "approver", "stranger", "auto-rollback"
 
 KEEP, NO_GUARD = "keep", "PruneGuard=false"
 STOPS_PRUNE, STOPS_APP_DELETION = frozenset({"Prune=false", KEEP}), frozenset({"Delete=false", KEEP})

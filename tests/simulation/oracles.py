@@ -19,6 +19,7 @@ from tests.simulation.objects import (
     is_selected,
     is_selective,
     name_of,
+    operation_of,
     operation_state,
     options_of,
     results_of,
@@ -47,6 +48,10 @@ def _is_healthy(obj):
 
 def _skipped(app):
     return {Key.listed(each) for each in results_of(app) if each.get("status") == "PruneSkipped"}
+
+
+def _runs_hooks(app):
+    return not is_selective(app) and "syncStrategy" not in operation_of(app)["sync"]
 
 
 def _is_stopping(app):
@@ -251,7 +256,7 @@ class SyncOracles:
         items = [item for item in self._git.synced_by(app) if not any(item.key in lost for lost in lacks)]
         for item in items:
             for rank, phase in enumerate(_PHASES):
-                if phase in item.phases.split(",") and not is_selective(app) and (rank, item.wave) < position:
+                if phase in item.phases.split(",") and _runs_hooks(app) and (rank, item.wave) < position:
                     run = self._run_of(f"{attempt}/{phase}", item.key.name)
                     if not run or run.outcome != "Complete":
                         yield f"the {phase} hook {item.key}", None

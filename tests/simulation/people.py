@@ -3,7 +3,8 @@
 import json
 
 from tests.simulation import patches
-from tests.simulation.kinds import APPLICATION, CRD, Key, group_of, version_of
+from tests.simulation.fleets import SET_KEY
+from tests.simulation.kinds import APPLICATION, APPLICATION_SET, CRD, Key, group_of, version_of
 from tests.simulation.manifests import app_spec, retry, with_content
 from tests.simulation.objects import (
     APPROVED,
@@ -53,7 +54,8 @@ class Person:
         self._random = world.random
 
     def app(self, name):
-        return self._server.objects.get(app_key(name))
+        """Or the set of that name."""
+        return self._server.objects.get(SET_KEY if name == SET_KEY.name else app_key(name))
 
     @property
     def apps(self):
@@ -61,15 +63,26 @@ class Person:
 
 
 class User(Person):
-    def create_app(self, name, *, automated, options=(), cascades=True, timeout=0):
+    def create_app(self, name, *, automated, options=(), cascades=True, timeout=0, annotations=None):
         random, policy = self._random, {"retry": self._retry()}
         if automated:
             policy["automated"] = {"prune": random.random() < 0.9, "selfHeal": random.random() < 0.6}
         if options:
             policy["syncOptions"] = list(options)
-        annotations = {"lockstep/sync-timeout": f"{timeout}s"} if timeout else {}
+        annotations = (annotations or {}) | ({"lockstep/sync-timeout": f"{timeout}s"} if timeout else {})
         app = app_key(name).new(finalizers=[RESOURCES_FINALIZER] * cascades, annotations=annotations)
         self._server.create(USER, with_metadata(app) | {"spec": app_spec(name, policy)})
+
+    def create_set(self, *, rolling=False):
+        steps = [{"matchExpressions": [{"key": "stage", "operator": "In", "values": [each]}]} for each in "01"]
+        steps[1] |= self._random.choice(({}, {"maxUpdate": 1}))
+        strategy = {"type": "RollingSync", "rollingSync": {"steps": steps}} if rolling else {}
+        spec = {"generators": [{"git": {"requeueAfterSeconds": 20}}], "template": {}, "strategy": strategy}
+        self._server.create(USER, SET_KEY.new() | {"spec": spec})
+
+    def refresh_set(self):
+        request = {ARGO + "application-set-refresh": str(self._server.version)}
+        self._server.update(USER, annotated(self.app(SET_KEY.name), request))
 
     def sync_with_argo_cd(self, name, *, recorded=True):
         """Leaves the app's objects as Argo CD would, with a tracking annotation even on a CRD."""
@@ -150,7 +163,7 @@ class Approver(Person):
     """Answers holds without a second thought, so only what a hold shows stands between an object and its deletion."""
 
     def watch(self, change):
-        if change.key.kind == APPLICATION and change.new and self._has_news(change.old, change.new):
+        if change.key.kind in (APPLICATION, APPLICATION_SET) and change.new and self._has_news(change.old, change.new):
             if self._world.strikes("early answer"):
                 self._world.later(self._random.choice((0.5, 5)), self._answer_somehow, change.key.name)
 

@@ -20,6 +20,7 @@ from reconciler.controllers.ownership import SoleOwner
 from reconciler.deletion.authorize import CHECKS
 from reconciler.manager.config import Config
 from reconciler.manager.election import Elector
+from reconciler.manager.sets import SetController
 from reconciler.manager.shards import shard_of
 from reconciler.settings import ClusterScope, Polling, read_settings
 from tests.simulation.network import CONNECTION, Client
@@ -37,6 +38,7 @@ CHECK_NAMES = (
     "nothing_taken_along",
     "no_data",
     "size",
+    "no_longer_generated",
 )
 _STOCK = read_settings({}, [], [], None)
 _CONFIG = Config(CONNECTION, CONTROL_NAMESPACE, clock=wall_clock)
@@ -98,6 +100,8 @@ class Process:
                     for key in sorted({*applications.keys(), *reconciler.apps}):
                         if shard_of(key, setup.shards) == shard:
                             controller.enqueue(key)
+                    if sets:
+                        sets.on_settings()
 
                 ownership = SoleOwner()
                 if setup.shards:
@@ -110,6 +114,8 @@ class Process:
                 dependencies = Dependencies(CONTROL_NAMESPACE, wall_clock, 0, lambda: settings, *parts, relay)
                 reconciler = ApplicationReconciler(dependencies)
                 tasks.start_soon(relay.run)
+                if sets := world.scenario.has_set and SetController(dependencies, world.generator.generate):
+                    tasks.start_soon(sets.run)
                 tasks.start_soon(controller.run, reconciler.refresh, reconciler.operate)
                 await self._stopping.wait()
                 controller.close()

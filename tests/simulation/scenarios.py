@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from tests.simulation.fleets import DEPENDS_ON, MEMBER
 from tests.simulation.kinds import APPLICATION, PVC, WIDGET_CRD
-from tests.simulation.manifests import Item
+from tests.simulation.manifests import NEVER_READY, Item
 from tests.simulation.objects import MARKS, NO_GUARD, automation_of
 
 _SYNC_PHASES = (*["PreSync", "PostSync"] * 3, "Sync", "SyncFail", "PreSync,PostSync", "PreSync,PostSync")
@@ -23,6 +24,7 @@ class Scenario(NamedTuple):
     duration: float = 6  # roughly, in seconds: mishaps fall within it
     fits_one_namespace: bool = False
     poll_intervals: tuple = (0,)
+    has_set: bool = False
 
 
 SCENARIOS = {}
@@ -373,3 +375,80 @@ async def restore(stage):
         for _ in range(10):
             stage.stranger.make(stage.item())
     await asyncio.sleep(120)  # until silent watches have been given up
+
+
+@scenario(4, duration=15, fits_one_namespace=True, has_set=True)
+async def fleet(stage):
+    """Folders come and go under a set, whose generator fails, leaves apps out, or for a time gives none."""
+    world, names = stage.world, [f"{MEMBER}{number}" for number in range(stage.one_of(1, 2, 3, 6))]
+    folders = {name: [stage.item(stage.one_of("ConfigMap", "ConfigMap", PVC))] for name in names}
+    stage.git.push(**folders)
+    stage.user.create_set()
+    await stage.settle()
+    world.rates |= {"generator outage": stage.one_of(0, 0.3), "partial generation": stage.one_of(0, 0.7)}
+    for _ in range(stage.random.randint(1, 3)):
+        match stage.one_of("remove", "remove", "nearly all", "revert", "blackout", "nothing"):
+            case "remove":
+                stage.git.push(**{stage.random.choice(names): []})
+            case "nearly all":
+                stage.git.push(**dict.fromkeys(names[1:], ()))
+            case "revert":
+                stage.git.push(**folders)
+            case "blackout":
+                world.generator.blackout_until = asyncio.get_running_loop().time() + 5
+        stage.user.refresh_set()
+        await stage.pause(6)
+    await asyncio.sleep(max(0, world.generator.blackout_until - asyncio.get_running_loop().time()))
+
+
+async def _change_all(stage, folders):
+    """Commits that change every app. Each app may hear of one late, or never."""
+    for content in range(2, stage.random.randint(3, 4)):
+        stage.git.push(**{name: [replace(item, content=content) for item in items] for name, items in folders.items()})
+        for name in folders:
+            if stage.chance(0.6):
+                stage.world.later(stage.one_of(0, 3), stage.user.refresh, name)
+        await stage.pause(8)
+
+
+@scenario(2, storminess=0.3, duration=15, fits_one_namespace=True, has_set=True)
+async def rolling_sync(stage):
+    """A set rolls commits out in two steps."""
+    folders = {f"{MEMBER}{number}": [stage.item("ReplicaSet")] for number in range(stage.random.randint(2, 4))}
+    stage.git.push(**folders)
+    stage.user.create_set(rolling=True)
+    await stage.pause(8)
+    await _change_all(stage, folders)
+
+
+@scenario(3, storminess=0.3, duration=15, fits_one_namespace=True)
+async def dependencies(stage):
+    """A chain of apps is created in any order, changed, and perhaps deleted in any order."""
+    names = ["db", "api", "web"][: stage.random.randint(2, 3)]
+    folders = {name: [stage.item(stage.one_of("ReplicaSet", "ConfigMap"))] for name in names}
+    stage.git.push(**folders)
+    for index in stage.random.sample(range(len(names)), len(names)):
+        stage.user.create_app(names[index], automated=True, annotations={DEPENDS_ON: " ".join(names[:index][-1:])})
+        await stage.pause(1)
+    await _change_all(stage, folders)
+    for name in stage.random.sample(names, len(names)) if stage.chance(0.3) else ():
+        stage.user.delete_app(name)
+        await stage.pause(2)
+
+
+@scenario(3, storminess=0.3, duration=30, fits_one_namespace=True)
+async def bad_release(stage):
+    """A commit that never becomes Healthy is rolled back. Others follow, and one of them may mend it."""
+    web, extra = stage.item("ReplicaSet", wave=0), stage.item(stage.one_of("ConfigMap", PVC))
+    stage.git.push(shop=[web, *stage.items(0, 1)])
+    stage.user.create_app("shop", automated=True, annotations={"lockstep/auto-rollback": "6s"})
+    await asyncio.sleep(6)
+    stage.commit("shop", add=[replace(web, content=NEVER_READY), *[extra] * stage.chance(0.6)])
+    stage.user.refresh("shop")
+    await stage.pause(20)
+    stage.git.push()
+    stage.user.refresh("shop")
+    await stage.pause(10)
+    stage.commit("shop", add=[replace(web, content=2)])
+    stage.user.refresh("shop")
+    await stage.settle()

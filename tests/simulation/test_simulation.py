@@ -22,6 +22,7 @@ NOTICED_BY = {
     "replacement_first": ("typo", "replacement"),
     "nothing_taken_along": ("definition", "taken along"),
     "no_data": ("volume", "data"),
+    "no_longer_generated": ("fleet", "(generated|empty set|size)"),
     "size": ("mass_removal", "size"),
 }
 
@@ -49,7 +50,7 @@ def test_every_oracle_holds_through_every_kind_of_fault():
     results = ("operation Succeeded", "operation Failed", "operation Terminating", "app deleted", "answer Delete")
     deletions = ("prune", "recreate", "hook deletion", "app deletion", "taken along")
     assert [name for name in faults + results + deletions if seen.get(name, 0) < 5] == []
-    rare = ("hand-over", "flaky plugin", "answer Keep", "answer by annotation")
+    rare = ("hand-over", "flaky plugin", "answer Keep", "answer by annotation", "removal from a set", "rollback")
     assert [name for name in (*rare, *(f"scenario {name}" for name in SCENARIOS)) if name not in seen] == []
 
 
@@ -62,8 +63,15 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
 
 
 @pytest.mark.parametrize(
-    "seed",
-    [2078, 2560, 4197, 10004, 13652, 17696],
+    ("seed", "scenario"),
+    [
+        (2078, "app_of_apps"),
+        (2560, "everything"),
+        (4197, "trade"),
+        (10004, "volume"),
+        (13652, "volume"),
+        (17696, "marks"),
+    ],
     ids=[
         "an app that rendered nothing",
         "an object that left a deleted app",
@@ -73,8 +81,8 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a mark that a cache lacks",
     ],
 )
-def test_a_seed_that_once_failed_passes(seed):
-    assert simulate("--replay", str(seed)).endswith("every oracle held\n")
+def test_a_seed_that_once_failed_passes(seed, scenario):
+    assert simulate("--replay", str(seed), "--scenario", scenario).endswith("every oracle held\n")
 
 
 def test_a_replay_tells_the_same_story_every_time():

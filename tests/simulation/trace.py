@@ -1,7 +1,7 @@
 """Says what a change on the server means, in one line."""
 
 from tests.simulation.cluster import outcome_of
-from tests.simulation.kinds import APPLICATION, PVC
+from tests.simulation.kinds import APPLICATION, APPLICATION_SET, PVC
 from tests.simulation.manifests import content_of
 from tests.simulation.objects import (
     APPROVED,
@@ -17,6 +17,8 @@ from tests.simulation.objects import (
     tracked_by,
 )
 from tests.simulation.server import annotations_of, finalizers_of, is_terminating, owners_of
+
+_TOLD = ("DependencyWarning", "RolledBackWarning", "RolloutProgressing")
 
 
 def _of_held(entry):
@@ -42,7 +44,9 @@ class Narrator:
         obj = change.new
         facts = ["created" * (change.old is None), "terminating" * is_terminating(obj)]
         facts += [tracked_by(obj) and f"of {tracked_by(obj)}", *sorted(options_of(obj))]
-        facts += self._of_app(change.old, obj) if change.key.kind == APPLICATION else self._of_object(obj)
+        facts += (
+            self._of_app(change.old, obj) if change.key.kind in (APPLICATION, APPLICATION_SET) else self._of_object(obj)
+        )
         return f"{head} " + ", ".join(filter(None, facts))
 
     def _number(self, attempt):
@@ -57,6 +61,8 @@ class Narrator:
             is_terminating(app) and status_of(app).get("health", {}).get("message"),
             APPROVED in annotations_of(app) and f"approved at {annotations_of(app)[APPROVED]}",
             *(each["type"] for each in status_of(app).get("conditions", ()) if each["type"].endswith("Error")),
+            *(each["message"] for each in status_of(app).get("conditions", ()) if each["type"] in _TOLD),
+            status_of(app).get("health", {}).get("status"),
             held_objects(app) and f"HOLDS {' '.join(map(_of_held, held_objects(app)))}",
         ]
         if state == operation_state(old):

@@ -15,8 +15,9 @@ from tests.simulation.cascades import Containers, GarbageCollector
 from tests.simulation.cluster import Workloads
 from tests.simulation.convergence import Calm
 from tests.simulation.deletion_oracle import DeletionOracle
+from tests.simulation.fleets import FleetOracles, Generator
 from tests.simulation.git import Git
-from tests.simulation.kinds import APPLICATION, CRD, PVC, namespace_key
+from tests.simulation.kinds import APPLICATION, APPLICATION_SET, CRD, PVC, namespace_key
 from tests.simulation.objects import CONTROL_NAMESPACE, NAMESPACE, is_hook, operation_state, tracked_by
 from tests.simulation.oracles import SyncOracles
 from tests.simulation.people import Approver, Stranger, User
@@ -42,7 +43,7 @@ _RATES = {
     "ambush": 0.1,
     "impatient user": 0.15,
 }
-_WATCHED = ("ConfigMap", "Pod", "ReplicaSet", "Job", APPLICATION, PVC, "Namespace", CRD, "Widget")
+_WATCHED = ("ConfigMap", "Pod", "ReplicaSet", "Job", APPLICATION, PVC, "Namespace", CRD, "Widget", APPLICATION_SET)
 _LONGEST_OUTAGE = 25
 _MOST_REQUESTS = 2000  # for each app
 
@@ -89,7 +90,7 @@ class World:
             poll_interval=chance.choice(scenario.poll_intervals),
         )
         self.server, self.git = Server(), Git(self)
-        self.renderer = Renderer(self)
+        self.renderer, self.generator = Renderer(self), Generator(self)
         self.user, self.approver, self.stranger = User(self), Approver(self), Stranger(self)
         self._storminess = max(scenario.storminess, chance.choice((0, 0, 0, 0, 0, 0.5)))
         self.rates = {fault: rate for fault, rate in _RATES.items() if chance.random() < self._storminess}
@@ -124,6 +125,7 @@ class World:
         self.note(f"{self.scenario.name}; {self.setup}; faults: {', '.join(self.rates)}; watch lag: {self._lags}")
         others = len(self.server.observers)
         DeletionOracle(self)
+        FleetOracles(self)
         self._sync_oracles = SyncOracles(self)
         self._oracles = self.server.observers[others:]
         self.server.observers += [self._count, self.approver.watch]
@@ -193,7 +195,7 @@ class World:
         self.seen["request"] += 1
         if self.seen["request"] > _MOST_REQUESTS * len(self.git.commits[self.git.head]):
             self.fail("ends", f"the controller has sent {self.seen['request']} requests")
-        if key.kind != APPLICATION and self.strikes(
+        if key.kind not in (APPLICATION, APPLICATION_SET) and self.strikes(
             "ambush"
         ):  # the narrowest races would hardly ever come up by chance
             self.stranger.meddle(key if key.name else None)

@@ -17,6 +17,7 @@ from tests.support.given import desired, live, obj
 PRUNE, RECREATE, APP = Cause.PRUNE, Cause.RECREATE, Cause.APP_DELETION
 REPLACE, CLEAN_UP = Cause.HOOK_REPLACEMENT, Cause.HOOK_CLEANUP
 OLD, DATA, SPACE = live(obj("old")), live(obj("data", CLAIM)), live(obj("own", "Namespace"))
+OF_OBJECTS = [cause for cause in Cause if cause not in (Cause.SET_REMOVAL, Cause.SET_DELETION)]  # see test_removal.py
 UNSEEN = Unknown("the watch is down")
 
 
@@ -33,13 +34,13 @@ def test_every_cause_has_checks():
     assert set(CHECKS) == set(Cause)
 
 
-@pytest.mark.parametrize("cause", Cause)
+@pytest.mark.parametrize("cause", OF_OBJECTS)
 def test_only_fresh_evidence_gives_a_permit(cause):
     assert verdict(subject(cause), cause=cause) == "Permit"
     assert verdict(subject(cause), cause=cause, fresh=False) == "Wait Unconfirmed"
 
 
-@pytest.mark.parametrize("cause", Cause)
+@pytest.mark.parametrize("cause", OF_OBJECTS)
 @pytest.mark.parametrize("missing", [{"findings": None}, {"cascades": {}}], ids=str)
 def test_what_an_object_takes_along_must_have_been_listed(cause, missing):
     assert verdict(subject(cause, "Widget"), cause=cause, **missing) == "Wait Unchecked"
@@ -63,7 +64,7 @@ def test_missing_evidence_means_wait(found, cause, missing):
     assert verdict(found, cause=cause, **missing).startswith("Wait")
 
 
-@pytest.mark.parametrize("cause", Cause)
+@pytest.mark.parametrize("cause", OF_OBJECTS)
 def test_another_apps_object_is_never_deleted(cause):
     theirs = subject(cause, tracked_by="other")
     assert verdict(theirs, cause=cause, options=options("PruneGuard=false"), confirmed=True) == "Keep OtherApp"

@@ -13,7 +13,7 @@ _UNKNOWN = "Lockstep does not read it"
 _NO_SHARDING = "shards are set by --shards"
 
 # What to say of a key, by the first entry that has a glob for it. Keys that steer Argo CD's other programs (its API
-# server, UI, login, ApplicationSets, notifications) or only tune its internals change nothing that Lockstep does.
+# server, UI, login, notifications) or only tune its internals change nothing that Lockstep does.
 _CONFIG = {
     "application.{instanceLabelKey,resourceTrackingMethod} application.sync.impersonation.* installationID": _SAME,
     "cluster.inClusterEnabled globalProjects timeout.reconciliation{,.jitter} timeout.hard.reconciliation": _SAME,
@@ -32,6 +32,7 @@ _CONFIG = {
 }
 _COMMAND_PARAMS = {
     "application.namespaces redis.compression redis.key.prefix": _SAME,
+    "applicationsetcontroller.enable.git.submodule": "not read: set ARGOCD_GIT_MODULES_ENABLED for Lockstep",
     "{server,dexserver,commitserver,applicationsetcontroller,notificationscontroller}.* {repo,commit}.server": _SAME,
     "controller.{status,operation}.processors controller.{repo.server,cluster.cache,grpc}.*": _SAME,
     "*.cache.expiration *.parallelism.limit *.profile.enabled reposerver.{tls,grpc,client}.*": _SAME,
@@ -89,7 +90,7 @@ def notes_on_secret(name: str, secret_type: str, data: Mapping[str, str]) -> Ite
         yield from _of_keys(place, {key: value for key, value in data.items() if key not in logins}, _REPOSITORY)
     elif secret_type in ("repository-write", "repo-write-creds"):
         yield Note(place, _NO_HYDRATOR)
-    elif secret_type not in ("", "scm-creds"):  # those are the ApplicationSet controller's
+    elif secret_type not in ("", "scm-creds"):  # those are read when a generator names them
         yield Note(f"{place}: secret-type {secret_type}", _UNKNOWN)
 
 

@@ -104,11 +104,25 @@ def start(app: Application, drift: Drift, reason: str, now: float) -> Applicatio
 
 def without_ended(app: Application, drift: Drift, now: float) -> Application:
     """Takes the record off an app with no operation, once there is something else to sync or a person has synced."""
-    if (rollback := rollback_of(app)) is None:
+    if rollback_of(app) is None:
         return app
-    # Some charts render differently each time, so the render alone would not do.
-    has_moved = rollback.render != drift.digest and rollback.target != digest_of_target(app.sources, drift.revisions)
     operation = record.before_dry_run(app).operation_state.get("operation")
-    is_ours = any(each.get("name") == AUTO_ROLLBACK for each in mappings(operation, "info"))
-    was_synced = operation and not (is_ours or dig(operation, "sync", "resources") or dig(operation, "sync", "dryRun"))
-    return with_rollback(app, None, "", now) if has_moved or was_synced or health_timeout(app)[0] is None else app
+    is_partial = dig(operation, "sync", "resources") or dig(operation, "sync", "dryRun")
+    was_synced = operation and not is_partial and not _is_rollback(operation)
+    is_over = was_synced or _has_moved(app, drift) or health_timeout(app)[0] is None
+    return with_rollback(app, None, "", now) if is_over else app
+
+
+def is_outdated(app: Application, drift: Drift) -> bool:
+    """Whether the operation is a rollback that a newer commit should replace."""
+    return _is_rollback(app.operation_state.get("operation")) and _has_moved(app, drift) and bool(active_policy(app))
+
+
+def _is_rollback(operation: Obj | None) -> bool:
+    return any(each.get("name") == AUTO_ROLLBACK for each in mappings(operation, "info"))
+
+
+def _has_moved(app: Application, drift: Drift) -> bool:
+    """Some charts render differently each time, so the render alone would not do."""
+    left = rollback_of(app) or Rollback()
+    return left.render != drift.digest and left.target != digest_of_target(app.sources, drift.revisions)

@@ -6,10 +6,9 @@ from msgspec import Struct
 
 from reconciler.model.objects import Obj, dig, text
 from reconciler.model.repo_urls import host_of
-from reconciler.web.push import decode, is_template
+from reconciler.web.push import decode, is_on_server, is_template
 
 _LONGEST = 2048
-_DEFAULT_HOSTS = {"github": "github.com", "gitlab": "gitlab.com"}
 # Those that can change a generator's parameters. An edit may be of the title or the target branch.
 _GITHUB_ACTIONS = ("opened", "closed", "reopened", "edited", "synchronize", "labeled", "unlabeled")
 _GITEA_ACTIONS = ("opened", "closed", "reopened", "edited", "synchronized", "label_updated", "label_cleared")
@@ -30,10 +29,7 @@ class PullRequestEvent:
     def affects_generator(self, kind: str, spec: Obj) -> bool:
         if kind != "pullRequest":
             return kind == "plugin"
-        if not (config := dig(spec, self.provider)):
-            return False
-        api = text(config, "api") or _DEFAULT_HOSTS.get(self.provider, "")
-        if not is_template(api) and host_of(self.url) not in (host_of(api), host_of(api).removeprefix("api.")):
+        if not (config := dig(spec, self.provider)) or not is_on_server(host_of(self.url), self.provider, config):
             return False
         if self.provider == "gitlab":
             return _may_be(text(config, "project"), self.project_id) or _may_be(text(config, "project"), self.path)

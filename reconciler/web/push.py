@@ -23,6 +23,8 @@ _MAX_REFS = 10_000
 _MAX_URLS = 20
 _LONGEST_URL = 2048
 _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
+_DEFAULT_HOSTS = {"github": "github.com", "gitlab": "gitlab.com"}
+_OWNER_FIELDS = {"github": "organization", "gitlab": "group", "gitea": "owner"}
 _SSH_HOST_PREFIX = re.compile(r"^(?:alt)?ssh\.")
 
 
@@ -57,6 +59,8 @@ class Push:
 
     def affects_generator(self, kind: str, spec: Obj) -> bool:
         """Nobody knows what a plugin reads, so every event affects it."""
+        if kind == "scmProvider":
+            return any(self._is_in_organization(provider, spec.get(provider)) for provider in _OWNER_FIELDS)
         if kind != "git":
             return kind == "plugin"
         url, revision = text(spec, "repoURL"), text(spec, "revision")
@@ -65,6 +69,14 @@ class Push:
         if is_template(revision):
             return _location(url) in self._locations
         return self.affects({"repoURL": url, "targetRevision": revision})
+
+    def _is_in_organization(self, provider: str, config: Obj | None) -> bool:
+        owner = text(config, _OWNER_FIELDS[provider]).lower()
+        may_be_any = is_template(owner) or owner.isdecimal()  # a push does not name the ID of its GitLab group
+        return bool(config) and any(
+            is_on_server(host, provider, config) and (may_be_any or path.startswith(f"{owner}/"))
+            for host, path in self._locations
+        )
 
     def _moves_head(self) -> bool:
         if self.default_branch:
@@ -79,6 +91,12 @@ class Push:
 def is_template(field: str) -> bool:
     """In a matrix, the first generator fills in fields of the second. Until then such a field may be anything."""
     return "{{" in field
+
+
+def is_on_server(host: str, provider: str, config: Obj | None) -> bool:
+    """Whether a repository on that host may be one that a generator's provider serves."""
+    api = text(config, "api") or _DEFAULT_HOSTS.get(provider, "")
+    return is_template(api) or host in (host_of(api), host_of(api).removeprefix("api."))
 
 
 def _location(url: str) -> tuple[str, str]:

@@ -38,6 +38,7 @@ from reconciler.model.conditions import ConditionType
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.operation import Operation, sync_timeout
 from reconciler.model.render import Render
+from reconciler.model.rollback import with_rollback
 from reconciler.model.times import parse_time
 from reconciler.sync import autosync, holds, preflight, record, rollback
 from reconciler.sync import step as steps
@@ -300,7 +301,9 @@ class _Pass:
         application, drift = self.patch.app, self.drift
         if drift is None or self.operation is None or not record.is_answering_request(application):
             return None
-        if not autosync.is_outdated(application, self.operation, self.state.progress, drift):
+        if rollback.is_outdated(application, drift):
+            application = with_rollback(application, None, "", self.snapshot.now)
+        elif not autosync.is_outdated(application, self.operation, self.state.progress, drift):
             return None
         replaced = ", ".join(record.pinned(application)[1])
         log.info("a newer sync replaces this one", replaced=replaced)

@@ -82,3 +82,21 @@ async def test_a_sync_that_a_person_ends_or_asks_for_is_not_rolled_back(world):
     await app.waiting_for("Deployment")
     await world.pass_time(3600, app)
     assert (await app.refresh())["operationState"]["operation"]["initiatedBy"] == {"username": "test"}
+
+
+async def test_a_rollback_that_is_stuck_itself_starts_no_other_and_gives_way_to_a_fix(world):
+    app, _ = await healthy(world, GOOD, config_map("later", sync_wave=1))
+    await app.push({"all.yaml": [STUCK, config_map("later", "2", sync_wave=1)]})
+    await app.waiting_for("Deployment")
+    with world.proxy.fail(503, method="PATCH", path="/deployments/web$", dry_run=False):
+        await world.pass_time(301, app)
+        await app.condition("RolledBackWarning")
+        state = await app.waiting_for("injected")
+        await world.pass_time(3600, app)
+        assert (await app.refresh())["operationState"]["startedAt"] == state["startedAt"]
+        fixed = await app.push(
+            {"all.yaml": [workload("Deployment", "web", image="web:3"), config_map("later", sync_wave=1)]}
+        )
+        await app.until(lambda status: status["operationState"]["syncResult"]["revision"] == fixed)
+    await world.pass_time(60, app)
+    assert not (await app.synced(fixed)).get("conditions")

@@ -77,11 +77,15 @@ def test_the_public_servers_are_the_default_and_a_project_may_be_named_by_its_id
         ("git", {"repoURL": f"{URL}-two", "revision": "{{ .branch }}"}, False),
         ("git", {"repoURL": "{{ url }}", "revision": "main"}, True),
         ("git", {"repoURL": "{{ url }}", "revision": "other"}, False),
+        ("scmProvider", {"gitea": {"api": "https://git.example.com", "owner": "Acme"}}, True),
+        ("scmProvider", {"gitlab": {"api": "https://git.example.com", "group": "42"}}, True),
+        ("scmProvider", {"github": {"api": "https://git.example.com/api/v3", "organization": "acm"}}, False),
+        ("scmProvider", {"github": {"organization": "acme"}}, False),
         ("plugin", {}, True),
         ("list", {}, False),
     ],
 )
-def test_a_push_affects_git_generators_and_plugins(kind, spec, affected):
+def test_a_push_affects_the_generators_that_read_its_repository(kind, spec, affected):
     assert Push((URL,), ("refs/heads/main",), "main").affects_generator(kind, spec) == affected
 
 

@@ -32,6 +32,7 @@ from reconciler.kube.errors import KubeError, TransportError
 from reconciler.kube.resource import ApiResource
 from reconciler.kube.unreadable import UnreadableError
 from reconciler.model.application import Application, Sources, listed_key
+from reconciler.model.health import HealthStatus
 from reconciler.model.live import Live
 from reconciler.model.objects import (
     Obj,
@@ -48,6 +49,7 @@ _EVENT_TIMEOUT = 1.0  # how long a receipt waits for its event before the object
 _GRACE_PERIOD = 10
 _REREAD_EVERY = 10
 _MOST_REREADS = 20
+_JUST_READ = 5
 
 
 @dataclass
@@ -86,6 +88,7 @@ class CachedReader:
         self._followed: tuple[Set[ObjectKey], Set[Scope]] | None = None
         self._reads_pending, self._diffs_pending = _GracePeriod(), _GracePeriod()
         self._reread_at = 0.0
+        self._unhealthy_read_at = -math.inf
 
     def close(self) -> None:
         self._cache.index.declare(self._app, "objects", frozenset())
@@ -210,6 +213,14 @@ class CachedReader:
         self._reread_at = self._reread_at or now + _REREAD_EVERY
         return self._reread_at
 
+    def has_just_read_unhealthy(self, objects: Mapping[ObjectKey, Live | Unknown | None]) -> bool:
+        """Whether what is not Healthy has been read directly. If not, the next read does so."""
+        if anyio.current_time() < self._unhealthy_read_at + _JUST_READ:
+            return True
+        self._unhealthy_read_at = anyio.current_time()
+        self._distrust(key for key, live in objects.items() if not isinstance(live, Live) or not _is_fine(live))
+        return False
+
     def _follow(self, keys: Set[ObjectKey], scopes: Set[Scope]) -> None:
         """Declares the objects that the app names, and the kinds in which it may own others."""
         if self._followed != (keys, scopes):
@@ -298,6 +309,10 @@ class CachedReader:
 
     def expect(self, key: ObjectKey, receipt: Receipt) -> None:
         self._barrier.expect(key, receipt, anyio.current_time())
+
+
+def _is_fine(live: Live) -> bool:
+    return live.health is None or live.health.status == HealthStatus.HEALTHY
 
 
 def _stored_body(cache: LiveCache, barrier: Barrier[ObjectKey], key: ObjectKey, record: Cached) -> Obj:

@@ -9,7 +9,6 @@ from tests.simulation.objects import (
     HOOK_FINALIZER,
     STOPS_APP_DELETION,
     STOPS_PRUNE,
-    USER,
     automation_of,
     cascades,
     held_objects,
@@ -81,9 +80,9 @@ class Calm:
         needed = {container for key in wanted for container in key.containers}
         for missing in sorted((needed | set(self._namespaces_of_delete_hooks())) - wanted):
             self._world.stranger.make(Item(missing))
-        for app in filter(is_operating, self._apps):  # nothing replaces a sync that a person has asked for
+        for app in filter(is_operating, self._apps):  # nothing replaces a sync to a chosen revision
             is_hopeless = any(item.is_broken for item in self._git.synced_by(app) or ())
-            if is_hopeless and operation_of(app)["initiatedBy"] == {"username": USER}:
+            if is_hopeless and not operation_of(app)["initiatedBy"].get("automated"):
                 self._world.user.terminate(name_of(app))
         for app in (*self._apps, *self._server.of_kind(APPLICATION_SET)):
             self._world.approver.answer(name_of(app))

@@ -293,6 +293,8 @@ class _Pass:
         now, reader = self.snapshot.now, self.app.reader
         if now < due.at or not self.drift or not reader or reader.context.window_block(manual=False, now=now):
             return None
+        if not reader.has_just_read_unhealthy(self.snapshot.objects):  # a watch may have died
+            return Step(self.app.state, None, result=AT_ONCE)
         log.warning("rolling back", reason=due.reason)
         patch = replace(self.patch, app=rollback.start(self.patch.app, self.drift, due.reason, now))
         return Step(Idle(), patch.with_condition(ConditionType.LONG_WAIT), result=AT_ONCE)

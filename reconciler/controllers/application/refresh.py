@@ -279,6 +279,8 @@ def _start_sync(app: ManagedApp, observed: Observed) -> StatusPatch:
         return replace(patch, is_current=False)
     patch = replace(patch, app=rollback.without_ended(patch.app, drift, now))
     if now >= (due := rollback.after_sync(_as_compared(observed, patch), drift)).at and _may_sync(observed):
+        if not app.cached_reader.has_just_read_unhealthy(observed.snapshot.objects):  # a watch may have died
+            return patch
         log.warning("rolling back", reason=due.reason)
         return replace(patch, app=rollback.start(patch.app, drift, due.reason, now)).with_condition(ConditionType.SYNC)
     advice = autosync.advise(patch.app, replace(drift, corrected=app.target.corrected), now)
@@ -316,4 +318,4 @@ def until_due(app: ManagedApp, observed: Observed) -> Result:
         return Done()
     block = observed.context.window_block(manual=False, now=now)
     heal_at = autosync.advise(observed.patch.app, drift, now).not_before or (block and block.recheck_at)
-    return soonest(requeue_at(heal_at, now), requeue_at(due.at if due.at > now else None, now))
+    return soonest(requeue_at(heal_at, now), requeue_at(due.at if due.at > now or _may_sync(observed) else None, now))

@@ -2,7 +2,8 @@
 
 from tests.support.controller import config_map
 from tests.support.deleting import claim, existing, held, intact, vanished
-from tests.support.syncing import hook
+from tests.support.syncing import hook, steer_pods
+from tests.support.waiting import eventually
 from tests.support.workloads import workload
 
 ON = {"annotations": {"lockstep/auto-rollback": "5m"}}
@@ -100,3 +101,20 @@ async def test_a_rollback_that_is_stuck_itself_starts_no_other_and_gives_way_to_
         await app.until(lambda status: status["operationState"]["syncResult"]["revision"] == fixed)
     await world.pass_time(60, app)
     assert not (await app.synced(fixed)).get("conditions")
+
+
+async def test_a_revision_that_only_a_stale_cache_shows_as_not_healthy_stays(world):
+    app, _ = await healthy(world, GOOD)
+    slow = await app.push({"all.yaml": STUCK})
+    await app.finished(slow)
+
+    async def has_pods(count):
+        return len(await world.names("Pod")) == count
+
+    await eventually(lambda: has_pods(2))
+    with world.proxy.hold_events(path="/(deployments|replicasets|pods)$"):
+        await steer_pods(world, "web", outcome="run")
+        await world.kube.kubectl("rollout", "status", "deployment/web", "-n", world.namespace)
+        await eventually(lambda: has_pods(1))
+        await world.pass_time(301, app)
+        assert len((await app.synced(slow))["history"]) == 2

@@ -22,11 +22,11 @@ def loadtest(
     scenarios: Annotated[list[str] | None, typer.Argument(help="Scenarios or groups. By default a quick set.")] = None,
     show: Annotated[bool, typer.Option("--list", help="Show the scenarios, and run none.")] = False,
     out: Annotated[Path | None, typer.Option(file_okay=False, help="A folder for a table, JSON and a plot.")] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="How often each side runs each scenario.")] = 1,
+    repeats: Annotated[Count, typer.Option(min=1, help="Runs of each side. By default 3 with --peer, else 1.")] = None,
     apps: Annotated[Count, typer.Option(min=1, help="Apps in a fleet. By default as --list says.")] = None,
     objects: Annotated[Count, typer.Option(min=1, help="Objects in big-app and in render.")] = None,
     pods: Annotated[Count, typer.Option(min=0, help="Unmanaged Pods in memory.")] = None,
-    pods_per_app: Annotated[int, typer.Option(min=0, help="Replicas of each Deployment in a fleet.")] = 0,
+    pods_per_app: Annotated[int, typer.Option(min=0, help="Replicas of each Deployment in a fleet.")] = 2,
     samples: Annotated[Count, typer.Option(min=1, help="Timings in each scenario that takes several.")] = None,
     idle: Annotated[Count, typer.Option(min=1, metavar="SECONDS", help="The length of idle.")] = None,
     timeout: Annotated[float, typer.Option(parser=duration, metavar="DURATION", help="The longest wait.")] = 1800,
@@ -62,7 +62,7 @@ def loadtest(
     from reconciler.sandbox.binaries import ensure_binaries
 
     sides = catalogue.choose_sides(side or (), has_peer=peer is not None)
-    plans = catalogue.schedule(catalogue.choose(scenarios or ()), sides, repeats)
+    plans = catalogue.schedule(catalogue.choose(scenarios or ()), sides, repeats or (3 if peer else 1))
     with_peer = any(plan.side in catalogue.PEERS for plan in plans)
     _check_choices(plans, kind=kind, named=bool(kubeconfig), with_peer=with_peer, own_crds=bool(crds), timeout=timeout)
     crd_files = clusters.crd_files([path.absolute() for path in crds or ()])

@@ -35,7 +35,10 @@ def run(
         Path | None,
         typer.Option(metavar="SOCKET", help="Where `lockstep renderer` listens. Without it, tools run here."),
     ] = None,
-    shards: Annotated[int, typer.Option(min=1, max=64, help="Spread the apps over this many Leases.")] = 1,
+    shards: Annotated[
+        int | None, typer.Option(min=1, max=64, help="Spread the apps over this many Leases. By default one a worker.")
+    ] = None,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="Processes that share the shards, one for a core.")] = 1,
     lease_duration: Annotated[
         float, typer.Option(parser=duration, metavar="DURATION", help="How long a crashed replica keeps its apps.")
     ] = 15,
@@ -52,6 +55,10 @@ def run(
     """Run the controller."""
     if once and not shadow:
         raise typer.BadParameter("it needs --shadow", param_hint="--once")
+    if workers > 1 and (shadow or not leader_election):
+        raise typer.BadParameter("workers need leader election, and do not go with --shadow", param_hint="--workers")
+    if (shards := shards or workers) < workers:
+        raise typer.BadParameter(f"{workers} workers need at least as many shards", param_hint="--shards")
     if shards > 1 and not leader_election:
         raise typer.BadParameter("shards need leader election", param_hint="--shards")
     if lease_duration % 1 or not 2 <= lease_duration <= 3600:
@@ -84,7 +91,7 @@ def run(
 
         run_shadow(config, listen_at, once=once, output=output)
     else:
-        serve(config, listen_at)
+        serve(config, listen_at, workers=workers)
 
 
 def renderer(

@@ -21,9 +21,9 @@ class Api:
             content_type="application/apply-patch+yaml",
         )
 
-    async def patch(self, kind: str, namespace: str, name: str, patch: Obj) -> int:
+    async def patch(self, kind: str, namespace: str, name: str, patch: Obj, subresource: str = "") -> int:
         """Returns the object's new version."""
-        path = KINDS[kind].path(namespace, name)
+        path = KINDS[kind].path(namespace, name, subresource)
         reply = await self.client.json("PATCH", path, body=patch, content_type="application/merge-patch+json")
         return int(reply["metadata"]["resourceVersion"])
 

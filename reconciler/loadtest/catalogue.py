@@ -26,7 +26,7 @@ class Sizes:
     pods: int | None = None
     idle: float | None = None
     samples: int | None = None
-    pods_per_app: int = 0
+    pods_per_app: int = 2
     timeout: float = 1800
 
 
@@ -37,7 +37,10 @@ class Scenario:
     summary: str
     headline: str  # the figure that is plotted
     has_floor: bool = False
+    has_peer: bool = True
 
+
+WORKERS = {f"workers-{count}": count for count in (1, 2, 4)}
 
 # In the order in which they run. Drift comes before any commit, whose renders would go on in the background.
 SCENARIOS = (
@@ -45,17 +48,28 @@ SCENARIOS = (
     Scenario("config-waves", "waves", "A sync of 20 waves of one ConfigMap", "median_ms"),
     Scenario("hook-release", "waves", "From a finished hook to the next wave", "median_ms"),
     Scenario("hook-waves", "waves", "A sync of 10 waves with PreSync and PostSync Jobs", "median_ms", True),
-    Scenario("render", "render", "Cold and warm renders against bare helm and kustomize", "helm_ratio"),
-    Scenario("first-sync", "fleet", "First sync of 1,000 apps of 5 objects, of all three tools", "seconds", True),
+    Scenario("render", "render", "Cold and warm renders against bare helm and kustomize", "helm_ratio", has_peer=False),
+    Scenario(
+        "first-sync", "fleet", "First sync of 1,000 apps of 5 objects and 2 Pods, of all three tools", "seconds", True
+    ),
     Scenario("drift", "fleet", "Drift until healed, among those", "median_ms", True),
+    Scenario("pod-churn", "fleet", "Status updates of Pods of no app, and drift meanwhile", "fast_us_per_update"),
     Scenario("push", "fleet", "Push and refresh of one app among those, until applied", "median_ms", True),
     Scenario("monorepo", "fleet", "A commit that touches 1 of those apps", "cpu_seconds"),
+    Scenario("rollout", "fleet", "A commit that replaces the Pods of all of those", "seconds", True),
     Scenario("idle", "fleet", "Those apps at rest for 10 minutes", "cpu_percent"),
     Scenario("restart", "fleet", "A restart, until all of those are judged", "seconds"),
     Scenario("memory", "fleet", "Peak memory with those and 10,000 unmanaged Pods", "peak_mib"),
     Scenario("directory", "directory", "First sync of 1,000 directory apps", "seconds", True),
+    Scenario("kustomize", "kustomize", "First sync of 200 Kustomize apps", "seconds", True),
+    Scenario("heavy-app", "heavy-app", "First sync of one app of large CRDs and dashboards", "seconds", True),
+    Scenario("application-set", "application-set", "A set generates 1,000 apps", "seconds", True, has_peer=False),
+    *(
+        Scenario(name, name, f"First sync of 1,000 directory apps with --workers {count}", "worker_mib", has_peer=False)
+        for name, count in WORKERS.items()
+    ),
     Scenario("many-apps-tenth", "many-apps-tenth", "First sync of a tenth of many-apps", "seconds"),
-    Scenario("many-apps", "many-apps", "First sync of 10,000 apps", "seconds"),
+    Scenario("many-apps", "many-apps", "First sync of 50,000 apps of one object", "seconds"),
     Scenario("big-app-tenth", "big-app-tenth", "First sync of a tenth of big-app", "seconds", True),
     Scenario("big-app", "big-app", "First sync of one app of 5,000 objects", "seconds", True),
     Scenario("stale-hook", "faults", "A second sync while the Job watch is behind", ""),
@@ -74,6 +88,7 @@ GROUPS = {
     "quick": ("small-fleet", "config-waves", "hook-release", "render"),
     "fleet": _of_setup("fleet"),
     "scale": ("many-apps", "big-app"),
+    "workers": tuple(WORKERS),
     "faults": _of_setup("faults"),
     "all": tuple(scenario.name for scenario in SCENARIOS),
 }
@@ -121,9 +136,7 @@ def schedule(scenarios: Sequence[Scenario], sides: Sequence[Side], repeats: int)
 
 
 def _takes_part(side: Side, scenario: Scenario) -> bool:
-    if scenario.name == "render":
-        return side is Side.LOCKSTEP
-    return scenario.has_floor or side is not Side.FLOOR
+    return scenario.has_floor if side is Side.FLOOR else scenario.has_peer or side is Side.LOCKSTEP
 
 
 def listing() -> str:

@@ -96,7 +96,7 @@ async def read_metrics(url: str) -> dict[str, float]:
     return {name: float(value) for name, value in samples}
 
 
-def lockstep(launch: Launch) -> Controller:
+def lockstep(launch: Launch, *flags: str) -> Controller:
     port = launch.workspace.reserve_port()
     command = python_module(
         "reconciler.cli",
@@ -105,6 +105,7 @@ def lockstep(launch: Launch) -> Controller:
         f"--namespace={launch.namespace}",
         f"--redis-url={launch.redis_url}",
         f"--listen={LOOPBACK}:{port}",
+        *flags,
     )
     process = Component(launch.workspace, "lockstep", command, serves(port, "/readyz"), launch.environment(_MALLOC))
     return Controller([process], port)

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from reconciler.loadtest import report
-from reconciler.loadtest.catalogue import SCENARIOS, Plan
+from reconciler.loadtest.catalogue import SCENARIOS, WORKERS, Plan
 from reconciler.loadtest.clusters import Cluster, fresh_sandbox
 from reconciler.loadtest.errors import TimedOutError
 from reconciler.loadtest.results import Ending, Outcome, Results, number
-from reconciler.loadtest.scenarios import faults, fleet, scale, waves
+from reconciler.loadtest.scenarios import churn, faults, fleet, scale, sets, waves
 from reconciler.loadtest.scenarios.render import render
 from reconciler.loadtest.trial import RunConfig, Trial
 from reconciler.model.errors import LockstepError
@@ -25,6 +25,12 @@ ON_A_CLUSTER: dict[str, Callable[[Trial, Outcome], Awaitable[None]]] = {
     "hook-waves": waves.hook_waves,
     "first-sync": fleet.first_sync,
     "drift": fleet.drift,
+    "pod-churn": churn.pod_churn,
+    "rollout": fleet.rollout,
+    "kustomize": fleet.kustomize,
+    "heavy-app": scale.heavy_app,
+    "application-set": sets.application_set,
+    **dict.fromkeys(WORKERS, scale.workers),
     "push": fleet.push,
     "monorepo": fleet.monorepo,
     "idle": fleet.idle,

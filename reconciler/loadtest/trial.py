@@ -1,6 +1,6 @@
 """One side's run of one set-up on one cluster. Scenarios act, wait and measure through its `Trial`."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.loadtest import peer
 from reconciler.loadtest.api import Api
-from reconciler.loadtest.catalogue import PEERS, Plan, Side, Sizes
+from reconciler.loadtest.catalogue import PEERS, WORKERS, Plan, Side, Sizes
 from reconciler.loadtest.clusters import Cluster, start_git_and_redis
 from reconciler.loadtest.controllers import Controller, Launch, lockstep
 from reconciler.loadtest.errors import LoadTestError, TimedOutError
@@ -26,6 +26,7 @@ from reconciler.loadtest.watches import Predicate, Wait, Watch, operation_ended
 from reconciler.loadtest.workloads import LABEL, App
 from reconciler.manager.startup import check_access
 from reconciler.model.application import GENERATE_PATHS, IN_CLUSTER_SERVER, REFRESH
+from reconciler.model.objects import Obj
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.manifests import KINDS, application, manifest, with_metadata
 from reconciler.sandbox.processes import Workspace
@@ -88,7 +89,10 @@ class Trial(anyio.AsyncContextManagerMixin):
     async def _create_settings(self) -> None:
         """The project permits nothing outside the trial's own namespaces."""
         destination = {"server": IN_CLUSTER_SERVER, "namespace": self.name("*")}
-        project = manifest("AppProject", _PROJECT, spec={"sourceRepos": [self.repo.url], "destinations": [destination]})
+        spec: Obj = {"sourceRepos": [self.repo.url], "destinations": [destination]}
+        if self._plan.setup == "heavy-app":
+            spec["clusterResourceWhitelist"] = [{"group": "apiextensions.k8s.io", "kind": "*"}]
+        project = manifest("AppProject", _PROJECT, spec=spec)
         for obj in (project, *(peer.settings_objects() if self._plan.side in PEERS else ())):
             await self.api.create(obj, self.home)
 
@@ -96,7 +100,9 @@ class Trial(anyio.AsyncContextManagerMixin):
         if (side := self._plan.side) in PEERS:
             assert self._config.peer
             return peer.argocd(self._config.peer, launch, tuned=side is Side.TUNED)
-        return lockstep(launch) if side is Side.LOCKSTEP else None
+        flags = [f"--workers={WORKERS.get(self._plan.setup, 1)}"]
+        flags += ["--application-sets"] * (self._plan.setup == "application-set")
+        return lockstep(launch, *flags) if side is Side.LOCKSTEP else None
 
     async def _start(self, stack: AsyncExitStack) -> None:
         self.apps = Watch(self.api.client, KINDS["Application"], self.home)
@@ -138,6 +144,9 @@ class Trial(anyio.AsyncContextManagerMixin):
         return await to_thread.run_sync(work)
 
     async def create(self, app: App) -> None:
+        await self.api.create(self.application(app), self.home)
+
+    def application(self, app: App) -> Obj:
         tuned = self._plan.side is Side.TUNED
         obj = application(app.name, self.repo.url, app.name, app.namespace, *(peer.TUNED_SYNC_OPTIONS if tuned else ()))
         obj["spec"]["project"] = _PROJECT
@@ -145,7 +154,7 @@ class Trial(anyio.AsyncContextManagerMixin):
         if not app.automated:
             del obj["spec"]["syncPolicy"]
         hints = {GENERATE_PATHS: "."} if tuned else {}
-        await self.api.create(with_metadata(obj, "annotations", hints), self.home)
+        return with_metadata(obj, "annotations", hints)
 
     async def refresh(self, app: App, how: str = "normal") -> int:
         return await self.api.patch("Application", self.home, app.name, {"metadata": {"annotations": {REFRESH: how}}})
@@ -166,6 +175,13 @@ class Trial(anyio.AsyncContextManagerMixin):
         if not await self.ends_within(wait, bound, goal):
             raise TimedOutError(f"{wait.progress()} {goal} after {bound:g} s; {wait.describe_pending()}")
         return wait.at
+
+    async def poll(self, holds: Callable[[], Awaitable[bool]], problem: str) -> None:
+        with anyio.move_on_after(_ONE_APP_TIMEOUT):
+            while not await holds():
+                await anyio.sleep(0.1)
+            return
+        raise TimedOutError(f"{problem} after {_ONE_APP_TIMEOUT} s")
 
     async def ends_within(self, wait: Wait, seconds: float, goal: str = "") -> bool:
         began = told = anyio.current_time()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
+_WORKER_CPU = 0.1  # seconds. A fork that has used more is a worker, and not a tool about to start
 
 
 class Process(NamedTuple):
@@ -50,6 +51,10 @@ def stolen_seconds() -> float:
     return int(Path("/proc/stat").read_text().split()[8]) / _TICKS
 
 
+def children_of(pid: int) -> list[int]:
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()]
+
+
 def _tree(pid: int) -> Iterator[Process]:
     """A parent is read before its children, so that one that ends meanwhile is never counted twice."""
     folder = Path(f"/proc/{pid}")
@@ -69,7 +74,7 @@ def _stat(folder: Path) -> tuple[str, list[str]]:
 def _read(folder: Path) -> Process:
     name, fields = _stat(folder)
     cpu = sum(map(int, fields[11:15])) / _TICKS
-    if int(fields[6]) & _FORKED_WITHOUT_EXEC:  # it still shows its parent's memory
+    if int(fields[6]) & _FORKED_WITHOUT_EXEC and cpu < _WORKER_CPU:  # it still shows its parent's memory
         return Process(name, cpu, 0, 0)
     resident = {kind: int(kib) for kind, kib in re.findall(r"Rss(\w+):\s+(\d+)", (folder / "status").read_text())}
     with suppress(OSError):  # a zombie has no program

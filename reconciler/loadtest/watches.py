@@ -43,6 +43,8 @@ class _Status(Struct, rename="camel"):
     conditions: list[_State] = []
     observed_generation: int = 0
     unavailable_replicas: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
 
 
 class Seen(Struct):
@@ -90,7 +92,8 @@ def completed(job: Seen) -> bool:
 
 def rolled_out(deployment: Seen) -> bool:
     status = deployment.status
-    return status.observed_generation >= deployment.metadata.generation and not status.unavailable_replicas
+    is_whole = not status.unavailable_replicas and status.updated_replicas == status.replicas
+    return status.observed_generation >= deployment.metadata.generation and is_whole
 
 
 def compared(app: Seen) -> bool:

@@ -1,6 +1,7 @@
 """The objects, repositories and Applications that scenarios are made of."""
 
 import base64
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
@@ -63,7 +64,28 @@ def unmanaged_pod(name: str) -> Obj:
     return with_metadata(manifest("Pod", name, spec=template["spec"]), "labels", {"app": "unmanaged"})
 
 
-def web_service(name: str, replicas: int) -> list[Obj]:
+def large_definition(group: str, number: int) -> Obj:
+    """About 200 KB, as those of operators that embed a Pod's spec. Client-side apply takes no more."""
+    leaves = {
+        f"field{n}": {"type": "string", "description": f"What field {n} of this part is for. " * 4} for n in range(30)
+    }
+    parts = {f"part{n}": {"type": "object", "properties": leaves} for n in range(36)}
+    schema = {"type": "object", "properties": {"spec": {"type": "object", "properties": parts}}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    names = {"kind": f"Widget{number}", "plural": f"widget{number}s"}
+    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
+    return manifest("CustomResourceDefinition", f"widget{number}s.{group}", spec=spec)
+
+
+def dashboard(name: str) -> Obj:
+    """About 100 KB of JSON in a ConfigMap."""
+    panels = [
+        {"id": n, "title": f"Panel {n}", "targets": [{"expr": f"sum(rate(requests_{n}[5m]))"}] * 4} for n in range(500)
+    ]
+    return manifest("ConfigMap", name, data={"dashboard.json": json.dumps({"panels": panels})})
+
+
+def web_service(name: str, replicas: int, release: str = "1") -> list[Obj]:
     """The five objects of an app in a fleet."""
     service = {"clusterIP": "None", "selector": {"app": name}, "ports": [{"name": "http", "port": 80}]}
     return [
@@ -71,7 +93,7 @@ def web_service(name: str, replicas: int) -> list[Obj]:
         manifest("Secret", name, data={"token": base64.b64encode(name.encode()).decode()}),
         config_map(name),
         manifest("Service", name, spec=service),
-        deployment(name, replicas),
+        deployment(name, replicas, release),
     ]
 
 
@@ -91,7 +113,10 @@ class App:
 
     def objects(self) -> list[Obj]:
         labelled = (with_metadata(obj, "labels", {LABEL: self.name}) for obj in self.contents)
-        return [obj | {"data": {"value": self.value}} if obj["kind"] == "ConfigMap" else obj for obj in labelled]
+        return [
+            obj | {"data": obj["data"] | {"value": self.value}} if obj["kind"] == "ConfigMap" else obj
+            for obj in labelled
+        ]
 
     def files(self) -> dict[str, Content]:
         files: dict[str, Content] = {"objects.yaml": self.objects()}

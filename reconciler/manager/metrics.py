@@ -46,9 +46,13 @@ def _by(name: str, meaning: str, label: str, numbers: Mapping[str, float]) -> Me
 @dataclass
 class _Families:
     families: Iterable[Metric]
+    labels: Mapping[str, str]  # for every sample
 
     def collect(self) -> Iterable[Metric]:
-        return self.families
+        for family in self.families:
+            if self.labels:
+                family.samples = [each._replace(labels={**each.labels, **self.labels}) for each in family.samples]
+            yield family
 
 
 class OwnedApp(NamedTuple):
@@ -63,7 +67,7 @@ class OwnedApp(NamedTuple):
         return *self.key, self.facts.project
 
 
-async def scrape(manager: Manager) -> bytes:
+async def scrape(manager: Manager, labels: Mapping[str, str]) -> bytes:
     syncs, owns = manager.meters.syncs, manager.ownership.term_for
     orphans = manager.reconciler.dependencies.orphans.counts if manager.reconciler else {}
     apps = [
@@ -74,7 +78,7 @@ async def scrape(manager: Manager) -> bytes:
     rest = [*_queues(manager), *_clusters(list(manager.clusters)), *_watches(manager), *_renders(manager)]
     rest += _replica(manager)
     return await to_thread.run_sync(
-        generate_latest, _Families(chain(app_families(apps), rest, manager.meters.registry.collect()))
+        generate_latest, _Families(chain(app_families(apps), rest, manager.meters.registry.collect()), labels)
     )
 
 

@@ -2,8 +2,8 @@
 
 import logging
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -21,11 +21,13 @@ from reconciler.model.errors import LockstepError
 from reconciler.web.common import SECURITY_HEADERS
 from reconciler.web.push import Push
 from reconciler.web.webhook import Event, webhook_handler
+from reconciler.web.workers import Worker
 
 if TYPE_CHECKING:
     from reconciler.web.rest.dispatch import Api
 
 _FOLDER = Path(__file__).with_name("static")
+_METRICS = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
@@ -40,7 +42,7 @@ def _probe_reply(problem: str) -> web.Response:
     return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
 
 
-def build_app(manager: Manager) -> web.Application:
+def _own_routes(manager: Manager, labels: Mapping[str, str]) -> list[web.RouteDef]:
     scraping = anyio.Lock()  # anyone can ask, and must not use up the service's threads
 
     async def healthz(_: web.Request) -> web.Response:
@@ -51,15 +53,30 @@ def build_app(manager: Manager) -> web.Application:
 
     async def metrics(_: web.Request) -> web.Response:
         async with scraping:
-            return web.Response(body=await scrape(manager), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+            return web.Response(body=await scrape(manager, labels), headers=_METRICS)
 
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+
+
+def _routes_for_all(worker: Worker) -> list[web.RouteDef]:
+    async def probe(request: web.Request) -> web.Response:
+        # One that has ended is started again, so that is no reason to restart them all.
+        return _probe_reply(await worker.problem(request.path, must_run=request.path == "/readyz"))
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=await worker.metrics(), headers=_METRICS)
+
+    return [web.get("/healthz", probe), web.get("/readyz", probe), web.get("/metrics", metrics)]
+
+
+def build_app(manager: Manager, worker: Worker | None = None) -> web.Application:
     async def refresh(event: Event) -> int:
         apps = await manager.refresh_apps(event.affects) if isinstance(event, Push) else 0
         return apps + await manager.refresh_sets(event.affects_generator)
 
     webhook = webhook_handler(lambda: manager.settings.webhook_secrets if manager.settings else None, refresh)
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    app.add_routes(_routes_for_all(worker) if worker else _own_routes(manager, {}))
     app.add_routes([web.post("/api/webhook", webhook), *_dashboard_routes()])
     _add_api(app, manager)
     server_logger.addFilter(_without_request_text)
@@ -105,12 +122,22 @@ def _without_request_text(record: logging.LogRecord) -> bool:
 
 
 @asynccontextmanager
-async def serving(manager: Manager, listener: socket.socket) -> AsyncIterator[None]:
-    runner = web.AppRunner(build_app(manager), access_log=None, shutdown_timeout=0.2)
+async def serving(manager: Manager, listener: socket.socket, worker: Worker | None = None) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        if worker:
+            own = web.Application()
+            own.add_routes(_own_routes(manager, {"worker": str(worker.number)}))
+            await web.UnixSite(await stack.enter_async_context(_running(own)), worker.socket_of(worker.number)).start()
+        await web.SockSite(await stack.enter_async_context(_running(build_app(manager, worker))), listener).start()
+        yield
+
+
+@asynccontextmanager
+async def _running(app: web.Application) -> AsyncIterator[web.AppRunner]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener).start()
-        yield
+        yield runner
     finally:
         with anyio.CancelScope(shield=True):
             await runner.cleanup()

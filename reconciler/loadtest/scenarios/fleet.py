@@ -2,11 +2,13 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 
 import anyio
 
 from queues.tasks import for_each
+from reconciler.loadtest.catalogue import Sizes
 from reconciler.loadtest.controllers import read_metrics
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
@@ -30,6 +32,10 @@ async def directory(trial: Trial, outcome: Outcome) -> None:
     await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, _APPS), ("directory",))
 
 
+async def kustomize(trial: Trial, outcome: Outcome) -> None:
+    await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, 200), ("kustomize",))
+
+
 async def small_fleet(trial: Trial, outcome: Outcome) -> None:
     await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, 100))
     outcome.figures = {f"first_sync_{name}": outcome.figures[name] for name in ("seconds", "peak_mib")}
@@ -37,6 +43,7 @@ async def small_fleet(trial: Trial, outcome: Outcome) -> None:
 
 
 async def deploy_fleet(trial: Trial, outcome: Outcome, count: int, tools: tuple[Tool, ...] = TOOLS) -> None:
+    outcome.size("pods_per_app", trial.sizes.pods_per_app, Sizes.pods_per_app)
     spaces = math.ceil(count / _APPS_PER_NAMESPACE)
     await for_each(map(str, range(spaces)), trial.namespaces.make)
     apps = []
@@ -78,16 +85,16 @@ async def drift(trial: Trial, outcome: Outcome) -> None:
 
 async def _drift(trial: Trial, outcome: Outcome, usual_samples: int) -> None:
     """Each app drifts once at most, since self-heal backs off for each app."""
-    apps = _fleet(trial, outcome)
+    apps = fleet_of(trial, outcome)
     apps = apps[: outcome.size("samples", min(trial.sizes.samples or usual_samples, len(apps)), usual_samples)]
     async with trial.meter.measuring(outcome):
         for app in apps:
-            outcome.add_sample(await _drift_once(trial, app))
+            outcome.add_sample(await drift_once(trial, app))
             await anyio.sleep(_PAUSE)
     await trial.verify(apps)
 
 
-async def _drift_once(trial: Trial, app: App) -> float:
+async def drift_once(trial: Trial, app: App) -> float:
     began = time.monotonic()
     drifted = await trial.api.patch("ConfigMap", app.namespace, app.name, {"data": {"value": "drifted"}})
     healed = trial.config_maps.expect([app.name], lambda seen: seen.version > drifted and has_value(app.value)(seen))
@@ -100,7 +107,7 @@ async def _drift_once(trial: Trial, app: App) -> float:
 
 
 async def push(trial: Trial, outcome: Outcome) -> None:
-    apps = _fleet(trial, outcome)
+    apps = fleet_of(trial, outcome)
     async with trial.meter.measuring(outcome):
         for sample in range(outcome.size("samples", trial.sizes.samples, 100)):
             index = sample % len(apps)
@@ -123,7 +130,7 @@ async def _apply_config(trial: Trial, app: App) -> None:
 
 async def monorepo(trial: Trial, outcome: Outcome) -> None:
     """The commit touches a Helm app, whose render shows as a run of the tool."""
-    apps = _fleet(trial, outcome)
+    apps = fleet_of(trial, outcome)
     index = min(TOOLS.index("helm"), len(apps) - 1)
     apps[index] = apps[index].with_value("monorepo")
     before = await read_metrics(trial.running.url)
@@ -138,8 +145,30 @@ async def monorepo(trial: Trial, outcome: Outcome) -> None:
     await trial.verify(apps)
 
 
+async def rollout(trial: Trial, outcome: Outcome) -> None:
+    """Until every app is Healthy, which for Lockstep alone means that its old Pods have gone."""
+    apps = fleet_of(trial, outcome)
+    apps[:] = [replace(app, contents=web_service(app.name, trial.sizes.pods_per_app, release="2")) for app in apps]
+    revision = await trial.commit(*apps)
+    async with trial.meter.measuring(outcome):
+        began = time.monotonic()
+        if trial.controller:
+            await for_each(apps, trial.refresh)
+            ended = await trial.until_apps(apps, settled_at(revision), "rolled out", lengthy=True)
+        else:
+            done = trial.deployments.expect(
+                [app.name for app in apps], lambda seen: seen.metadata.generation > 1 and rolled_out(seen)
+            )
+            await for_each(
+                apps, lambda app: trial.floor_api.apply(app.objects()[-1], app.namespace), at_once=_FLOOR_WRITES
+            )
+            ended = await trial.finish(done, "rolled out", lengthy=True)
+        outcome.figures["seconds"] = ended - began
+    await trial.verify(apps)
+
+
 async def idle(trial: Trial, outcome: Outcome) -> None:
-    apps = _fleet(trial, outcome)
+    apps = fleet_of(trial, outcome)
     seconds = outcome.size("seconds", trial.sizes.idle, 600)
     async with trial.meter.measuring(outcome):
         began = time.monotonic()
@@ -151,7 +180,7 @@ async def idle(trial: Trial, outcome: Outcome) -> None:
 
 
 async def restart(trial: Trial, outcome: Outcome) -> None:
-    apps = _fleet(trial, outcome)
+    apps = fleet_of(trial, outcome)
     before = await trial.verify(apps)
     await trial.running.stop()
     await _time_start(trial, outcome, apps, linger=0)
@@ -160,7 +189,7 @@ async def restart(trial: Trial, outcome: Outcome) -> None:
 
 
 async def memory(trial: Trial, outcome: Outcome) -> None:
-    apps = _fleet(trial, outcome)
+    apps = fleet_of(trial, outcome)
     count = outcome.size("pods", trial.sizes.pods, 10_000)
     await trial.running.stop()
     namespace = await trial.namespaces.make("unmanaged")
@@ -183,7 +212,7 @@ async def _time_start(trial: Trial, outcome: Outcome, apps: list[App], *, linger
         await anyio.sleep(linger)
 
 
-def _fleet(trial: Trial, outcome: Outcome) -> list[App]:
+def fleet_of(trial: Trial, outcome: Outcome) -> list[App]:
     if not trial.fleet:
         raise LoadTestError("the first sync did not finish")
     if "apps" not in outcome.sizes:

@@ -1,26 +1,71 @@
-"""Very many apps, and one very large app, each beside a tenth of its size."""
+"""Very many apps, very large apps, and several workers."""
 
 import json
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from reconciler.loadtest import usage
+from reconciler.loadtest.catalogue import WORKERS
 from reconciler.loadtest.errors import LoadTestError
 from reconciler.loadtest.results import Outcome
 from reconciler.loadtest.scenarios.fleet import deploy, deploy_fleet
 from reconciler.loadtest.trial import Trial
-from reconciler.loadtest.workloads import App, config_map
+from reconciler.loadtest.workloads import App, config_map, dashboard, large_definition
 from reconciler.sandbox.processes import LOOPBACK, python_module
 
+_APPS_PER_NAMESPACE = 100
 _LAST_REPLY = 10  # seconds
 
 
 async def many_apps(trial: Trial, outcome: Outcome, *, divisor: int = 1) -> None:
-    count = _share(outcome, "apps", trial.sizes.apps, 10_000, divisor)
+    count = _share(outcome, "apps", trial.sizes.apps, 50_000, divisor)
+    spaces = [await trial.namespaces.make(str(number)) for number in range(math.ceil(count / _APPS_PER_NAMESPACE))]
+    names = (trial.name(f"app-{index:05}") for index in range(count))
+    apps = [App(name, spaces[index // _APPS_PER_NAMESPACE], [config_map(name)]) for index, name in enumerate(names)]
     async with _watching_for_stalls(trial, outcome):
-        await deploy_fleet(trial, outcome, count)
+        await deploy(trial, outcome, apps)
+
+
+async def workers(trial: Trial, outcome: Outcome) -> None:
+    """What the busiest and the largest worker need. Each has one shard."""
+    count = WORKERS[outcome.scenario]
+
+    async def has_spread() -> bool:
+        return (
+            len(
+                {
+                    lease["spec"].get("holderIdentity")
+                    for lease in await trial.api.list("Lease", trial.home)
+                    if "-shard-" in lease["metadata"]["name"]
+                }
+                - {"", None}
+            )
+            == count
+        )
+
+    await trial.poll(has_spread, "the workers have not shared the shards")
+    pid = trial.running.components[-1].pid
+    pids = usage.children_of(pid) if count > 1 else [pid]
+    before = [usage.measure([each]) for each in pids]
+    await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, 1000), ("directory",))
+    pairs = list(zip(before, (usage.measure([each]) for each in pids), strict=True))
+    outcome.figures["worker_cpu_seconds"] = max(new.cpu_seconds - old.cpu_seconds for old, new in pairs)
+    outcome.figures["worker_mib"] = max(new.mib for _, new in pairs)
+    outcome.figures["worker_growth_mib"] = max(new.mib - old.mib for old, new in pairs)
+
+
+async def heavy_app(trial: Trial, outcome: Outcome) -> None:
+    if not trial.cluster.disposable:
+        raise LoadTestError("it installs CRDs, so it does not run on a cluster of yours")
+    name = trial.name("heavy")
+    definitions = [large_definition(f"{name}.example.com", number) for number in range(10)]
+    dashboards = [dashboard(f"{name}-{number}") for number in range(outcome.size("objects", trial.sizes.objects, 40))]
+    async with _watching_for_stalls(trial, outcome):
+        await deploy(trial, outcome, [App(name, await trial.namespaces.make("heavy"), [*definitions, *dashboards])])
 
 
 async def big_app(trial: Trial, outcome: Outcome, *, divisor: int = 1) -> None:

@@ -16,11 +16,17 @@
   {{- end }}
 {{- end }}
 
-{{- define "has" }}{{ if not (include "missing" .) }}yes{{ end }}{{ end }}
+{{- define "has" }}{{ if not (or (kindIs "invalid" (first .)) (include "missing" .)) }}yes{{ end }}{{ end }}
 
 {{- define "mustHave" }}
   {{- if kindIs "invalid" (first .) }}{{ fail (printf "nil data; no entry for key %q" (index . 1)) }}{{ end }}
   {{- with include "missing" . }}{{ fail (printf "map has no entry for key %q" .) }}{{ end -}}
+  yes
+{{- end }}
+
+{{/* (list VALUE FIELDS) */}}
+{{- define "notNull" }}
+  {{- if kindIs "invalid" (first .) }}{{ fail (printf "wrong type for value; %s is null" (last .)) }}{{ end -}}
   yes
 {{- end }}
 

@@ -44,8 +44,12 @@ _REPLACED = {
     "fromYamlArray": 'list {} | include "fromYamlArray" | fromYamlArray',
     "fromJson": 'list {} | include "fromJson" | mustFromJson',
 }
-_MUTATING = frozenset({"set", "unset", "merge", "mergeOverwrite", "mustMerge", "mustMergeOverwrite", "sortAlpha"})
+_MERGING = frozenset({"merge", "mergeOverwrite", "mustMerge", "mustMergeOverwrite"})
+_MUTATING = _MERGING | {"set", "unset", "sortAlpha"}
+# These refuse a field that is null, but would take it for an empty map once it is in parentheses.
+_TAKING_MAPS = _MERGING | {"get", "hasKey", "keys", "omit", "pick", "pluck", "unset", "urlJoin", "values"}
 _MAX_DEPTH = 100
+_MAX_ACTIONS = 10_000  # so that the result fits into the 5 MiB that Helm allows a file
 
 _FIELDS = re.compile(r"(?:\.(?![0-9])\w+)+")
 _OPEN = re.compile(r"\{\{(-[ \t\r\n])?")
@@ -93,6 +97,8 @@ class _Rewriter:
         self._marks = missing_key == "mark" and "define" not in text
 
     def run(self) -> Rewritten:
+        if self._text.count("{{") > _MAX_ACTIONS:
+            raise GoSyntaxError(f"there are more than {_MAX_ACTIONS:,} actions")
         parts = []
         while (start := self._text.find("{{", self._at)) >= 0:
             parts.append(self._text[self._at : start])
@@ -175,9 +181,11 @@ class _Rewriter:
             self._at += len(function)
             self._separated()
         first = function or self._operand(is_first=True, is_piped=is_piped)
-        arguments, short_circuits = [], self._short_circuits
+        arguments, short_circuits = list[str](), self._short_circuits
         while not self._ends("|", ")"):
-            arguments.append(self._operand())
+            arguments.append(
+                self._operand(refuses_null=function in _TAKING_MAPS or (function == "set" and not arguments))
+            )
             self._short_circuits += function in ("and", "or")
         self._short_circuits = short_circuits
         return self._call(function, " ".join(arguments)) if function else " ".join((first, *arguments))
@@ -194,7 +202,7 @@ class _Rewriter:
         self._functions.add(function)
         return f"{function} {arguments}"
 
-    def _operand(self, is_first: bool = False, is_piped: bool = False) -> str:
+    def _operand(self, is_first: bool = False, is_piped: bool = False, refuses_null: bool = False) -> str:
         if constant := self._take(_CONSTANT):
             self._separated()
             if constant == "." and self._dot_is_root:
@@ -208,7 +216,7 @@ class _Rewriter:
         is_method_call = is_piped or (is_first and not self._ends("|", ")"))
         if not fields or is_method_call or self._missing_key == "zero":
             return receiver + fields
-        return self._lookup(receiver, fields)
+        return self._lookup(receiver, fields, refuses_null)
 
     def _receiver(self) -> str:
         if variable := self._take(_VARIABLE):
@@ -226,7 +234,7 @@ class _Rewriter:
         self._depth -= 1
         return f"({pipeline})"
 
-    def _lookup(self, receiver: str, fields: str) -> str:
+    def _lookup(self, receiver: str, fields: str, refuses_null: bool) -> str:
         """A value that is not empty is the same under every `missingkey`, and needs no costly look at the keys."""
         keys = fields.split(".")[1:]
         if len(keys) > _MAX_DEPTH:
@@ -234,13 +242,16 @@ class _Rewriter:
         quick = receiver
         if receiver.startswith("("):  # which must be evaluated only once
             receiver, quick = "$lockstep_receiver", f"($lockstep_receiver := {receiver})"
-        for key in keys:
-            quick = f"({quick}.{key})"
+        for key in keys[:-1]:
+            quick = f"(or {quick}.{key} nil)"
         arguments = " ".join((receiver or ".", *(f'"{key}"' for key in keys)))
         if receiver in ("", "$") and not self._short_circuits:
             self._lookups.append(arguments)
         check = "has" if self._missing_key == "invalid" else "mustHave"
-        return f'(or {quick} (and (include "{check}" (list {arguments}) | default nil) {receiver}{fields}))'
+        checks = f'(include "{check}" (list {arguments}) | default nil)'
+        if refuses_null:
+            checks += f' (include "notNull" (list {receiver}{fields} "{fields}"))'
+        return f"(or {quick}.{keys[-1]} (and {checks} {receiver}{fields}))"
 
     def _ends(self, *others: str) -> bool:
         self._take(_SPACE)

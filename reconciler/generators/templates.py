@@ -32,7 +32,7 @@ from reconciler.sources.tools.toolbox import ToolError
 __all__ = ["StringList", "StringMap", "Syntax", "TemplateError", "expand", "expand_known"]
 
 MAX_OUTPUT = 64 * MIB  # characters in all results together
-MAX_NODES = 5_000_000  # values and tags in the template, times the parameter sets
+MAX_NODES = 2_000_000  # values and tags in the template, times the parameter sets
 _BATCH = 25_000  # evaluations in one run, to stay within Helm's memory and its 5 MiB for a file
 _MAX_RETRIES = 100
 _OPTIONS: dict[str, MissingKey] = {

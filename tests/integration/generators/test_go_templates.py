@@ -67,6 +67,8 @@ async def test_by_default_a_missing_key_has_no_value(renderer):
     cases = ALWAYS | {
         "{{ .none }} {{ .none.deeper }} {{ .metadata.labels.none }}": "<no value> <no value> <no value>",
         '{{ .none.deeper | default "d" }} {{ hasKey .none "a" }}': "d false",
+        '{{ $v := .none }}{{ hasKey $v.deeper "a" }}': "false",
+        "{{ .metadata.labels.none.deeper }}": "<no value>",
         "{{ range .items }}{{ .port }};{{ end }}": "80;<no value>;",
     }
     assert await results(renderer, cases, GO) == cases
@@ -88,6 +90,7 @@ async def test_with_missingkey_error_what_is_present_is_unaffected(renderer):
         ("{{ range .items }}{{ .port }}{{ end }}", STRICT, 'map has no entry for key "port"'),
         ("{{ .metadata.labels.none }}", STRICT, 'map has no entry for key "none"'),
         ("{{ .null.deeper }}", GO, "nil pointer evaluating interface {}.deeper"),
+        ('{{ hasKey .null "a" }}', GO, "wrong type for value; .null is null"),
         ("{{ div 1 0 }}", GO, "error calling div: runtime error: integer divide by zero"),
         ("{{ normalize .count }}", GO, "wrong type for the argument of normalize; expected string; got float64"),
         ('{{ fromYaml "a: [" }}', GO, "error calling fromYaml: error converting YAML to JSON: yaml: line 1: did not"),

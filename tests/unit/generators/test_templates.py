@@ -75,6 +75,7 @@ async def test_keys_that_collide_must_agree():
         ("{{/* .name }}", "unclosed comment"),
         ("{{ (upper .name }}", "unclosed left paren"),
         ("{{ .labels.my-label }}", "bad character '-'; read such a key with `index`"),
+        pytest.param("{{1}}" * 10_001, "there are more than 10,000 actions", id="long"),
         ("{{ " + "(" * 500, "parentheses are nested more than 100 deep"),
     ],
 )
@@ -96,5 +97,5 @@ async def test_an_unknown_option_is_refused():
 async def test_too_much_is_refused_before_it_is_built():
     with pytest.raises(TemplateError, match="more than the limit of 64 MiB"):
         await expand(None, "{{a}}" * 10_000, [{"a": "x" * 10**6}], FLAT)
-    with pytest.raises(TemplateError, match="exceed 5,000,000"):
+    with pytest.raises(TemplateError, match="exceed 2,000,000"):
         await expand(None, "{{a}}" * 10_000, [{"a": ""}] * 1000, FLAT)

@@ -5,7 +5,7 @@ Argo CD's server lets a user read and delete whatever is in an app's tree, so no
 
 from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import anyio
 
@@ -15,7 +15,8 @@ from reconciler.cluster.differ import estimate, respecting_ignored
 from reconciler.cluster.live_cache import Cached
 from reconciler.diff.desired import Desired, Manifest
 from reconciler.health import assess
-from reconciler.model.application import listed_key
+from reconciler.model.application import Application, Sources, listed_key, revisions_within
+from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import (
     CRON_JOB,
@@ -28,9 +29,11 @@ from reconciler.model.objects import (
     Obj,
     ObjectKey,
     Scope,
+    dig,
 )
+from reconciler.model.render import Render
 from reconciler.model.summary import POD_MAKERS
-from reconciler.sync.comparison import OUT_OF_SYNC, encode_health
+from reconciler.sync.comparison import OUT_OF_SYNC, UNKNOWN, encode_health
 
 _YIELD_EVERY = 50  # objects between two turns of the event loop
 _KINDS_BETWEEN = {DEPLOYMENT: REPLICA_SET, ROLLOUT: REPLICA_SET, CRON_JOB: JOB}
@@ -43,16 +46,31 @@ class _Found(NamedTuple):
     parent: ObjectKey | None
 
 
+def is_invalid(app: Application) -> bool:
+    """Then its project may permit none of what its status still lists."""
+    return bool(messages_of(app.status, ConditionType.INVALID_SPEC))
+
+
 @dataclass
 class AppState:
     reader: CachedReader
-    listed: Sequence[Obj]
-    desired: Desired | None
+    listed: Sequence[Obj] | None  # None if its objects are not known
+    desired: Desired | None  # None unless `listed` is a comparison with this
+    has_failed: bool
     _found: dict[ObjectKey, _Found] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, app: Application, reader: CachedReader, render: Render | None) -> Self:
+        if is_invalid(app) or not (compared := dig(app.status, "sync", "comparedTo")):
+            return cls(reader, None, None, False)
+        is_current, sync = Sources.within(compared).same_as(app.sources), app.status["sync"]
+        has_failed = is_current and sync.get("status") == UNKNOWN and not revisions_within(sync)
+        desired = reader.desired_for(render) if is_current and not has_failed else None
+        return cls(reader, app.listed_resources, desired, has_failed)
 
     def __post_init__(self) -> None:
         cache, hides = self.reader.cluster.live, self.reader.context.hides
-        roots = (_Found(key := listed_key(entry), cache.last_seen(key), entry, None) for entry in self.listed)
+        roots = (_Found(key := listed_key(entry), cache.last_seen(key), entry, None) for entry in self.listed or ())
         self._found = {each.key: each for each in roots if not hides(each.key)}
         unvisited = list(self._found.values())
         while unvisited:
@@ -78,9 +96,12 @@ class AppState:
         """Changes whenever the tree does, or without the children whenever the managed resources do."""
         found = (each for each in self._found.values() if with_children or each.entry)
         parts = tuple((each.key, each.record and each.record.version, str(each.entry)) for each in found)
-        return hash((parts, self.desired and self.desired.digest, str(self.reader.diffs.config.ignore_differences)))
+        known = self.listed is not None, self.desired and self.desired.digest, self.has_failed
+        return hash((parts, known, str(self.reader.diffs.config.ignore_differences)))
 
-    async def tree(self) -> Obj:
+    async def tree(self) -> Obj | None:
+        if self.listed is None:
+            return None
         nodes: list[Obj] = []
         references: dict[ObjectKey | None, Obj] = {}
         async for each, obj in self._bodies(with_children=True):
@@ -93,7 +114,10 @@ class AppState:
             nodes.append(entries.node(obj, health, references.get(each.parent)))
         return {"nodes": nodes}
 
-    async def managed_resources(self) -> list[Obj]:
+    async def managed_resources(self) -> list[Obj] | None:
+        """The UI opens no object without them. So after a failed render they come with no target, as in Argo CD."""
+        if not self.desired and not (self.has_failed and any(each.record for each in self._found.values())):
+            return None
         found = []
         async for each, live in self._bodies(with_children=False):
             manifest = self.desired.resources.get(each.key) if self.desired else None

@@ -2,12 +2,15 @@
 
 It is a controller of its own, so no sync waits for it, and it reads nothing from there but whether its own marker is
 still set. If that is gone, Redis has been flushed, and everything is written again.
+
+An empty entry would pass for "nothing differs", so what is not known has no entry. Argo CD's server then reports the
+app's error, or asks for a refresh.
 """
 
 import gzip
 import uuid
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 import anyio
@@ -21,13 +24,13 @@ from redis.exceptions import RedisError
 from cache.index import Multimap
 from queues.controller import RETRY, Controller, Done, RequeueAfter, Result
 from queues.work_queue import Priority
-from reconciler.argocd.app_state import AppState
+from reconciler.argocd.app_state import AppState, is_invalid
 from reconciler.cluster.clusters import Cluster
 from reconciler.cluster.index import Topic
 from reconciler.cluster.live_cache import LiveCache
 from reconciler.controllers.application.reconciler import ApplicationReconciler
 from reconciler.kube.discovery import Discovery
-from reconciler.model.application import AppKey
+from reconciler.model.application import AppKey, Application
 from reconciler.model.objects import Obj
 from reconciler.model.times import format_time
 
@@ -49,6 +52,7 @@ class _Published:
     uids: set[str] = field(default_factory=set)
     versions: dict[str, Hashable] = field(default_factory=dict)
     renew_at: float = 0
+    answer: Application | None = None  # to a refresh, until it has been saved
     writing: anyio.Lock = field(default_factory=anyio.Lock)
 
 
@@ -70,14 +74,14 @@ class Publisher:
         for key in self._by_uid[owner_uid]:
             self.enqueue(key)
 
-    async def before_answering_refresh(self, key: AppKey, listed: Sequence[Obj]) -> None:
+    async def before_answering_refresh(self, answer: Application) -> None:
         """Argo CD's server asks for a refresh when it lacks an entry, and reads again as soon as that is answered."""
-        if published := self._apps.get(key):
+        if published := self._apps.get(answer.key):
             published.renew_at = 0
         if self._reconciler and not self._is_down:
             with anyio.move_on_after(_REFRESH_TIMEOUT):
                 try:
-                    await self._publish(key, listed)
+                    await self._publish(answer.key, answer)
                 except Exception:  # the refresh must be answered all the same
                     log.exception("publishing crashed")
 
@@ -104,13 +108,14 @@ class Publisher:
             published.renew_at = 0
             self.enqueue(key)
 
-    async def _publish(self, key: AppKey, listed: Sequence[Obj] | None = None) -> Result:
+    async def _publish(self, key: AppKey, answer: Application | None = None) -> Result:
         assert self._reconciler
         dependencies, app = self._reconciler.dependencies, self._reconciler.in_charge_of(key)
         record, instance = dependencies.applications.last_seen(key), key.instance(dependencies.namespace)
         if app is None or app.reader is None or record is None:
             was_ours = self._forget(key)
-            if was_ours and record is None and not dependencies.applications.doubt:
+            is_gone = was_ours and record is None and not dependencies.applications.doubt
+            if is_gone or (app and record and is_invalid(answer or record.open())):
                 await self._write(dict.fromkeys((_TREE + instance, _MANAGED + instance)))
             return Done()
         cache = app.reader.cluster.live
@@ -118,8 +123,11 @@ class Publisher:
             self._forget(key)
             self._apps[key] = _Published(cache)
         async with (published := self._apps[key]).writing:
-            listed = record.open().listed_resources if listed is None else listed
-            state = AppState(app.reader, listed, app.reader.desired_for(app.target.render))
+            record, answer = dependencies.applications.last_seen(key) or record, answer or published.answer
+            is_unsaved = answer and answer.raw["metadata"]["resourceVersion"] == str(record.version)
+            published.answer = answer if is_unsaved else None
+            stored = published.answer or record.open()
+            state = AppState.of(stored, app.reader, app.target.render)
             self._follow(key, published, state)
             if (now := anyio.current_time()) >= published.renew_at:
                 published.versions, published.renew_at = {}, now + _RENEW_AFTER

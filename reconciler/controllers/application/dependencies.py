@@ -1,6 +1,6 @@
 """The parts of the process that every app uses."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +18,6 @@ from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.logs import for_no_app
 from reconciler.controllers.ownership import Ownership
 from reconciler.model.application import AppKey, Application
-from reconciler.model.objects import Obj
 from reconciler.settings import Settings
 from reconciler.sources.renderer import Renderer
 
@@ -36,7 +35,7 @@ class Dependencies:
     ownership: Ownership
     tasks: TaskGroup
     enqueue: Callable[[AppKey, Priority, float], None]  # for jobs that have finished
-    before_answering_refresh: Callable[[AppKey, Sequence[Obj]], Awaitable[None]] | None = None  # gets status.resources
+    before_answering_refresh: Callable[[Application], Awaitable[None]] | None = None  # gets it as it will be saved
 
     @cached_property
     def other_apps(self) -> OtherApps:

@@ -41,7 +41,7 @@ from reconciler.model.errors import LockstepError, internal_error
 from reconciler.model.objects import UNREADABLE
 from reconciler.sync.actions import absorb
 from reconciler.sync.hooks import releases
-from reconciler.sync.status import StatusPatch
+from reconciler.sync.status import StatusPatch, build_status
 
 log = structlog.get_logger()
 
@@ -99,7 +99,9 @@ class ApplicationReconciler:
                 raise
 
     async def _carry_out(self, app: ManagedApp, step: Step, stored: Application) -> Result:
-        now = self.dependencies.clock
+        now, announce = self.dependencies.clock, self.dependencies.before_answering_refresh
+        if announce and stored.refresh_request and step.patch and step.patch.is_current:
+            await announce(build_status(stored, step.patch, self.dependencies.namespace, now()))
         if step.patch and not await app.status.save(stored, step.patch, now()):
             return RETRY
         self._enter(app, step.state)
@@ -138,9 +140,7 @@ class ApplicationReconciler:
         if observed is None:
             return app.target.next_pass()
         if isinstance(state, Idle) and not releases(None, observed.snapshot):
-            patch, announce = observed.patch, self.dependencies.before_answering_refresh
-            if announce and stored.refresh_request and patch.is_current and patch.comparison:
-                await announce(app.key, patch.comparison.entries)
+            patch = observed.patch
             step = Step(Idle(), patch.with_condition(ConditionType.LONG_WAIT), result=until_due(app, observed))
             return soonest(await self._carry_out(app, step, stored), self._next_pass(app, observed))
         return observed if _may_act(app, state) else self._reread(app)

@@ -4,10 +4,11 @@ import base64
 import gzip
 import json
 
+import anyio
 import pytest
 from redis.asyncio import Redis
 
-from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.model.application import IN_CLUSTER_SERVER, AppKey
 from tests.support.controller import config_map, open_world
 from tests.support.deleting import claim
 from tests.support.syncing import set_project, steer_pods
@@ -116,3 +117,59 @@ async def test_a_hold_is_marked_for_confirmation_and_no_sync_needs_that_redis(wo
         lambda status: [each.get("requiresDeletionConfirmation") for each in status["resources"]] == [None, True]
     )
     redis_server.resume()
+
+
+async def test_no_entry_passes_for_a_diff_that_was_not_made(world, redis):
+    """Without an entry, Argo CD's server asks for a refresh, or reports the app's error."""
+
+    async def published():
+        return {key.decode().split("|")[1] for key in await redis.keys(f"app|*|{app.name}|*")}
+
+    async def targets():
+        return {name: json.loads(each["targetState"]) for name, each in (await managed(redis, app)).items()}
+
+    await set_project(world)
+    app = await world.app({"a.yaml": config_map("a")}, automated=None, project="team", source={"path": "nowhere"})
+    await app.refresh()
+    assert await published() == {"resources-tree"}
+    await app.patch({"spec": {"source": {"path": "."}, "syncPolicy": {"automated": {}}}})
+    await app.refresh()
+    assert (await targets())["a"]  # also if that refresh starts a sync
+
+    await app.synced()
+    await app.push({"a.yaml": "kind: ["})
+    assert await targets() == {"a": None}  # the UI opens no object without this entry
+    await app.push({"a.yaml": config_map("a")})
+    assert (await targets())["a"]
+
+    await set_project(world, destinations=[])
+    await app.condition("InvalidSpecError")
+    await app.refresh()
+    assert await published() == set()
+
+
+async def test_the_answer_to_a_refresh_is_not_overwritten_from_the_status_before_it(world, redis):
+    app = await world.app({"a.yaml": config_map("a")}, automated=None)
+    await app.refresh()
+    saving = world.proxy.hold(method="PUT", path="/applications/")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(app.push, {"b.yaml": config_map("b")})
+        await saving.wait()
+        await world.controller.manager._publisher._publish(AppKey(world.home, app.name))
+        assert set(await managed(redis, app)) == {"a", "b"}
+        saving.remove()
+
+
+async def test_nothing_is_published_before_the_first_comparison(world, redis, monkeypatch):
+    async def hang(*_, **__):
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr(world.controller.manager.renderer, "resolve", hang)
+    name = f"app|managed-resources|app-{world.home[-8:]}|1.8.3.gz"
+    await redis.set(name, "of an earlier app of this name")
+    await world.app({"a.yaml": config_map("a")})
+
+    async def is_absent():
+        return not await redis.keys("app|*")
+
+    await eventually(is_absent)

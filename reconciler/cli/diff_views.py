@@ -74,7 +74,8 @@ def _show_preview(out: Terminal, preview: Preview) -> None:
                 out.paragraph(item, "  ")
             out.line()
     if preview.objects or out.interactive:  # like diff, a script sees nothing where nothing differs
-        out.line(Styled(_tally(preview), "bold"))
+        at = f" At {','.join(preview.revisions)}." if all(preview.revisions) and preview.revisions else ""
+        out.line(Styled(_tally(preview), "bold"), at)  # whole, as `sync --revision` takes it
 
 
 def _ticks(text: str, least: int) -> str:

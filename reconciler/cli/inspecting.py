@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import TypeVar
 
 import anyio
@@ -15,7 +16,7 @@ from reconciler.cli.views import show_app, show_events, show_tree
 from reconciler.explain.results import AppSummary, Event, Events, Node, Timeline
 from reconciler.explain.summary import summarize
 from reconciler.explain.timeline import timeline
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import AppKey, Application, Part
 from reconciler.model.errors import LockstepError
 
@@ -67,6 +68,8 @@ class Reporter:
                 try:
                     report = await self._report(inspector, app)
                 except KubeError as error:
+                    if isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:  # ahead of the watch
+                        raise LockstepError(f"{app.key.name} has been deleted") from None
                     if not (shown and error.transient):
                         raise
                     report = msgspec.structs.replace(shown, notes=(f"This is out of date: {error}",))

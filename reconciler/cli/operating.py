@@ -44,6 +44,7 @@ def sync(
     """
     from reconciler.cli import follow, progress, session
     from reconciler.explain.rendering import spread_revision
+    from reconciler.explain.summary import spec_digest
     from reconciler.model.application import Application, listed_key
     from reconciler.web.rest.messages import SyncRequest
 
@@ -53,7 +54,9 @@ def sync(
         keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
         refusal = f"{app.key.name} has no {{}}: if it is new in the source, refresh the app first"
         only = tuple(session.select_objects(keys, resource or (), refusal))
-        return await follower.act(SyncRequest(prune, dry_run, revisions, only))
+        # A plain sync is of whatever the spec says. These flags were matched to the spec that was read.
+        shown = spec_digest(app) if revisions or only else ""
+        return await follower.act(SyncRequest(prune, dry_run, revisions, only, shown))
 
     choice = session.Choice(apps or (), selector, namespace)
     session.run(target, progress.run_operations, choice, request, async_, timeout)
@@ -77,16 +80,17 @@ def rollback(
     No hooks run. An app with auto-sync is paused, since that would undo the rollback.
     """
     from reconciler.cli import follow, progress, session, terminal
-    from reconciler.explain import summary
-    from reconciler.model.application import Application
+    from reconciler.explain.actions import default_rollback
+    from reconciler.explain.summary import spec_digest
+    from reconciler.model.application import Application, revisions_within
     from reconciler.model.pause import pause_notice
     from reconciler.web.rest.messages import RollbackRequest
 
     async def request(follower: follow.Follower) -> Application:
-        chosen = summary.last_other_entry(await follower.next()) if entry is None else entry
-        if chosen is None:
-            raise LockstepError(f"the history of {follower.key.name} has no other revision to go back to")
-        asked = await follower.act(RollbackRequest(chosen, prune, reason=reason))
+        found = await follower.next()
+        chosen = default_rollback(found) if entry is None else {"id": entry}
+        shown = spec_digest(found), revisions_within(chosen)
+        asked = await follower.act(RollbackRequest(chosen.get("id", 0), prune, *shown, reason))
         terminal.print_notes(filter(None, [pause_notice(asked)]))
         return asked
 
@@ -125,8 +129,10 @@ def resume(app: flags.App, namespace: flags.Namespace = "argocd", *, target: Tar
     from reconciler.web.rest.messages import ResumeRequest
 
     key = session.app_key(app, namespace)
-    resumed = summarize(session.run(target, lambda client: client.act(key, ResumeRequest())))
-    terminal.Terminal().line(f"Resumed {key.name}.")
+    if not (shown := summarize(session.run(target, lambda client: client.read(key))).pause):
+        raise LockstepError(f"{key.name} is not paused")
+    resumed = summarize(session.run(target, lambda client: client.act(key, ResumeRequest(shown))))
+    terminal.Terminal().line(f"Resumed {key.name}. {shown.headline}")
     if resumed.auto_sync and resumed.rolled_back:
         terminal.print_notes(["Its source has not changed since the rollback, so auto-sync will undo the rollback."])
 
@@ -216,10 +222,14 @@ def terminate(
     Hooks that still run are deleted. What has been applied stays.
     """
     from reconciler.cli import follow, session
+    from reconciler.explain.summary import operation_id
     from reconciler.web.rest.messages import TerminateRequest
 
     async def work(follower: follow.Follower) -> None:
-        asked, name = await follower.act(TerminateRequest()), follower.key.name
+        name = follower.key.name
+        if not (shown := operation_id(await follower.next())):
+            raise LockstepError(f"{name} has no operation in progress")
+        asked = await follower.act(TerminateRequest(shown))
         if not asked.operation_in_progress:
             follower.out.line(f"Withdrew the sync of {name}, which had not started.")
         elif async_:
@@ -263,7 +273,8 @@ def approve(
     if not yes and sys.stdin.isatty() and not typer.confirm(question, err=True):
         raise LockstepError("nothing was approved")
 
-    answer = ApproveRequest(summary.summarize(found).awaiting_approval, tuple(only), keep)
+    shown = summary.summarize(found)
+    answer = ApproveRequest(shown.awaiting_approval, tuple(only), keep, shown.spec_digest)
     session.run(target, lambda client: client.act(key, answer))
     if keep:
         out.line(f"Nothing is deleted: {key.name} will no longer manage these objects.")

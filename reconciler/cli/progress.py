@@ -109,7 +109,7 @@ class _Progress:
         follower.conclude(app, f"Done in {short_duration(anyio.current_time() - follower.started)}{unchanged}. ")
         left = {step.ref.key for wave in line.waves for step in wave.steps if step.action == "prune"}
         if not line.prune and left - {each.key for each in held_set_of(app).objects}:
-            follower.say("Objects that the source does not have were left in place: --prune deletes them.")
+            follower.say("Objects that this revision does not have were left in place: --prune deletes them.")
         if held_set_of(app).waiting:
             said = f"The sync succeeded, apart from what is held. {hold_notice(app)}"
             follower.out.paragraph(said, Styled(f"{follower.label}Held: ", "yellow"))

@@ -29,6 +29,7 @@ from reconciler.model.application import (
     Application,
     Part,
     Sources,
+    command_for,
     revisions_within,
 )
 from reconciler.model.conditions import some_of
@@ -37,6 +38,7 @@ from reconciler.model.objects import STATUS_MANAGER, Obj, dig
 from reconciler.model.pause import Pause, active_policy, pause_of, with_pause
 from reconciler.model.times import format_time
 from reconciler.sync import record
+from reconciler.sync.history import has_moved_on, is_rolling_back, is_same, note_of
 
 _TRIES = 20
 
@@ -136,6 +138,21 @@ async def rollback(
         return _requesting(app, fields | sources.named("revision", revisions), user, retry=None)
 
     return await _update(client, key, change)
+
+
+def default_rollback(app: Application) -> Obj:
+    """The entry of the history to go back to if the user names none. It is never what a rollback has just left."""
+    app = record.before_dry_run(app)
+    entries: list[Obj] = (app.status.get("history") or [])[::-1]
+    if app.operation_state.get("phase") != "Succeeded" and is_rolling_back(app):
+        return next(each for each in entries if is_same(each, dig(app.operation_state, "operation", "sync")))
+    for entry in entries:
+        if has_moved_on(app, entries[0]) or not is_same(entry, entries[0]):  # a failed sync has no entry
+            return entry
+        if (note := note_of(entry)) and note.rolled_back_from:
+            listing = command_for(app.key, "history")
+            raise RefusedError(f"{app.key.name} has already been rolled back: to go on, give an ID from `{listing}`")
+    raise RefusedError(f"the history of {app.key.name} has no other revision to go back to")
 
 
 async def pause(client: KubeClient, key: AppKey, reason: str, user: str) -> Application:

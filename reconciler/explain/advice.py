@@ -1,5 +1,7 @@
 """Words a finding's next step twice: with a command for a terminal, and with a button for the dashboard. Pure."""
 
+import re
+
 from msgspec.structs import replace
 
 from reconciler.explain.results import Finding, NextAction
@@ -7,6 +9,7 @@ from reconciler.model.application import AppKey, command_for
 
 # Stands for the finding's `action` in its next step. No name or message holds this character.
 DO = "\0"
+_LOGS = re.compile(r"\0\[(\S+) ([^\]]*)\]")
 
 _WORDS: dict[NextAction, tuple[str, str, str]] = {
     "sync": ("sync", "run `{0}`", "press Sync"),
@@ -24,10 +27,15 @@ _WORDS: dict[NextAction, tuple[str, str, str]] = {
 }
 
 
+def logs_of(pod: str, flags: str) -> str:
+    """Stands in a next step for the way to a Pod's logs."""
+    return f"\0[{pod} {flags}]"
+
+
 def worded(finding: Finding, app: AppKey) -> Finding:
-    step = finding.next_step
-    if finding.action is None or DO not in step:
-        return replace(finding, action=None)
-    verb, command, button = _WORDS[finding.action]
-    typed = command.format(command_for(app, verb))
-    return replace(finding, next_step=step.replace(DO, typed), dashboard_step=step.replace(DO, button))
+    typed = _LOGS.sub(rf"`{command_for(app, 'logs')} pod/\1 \2`", finding.next_step)
+    pressed = _LOGS.sub(r"the Logs of the Pod \1, under Resources in the Overview tab", finding.next_step)
+    if action := finding.action if DO in typed else None:
+        verb, command, button = _WORDS[action]
+        typed, pressed = typed.replace(DO, command.format(command_for(app, verb))), pressed.replace(DO, button)
+    return replace(finding, action=action, next_step=typed, dashboard_step=pressed if pressed != typed else "")

@@ -13,7 +13,6 @@ from reconciler.model.errors import LockstepError
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import APPLICATION, Obj, ObjectKey, text
 from reconciler.model.repo_urls import normalize
-from reconciler.sync import record
 from reconciler.sync.comparison import SYNCED
 
 ReadApp = Callable[[AppKey], Awaitable[Application]]
@@ -99,7 +98,7 @@ async def read_all(keys: Sequence[AppKey], read: ReadApp) -> dict[AppKey, Applic
 
 
 def state_of(app: Application) -> ChildApp:
-    summary = summarize(record.before_dry_run(app))
+    summary = summarize(app)
     failures = [f"{each.type}: {each.message}" for each in summary.conditions if each.type.endswith("Error")]
     if summary.operation in ("Failed", "Error"):
         failures.insert(0, f"Its last sync failed: {summary.operation_message}")

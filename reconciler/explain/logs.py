@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import anyio
 
 from queues.tasks import for_each
+from reconciler.explain.children import listed_apps
 from reconciler.explain.log_query import LogQuery
 from reconciler.explain.results import Container, Emit, LogEnd, LogLines, LogMessage, LogNote, LogStart, Step
 from reconciler.explain.timeline import timeline
@@ -46,7 +47,8 @@ def choose(app: Application, roots: Sequence[TreeNode], query: LogQuery, unread:
         roots, subject = [nodes[key]], str(key)
     if not (pods := _pods(roots)):
         is_hook = query.resource and (roots[0].entry.get("hook") or key in {each.ref.key for each in hooks_of(app)})
-        raise LockstepError(_no_pod(subject) if is_hook else f"{subject} has no Pods")
+        elsewhere = ". For those of a child app, name that app" * bool(not query.resource and listed_apps(app))
+        raise LockstepError(_no_pod(subject) if is_hook else f"{subject} has no Pods{elsewhere}")
     found = [each for pod in pods for each in _containers(pod)]
     if query.container:
         names = ", ".join(sorted({each.name for each, _ in found}))

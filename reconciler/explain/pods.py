@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from reconciler.explain.advice import logs_of
 from reconciler.health.fields import condition, explanation
 from reconciler.model.objects import Obj, dig, mappings, number, text
 
@@ -53,26 +54,28 @@ def pod_causes(pod: Obj) -> Iterator[Cause]:
 
 
 def _container_cause(container: Obj, pod: Obj, where: str) -> Cause | None:
-    logs = f"kubectl logs {where} -c {text(container, 'name')}"
+    def logs(*flags: str) -> str:
+        return logs_of(text(pod, "metadata", "name"), " ".join(("-c", text(container, "name"), *flags)))
+
     waiting, ended = dig(container, "state", "waiting"), dig(container, "state", "terminated")
     reason, crashed = text(waiting, "reason"), dig(container, "lastState", "terminated")
     if ended is not None:
-        return Cause(_ending(ended), _after_crash(ended, logs)) if number(ended, "exitCode") else None
+        return Cause(_ending(ended), _after_crash(ended, logs())) if number(ended, "exitCode") else None
     if reason in _IMAGE_REASONS:
         said = f"cannot pull the image {text(container, 'image')} ({_with_message(waiting)})"
         return Cause(said, "Check the image's name and tag, and the Pod's pull secrets.")
     if crashed is not None and not container.get("ready"):
         restarts = counted(number(container, "restartCount"), "restart")
         said = f"keeps crashing ({', '.join(filter(None, (reason, restarts)))}): it last {_ending(crashed)}"
-        return Cause(said, _after_crash(crashed, f"{logs} --previous"))
+        return Cause(said, _after_crash(crashed, logs("--previous")))
     if waiting is not None:
         return Cause(f"has not started ({_with_message(waiting)})", f"Look at `kubectl describe pod {where}`.")
     if text(pod, "spec", "restartPolicy") != "Always":
         return Cause(
-            f"has been running since {text(container, 'state', 'running', 'startedAt')}", f"Follow it with `{logs} -f`."
+            f"has been running since {text(container, 'state', 'running', 'startedAt')}", f"Follow {logs('-f')}."
         )
     if not container.get("ready"):
-        return Cause("runs but is not ready", f"Check its readiness probe, and read `{logs}`.")
+        return Cause("runs but is not ready", f"Check its readiness probe, and read {logs()}.")
     return None
 
 
@@ -88,4 +91,4 @@ def _ending(state: Obj) -> str:
 def _after_crash(state: Obj, logs: str) -> str:
     if text(state, "reason") == "OOMKilled":
         return "Raise the container's memory limit, or make it use less."
-    return f"Read `{logs}`."
+    return f"Read {logs}."

@@ -61,7 +61,7 @@ class AppSummary(Part, frozen=True, kw_only=True):
     self_heal: bool
     pause: Pause | None  # while it is set, the three above start no sync
     rolled_back: bool  # the source is still as it was when the app was rolled back
-    operation: str  # Pending, Running, Terminating, Succeeded, Failed or Error; "" if there never was one
+    operation: str  # Pending, Running, Terminating, Succeeded, Failed or Error, or ""; never an ended dry run
     operation_id: str  # of the one that is requested or in progress
     operation_message: str
     operation_started_at: str
@@ -229,7 +229,7 @@ class Finding(Part, frozen=True):
     next_step: str = ""  # commands are in `backticks`
     ref: Ref | None = None
     action: NextAction | None = None  # what `next_step` advises, if Lockstep can do it
-    dashboard_step: str = ""  # with an `action`: `next_step`, naming a button in place of the command
+    dashboard_step: str = ""  # `next_step` with buttons in place of commands, if the dashboard has them
     app: str = ""  # NAMESPACE/NAME, if it is about a child app
     logs: tuple[LogLines, ...] = ()  # the last lines of failed hooks, for a user who may read them
 

@@ -25,6 +25,7 @@ REQUEST_ID = "lockstep/request"
 
 
 def summarize(app: Application) -> results.AppSummary:
+    app = _without_dry_run(app)
     spec, sync, phase = _spec_of(app), app.status.get("sync"), operation_phase(app)
     state = {} if phase == PENDING else app.operation_state
     compared = [entry for entry in app.listed_resources if not entry.get("hook")]
@@ -64,6 +65,17 @@ def summarize(app: Application) -> results.AppSummary:
         out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
         created_at=app.raw["metadata"].get("creationTimestamp", ""),
     )
+
+
+def _without_dry_run(app: Application) -> Application:
+    """With the last real sync in place of a dry run that has ended. Only the history remembers one that succeeded."""
+    app = record.before_dry_run(app)
+    if app.operation_in_progress or not dig(app.operation_state, "operation", "sync", "dryRun"):
+        return app
+    if not (entries := app.status.get("history")):
+        return app.with_status(operationState=None)
+    times = {"startedAt": entries[-1].get("deployStartedAt", ""), "finishedAt": entries[-1].get("deployedAt", "")}
+    return app.with_status(operationState={"phase": "Succeeded", **times})
 
 
 def spec_digest(app: Application) -> str:
@@ -161,15 +173,3 @@ def _history_entry(entry: Obj, previous: Obj | None) -> results.HistoryEntry:
         became_healthy=note.outcome == Outcome.HEALTHY if note else None,
         changes=changed_fields(Sources.within(previous), sources) if previous else (),
     )
-
-
-def last_other_entry(app: Application) -> int | None:
-    """The ID of the newest entry that is not what was synced last. A sync that failed has no entry of its own."""
-    entries = app.status.get("history") or []
-    sources, revisions = record.pinned(app)
-    if entries and (not revisions or dig(app.operation_state, "operation", "sync", "dryRun")):
-        sources, revisions = Sources.within(entries[-1]), revisions_within(entries[-1])
-    for entry in reversed(entries):
-        if revisions_within(entry) != revisions or not sources.same_as(Sources.within(entry)):
-            return int(entry.get("id", 0))
-    return None

@@ -37,6 +37,7 @@ from reconciler.model.conditions import ConditionType, clip, messages_of, some_o
 from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, annotations_of, dig, is_custom, text
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
 from reconciler.sync.history import is_rolling_back, rolled_back_from
+from reconciler.sync.holds import is_pinned
 from reconciler.sync.record import saved_state
 from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
@@ -123,7 +124,7 @@ class Diagnosis:
             return f"{state}, and {'its sync is' if blocks else 'deletions are'} held."
         if is_operating(self.app):
             return f"{state}, and a sync is under way."
-        if summary.operation in _FAILED:
+        if self.app.operation_state.get("phase") in _FAILED:
             return f"{state}, and its last {self._kind_of_operation} failed."
         if self.children:
             verb = "needs" if self.children == 1 else "need"
@@ -171,7 +172,9 @@ class Diagnosis:
     def _hold(self) -> Iterator[Finding]:
         if hold := hold_of(self.app):
             step = f"If that is meant, {DO}."
-            if self.app.deleted_at is None:
+            if is_pinned(held_set_of(self.app)):  # as after a rollback: the source may well have them
+                step += " If not, the hold ends with the next sync."
+            elif self.app.deleted_at is None:
                 step += " If not, bring them back in the source."
             details = [
                 f"It would delete {each.ref.key}"

@@ -64,10 +64,10 @@ def is_rolling_back(app: Application) -> bool:
     sync = dig(app.operation_state, "operation", "sync")
     if dig(sync, "syncStrategy", "apply") is None or dig(sync, "dryRun") or dig(sync, "resources"):
         return False
-    return any(_is_same(entry, sync) for entry in app.status.get("history") or ())
+    return any(is_same(entry, sync) for entry in app.status.get("history") or ())
 
 
-def _is_same(entry: Obj, other: object) -> bool:
+def is_same(entry: Obj, other: object) -> bool:
     return revisions_within(entry) == revisions_within(other) and Sources.within(entry).same_as(Sources.within(other))
 
 
@@ -77,7 +77,7 @@ def rolled_back_from(app: Application) -> str:
         return target_digest(app)
     entries = app.status.get("history")
     note = note_of(entries[-1]) if entries else None
-    return note.rolled_back_from if note and not _has_moved_on(app, app.status["history"][-1]) else ""
+    return note.rolled_back_from if note and not has_moved_on(app, app.status["history"][-1]) else ""
 
 
 def with_outcome(app: Application) -> Application:
@@ -85,7 +85,7 @@ def with_outcome(app: Application) -> Application:
     entries = app.status.get("history")
     if not entries or (note := note_of(entries[-1])) is None or note.outcome != Outcome.PENDING:
         return app
-    if _has_moved_on(app, entries[-1]):
+    if has_moved_on(app, entries[-1]):
         outcome = Outcome.UNHEALTHY
     elif _is_healthy(app, entries[-1]):
         outcome = Outcome.HEALTHY
@@ -96,10 +96,10 @@ def with_outcome(app: Application) -> Application:
     )
 
 
-def _has_moved_on(app: Application, entry: Obj) -> bool:
+def has_moved_on(app: Application, entry: Obj) -> bool:
     """Whether a later sync has begun to apply something else."""
     sync, result = dig(app.operation_state, "operation", "sync"), app.operation_state.get("syncResult")
-    return bool(result) and not (dig(sync, "dryRun") or dig(sync, "autoHealAttemptsCount") or _is_same(entry, result))
+    return bool(result) and not (dig(sync, "dryRun") or dig(sync, "autoHealAttemptsCount") or is_same(entry, result))
 
 
 def _is_healthy(app: Application, entry: Obj) -> bool:

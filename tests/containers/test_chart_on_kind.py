@@ -147,7 +147,7 @@ async def test_why_explains_a_crash_loop(cluster):
 
     async def explained():
         said = await cluster.in_lockstep("controller", "lockstep", "why", app.name, f"--namespace={HOME}")
-        assert "42" in said and "kubectl logs" in said, said
+        assert "42" in said and "lockstep logs" in said, said
         logs = "lockstep", "logs", app.name, "deployment/web", f"--namespace={HOME}"
         assert "out of luck" in await cluster.in_lockstep("controller", *logs)
 

@@ -56,6 +56,7 @@ async def test_get_why_and_wait_reach_the_failing_child(world, cli):
     assert f"{chain}: its sync ended with Failed" in waiting.err
     await App(world, broken).condition("ComparisonError")
     await cli("wait", root, "--no-children")
+    assert "name that app" in (await cli("logs", root, code=1)).err
     rows = (await cli("get", root)).out.splitlines()
     assert any("─ Application/broken" in row and "Unknown" in row and "ComparisonError" in row for row in rows)
     why = (await cli("why", root)).out

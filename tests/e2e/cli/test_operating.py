@@ -56,7 +56,8 @@ async def test_sync_takes_dry_run_resource_prune_and_revision_and_rollback_goes_
     second = world.repo.commit({"a.yaml": config_map("a", "2"), "b.yaml": None})
     assert "--prune deletes them" in (await cli("sync", app)).out
     await cli("sync", app, "--prune")
-    assert (await world.names("ConfigMap"), await value_of(world, "a")) == ({"a"}, "2")
+    await gone(world, "ConfigMap", "b")  # a sync does not wait for its last prunes to finish
+    assert await value_of(world, "a") == "2"
     history = (await cli("history", app, "-o", "json")).json
     assert [(each["id"], each["sources"][0]["revision"]) for each in history] == [(2, second), (1, second), (0, first)]
     assert re.search(rf"^0 .* {first[:7]} +admin +yes ", (await cli("history", app)).out, re.MULTILINE)
@@ -198,3 +199,31 @@ async def test_a_request_that_meets_another_write_is_decided_again(world, cli):
         held.remove()
     assert "another operation" in run.err
     assert (await app.get())["operation"]["sync"] == {"prune": True}
+
+
+async def test_a_command_acts_on_what_it_read_or_is_refused(world, cli):
+    app = await world.app({"a.yaml": config_map("a")}, automated=None)
+    await app.sync()
+    await world.controller.stop()
+    await cli("pause", app, "--reason", "outage")
+    direct = type(cli)(world, cli.kubeconfig)
+    cli.kubeconfig = world.proxy.kubeconfig
+
+    async def refused(*line, meanwhile):
+        held = world.proxy.hold(method="PUT", path="/applications/")
+        async with cli.running(*line, code=1) as run:
+            await held.wait()
+            await meanwhile()
+            held.remove()
+        assert "look at it again" in run.err
+
+    def moving_to(path):
+        return lambda: app.patch({"spec": {"source": {"path": path}}})
+
+    await refused("sync", app, "--async", "--revision", "main", meanwhile=moving_to("one"))
+    await refused("rollback", app, "0", "--async", meanwhile=moving_to("two"))
+    await refused("resume", app, meanwhile=lambda: direct("pause", app, "--reason", "another outage"))
+    await app.request_sync()
+    await refused("terminate", app, meanwhile=lambda: app.request_sync(prune=True))
+    assert (await app.get())["operation"]["sync"] == {"prune": True}
+    assert "another outage" in (await cli("resume", app)).out

@@ -26,6 +26,8 @@ async def test_a_rollback_pauses_the_app_until_it_is_resumed(world, cli):
     assert "conditions" not in await app.status()
 
     assert "lockstep resume" in (await cli("rollback", app, "--prune", "--reason", "bad release")).err
+    assert "already been rolled back" in (await cli("rollback", app, code=1)).err
+    assert (await cli("diff", app, code=1)).out.endswith(f" At {bad}.\n")
     await app.refresh("hard")
     assert await value_of(world) == "1"
     assert "Paused" in (await cli("list")).out

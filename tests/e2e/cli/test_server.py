@@ -107,7 +107,11 @@ async def test_a_wait_outlasts_the_server_and_a_watch_ends_with_its_right(world,
 
 @pytest.mark.slow
 async def test_a_role_limited_to_names_lists_and_watches_those_apps(world, cli):
-    mine, _ = [await world.app({"a.yaml": config_map("a")}, name=name, automated=None) for name in ("mine", "theirs")]
+    mine, theirs = [
+        await world.app({"a.yaml": config_map("a")}, name=name, automated=None) for name in ("mine", "theirs")
+    ]
+    for app in (mine, theirs):  # the API lists what the controller has seen
+        await app.refresh()
     async with open_site(world) as site:
         user = await site.user("owner", (*READ, "watch"), names=[mine.name, "absent"])
         own = type(cli)(world, await world.kube.kubeconfig_for("owner", world.home))

@@ -5,10 +5,12 @@ import sys
 from importlib.metadata import version
 
 import anyio
+import pytest
 import yaml
 
 from reconciler.cli.main import COMMANDS, execute
 from tests.support.controller import config_map
+from tests.support.site import open_site
 from tests.support.syncing import definition, present, widget, widget_kind
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
@@ -122,14 +124,18 @@ async def test_a_real_process_completes_names_watches_and_ends_quietly_when_its_
             run.kill()
 
 
-async def test_get_follows_an_app_until_it_is_deleted(world, cli):
+@pytest.mark.parametrize("through_server", [False, True])
+async def test_get_follows_an_app_until_it_is_deleted(world, cli, through_server):
     app = await world.app({"a.yaml": config_map("a")})
     await app.synced()
-    async with cli.running("get", app, "-w", code=1) as run:
-        await run.prints("ConfigMap/a")
-        await app.push({"b.yaml": config_map("b")})
-        await run.prints("ConfigMap/b")
-        await app.delete()
+    async with open_site(world) as site:
+        cli = cli.through(site, await site.user("reader", ["get"])) if through_server else cli
+        async with cli.running("get", app, "-w", "--events", code=1) as run:
+            await run.prints("ConfigMap/a")
+            await run.prints("OperationCompleted")
+            await app.push({"b.yaml": config_map("b")})
+            await run.prints("ConfigMap/b")
+            await app.delete()
     assert "has been deleted" in run.err
 
 

@@ -31,7 +31,7 @@ async def test_why_names_the_crashing_container_and_the_event_that_keeps_pods_fr
     said = await says(cli, app, "(FailedCreate")
     assert 'serviceaccount "absent" not found' in said
     assert "it last exited with code 1" in said
-    assert f"`kubectl logs -n {world.namespace} crasher -c main --previous`" in said
+    assert f"`lockstep logs {app.name} -n {world.home} pod/crasher -c main --previous`" in said
 
 
 async def test_why_explains_a_failed_hook(world, cli):

@@ -81,6 +81,8 @@ async def test_a_parents_tree_shows_a_childs_failure_and_links_to_it(world, site
     await open_app(page, site, operator, app)
     row = page.get_by_role("treeitem").filter(has_text="ComparisonError")
     await expect(row).to_contain_text("Unknown")
+    address = await row.get_by_role("link").get_attribute("href")
+    await expect(page.get_by_role("link", name="Open broken-child")).to_have_attribute("href", address)
     await row.get_by_role("link").click()
     await expect(page.get_by_role("heading", name="broken-child", exact=True)).to_be_visible()
 

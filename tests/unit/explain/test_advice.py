@@ -2,10 +2,12 @@
 
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet, with_held_set
 from reconciler.deletion.reasons import Code, Reason
+from reconciler.explain.advice import DO, logs_of, worded
+from reconciler.explain.results import Finding
 from reconciler.explain.summary import hold_of, summarize
 from reconciler.explain.tree import listed_nodes
 from reconciler.explain.why import Diagnosis
-from reconciler.model.application import Application
+from reconciler.model.application import AppKey, Application
 from reconciler.model.objects import ObjectKey
 
 SPEC = {"source": {"repoURL": "https://example.com/apps"}, "syncPolicy": {"automated": {"selfHeal": True}}}
@@ -46,8 +48,25 @@ def test_advice_names_a_command_for_a_terminal_and_a_button_for_the_dashboard():
     assert "\\x00" not in said
 
 
+def test_logs_are_advised_beside_an_action():
+    step = f"Read {logs_of('web-1', '-c main')}. To give up, {DO}."
+    found = worded(Finding("error", "", next_step=step, action="terminate"), AppKey("argocd", "shop"))
+    assert found.next_step == "Read `lockstep logs shop pod/web-1 -c main`. To give up, run `lockstep terminate shop`."
+    assert "Logs of the Pod web-1" in found.dashboard_step
+    assert found.dashboard_step.endswith("press Terminate.")
+
+
 def test_no_sync_is_advised_for_an_app_that_is_being_deleted():
     assert "lockstep sync" not in explained({"deletionTimestamp": "2026-01-01T00:00:00Z"}, operationState=failed())
+
+
+def test_the_hold_of_a_rollback_is_not_blamed_on_the_source():
+    data = HeldObject(ObjectKey("", "PersistentVolumeClaim", "shop", "data"), "1", Cause.PRUNE, (Reason(Code.DATA),))
+    for sync, advice in (({}, "bring them back in the source"), ({"revision": "r0"}, "ends with the next sync")):
+        app = with_held_set(
+            Application({"metadata": {"namespace": "argocd", "name": "shop"}}), HeldSet(1, (data,), sync=sync), 1
+        )
+        assert advice in explained(**app.status)
 
 
 def test_a_long_hold_lists_every_object_and_its_sentence_counts_those_that_it_does_not_name():

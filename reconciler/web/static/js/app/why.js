@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { capitalized } from "../lib/format.js";
+import { appLink } from "../lib/route.js";
 import { isBusy } from "../lib/summary.js";
 import { icon } from "../parts/icons.js";
 import { lookOf, prose, statusIcon } from "../parts/labels.js";
@@ -55,7 +56,9 @@ function overallState(app, explanation) {
   return app.sync === "Synced" ? app.health : app.sync;
 }
 
-function finding({ severity, summary, details, logs, nextStep, action, dashboardStep }) {
+function finding({ severity, summary, details, logs, nextStep, dashboardStep, app }, index, all) {
+  const [namespace, name] = app.split("/");
+  const isFirstOfChild = app !== "" && app !== all[index - 1]?.app;
   return h(
     "li",
     null,
@@ -71,7 +74,8 @@ function finding({ severity, summary, details, logs, nextStep, action, dashboard
           details.map((detail) => h("li", null, prose(detail))),
         ),
       logs.map(lastLines),
-      nextStep && h("p", { class: "next" }, h("b", null, "Next: "), prose(action ? dashboardStep : nextStep)),
+      nextStep && h("p", { class: "next" }, h("b", null, "Next: "), prose(dashboardStep || nextStep)),
+      isFirstOfChild && h("a", { href: appLink({ namespace, name }) }, `Open ${name}`),
     ),
   );
 }

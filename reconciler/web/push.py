@@ -1,4 +1,4 @@
-"""A push to a Git repository: how each provider reports it, and which sources it may have changed.
+"""A push to a Git repository: how each provider reports it, and which sources and generators it may have changed.
 
 Only the few fields that matter are decoded. The rest of a payload, up to 50 MB, is skipped unread.
 """
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from reconciler.model.objects import Obj
+from reconciler.model.objects import Obj, text
 from reconciler.model.repo_urls import host_of, normalize
 from reconciler.sources import semver
 
@@ -23,6 +23,8 @@ _MAX_REFS = 10_000
 _MAX_URLS = 20
 _LONGEST_URL = 2048
 _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
+_DEFAULT_HOSTS = {"github": "github.com", "gitlab": "gitlab.com"}
+_OWNER_FIELDS = {"github": "organization", "gitlab": "group", "gitea": "owner"}
 _SSH_HOST_PREFIX = re.compile(r"^(?:alt)?ssh\.")
 
 
@@ -55,6 +57,27 @@ class Push:
         names = (target, f"refs/{target}", _BRANCHES + target, _TAGS + target, _TAGS + prefix + target)
         return any(name in self.refs for name in names)
 
+    def affects_generator(self, kind: str, spec: Obj) -> bool:
+        """Nobody knows what a plugin reads, so every event affects it."""
+        if kind == "scmProvider":
+            return any(self._is_in_organization(provider, spec.get(provider)) for provider in _OWNER_FIELDS)
+        if kind != "git":
+            return kind == "plugin"
+        url, revision = text(spec, "repoURL"), text(spec, "revision")
+        if is_template(url):
+            url = next(filter(None, self.urls), "")
+        if is_template(revision):
+            return _location(url) in self._locations
+        return self.affects({"repoURL": url, "targetRevision": revision})
+
+    def _is_in_organization(self, provider: str, config: Obj | None) -> bool:
+        owner = text(config, _OWNER_FIELDS[provider]).lower()
+        may_be_any = is_template(owner) or owner.isdecimal()  # a push does not name the ID of its GitLab group
+        return bool(config) and any(
+            is_on_server(host, provider, config) and (may_be_any or path.startswith(f"{owner}/"))
+            for host, path in self._locations
+        )
+
     def _moves_head(self) -> bool:
         if self.default_branch:
             return _BRANCHES + self.default_branch.removeprefix(_BRANCHES) in self.refs
@@ -63,6 +86,17 @@ class Push:
     @cached_property
     def _locations(self) -> frozenset[tuple[str, str]]:
         return frozenset(_location(url) for url in self.urls if url)
+
+
+def is_template(field: str) -> bool:
+    """In a matrix, the first generator fills in fields of the second. Until then such a field may be anything."""
+    return "{{" in field
+
+
+def is_on_server(host: str, provider: str, config: Obj | None) -> bool:
+    """Whether a repository on that host may be one that a generator's provider serves."""
+    api = text(config, "api") or _DEFAULT_HOSTS.get(provider, "")
+    return is_template(api) or host in (host_of(api), host_of(api).removeprefix("api."))
 
 
 def _location(url: str) -> tuple[str, str]:
@@ -156,7 +190,7 @@ class _AzureEvent(Struct, rename="camel"):
 
 def github_like(payload: bytes) -> Push | None:
     """GitHub, GitLab, Gitea, Gogs and Forgejo."""
-    event = _decode(payload, _RefEvent)
+    event = decode(payload, _RefEvent)
     if not (repository := event.project or event.repository) or not event.ref:
         raise ValueError("it names no repository or no ref")
     *urls, default_branch = msgspec.structs.astuple(repository)
@@ -166,23 +200,23 @@ def github_like(payload: bytes) -> Push | None:
 
 def gitlab_system(payload: bytes) -> Push | None:
     """A system hook reports every kind of event under one header."""
-    is_push = _decode(payload, _RefEvent).object_kind in ("push", "tag_push")
+    is_push = decode(payload, _RefEvent).object_kind in ("push", "tag_push")
     return github_like(payload) if is_push else None
 
 
 def bitbucket_cloud(payload: bytes) -> Push | None:
-    event = _decode(payload, _CloudEvent)
+    event = decode(payload, _CloudEvent)
     refs = [_full_name(ref.name, ref.type) for change in event.push.changes if (ref := change.new or change.old)]
     return _bitbucket_push(event.repository, refs)
 
 
 def bitbucket_server(payload: bytes) -> Push | None:
-    event = _decode(payload, _ServerEvent)
+    event = decode(payload, _ServerEvent)
     return _bitbucket_push(event.repository, [change.ref.id for change in event.changes])
 
 
 def azure_devops(payload: bytes) -> Push | None:
-    event = _decode(payload, _AzureEvent)
+    event = decode(payload, _AzureEvent)
     if event.event_type != "git.push":
         return None
     if not event.resource or not (repository := event.resource.repository):
@@ -191,7 +225,7 @@ def azure_devops(payload: bytes) -> Push | None:
     return Push((repository.remote_url, repository.ssh_url), refs, repository.default_branch)
 
 
-def _decode(payload: bytes, shape: type[T]) -> T:
+def decode(payload: bytes, shape: type[T]) -> T:
     if payload.count(b"{") > _MAX_JSON_OBJECTS:  # as a Struct, `{}` takes 20 times its size
         raise ValueError(f"it has more than the limit of {_MAX_JSON_OBJECTS:,} JSON objects")
     return msgspec.json.decode(payload, type=shape)

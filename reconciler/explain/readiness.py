@@ -6,9 +6,11 @@ from reconciler.deletion.hold import held_set_of
 from reconciler.explain.results import AppSummary
 from reconciler.explain.summary import PENDING, is_operating, summarize
 from reconciler.model.application import Application, Sources, command_for, listed_key, revisions_within
+from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import dig, text
 from reconciler.model.pause import pause_notice
+from reconciler.model.rollback import rollback_of
 from reconciler.sync import record
 from reconciler.sync.comparison import SYNCED, UNKNOWN
 from reconciler.sync.holds import is_follow_up
@@ -128,6 +130,8 @@ def failure(app: Application, goal: Goal, *, witnessed: bool) -> str:
     if is_current(app, goal) and held.waiting and (goal.sync or blocks_sync):
         if not is_operating(app) or (blocks_sync and _last_operation_shipped(app, goal)):
             return f"it is held. {hold_notice(app)}"
+    if (goal.sync or goal.operation) and is_current(app, goal) and not is_operating(app) and rollback_of(app):
+        return f"it was rolled back. {' '.join(messages_of(app.status, ConditionType.ROLLED_BACK))}"
     if (before := record.before_dry_run(app)) is not app and not _is_outdated(app):
         if problem := failure(before, goal, witnessed=False):
             return problem

@@ -35,6 +35,7 @@ from reconciler.model.annotations import parse_annotations
 from reconciler.model.application import SKIP_RECONCILE, AppKey, Application, listed_key, skips_reconcile
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, annotations_of, dig, is_custom, text
+from reconciler.model.rollback import rollback_of
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
 from reconciler.sync.history import is_rolling_back, rolled_back_from
 from reconciler.sync.holds import is_pinned
@@ -154,8 +155,8 @@ class Diagnosis:
     @cached_property
     def _is_rolled_back(self) -> bool:
         """Auto-sync, once it is resumed, leaves a rollback behind."""
-        is_manual = self._summary.pause or not self._summary.auto_sync
-        return bool(is_manual and self._summary.sync == OUT_OF_SYNC and rolled_back_from(self.app))
+        stays = self._summary.pause or not self._summary.auto_sync or rollback_of(self.app)
+        return bool(stays and self._summary.sync == OUT_OF_SYNC and rolled_back_from(self.app))
 
     def _rollback(self) -> Finding:
         """In place of the drift, whose remedy would bring back what was rolled back."""
@@ -166,7 +167,7 @@ class Diagnosis:
             step = "The source has not changed since, so a sync would undo the rollback. Revert or mend it there."
             return Finding("warning", said, details, step)
         step = f"The source has changed since. If that mends it, {DO}."
-        action: NextAction = "resume" if self._summary.auto_sync else "sync"
+        action: NextAction = "resume" if self._summary.auto_sync and self._summary.pause else "sync"
         return Finding("warning", said, details, step, action=action)
 
     def _hold(self) -> Iterator[Finding]:

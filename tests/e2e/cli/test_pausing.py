@@ -88,3 +88,20 @@ async def test_a_parent_neither_sees_nor_undoes_a_pause(world, cli, option):
     assert (await parent.finished(revision))["phase"] == "Succeeded"
     assert "outage" in (await cli("wait", parent, "--timeout", "8s", code=1)).err
     assert await value_of(world) == "1"
+
+
+async def test_an_automatic_rollback_fails_a_wait_and_why_advises_no_sync(world, cli):
+    metadata = {"annotations": {"lockstep/auto-rollback": "true"}}
+    app = await world.app({"a.yaml": config_map("a")}, metadata=metadata, syncPolicy={"retry": {"limit": 0}})
+    await app.synced()
+    good = (await app.status())["sync"]["revision"]
+    await app.push({"a.yaml": [config_map("a", "bad"), hook("check", "PostSync", outcome="fail")]})
+    await app.condition("RolledBackWarning")
+    await cli("wait", app, "--health", "--revision", good)
+    why = (await cli("why", app)).out
+    for goals in (("--health", "--operation"), ()):
+        assert "Rolled back from" in (await cli("wait", app, *goals, "--timeout", "8s", code=1)).err
+    assert "a sync would undo the rollback" in why
+    assert "lockstep sync" not in why
+    world.repo.commit({"a.yaml": config_map("a", "mended")})
+    await cli("wait", app)

@@ -35,8 +35,10 @@ from reconciler.model.annotations import parse_annotations
 from reconciler.model.application import SKIP_RECONCILE, AppKey, Application, listed_key, skips_reconcile
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, annotations_of, dig, is_custom, text
+from reconciler.model.rollback import rollback_of
 from reconciler.sync.comparison import OUT_OF_SYNC, SYNCED
 from reconciler.sync.history import is_rolling_back, rolled_back_from
+from reconciler.sync.holds import is_pinned
 from reconciler.sync.record import saved_state
 from reconciler.sync.step import TERMINATED
 from reconciler.sync.teardown import FINALIZERS
@@ -123,7 +125,7 @@ class Diagnosis:
             return f"{state}, and {'its sync is' if blocks else 'deletions are'} held."
         if is_operating(self.app):
             return f"{state}, and a sync is under way."
-        if summary.operation in _FAILED:
+        if self.app.operation_state.get("phase") in _FAILED:
             return f"{state}, and its last {self._kind_of_operation} failed."
         if self.children:
             verb = "needs" if self.children == 1 else "need"
@@ -153,8 +155,8 @@ class Diagnosis:
     @cached_property
     def _is_rolled_back(self) -> bool:
         """Auto-sync, once it is resumed, leaves a rollback behind."""
-        is_manual = self._summary.pause or not self._summary.auto_sync
-        return bool(is_manual and self._summary.sync == OUT_OF_SYNC and rolled_back_from(self.app))
+        stays = self._summary.pause or not self._summary.auto_sync or rollback_of(self.app)
+        return bool(stays and self._summary.sync == OUT_OF_SYNC and rolled_back_from(self.app))
 
     def _rollback(self) -> Finding:
         """In place of the drift, whose remedy would bring back what was rolled back."""
@@ -165,13 +167,15 @@ class Diagnosis:
             step = "The source has not changed since, so a sync would undo the rollback. Revert or mend it there."
             return Finding("warning", said, details, step)
         step = f"The source has changed since. If that mends it, {DO}."
-        action: NextAction = "resume" if self._summary.auto_sync else "sync"
+        action: NextAction = "resume" if self._summary.auto_sync and self._summary.pause else "sync"
         return Finding("warning", said, details, step, action=action)
 
     def _hold(self) -> Iterator[Finding]:
         if hold := hold_of(self.app):
             step = f"If that is meant, {DO}."
-            if self.app.deleted_at is None:
+            if is_pinned(held_set_of(self.app)):  # as after a rollback: the source may well have them
+                step += " If not, the hold ends with the next sync."
+            elif self.app.deleted_at is None:
                 step += " If not, bring them back in the source."
             details = [
                 f"It would delete {each.ref.key}"

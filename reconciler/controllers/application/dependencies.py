@@ -1,6 +1,6 @@
 """The parts of the process that every app uses."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,7 +20,6 @@ from reconciler.controllers.logs import for_no_app
 from reconciler.controllers.ownership import Ownership
 from reconciler.deletion.removal import Removal
 from reconciler.model.application import AppKey, Application
-from reconciler.model.objects import Obj
 from reconciler.settings import Settings
 from reconciler.sources.renderer import Renderer
 
@@ -41,7 +40,7 @@ class Dependencies:
     refreshes: RefreshRelay
     # While ApplicationSets are another controller's: whether one had reason to drop an app.
     removal_of: Callable[[Application], Awaitable[Removal | None]] | None = None
-    before_answering_refresh: Callable[[AppKey, Sequence[Obj]], Awaitable[None]] | None = None  # gets status.resources
+    before_answering_refresh: Callable[[Application], Awaitable[None]] | None = None  # gets it as it will be saved
 
     @cached_property
     def other_apps(self) -> OtherApps:

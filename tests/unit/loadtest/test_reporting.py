@@ -31,12 +31,12 @@ def test_a_repeat_that_timed_out_is_left_out_of_the_spread():
     assert results.spread("push", Side.PEER, "requests") == Spread(4, 1, 9, 3)
 
 
-@pytest.mark.parametrize(("tuned", "result"), [(31, "met"), (29, "missed")])
+@pytest.mark.parametrize(("tuned", "result"), [(81, "met"), (79, "missed")])
 def test_a_ratio_is_judged_by_the_medians_against_the_side_that_the_target_names(tuned, result):
     outcomes = [
-        *repeats("first-sync", Side.LOCKSTEP, "seconds", 9, 10, 50),
-        *repeats("first-sync", Side.PEER, "seconds", 1000),
-        *repeats("first-sync", Side.TUNED, "seconds", tuned),
+        *repeats("kustomize", Side.LOCKSTEP, "seconds", 9, 10, 50),
+        *repeats("kustomize", Side.PEER, "seconds", 1000),
+        *repeats("kustomize", Side.TUNED, "seconds", tuned),
     ]
     assert results_of(outcomes, "seconds") == [result]
 
@@ -57,15 +57,15 @@ def test_a_bound_on_a_worst_case_has_to_hold_in_every_repeat(scenario, figure, v
 
 def test_a_verdict_says_so_if_the_other_side_finished_only_some_repeats():
     ours, theirs = (
-        repeats("first-sync", Side.LOCKSTEP, "seconds", 9, 9),
-        repeats("first-sync", Side.TUNED, "seconds", 90),
+        repeats("kustomize", Side.LOCKSTEP, "seconds", 9, 9),
+        repeats("kustomize", Side.TUNED, "seconds", 90),
     )
-    [verdict] = judge(Results([*ours, *theirs, timed_out("first-sync", Side.TUNED)]))
+    [verdict] = judge(Results([*ours, *theirs, timed_out("kustomize", Side.TUNED)]))
     assert verdict.measured == "1/10 of 90 = 9 (peer-tuned finished 1 of 2)"
 
 
 def test_a_peer_that_timed_out_wins_nothing_for_lockstep():
-    outcomes = [*repeats("first-sync", Side.LOCKSTEP, "seconds", 1), timed_out("first-sync", Side.TUNED)]
+    outcomes = [*repeats("kustomize", Side.LOCKSTEP, "seconds", 1), timed_out("kustomize", Side.TUNED)]
     assert results_of(outcomes, "seconds") == ["not judged"]
 
 
@@ -88,18 +88,18 @@ def test_growth_is_judged_against_the_tenth(full, result):
 
 def test_the_files_show_spread_ratios_time_outs_and_a_reduced_size(tmp_path):
     outcomes = [
-        *repeats("first-sync", Side.LOCKSTEP, "seconds", 9, 10, 12),
-        *repeats("first-sync", Side.TUNED, "seconds", 40),
-        timed_out("first-sync", Side.PEER),
+        *repeats("kustomize", Side.LOCKSTEP, "seconds", 9, 10, 12),
+        *repeats("kustomize", Side.TUNED, "seconds", 40),
+        timed_out("kustomize", Side.PEER),
     ]
     outcomes[0].size("apps", 50, 1000)
     report.write(tmp_path, Results(outcomes), {"hardware": "2 cores"})
 
     table = " ".join((tmp_path / "results.md").read_text().split())
-    assert "## first-sync (apps 50)" in table
+    assert "## kustomize (apps 50)" in table
     assert "| seconds | 10 (9 to 12) | | 40 | | 4 |" in table
     assert "peer, repeat 9, timed out: 412 of 1,000 synced after 60 s" in table
-    assert "| at most 1/3 of peer-tuned | 1/4 of 40 = 10 | met (scaled down) |" in table
+    assert "| at most 1/8 of peer-tuned | 1/4 of 40 = 10 | missed (scaled down) |" in table
     document = json.loads((tmp_path / "results.json").read_text())
     assert [(row["side"], row["over_lockstep"]) for row in document["summary"]] == [("lockstep", 1), ("peer-tuned", 4)]
     drawing = ElementTree.parse(tmp_path / "results.svg")

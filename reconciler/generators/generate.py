@@ -5,6 +5,7 @@ If any generator or template fails, so does the whole generation. A part of an a
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ from anyio.lowlevel import checkpoint
 from reconciler.cluster.context import find_cluster
 from reconciler.generators.access import Access
 from reconciler.generators.clusters import cluster_parameters, list_cluster_secrets
-from reconciler.generators.git import GitSpec, git_parameters
+from reconciler.generators.git import GitSpec, git_parameters, list_paths
 from reconciler.generators.http import Http
 from reconciler.generators.parameters import combined, flattened, merged
 from reconciler.generators.plugin import plugin_parameters
@@ -34,7 +35,7 @@ from reconciler.model.pods import Selector
 from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import host_of
 from reconciler.sets.plan import Generation, Planner
-from reconciler.sets.template import as_stored, filled_from, patched, template_schema
+from reconciler.sets.template import as_stored, filled_from, normalized_app, patched, template_schema
 from reconciler.settings import ClusterSecret, Settings
 from reconciler.sources.renderer import Renderer
 from reconciler.sources.tree import Tree
@@ -130,11 +131,11 @@ class _Run:
             if each and not spec.sync_policy.preserve_resources_on_deletion:
                 app = app | {"metadata": {"finalizers": [RESOURCES_FINALIZER]} | app["metadata"]}
             try:
-                app = as_stored(patched(app, read_mapping(patch.encode(), "templatePatch")) if patch else app, schema)
+                app = patched(app, read_mapping(patch.encode(), "templatePatch"), schema) if patch else app
+                app = normalized_app(app, schema)
             except LockstepError as error:
                 raise TemplateError(f"{text(app, 'metadata', 'name')}: {error}") from None
             app["metadata"]["namespace"] = self.appset.key.namespace  # a set reaches into no other
-            app["spec"]["project"] = app["spec"]["project"] or "default"
             apps.append({"apiVersion": APPLICATIONS.api_version, "kind": APPLICATIONS.kind} | app)
             if len(apps) % 100 == 0:
                 await checkpoint()
@@ -184,12 +185,8 @@ class _Run:
             raise InvalidSpecError(f"a matrix needs exactly two generators, and has {len(inner)}")
         (first_kind, first), (kind, second) = inner
         rows = await self.selected(first_kind, first[first_kind], first)
-        # The second generator may use the first one's parameters. Its `values` may also use its own, later.
-        fields = {name: value for name, value in second[kind].items() if name not in ("template", "values")}
-        specs = await self._expand(fields, rows)
-        if values := second[kind].get("values"):
-            known = await expand_known(self.generators.renderer, values, rows, self.syntax)
-            specs = [spec | {"values": each} for spec, each in zip(specs, known, strict=True)]
+        filled = iter(await self._filled_generators(kind, second[kind], [row for row in rows if row]))
+        specs = [next(filled) if row else second[kind] for row in rows]
         keys = [msgspec.json.encode(spec, order="sorted") for spec in specs]
         columns = {
             key: await self.selected(kind, spec, second) for key, spec in dict(zip(keys, specs, strict=True)).items()
@@ -197,6 +194,20 @@ class _Run:
         _check_count(sum(len(columns[key]) for key in keys))
         pairs = zip(rows, keys, strict=True)
         return [combined(row, each, go=self.syntax.go) for row, key in pairs for each in columns[key]]
+
+    async def _filled_generators(self, kind: str, spec: Obj, rows: Sequence[Obj]) -> list[Obj]:
+        """A matrix's second generator may use the first one's parameters. Any `values` may also use its own, later."""
+        fields, values = deepcopy(spec), []
+        for _, leaf in leaves_of({kind: fields}):
+            leaf.pop("template", None)
+            values.append(leaf.pop("values", None))
+        specs: list[Obj] = await self._expand(fields, rows)
+        if any(values):
+            known = await expand_known(self.generators.renderer, values, rows, self.syntax)
+            for filled, maps in zip(specs, known, strict=True):
+                for (_, leaf), each in zip(leaves_of({kind: filled}), maps, strict=False):
+                    leaf["values"] = each
+        return specs
 
     async def _merge(self, inner: Sequence[tuple[str, Obj]], keys: Sequence[str]) -> list[Obj]:
         if len(inner) < 2 or not keys:
@@ -213,8 +224,6 @@ class _Run:
 
     async def _cluster_secrets(self) -> Sequence[ClusterSecret]:
         client, known = self.generators.client, self.access.settings.cluster_secrets
-        if client is None and not known:
-            raise LockstepError("the clusters generator needs the cluster Secrets, which are in the cluster")
         return (
             await list_cluster_secrets(client, self.access.control_namespace)
             if client and self.access.uncached
@@ -226,7 +235,9 @@ class _Run:
         new_globs = bool(parse_bool(set_param(settings.params, "enable.new.git.file.globbing")))
 
         async def read(tree: Tree) -> list[Obj]:
-            paths = await self._once(("files", spec.repo_url, spec.revision), lambda: tree.files(""))
+            follow = new_globs and not spec.directories
+            question = "files", spec.repo_url, spec.revision, follow
+            paths = await self._once(question, lambda: list_paths(tree, follow_links=follow))
             return await git_parameters(spec, tree, paths, go=self.syntax.go, new_globs=new_globs)
 
         if local := self.generators.local_tree(spec.repo_url):

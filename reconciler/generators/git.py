@@ -10,6 +10,7 @@ from reconciler.model.application import Part
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.globs import is_malformed, matches
 from reconciler.model.objects import Obj
+from reconciler.sources.git.clone import MAX_FILES
 from reconciler.sources.options import MIB
 from reconciler.sources.tree import Tree
 from reconciler.sources.yamlread import read_documents
@@ -32,8 +33,21 @@ class GitSpec(Part, frozen=True, rename={"repo_url": "repoURL", "path_param_pref
     path_param_prefix: str = ""
 
 
+async def list_paths(tree: Tree, *, follow_links: bool) -> Sequence[str]:
+    """Its files; with `follow_links`, also those behind each symlink to a folder."""
+    paths = await tree.files("")
+    if not follow_links:
+        return paths
+    found: list[str] = []
+    for path in paths:
+        found += await tree.files(path) if await tree.is_dir(path) else [path]
+        if len(found) > MAX_FILES:
+            raise RenderError(f"with its symlinks followed, the repository is over the limit of {MAX_FILES:,} files")
+    return found
+
+
 async def git_parameters(spec: GitSpec, tree: Tree, paths: Sequence[str], *, go: bool, new_globs: bool) -> list[Obj]:
-    """`paths` are all of the tree's files."""
+    """`paths` come from `list_paths`."""
     if spec.directories:
         folders = _selected(_folders(paths), spec.directories, _folder_matcher)
         return [path_params(folder, "", spec.path_param_prefix, go=go) for folder in folders]
@@ -82,18 +96,26 @@ def _selected(
 
 
 def _folder_matcher(pattern: str) -> Callable[[str], bool]:
-    """As Go's path.Match: no wildcard crosses a slash."""
-    glob = _checked(pattern, _STARS.sub("*", pattern.replace("{", r"\{")))
+    """As Go's path.Match: no wildcard crosses a slash, and only `^` negates a class."""
+    glob = _checked(pattern, _STARS.sub("*", pattern.replace("{", r"\{").replace("[!", r"[\!")))
     return lambda path: matches(glob, path, separator="/")
 
 
 def _pathspec_matcher(pattern: str) -> Callable[[str], bool]:
     """As `git ls-files`: a `*` crosses slashes, and a folder stands for all that is in it."""
-    if pattern.startswith(":"):
-        raise InvalidSpecError(f"the path {pattern!r} has pathspec magic, which is not supported")
+    if pattern.startswith(":") or "[:" in pattern:
+        raise InvalidSpecError(f"the path {pattern!r} has pathspec magic or a named class, which is not supported")
     plain = posixpath.normpath(pattern)
-    glob = _checked(pattern, plain.replace("{", r"\{"))
-    return lambda path: plain in (".", path) or path.startswith(f"{plain}/") or matches(glob, path)
+    if f"{plain}/".startswith(("/", "../")):
+        raise InvalidSpecError(f"the path {pattern!r} is outside the repository")
+    whole = plain + "/" * pattern.endswith("/")
+    glob = _bytewise(_checked(pattern, whole.replace("{", r"\{")))
+    return lambda path: plain == "." or path == whole or path.startswith(f"{plain}/") or matches(glob, _bytewise(path))
+
+
+def _bytewise(text: str) -> str:
+    """Git's `?` is one byte."""
+    return text.encode(errors="surrogateescape").decode("latin-1")
 
 
 def _glob_matcher(pattern: str) -> Callable[[str], bool]:

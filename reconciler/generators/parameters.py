@@ -25,7 +25,7 @@ def flattened(params: Obj) -> dict[str, str]:
 
 def _flat_items(value: Any, prefix: str) -> Iterator[tuple[str, str]]:
     for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, dict | list):
+        if isinstance(item, dict | list) and not isinstance(item, StringList):  # Argo CD keeps that one whole
             yield from _flat_items(item, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", _printed(item)
@@ -35,6 +35,10 @@ def _printed(value: object) -> str:
     """As Go prints what it has read from JSON, where every number is a float."""
     if value is None or isinstance(value, bool):
         return {None: "<nil>", True: "true", False: "false"}[value]
+    if isinstance(value, list):
+        return f"[{' '.join(map(_printed, value))}]"
+    if isinstance(value, dict):
+        return f"map[{' '.join(f'{name}:{_printed(value[name])}' for name in sorted(value))}]"
     if not isinstance(value, int | float):
         return str(value)
     number = Decimal(repr(float(value))).normalize()
@@ -86,6 +90,7 @@ def _by_merge_key(results: Sequence[Obj], keys: Sequence[str]) -> dict[bytes, Ob
     found: dict[bytes, Obj] = {}
     for params in results:
         key = msgspec.json.encode({name: params.get(name) for name in keys}, order="sorted")
-        if found.setdefault(key, params) is not params:
+        if key in found:
             raise InvalidSpecError(f"a generator of a merge gives the merge keys {key.decode()[:200]} twice")
+        found[key] = params
     return found

@@ -154,7 +154,7 @@ def metadata_problems(obj: Obj, *, custom: bool) -> list[str]:
     """`custom` says that a CRD defines the kind. Values of the wrong type are left to the schema."""
     return [
         *_name_problems(obj, _DNS_SUBDOMAIN if custom else NAME_RULES.get(group_kind_of(obj))),
-        *_label_problems(_texts(obj, "labels")),
+        *label_problems(_texts(obj, "labels")),
         *_annotation_problems(_texts(obj, "annotations")),
     ]
 
@@ -176,7 +176,7 @@ def _name_problems(obj: Obj, rule: _Rule | None) -> Iterator[str]:
             yield "metadata.name: may not be '.' or '..', nor contain '/' or '%'"
 
 
-def _label_problems(labels: Mapping[str, str]) -> Iterator[str]:
+def label_problems(labels: Mapping[str, str]) -> Iterator[str]:
     for key, value in labels.items():
         if problem := _key_problem(key) or (value and not _TOKEN.allows(value) and f"the value must be {_TOKEN}"):
             yield f"{field_path(('metadata', 'labels', key))}: {problem}"

@@ -10,7 +10,7 @@ from reconciler.model.application import DELETION_APPROVED, REFRESH, REFRESH_TIM
 from reconciler.model.application_set import ApplicationSet, owning_set, set_param
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import ARGO, Obj, comma_list, dig, mappings
-from reconciler.sets.template import as_stored
+from reconciler.sets.template import normalized_app
 from reconciler.sync.teardown import HOOK_FINALIZERS
 
 _OWNED_METADATA = ("labels", "annotations", "finalizers", "ownerReferences")
@@ -117,7 +117,7 @@ class Planner:
         return respect_ignored(result, _owned_part(live.raw), ignored) if ignored else result
 
     def _comparable(self, app: Obj) -> object:
-        stored = as_stored(app, self.schema)
+        stored = normalized_app(app, self.schema)
         finalizers = set(stored["metadata"].pop("finalizers", ()))
         # Some releases of Argo CD leave out a `prune: false`, and others keep it.
         if automated := dig(stored, "spec", "syncPolicy", "automated"):

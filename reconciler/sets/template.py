@@ -3,10 +3,10 @@
 from typing import Any
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import Obj
+from reconciler.model.objects import Obj, mappings, without_nulls
 
 _STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
-_METADATA = {
+_METADATA: Obj = {
     "type": "object",
     "properties": {
         "name": {"type": "string"},
@@ -21,6 +21,14 @@ _MEANINGFUL = frozenset(
     {
         *("automated", "enabled", "prune", "selfHeal", "allowEmpty", "retry", "backoff", "factor"),
         *("managedNamespaceMetadata", "revisionHistoryLimit", "valuesObject", "plugin", "string", "array", "map"),
+        "target",  # of a Kustomize patch
+    }
+)
+# These only change what other Kustomize options do.
+_KUSTOMIZE_SWITCHES = frozenset(
+    {
+        *("forceCommonLabels", "forceCommonAnnotations", "commonAnnotationsEnvsubst"),
+        *("labelWithoutSelector", "labelIncludeTemplates"),
     }
 )
 
@@ -53,6 +61,17 @@ def as_stored(value: Any, schema: Obj, path: str = "template") -> Any:
     return {name: item for name, item in fields.items() if item or name in required or name in _MEANINGFUL}
 
 
+def normalized_app(app: Obj, schema: Obj) -> Obj:
+    """The last step, since a patch may give a lone switch its use."""
+    stored: Obj = as_stored(app, schema)
+    spec = stored["spec"]
+    spec["project"] = spec["project"] or "default"
+    for source in mappings(spec, "sources") or [spec.get("source", {})]:
+        if source.get("kustomize", {}).keys() <= _KUSTOMIZE_SWITCHES:
+            source.pop("kustomize", None)
+    return stored
+
+
 def filled_from(base: Any, own: Any) -> Any:
     """A generator's own template, with the set's in every field that it leaves empty."""
     if not (isinstance(own, dict) and isinstance(base, dict)):
@@ -61,19 +80,30 @@ def filled_from(base: Any, own: Any) -> Any:
     return {name: filled_from(base.get(name), own.get(name)) for name in base | own} | whole
 
 
-def patched(app: Obj, patch: Obj) -> Obj:
+def patched(app: Obj, patch: Obj, schema: Obj) -> Obj:
     """With a `templatePatch`, which is a strategic merge patch that cannot change the project."""
-    result = _merged(app, patch) or {}
+    result = _merged(app, _with_schema_names(patch, schema)) or {}
     metadata, spec = (part if isinstance(part := result.get(name), dict) else {} for name in ("metadata", "spec"))
     if isinstance(added := metadata.get("finalizers"), list):  # the only list that is merged
-        kept = [name for name in app["metadata"].get("finalizers", ()) if name not in added]
-        metadata = metadata | {"finalizers": added + kept}
+        names = as_stored(added, _METADATA["properties"]["finalizers"], "template.metadata.finalizers")
+        metadata = metadata | {"finalizers": list(dict.fromkeys(names + app["metadata"].get("finalizers", [])))}
     return {"metadata": metadata, "spec": spec | {"project": app["spec"]["project"]}}
+
+
+def _with_schema_names(value: Any, schema: Obj) -> Any:
+    """No CRD checks a patch, and Go reads `selfheal` as `selfHeal`."""
+    if isinstance(value, list):
+        return [_with_schema_names(item, schema.get("items", {})) for item in value]
+    if not isinstance(value, dict) or not (properties := schema.get("properties")):
+        return value
+    known = {name.lower(): name for name in properties}
+    fields = {known.get(name.lower(), name): item for name, item in value.items()}
+    return {name: _with_schema_names(item, properties.get(name, {})) for name, item in fields.items()}
 
 
 def _merged(value: Any, patch: Any) -> Any:
     if not isinstance(patch, dict):
-        return patch
+        return patch if isinstance(value, list) else without_nulls(patch)
     directive = patch.get("$patch")
     if directive == "delete":
         return {}

@@ -1,4 +1,4 @@
-"""`lockstep render`: a local folder's objects, with no cluster."""
+"""`lockstep render`: the objects of a local folder or of an ApplicationSet, with no cluster."""
 
 from __future__ import annotations
 
@@ -22,16 +22,24 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 
 Many = list[str] | None
+_FOR_SETS = ("folder", "output", "repo_root", "repo", "clusters")
 
 
 def render(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The source. With --app, its repository.")],
+    context: typer.Context,
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR|FILE", help="The source; with --app, its repository. Or a file of ApplicationSets."
+        ),
+    ],
     output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON is one array.")] = "yaml",
     app: Annotated[Path | None, _option("FILE", "Take the sources and names from this Application.")] = None,
     name: Annotated[str, _option("NAME", "The app's name, and so Helm's release. Default: the folder's.")] = "",
     namespace: Annotated[str, _option("NAME", "The destination namespace.", "--namespace", "-n")] = "",
     repo_root: Annotated[Path | None, _option("DIR", "Default: the enclosing Git work tree, or else DIR.")] = None,
-    repo: Annotated[Many, _option("URL=DIR", "Where another repository of the app is checked out.")] = None,
+    repo: Annotated[Many, _option("URL=DIR", "Where another repository is checked out.")] = None,
+    clusters: Annotated[Path | None, _option("FILE", "ApplicationSet: the cluster Secrets.")] = None,
     revision: Annotated[str | None, _option("TEXT", "For ARGOCD_APP_REVISION. Default: the work tree's HEAD.")] = None,
     kube_version: Annotated[str, _option("X.Y.Z", "The cluster's version, for charts and plugins.")] = "",
     api_versions: Annotated[Many, _option("GROUP/VERSION[/KIND]", "An API that the cluster has.")] = None,
@@ -53,7 +61,7 @@ def render(
     plugin: Annotated[str, _option("NAME", "Render with this plugin, rather than by discovery.")] = "",
     plugin_env: Annotated[Many, _option("NAME=VALUE", "Plugin: a variable, passed as ARGOCD_ENV_NAME.")] = None,
 ) -> None:
-    """Print the objects of a local folder: manifests, Jsonnet, a chart, a kustomization or a plugin's input."""
+    """Print the objects of a local folder, or the Applications of an ApplicationSet."""
     import anyio
 
     from reconciler.model.render import Capabilities
@@ -61,10 +69,23 @@ def render(
     from reconciler.sources.tree import OutsideRepositoryError
 
     others = {pair["name"]: Path(pair["value"]) for pair in _pairs("--repo", repo)}
-    for each in (folder, repo_root, *others.values()):
+    is_set = folder.exists() and not folder.is_dir() and not app
+    for each in (None if is_set else folder, repo_root, *others.values()):
         if each is not None and not each.is_dir():
-            raise LockstepError(f"{each} is not a folder" if each.exists() else f"the folder {each} does not exist")
+            raise LockstepError(f"{each} is not a folder" if each.exists() else f"{each} does not exist")
     root = repo_root or local.repository_root(folder)
+    if is_set:
+        from reconciler.cli.render_set import Repositories, render_sets
+
+        for option in context.command.params:
+            source = context.get_parameter_source(option.name or "")
+            if source and source.name == "COMMANDLINE" and option.name not in _FOR_SETS:
+                raise typer.BadParameter(f"it is for a folder, and {folder} is a file", param_hint=option.opts[0])
+        repositories = Repositories(root if root.is_dir() else None, others, _warn)
+        _print(anyio.run(render_sets, folder, clusters, repositories), output)
+        return
+    if clusters:
+        raise typer.BadParameter("it is for a file of ApplicationSets", param_hint="--clusters")
     if app:
         request = local.request_for_application(local.read_object(app, "Application"))
     else:

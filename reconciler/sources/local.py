@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import anyio
 import msgspec
@@ -51,6 +52,19 @@ class Checkouts:
         return {url: known.get(normalize(url), self.main) for url in urls}
 
 
+class WorkTree(FolderTree):
+    """A listing of the whole has only what a commit of the folder would hold."""
+
+    async def files(self, path: str) -> Sequence[str]:
+        if path:
+            return await super().files(path)
+        found: set[str] = set()
+        for each in await _unignored(self.root):
+            place = self.root / each
+            found.update([each] if place.is_symlink() or place.is_file() else await super().files(each))
+        return sorted(found)
+
+
 def repository_root(folder: Path) -> Path:
     """The enclosing Git work tree, or else the folder itself."""
     folder = folder.resolve()
@@ -81,13 +95,17 @@ def request_for_application(application: Obj) -> RenderRequest:
     return RenderRequest(name, instance, project, text("spec", "destination", "namespace"), tuple(sources))
 
 
-def read_object(file: Path, kind: str) -> Obj:
-    """The one object of that kind in a file."""
+def read_file(file: Path) -> list[Any]:
+    """Its YAML or JSON documents."""
     try:
-        documents = read_documents(file.read_bytes(), str(file))
+        return [value for value, _ in read_documents(file.read_bytes(), str(file))]
     except OSError as error:
         raise LockstepError(f"cannot read {file}: {error.strerror}") from None
-    found: list[Obj] = [value for value, _ in documents if dig(value, "kind") == kind]
+
+
+def read_object(file: Path, kind: str) -> Obj:
+    """The one object of that kind in a file."""
+    found: list[Obj] = [value for value in read_file(file) if dig(value, "kind") == kind]
     if len(found) != 1:
         raise LockstepError(f"{file} must hold one {kind}, but has {len(found)}")
     return found[0]

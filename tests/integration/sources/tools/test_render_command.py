@@ -83,8 +83,8 @@ def test_a_folder_without_objects_gives_an_empty_array_and_a_note(lockstep):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("absent", "the folder absent does not exist"),
-        ("app/a.yaml", "app/a.yaml is not a folder"),
+        ("absent", "absent does not exist"),
+        ("app --repo-root app/a.yaml", "app/a.yaml is not a folder"),
         ("app", "app/a.yaml:3: invalid YAML"),
         ("app --set a", "expected NAME=VALUE"),
         ("app --app absent.yaml", "cannot read absent.yaml"),

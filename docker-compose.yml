@@ -87,6 +87,7 @@ services:
       - --listen=0.0.0.0:${STACK_HTTP_PORT:-8082}
       - --redis-url=redis://127.0.0.1:6379/0
       - --renderer=/run/lockstep/renderer.sock
+      - --application-sets
       - --log-format=text
     environment:
       LOCKSTEP_KUBECONFIG: /run/cluster/kubeconfig # also for `docker compose exec lockstep lockstep list`

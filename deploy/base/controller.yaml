@@ -40,6 +40,7 @@ spec:
             - --listen=0.0.0.0:8082
             - --renderer=/run/lockstep/renderer.sock
             - --work-dir=/tmp/work
+            - --application-sets
           env:
             - name: POD_NAMESPACE
               valueFrom:

@@ -10,6 +10,7 @@ shards: 0 # 0 is one for a lone replica, and otherwise two for each
 
 shadow: false # compares and reports with the right to read only, under names that end in -shadow
 besideArgoCD: false # works on Argo CD's CRDs, and never installs any
+applicationSets: auto # generates the apps of ApplicationSets; auto is true unless besideArgoCD
 singleNamespace: false # apps may deploy only to the release's namespace
 openshift: auto # true leaves the user and group IDs to the cluster
 

@@ -20,6 +20,14 @@ labels:
   app.kubernetes.io/part-of: lockstep
 {{- end }}
 
+{{/* Empty where Argo CD's ApplicationSet controller may run, unless the user says otherwise. */}}
+{{- define "lockstep.applicationSets" -}}
+{{- $setting := toString .Values.applicationSets -}}
+{{- if and (not .Values.shadow) (ne $setting "false") (or (eq $setting "true") (not .Values.besideArgoCD)) -}}
+true
+{{- end -}}
+{{- end }}
+
 {{- define "lockstep.redisMode" -}}
 {{ ternary "none" .Values.redis.mode .Values.shadow }}
 {{- end }}

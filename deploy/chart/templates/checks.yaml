@@ -25,6 +25,9 @@
 {{- if and .spec.replicas (eq (dig "labels" "app.kubernetes.io/name" "" .metadata) "argocd-application-controller") }}
 {{- fail (printf "Argo CD's controller runs here, and both would run each sync: scale the %s %s to 0, or set shadow" $kind .metadata.name) }}
 {{- end }}
+{{- if and .spec.replicas (include "lockstep.applicationSets" $) (eq (dig "labels" "app.kubernetes.io/name" "" .metadata) "argocd-applicationset-controller") }}
+{{- fail (printf "Argo CD's ApplicationSet controller runs here, and both would write each set's apps: scale the %s %s to 0, or set applicationSets=false" $kind .metadata.name) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -53,6 +56,8 @@
 
 {{- $reserved := dict
   "--shadow" "set shadow, which also takes the right to write away"
+  "--application-sets" "set applicationSets, which also gives the rights"
+  "--no-application-sets" "set applicationSets"
   "--shards" "set shards"
   "--namespace" "install the release in that namespace"
   "--redis-url" "set redis.mode=external"

@@ -71,6 +71,9 @@ spec:
             - --listen=0.0.0.0:8082
             - --renderer=/run/lockstep/renderer.sock
             - --work-dir=/tmp/work
+            {{- if include "lockstep.applicationSets" . }}
+            - --application-sets
+            {{- end }}
             {{- if gt (int $shards) 1 }}
             - --shards={{ $shards }}
             {{- end }}

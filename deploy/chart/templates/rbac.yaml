@@ -16,12 +16,26 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "lockstep.metadata" (list . $name) | nindent 2 }}
 rules:
+  {{- if include "lockstep.applicationSets" . }}
+  - apiGroups: [argoproj.io]
+    resources: [applications]
+    verbs: [create, delete]
+  - apiGroups: [argoproj.io]
+    resources: [applicationsets]
+    verbs: [patch]
+  - apiGroups: [argoproj.io]
+    resources: [applicationsets/status, applicationsets/finalizers] # the second, for blockOwnerDeletion on its apps
+    verbs: [update]
+  {{- end }}
   - apiGroups: [argoproj.io]
     resources: [applications]
     verbs: [get, list, watch, update, patch]
   - apiGroups: [argoproj.io]
     resources: [appprojects]
     verbs: [get, list, watch, patch] # patch takes the finalizer off a deleted project
+  - apiGroups: [argoproj.io]
+    resources: [applicationsets]
+    verbs: [get, list, watch] # before the objects of a set's app go, the set is generated again
   # Settings, and the Secret lockstep-cache-key. RBAC cannot limit `create` to a name.
   - apiGroups: [""]
     resources: [secrets]

@@ -9,6 +9,17 @@ resources:
 patches:
   - patch: |
       {$patch: delete, apiVersion: v1, kind: Namespace, metadata: {name: argocd}}
+  # Argo CD's ApplicationSet controller goes on generating the apps of sets.
+  - target: {kind: Deployment, name: lockstep}
+    patch: |
+      - {op: test, path: /spec/template/spec/containers/0/args/5, value: --application-sets}
+      - {op: remove, path: /spec/template/spec/containers/0/args/5}
+  - target: {kind: Role, name: lockstep}
+    patch: |
+      - {op: test, path: /rules/2/resources/0, value: applicationsets/status}
+      - {op: remove, path: /rules/2}
+      - {op: remove, path: /rules/1}
+      - {op: remove, path: /rules/0}
   # Argo CD's UI and CLI read what Lockstep publishes there.
   - target: {kind: Deployment, name: lockstep}
     patch: |

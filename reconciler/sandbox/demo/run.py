@@ -36,7 +36,7 @@ async def run_demo(bin_dir: Path | None, *, once: bool) -> None:
     narrator.verbatim("The kubelet is simulated: Pods become Ready and Jobs finish, but no containers run.")
     async with Sandbox(binaries) as sandbox:
         narrator.event("The cluster is up")
-        controller = Controller(sandbox)
+        controller = Controller(sandbox, "--application-sets")
         try:
             async with background_tasks() as tasks:
                 tasks.start_soon(supervise, [*sandbox.components, controller])

@@ -155,7 +155,7 @@ def test_three_replicas_leave_most_of_three_small_nodes_free_even_in_a_rollout(r
 
 
 def test_a_gitops_render_is_repeatable_and_leaves_the_clusters_crds_alone(render):
-    served = [f"--api-versions=argoproj.io/v1alpha1/{kind}" for kind in ("Application", "AppProject")]
+    served = [f"--api-versions=argoproj.io/v1alpha1/{kind}" for kind in ("Application", "ApplicationSet", "AppProject")]
     first, second = (render({"redis": {"existingSecret": "mine"}}, "--include-crds", *served) for _ in range(2))
     assert first == second
     assert not {kind for kind, _ in first} & {"Secret", "CustomResourceDefinition"}
@@ -235,6 +235,21 @@ def test_openshift_chooses_the_ids(render, setting, detected, fixed):
         assert bool(context.keys() & {"runAsUser", "runAsGroup", "fsGroup"}) == fixed
 
 
+@pytest.mark.parametrize(
+    "case",
+    first_and_slow(
+        ({"besideArgoCD": True, "applicationSets": True}, True),
+        ({"applicationSets": False}, False),
+        ({"shadow": True, "applicationSets": True}, False),
+    ),
+    ids=str,
+)
+def test_a_value_overrides_whether_sets_are_generated(render, case):
+    values, is_on = case
+    text = json.dumps([obj for (kind, _), obj in render(values).items() if kind in ("Deployment", "Role")])
+    assert ("--application-sets" in text) == ("applicationsets/status" in text) == is_on
+
+
 def test_a_shadow_only_reads_whatever_the_rules_say(render):
     rules = [{"apiGroups": ["apps"], "resources": ["*"], "verbs": ["*"]}]
     values = {"shadow": True, "singleNamespace": True, "rbac": {"deployerRules": rules}}
@@ -263,6 +278,7 @@ REFUSALS = {
     "needs ingress.host": {"ingress": {"enabled": True}},
     "needs ingress.tls": {"ingress": {"tls": False, "tlsSecret": "certificate"}},
     "cannot have --shards: set shards": {"controller": {"extraArgs": ["--shards=2"]}},
+    "set applicationSets, which": {"controller": {"extraArgs": ["--application-sets"]}},
     "renderer.extraArgs, not both": {
         "plugins": {"config": {"say": PLUGIN}},
         "renderer": {"extraArgs": ["--plugins=/p"]},
@@ -326,7 +342,9 @@ async def test_the_crds_are_installed_upgraded_and_kept_until_argo_cds_replace_t
     app = await kube.create(application(), home)
     await release(kube, "uninstall")
     await release(kube, "install", {})
+    await kube.kubectl("delete", "crd", "applicationsets.argoproj.io")  # as under a chart that had none
     await release(kube, "upgrade", {}, chart=newer)
+    assert await kube.get("CustomResourceDefinition", "applicationsets.argoproj.io")
     assert await short_names() == ["newer"]
 
     argo_cds = {"metadata": {"labels": {"app.kubernetes.io/part-of": "argocd"}}}
@@ -350,6 +368,11 @@ async def test_only_a_shadow_is_installed_while_argo_cds_controller_runs(kube, r
     await release(kube, "install", {"shadow": True})
 
     await kube.patch("StatefulSet", "argo-application-controller", home, {"spec": {"replicas": 0}})
+    sets_controller = workload("Deployment", "argo-sets")
+    sets_controller["metadata"]["labels"] = {NAME: "argocd-applicationset-controller"}
+    await kube.create(sets_controller, home)
+    with pytest.raises(RefusedError, match="scale the Deployment argo-sets to 0, or set applicationSets=false"):
+        await release(kube, "upgrade", {"besideArgoCD": True, "applicationSets": True})
     await release(kube, "upgrade", {"besideArgoCD": True})
     assert await kube.get("Deployment", release.name, home)
     await release(kube, "uninstall")

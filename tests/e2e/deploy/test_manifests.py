@@ -17,7 +17,9 @@ from reconciler.sandbox.processes import LOOPBACK, Workspace, answers
 from tests.support.chartservers import chart_files
 from tests.support.containers import ROOT, Host
 from tests.support.controller import World, annotated
+from tests.support.deleting import deleted
 from tests.support.marks import first_and_slow
+from tests.support.sets import create_set, elements, folders
 from tests.support.waiting import eventually
 from tests.support.workloads import job, workload
 
@@ -164,7 +166,9 @@ def test_only_the_controller_gets_credentials_and_every_container_is_bounded(bui
     assert "renderer-work" not in [mount["name"] for mount in controller["volumeMounts"]]
 
     for (kind, own_name), obj in objects.items():
-        if kind in ("Service", "NetworkPolicy", "PodDisruptionBudget"):
+        if own_name == "lockstep-to-argocd-redis":
+            assert obj["spec"]["podSelector"] == {"matchLabels": {"app.kubernetes.io/name": "argocd-redis"}}
+        elif kind in ("Service", "NetworkPolicy", "PodDisruptionBudget"):
             selector = obj["spec"].get("selector") or obj["spec"]["podSelector"]
             selected = [
                 p for p in pods if selector.get("matchLabels", selector).items() <= p["metadata"]["labels"].items()
@@ -176,6 +180,17 @@ def test_the_overlays_for_argo_cds_namespace_clash_neither_with_it_nor_with_each
     beside, shadow = build("overlays/beside-argocd"), build("overlays/shadow")
     assert not beside.keys() & shadow.keys()
     assert all(name.startswith("lockstep") for _, name in beside | shadow)
+
+
+@pytest.mark.parametrize("name", ["base", *OVERLAYS])
+def test_sets_are_generated_except_beside_argo_cd_and_only_then_may_apps_be_deleted(build, name):
+    objects, is_on = build(name), name not in ("overlays/beside-argocd", "overlays/shadow")
+    deployment = objects.get(("Deployment", "lockstep")) or objects["Deployment", "lockstep-shadow"]
+    assert ("--application-sets" in deployment["spec"]["template"]["spec"]["containers"][0]["args"]) == is_on
+    if role := objects.get(("Role", "lockstep")):
+        rights = {(verb, each) for rule in role["rules"] for verb in rule["verbs"] for each in rule["resources"]}
+        assert ("get", "applicationsets") in rights
+        assert (("delete", "applications") in rights) == (("patch", "applicationsets") in rights) == is_on
 
 
 def test_the_image_has_the_version_of_the_package(build):
@@ -216,6 +231,15 @@ async def test_an_overlay_syncs_an_app_with_its_own_arguments_and_rights(
         assert (results["migrate"]["hookPhase"], results["web"]["status"]) == ("Succeeded", "Synced")
         await app.synced(await app.push({"templates/config.yaml": None}))
         assert await world.get("ConfigMap", "app") is None
+
+        if case != "beside-argocd":
+            git_repo.commit(folders("a", "b"))
+            appset = await create_set(world, elements("a", "b"))
+            await appset.until(lambda status: len(status["resources"]) == 2)
+            await appset.app("b").synced()
+            await appset.generate_from(elements("a"))
+            await appset.refresh()
+            await deleted(appset.app("b"))
 
         shards = 6 if case == "ha" else 1
         leases = {lease["metadata"]["name"] for lease in await kube.list("Lease", home)}

@@ -61,7 +61,7 @@ class Repositories:
 
 async def render_sets(file: Path, clusters: Path | None, repositories: Repositories) -> list[Obj]:
     objects = _objects(file)
-    sets = [_application_set(each, file) for each in objects if each.get("kind") == "ApplicationSet"]
+    sets = [_application_set(each) for each in objects if each.get("kind") == "ApplicationSet"]
     if not sets:
         raise LockstepError(f"{file} is not a folder, and holds no ApplicationSet")
     settings = _settings(objects + (_objects(clusters) if clusters else []))
@@ -102,8 +102,8 @@ def _objects(file: Path) -> list[Obj]:
     return [obj for each in documents for obj in (mappings(each, "items") if each.get("kind") == "List" else [each])]
 
 
-def _application_set(obj: Obj, file: Path) -> ApplicationSet:
-    metadata = convert(obj.get("metadata") or {}, _Metadata, f"{file}: an ApplicationSet's metadata")
+def _application_set(obj: Obj) -> ApplicationSet:
+    metadata = convert(obj.get("metadata") or {}, _Metadata, "ApplicationSet.metadata")
     return ApplicationSet(obj | {"metadata": msgspec.to_builtins(metadata)})
 
 

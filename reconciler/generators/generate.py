@@ -123,11 +123,13 @@ class _Run:
         spec, schema = self.appset.spec, schema_of_template()
         template = as_stored(filled_from(spec.template, own_template), schema)
         # As in Argo CD, a template that gets no parameters is taken as it is, and gets no finalizer.
-        filled = iter(await self._expand(template, [each for each in params if each]))
-        patches = await self._expand(spec.template_patch, params) if spec.template_patch else [""] * len(params)
+        patching = {"templatePatch": spec.template_patch}
+        filled = iter(await self._expand(template | patching, [each for each in params if each]))
+        [unfilled] = await self._expand(patching, [{}]) if not all(params) else [patching]
         apps = []
-        for each, patch in zip(params, patches, strict=True):
-            app = next(filled) if each else template
+        for each in params:
+            app = dict(next(filled) if each else template | unfilled)
+            patch = app.pop("templatePatch")
             if each and not spec.sync_policy.preserve_resources_on_deletion:
                 app = app | {"metadata": {"finalizers": [RESOURCES_FINALIZER]} | app["metadata"]}
             try:

@@ -16,7 +16,8 @@ _NOT_IN_A_NAME = re.compile(r"[^-a-z0-9.]")
 
 
 def normalized(name: str) -> str:
-    return _NOT_IN_A_NAME.sub("-", name.lower())[:253].strip("-.")
+    lower = name.replace("\u0130", "i").lower()  # Python would make two characters of that one
+    return _NOT_IN_A_NAME.sub("-", lower)[:253].strip("-.")
 
 
 def flattened(params: Obj) -> dict[str, str]:
@@ -89,7 +90,9 @@ def merged(results: Sequence[Sequence[Obj]], keys: Sequence[str], *, go: bool) -
 def _by_merge_key(results: Sequence[Obj], keys: Sequence[str]) -> dict[bytes, Obj]:
     found: dict[bytes, Obj] = {}
     for params in results:
-        key = msgspec.json.encode({name: params.get(name) for name in keys}, order="sorted")
+        values = {name: params.get(name) for name in keys}
+        whole = {name: int(value) for name, value in values.items() if isinstance(value, float) and value.is_integer()}
+        key = msgspec.json.encode(values | whole, order="sorted")
         if key in found:
             raise InvalidSpecError(f"a generator of a merge gives the merge keys {key.decode()[:200]} twice")
         found[key] = params

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from reconciler.generators.access import Access, parse_spec, value_of
 from reconciler.generators.http import MAX_BODY
-from reconciler.generators.providers.text import flatten
+from reconciler.generators.parameters import flattened
 from reconciler.kube.resource import CONFIG_MAPS, SECRETS
 from reconciler.model.decoding import match_fields
 from reconciler.model.errors import LockstepError
@@ -58,7 +58,7 @@ async def plugin_parameters(spec: Obj, access: Access) -> list[Obj]:
         # A plugin in Go may spell the fields `Output` and `Parameters`.
         found = msgspec.convert(match_fields(msgspec.json.decode(reply.body), _Answer)[0], _Answer).output.parameters
         return [
-            (each if access.go else flatten(each)) | {"generator": {"input": {"parameters": given}}} for each in found
+            (each if access.go else flattened(each)) | {"generator": {"input": {"parameters": given}}} for each in found
         ]
     except (ValueError, RecursionError) as error:
         raise LockstepError(

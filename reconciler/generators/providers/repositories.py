@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from queues.tasks import for_each
 from reconciler.generators.access import Access, parse_spec
+from reconciler.generators.parameters import normalized
 from reconciler.generators.providers.connect import connect
 from reconciler.generators.providers.provider import Branch, Provider, Repository
-from reconciler.generators.providers.text import matcher, normalize
+from reconciler.generators.providers.text import matcher
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj
 
@@ -91,5 +92,5 @@ def _parameters(repository: Repository, branch: Branch, protocol: str) -> Obj:
         "short_sha": branch.sha[:8],
         "short_sha_7": branch.sha[:7],
         "labels": ",".join(repository.labels),
-        "branchNormalized": normalize(branch.name),
+        "branchNormalized": normalized(branch.name),
     }

@@ -1,15 +1,11 @@
-"""Regular expressions, slugs and flat parameters, as Argo CD's Go has them."""
+"""Regular expressions and slugs, as Argo CD's Go has them."""
 
 import re
-from collections.abc import Callable, Iterator
-from decimal import Decimal
-from typing import Any
+from collections.abc import Callable
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import Obj
 
 _LONGEST_SLUG = 50
-_LONGEST_NAME = 253
 _IN_SLUGS = str.maketrans(
     {
         "&": "and",
@@ -54,34 +50,3 @@ def slug(text: str) -> str:
         text = unidecode(text).replace("[?] ", "")  # an ideograph that the table lacks
     words = re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")
     return words if len(words) <= _LONGEST_SLUG else words[: _LONGEST_SLUG + 1].rsplit("-", 1)[0][:_LONGEST_SLUG]
-
-
-def normalize(name: str) -> str:
-    """With only what a DNS name may hold."""
-    lower = name.replace("\u0130", "i").lower()  # Python would make two characters of that one
-    return re.sub("[^-a-z0-9.]", "-", lower)[:_LONGEST_NAME].strip("-.")
-
-
-def flatten(parameters: Obj) -> Obj:
-    """Each leaf as text, under its path with dots between the steps."""
-    return {path: _printed(leaf) for key, value in parameters.items() for path, leaf in _leaves(key, value)}
-
-
-def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(f"{path}.{key}", item)
-    else:
-        yield path, value
-
-
-def _printed(value: str | float | None) -> str:
-    """As Go's %v, to which every number in JSON is a float64."""
-    if isinstance(value, str):
-        return value
-    if value is None or isinstance(value, bool):
-        return {None: "<nil>", True: "true", False: "false"}[value]
-    number = Decimal(repr(float(str(value)))).normalize()
-    if -4 <= number.adjusted() < 6:
-        return f"{number:f}"
-    return f"{number.scaleb(-number.adjusted()):f}e{number.adjusted():+03d}"

@@ -35,7 +35,7 @@ def total(processes: Iterable[Process]) -> Usage:
 
 
 def measure(roots: Iterable[int]) -> Usage:
-    return total(process for root in roots for process in _tree(root))
+    return total(process for root in roots for process in _tree(root, is_root=True))
 
 
 def first_thread_seconds(pid: int) -> float:
@@ -55,11 +55,11 @@ def children_of(pid: int) -> list[int]:
     return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()]
 
 
-def _tree(pid: int) -> Iterator[Process]:
+def _tree(pid: int, *, is_root: bool = False) -> Iterator[Process]:
     """A parent is read before its children, so that one that ends meanwhile is never counted twice."""
     folder = Path(f"/proc/{pid}")
     with suppress(OSError):  # it has ended
-        yield _read(folder)
+        yield _read(folder, is_root)
         for thread in (folder / "task").iterdir():
             with suppress(OSError):
                 for child in (thread / "children").read_bytes().split():
@@ -71,10 +71,12 @@ def _stat(folder: Path) -> tuple[str, list[str]]:
     return name, rest.split()
 
 
-def _read(folder: Path) -> Process:
+def _read(folder: Path, is_root: bool) -> Process:
     name, fields = _stat(folder)
     cpu = sum(map(int, fields[11:15])) / _TICKS
-    if int(fields[6]) & _FORKED_WITHOUT_EXEC and cpu < _WORKER_CPU:  # it still shows its parent's memory
+    if (
+        int(fields[6]) & _FORKED_WITHOUT_EXEC and cpu < _WORKER_CPU and not is_root
+    ):  # it still shows its parent's memory
         return Process(name, cpu, 0, 0)
     resident = {kind: int(kib) for kind, kib in re.findall(r"Rss(\w+):\s+(\d+)", (folder / "status").read_text())}
     with suppress(OSError):  # a zombie has no program

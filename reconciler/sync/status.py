@@ -130,6 +130,20 @@ def _is_news(stored: Application, built: Application) -> bool:
     return not reconciled or reconciled < built.operation_state.get("finishedAt", "") or before != after
 
 
+def is_only_progress(stored: Application, built: Application) -> bool:
+    """Whether all that is new is how far a rollout has got: the message of what is Progressing, and its images."""
+
+    def outline(app: Application) -> Obj:
+        entries = [each | {"health": None} if _is_progressing(each) else each for each in app.listed_resources]
+        return app.with_status(resources=entries, health=None, summary=None).raw
+
+    return _is_progressing(stored.status) and _is_progressing(built.status) and outline(stored) == outline(built)
+
+
+def _is_progressing(holder: Obj) -> bool:
+    return bool(dig(holder, "health", "status") == HealthStatus.PROGRESSING)
+
+
 def _with_kinds_of(desired: Desired | None, entries: Sequence[Obj]) -> list[Obj]:
     """Lists one object of each kind that is about to be applied, so that a later process watches that kind."""
     if desired is None:

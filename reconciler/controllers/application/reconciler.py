@@ -187,8 +187,10 @@ class ApplicationReconciler:
         app.state = state
 
     def _next_pass(self, app: ManagedApp, observed: Observed) -> Result:
-        recheck = replace(requeue_at(observed.recheck_at, self.dependencies.clock()), failed=observed.failed)
-        return soonest(recheck, app.target.next_pass(), app.deletions.next_pass())
+        now = self.dependencies.clock()
+        recheck = replace(requeue_at(observed.recheck_at, now), failed=observed.failed)
+        put_off = app.status.next_pass(observed.snapshot.now, now)
+        return soonest(recheck, put_off, app.target.next_pass(), app.deletions.next_pass())
 
     async def _app_is_gone(self, app: ManagedApp) -> Result:
         """Its hooks stay, but must not keep our finalizer."""

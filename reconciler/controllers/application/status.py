@@ -4,12 +4,14 @@ Mostly the status itself shows the baseline. Just before a status that no longer
 into a ConfigMap. So a restart in the middle of a bad render cannot make that render the reference.
 """
 
+import math
 from collections.abc import Set
 from http import HTTPStatus
 
 import msgspec
 import structlog
 
+from queues.controller import RequeueAfter, requeue_at
 from reconciler.cluster.applications import Applications
 from reconciler.controllers.application.target import Target
 from reconciler.deletion.baseline import Baseline
@@ -20,11 +22,12 @@ from reconciler.model.application import AppKey, Application, Sources
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import STATUS_MANAGER, GroupKind, Obj, ObjectKey, dig
 from reconciler.sync import record
-from reconciler.sync.status import StatusPatch, build_status, truncated_to_fit
+from reconciler.sync.status import StatusPatch, build_status, is_only_progress, truncated_to_fit
 
 log = structlog.get_logger()
 
 _KEY = "baseline.v1.json"
+_PROGRESS_EVERY = 3  # seconds. Each Pod of a rollout changes its message several times
 
 
 class _Stored(msgspec.Struct):
@@ -43,6 +46,7 @@ class StatusWriter:
         self._namespace = controller_namespace
         self._request: tuple[str, str] | None = None  # the refresh request that the target is answering
         self._baseline: Baseline | None = None  # as it is in the ConfigMap
+        self._due_at = math.inf  # of a write that has been put off
 
     def read_directly(self, key: AppKey) -> None:
         self._applications.distrust(key)
@@ -54,10 +58,14 @@ class StatusWriter:
         self._request = request
 
     async def save(self, stored: Application, patch: StatusPatch, now: float) -> bool:
-        """Writes only if something changed. False if it may not have been saved."""
+        """Writes only if something changed, and mere progress a little later. False if it may not have been saved."""
         whole = build_status(stored, patch, self._namespace, now)
         app = truncated_to_fit(whole, now, lists_everything=patch.comparison is not None and patch.error is None)
+        due_at, self._due_at = min(self._due_at, now + _PROGRESS_EVERY), math.inf
         if app.raw == stored.raw:
+            return True
+        if now < due_at and is_only_progress(stored, app):
+            self._due_at = due_at
             return True
         if not Baseline.in_status(app, explained := patch.explained):
             baseline = (
@@ -69,6 +77,9 @@ class StatusWriter:
             return False
         self.is_verified, self._request = True, app.refresh_request
         return True
+
+    def next_pass(self, began: float, now: float) -> RequeueAfter:
+        return requeue_at(self._due_at if began < self._due_at else None, now)
 
     async def baseline(self, app: Application, explained: Set[ObjectKey]) -> Baseline | None:
         return await load_baseline(self._applications.client, app, explained, self._baseline)

@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
 _FAILURE_LASTS = 5  # seconds
+_FETCHES_PER_MAINTENANCE = 20  # even to find nothing to do, it adds a process to a fetch
 
 
 class _Listing(NamedTuple):
@@ -44,6 +45,7 @@ class Repository:
         self._network = network
         self._singleflight = singleflight
         self._fetching = anyio.Lock()
+        self._fetches = 0
         self._listing: _Listing | None = None
         self._failure: _Failure | None = None
         self._latest_not_before = -math.inf  # no failure from before it is passed on
@@ -151,6 +153,8 @@ class Repository:
 
     async def _fetch_everything(self, remote: Remote, _commit: str) -> None:
         options = ["--prune", "--unshallow"] if (self.clone.folder / "shallow").exists() else ["--prune"]
+        options += ["--no-auto-maintenance"] if self._fetches % _FETCHES_PER_MAINTENANCE else []
+        self._fetches += 1
         await self._network.fetch(remote, self.clone.folder, options, _BRANCHES_AND_TAGS)
 
     async def _fetch_commit(self, remote: Remote, commit: str) -> None:

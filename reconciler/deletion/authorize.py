@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from cache.store import Unknown
-from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app
+from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app, sees_to_its_apps
 from reconciler.deletion.evidence import Evidence, Findings, Request
 from reconciler.deletion.hold import Action, Cause, HeldObject, HeldSet, Taken
 from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
@@ -90,6 +90,8 @@ def authorize(request: Request, evidence: Evidence) -> Verdict:
         return waits[0] if waits else UNCONFIRMED
     if request.propagation == "Foreground" and evidence.is_in_the_way(request.live.key):
         request = replace(request, propagation="Background")  # or it would linger, and keep its port
+    if request.propagation == "Foreground" and sees_to_its_apps(request.live):
+        request = replace(request, propagation="Background")
     answer = evidence.held.answer_for(request.live.uid)
     return Permit(request, answer.user if answer else "")
 

@@ -4,9 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reconciler.model.application import cascades
+from reconciler.model.application import RESOURCES_FINALIZER, cascades
 from reconciler.model.live import Live
-from reconciler.model.objects import APPLICATION, CRD, PV, PVC, SECRET, GroupKind, Obj, ObjectKey, annotations_of, dig
+from reconciler.model.objects import (
+    APPLICATION,
+    APPLICATION_SET,
+    CRD,
+    PV,
+    PVC,
+    SECRET,
+    GroupKind,
+    Obj,
+    ObjectKey,
+    annotations_of,
+    dig,
+)
 from reconciler.model.options import Options
 
 # Kubernetes and its controllers keep these for themselves, and none is ever deployed for its own sake.
@@ -46,6 +58,11 @@ def holds_data(key: ObjectKey) -> bool:
 
 def is_cascading_app(live: Live) -> bool:
     return live.key.group_kind == APPLICATION and cascades(live.finalizers)
+
+
+def sees_to_its_apps(live: Live) -> bool:
+    """Such a set keeps its apps, or deletes them in order. A foreground deletion would take them all at once."""
+    return live.key.group_kind == APPLICATION_SET and RESOURCES_FINALIZER in live.finalizers
 
 
 def is_automatic(key: ObjectKey, obj: Obj) -> bool:

@@ -46,6 +46,7 @@ class ObjectKey(NamedTuple):
 
 
 APPLICATION = GroupKind("argoproj.io", "Application")
+APPLICATION_SET = GroupKind("argoproj.io", "ApplicationSet")
 APP_PROJECT = GroupKind("argoproj.io", "AppProject")
 CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
 CRON_JOB = GroupKind("batch", "CronJob")

@@ -39,6 +39,21 @@ def removal_of(
     return Removal(appset.key.name, guarded, second.names, is_last_preview, unseen, uncreated or {})
 
 
+def preserving(
+    appset: ApplicationSet, params: Mapping[str, str], generation: Generation, members: Mapping[str, Application]
+) -> list[Application]:
+    """The updates that `preserveResourcesOnDeletion` calls for in apps that no template reaches any more."""
+    if not (appset.spec.sync_policy.preserve_resources_on_deletion and appset.may_delete(params)):
+        return []
+    if any(cascades(dig(each, "metadata", "finalizers") or ()) for each in (appset.spec.template, *generation.apps)):
+        return []  # a finalizer that the template names counts all the same
+    return [
+        app.with_metadata(finalizers=[each for each in app.finalizers if not cascades([each])])
+        for name, app in members.items()
+        if name not in generation.names and app.deleted_at is None and cascades(app.finalizers)
+    ]
+
+
 def _member(app: Application) -> Member:
     options = Options.parse(dig(app.raw, "spec", "syncPolicy", "syncOptions") or (), of_app=True)
     return Member(app.uid, cascades(app.finalizers), not options.off("PruneGuard"))

@@ -15,13 +15,16 @@ import msgspec
 
 from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.application_set import Step
+from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, dig, labels_of, mappings, text
 from reconciler.model.pause import pause_of
 from reconciler.model.pods import Selector
+from reconciler.sync import record
 from reconciler.sync.autosync import full_sync
 from reconciler.sync.comparison import OUT_OF_SYNC
 from reconciler.sync.depends_on import commits_ahead, is_compared, unreadiness
+from reconciler.sync.history import rolled_back_from, target_digest
 
 INITIATOR = "applicationset-controller"
 _INFO_NAME = "lockstep/rollout"
@@ -45,7 +48,9 @@ class Position(NamedTuple):
 @dataclass
 class Rollout:
     positions: dict[str, Position] = field(default_factory=dict)
-    syncs: list[Application] = field(default_factory=list)  # each with the operation that is due
+    syncs: list[Application] = field(
+        default_factory=list
+    )  # each with the operation that is due, or ending the one before
     warnings: list[str] = field(default_factory=list)
     message: str = ""  # empty once it is complete
 
@@ -81,14 +86,18 @@ def roll_out(
             )
         room = limit - sum(each.phase in (Phase.PENDING, Phase.PROGRESSING) for each in positions.values())
         due = [settled[name] for name in unfinished if name in settled and _is_due(settled[name])][: max(0, room)]
-        for app in due:
+        stuck = [settled[name] for name in unfinished if name in settled and _is_superseded(settled[name])]
+        for app in (*due, *stuck):
             revisions = positions[app.key.name].revisions
             # Every one is asked now, and not one after another.
             fetched = [
                 has_fetched(each, ahead) for each in earlier if (ahead := commits_ahead(each, app.sources, revisions))
             ]
             if all(fetched):
-                rollout.syncs.append(_with_operation(app, generated[app.key.name]))
+                is_busy = app.operation_in_progress
+                rollout.syncs.append(
+                    record.terminating(app) if is_busy else _with_operation(app, generated[app.key.name])
+                )
         earlier += (settled[name] for name in positions if name in settled)
     return rollout
 
@@ -101,6 +110,8 @@ def _position(step: int, app: Application | None) -> Position:
         return Position(step, Phase.HEALTHY, "it is Synced and Healthy", revisions)
     if app.requested_operation is not None and not app.operation_in_progress:
         return Position(step, Phase.PENDING, "its sync is about to start", revisions)
+    if problem == f"is {OUT_OF_SYNC}" and _was_rolled_back(app):
+        problem = "was rolled back"
     if not app.operation_in_progress and (not is_compared(app) or _lacks_sync(app)):
         return Position(step, Phase.WAITING, "it is paused" if pause_of(app) else f"it {problem}", revisions)
     return Position(step, Phase.PROGRESSING, f"it {problem}", revisions)
@@ -111,13 +122,37 @@ def _is_due(app: Application) -> bool:
     return not is_busy and is_compared(app) and _lacks_sync(app) and not pause_of(app)
 
 
+def _is_superseded(app: Application) -> bool:
+    """Whether a sync of the rollout is stuck or failing, and keeps one of a newer commit or spec from starting."""
+    state = app.operation_state
+    if state.get("phase") != "Running" or not _stamps(app) or not record.is_answering_request(app) or pause_of(app):
+        return False
+    progress = record.saved_progress(app, 0)
+    if progress is None or progress.running_hooks() or not (is_compared(app) and _lacks_sync(app)):
+        return False
+    return bool(state.get("retryCount") or progress.held_since or messages_of(app.status, ConditionType.LONG_WAIT))
+
+
+def _was_rolled_back(app: Application) -> bool:
+    """By a person, from the spec and revision that it shows."""
+    return app.operation_state.get("phase") == "Succeeded" and rolled_back_from(app) == target_digest(app)
+
+
+def _stamps(app: Application) -> list[object]:
+    info = mappings(app.operation_state, "operation", "info")
+    return [each.get("value") for each in info if each.get("name") == _INFO_NAME]
+
+
 def _lacks_sync(app: Application) -> bool:
     """Whether it is OutOfSync, and no sync has tried this spec and revision."""
     if text(app.status, "sync", "status") != OUT_OF_SYNC:
         return False
-    operation = app.operation_state.get("operation")
-    if stamps := [each.get("value") for each in mappings(operation, "info") if each.get("name") == _INFO_NAME]:
+    app = record.before_dry_run(app)
+    if stamps := _stamps(app):
         return _stamp(app) not in stamps
+    if _was_rolled_back(app):
+        return False
+    operation = app.operation_state.get("operation")
     is_partial = dig(operation, "sync", "dryRun") or dig(operation, "sync", "resources")
     tried = (app.status.get("history") or [None])[-1] if is_partial else app.operation_state.get("syncResult")
     is_same = revisions_within(tried) == revisions_within(app.status.get("sync"))

@@ -1,11 +1,12 @@
 """Apps that wait for other apps: the annotation `lockstep/depends-on`.
 
-An automated sync starts only when every app that it names is ready. An app learns only of apps in namespaces that its
-project may use: of any other, not even whether it exists.
+An automated sync starts only when every app that it names is ready, and those that they name. An app learns only of
+apps in namespaces that its project may use: of any other, not even whether it exists.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from reconciler.model.application import AppKey, Application, Sources, revisions_within
 from reconciler.model.health import HealthStatus
@@ -91,24 +92,33 @@ class Graph:
 
     def path_to(self, goal: AppKey) -> list[AppKey]:
         """The shortest chain of dependencies that ends there. Empty if there is none."""
+        return self._paths.get(goal, [])
+
+    @cached_property
+    def _paths(self) -> dict[AppKey, list[AppKey]]:
+        """To every app below this one, the nearest first."""
         paths = {key: [key] for key in self.start.depends_on if self.may_use(key.namespace)}
         waiting = list(paths)
         for key in waiting:
-            if key == goal:
-                return paths[key]
             for following in self.edges(key):
                 if following not in paths and self.may_use(following.namespace):
                     paths[following] = [*paths[key], following]
                     waiting.append(following)
-        return []
+        return paths
 
     def wait(self, is_behind: Callable[[Application], bool]) -> str:
         """What an automated sync has to wait for, down to the app that holds the others up. Empty if nothing."""
-        apps = [app for key in self.start.depends_on if self.may_use(key.namespace) and (app := self.find(key))]
+        # Not only those that it names: one in the middle stays ready when a commit leaves it alone.
+        apps = [app for key in self._paths if (app := self.find(key))]
         behind = [app for app in apps if is_behind(app)]  # all are asked now, and not one after another
         if unready := next((app for app in apps if unreadiness(app)), None):
-            return self._chain(unready, _LONGEST_CHAIN)
-        return f"{self.name(behind[0].key)}, which has not fetched this commit yet" if behind else ""
+            return self._way_to(unready) + self._chain(unready, _LONGEST_CHAIN)
+        if not behind:
+            return ""
+        return f"{self._way_to(behind[0])}{self.name(behind[0].key)}, which has not fetched this commit yet"
+
+    def _way_to(self, app: Application) -> str:
+        return "".join(f"{self.name(key)}, which depends on " for key in self._paths[app.key][:-1][:_LONGEST_CHAIN])
 
     def _chain(self, app: Application, room: int) -> str:
         is_waiting = room and not app.operation_in_progress and text(app.status, "sync", "status") != SYNCED

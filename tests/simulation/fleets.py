@@ -178,7 +178,10 @@ def unrest(world):
             yield f"the set has {sorted(owned)}, and Git {sorted(members_in(world.git))}"
     for name, app in apps.items():
         waits = any(each["type"] == "DependencyWarning" for each in status_of(app).get("conditions", ()))
-        needed = [apps.get(each) for each in _needs(app)]
+        names = _needs(app)
+        for each in names:
+            names += [further for further in _needs(apps.get(each)) if further not in names]
+        needed = [apps.get(each) for each in names]
         if waits and all(is_ready(each) and is_idle(each) and not _has_failed(each) for each in needed):
             yield f"{name} still waits, though the apps that it depends on are ready"
 

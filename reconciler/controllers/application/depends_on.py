@@ -6,11 +6,12 @@ Every replica watches all Applications, and a change of one enqueues its neighbo
 from collections.abc import Sequence
 from contextlib import suppress
 
+from reconciler.cluster.applications import Applications
 from reconciler.controllers.application.dependencies import Dependencies
-from reconciler.model.application import DELETION_APPROVED, AppKey, Application, Sources
+from reconciler.model.application import DELETION_APPROVED, AppKey, Application, Sources, listed_key
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import text
+from reconciler.model.objects import APPLICATION, APPLICATION_SET, text
 from reconciler.model.times import parse_time
 from reconciler.sync.depends_on import Graph, commits_ahead
 
@@ -43,14 +44,29 @@ def deletion_wait_of(app: Application, dependencies: Dependencies) -> str:
         return ""
     if applications.doubt_for(app.key):
         return "waiting for a current view of the other apps"
+    dependents = applications.dependents_of(app.key)
     names = [
         graph.name(key) if graph.may_use(key.namespace) else "an app in another namespace"
-        for key in sorted(applications.dependents_of(app.key))
+        for key in sorted(dependents and dependents - _deployed_by(app, applications))
         if (record := applications.last_seen(key)) and not graph.path_to(key)
-        if _may_use(record.facts.project, app.key.namespace, dependencies)
+        if all(_may_use(record.facts.project, each.namespace, dependencies) for each in (app.key, key))
     ]
     remedy = f"To go on without that, set {DELETION_APPROVED} to the present time"
     return f"waiting for the apps that depend on it to go: {some_of(dict.fromkeys(names))}. {remedy}" if names else ""
+
+
+def _deployed_by(parent: Application, applications: Applications) -> set[AppKey]:
+    """Its children, its sets' apps, and theirs. They cannot go first, since only its own deletion takes them."""
+    found, waiting = set[AppKey](), [parent]
+    for app in waiting:
+        listed = [listed_key(each) for each in app.listed_resources]
+        keys = {AppKey(each.namespace, each.name) for each in listed if each.group_kind == APPLICATION}
+        if sets := {(each.namespace, each.name) for each in listed if each.group_kind == APPLICATION_SET}:
+            owners = ((key, record.facts.owner) for key, record in applications.records())
+            keys |= {key for key, owner in owners if owner and (key.namespace, owner[0]) in sets}
+        waiting += (record.open() for key in keys - found if (record := applications.last_seen(key)))
+        found |= keys
+    return found
 
 
 def _graph(app: Application, dependencies: Dependencies) -> Graph:

@@ -79,6 +79,7 @@ class Generations:
     def close(self) -> None:
         if self._run:
             self._run.job.cancel()
+            self._due = 0
         self._run = None
 
     def advance(self, appset: ApplicationSet, settings: Settings) -> None:

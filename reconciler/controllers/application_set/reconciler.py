@@ -10,6 +10,7 @@ from functools import partial
 from http import HTTPStatus
 
 import anyio
+import msgspec
 import structlog
 from anyio import to_thread
 
@@ -33,6 +34,7 @@ from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import UNREADABLE
 from reconciler.sets import status
 from reconciler.sets.plan import Generation, Plan, name_of
+from reconciler.sets.removals import preserving
 from reconciler.sets.rollout import Rollout, roll_out
 from reconciler.sets.status import Failure, Report
 from reconciler.settings import Settings
@@ -40,6 +42,7 @@ from reconciler.settings import Settings
 log = structlog.get_logger()
 
 _WRITES_AT_ONCE = 16
+_WRITTEN_METADATA = ("uid", "labels", "annotations", "finalizers", "ownerReferences")
 _PLANNED_INLINE = 200  # apps; more would hold up the event loop
 
 
@@ -52,6 +55,8 @@ class _ManagedSet:
     generations: Generations
     request: tuple[str | None, float] = (None, 0)  # the refresh annotation, and when it was first seen
     revisions: tuple[object, float] = (None, 0)  # those that a rollout is about to sync, likewise
+    # By name, an update that changed nothing, as when a mutating webhook puts back what it takes out.
+    futile: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -143,13 +148,23 @@ class _Pass:
         planning = partial(planner_for(self.appset, self.settings).plan, generation, live)
         is_slow = len(generation.apps) > _PLANNED_INLINE or self.appset.spec.ignore_application_differences
         plan = await to_thread.run_sync(planning) if is_slow else planning()
+        futile = {
+            name: change
+            for app in plan.updates
+            if (name := app.key.name) in self.state.futile
+            if (change := _fingerprint(live[name], app)) == self.state.futile[name]
+        }
+        self.state.futile, plan.updates = futile, [app for app in plan.updates if app.key.name not in futile]
         rollout = self._roll_out(generation, plan, live)
-        writes = [*plan.creations, *plan.updates, *(rollout.syncs if rollout else ())]
+        preserved = preserving(self.appset, self.settings.params, generation, self._members())
+        writes = [*plan.creations, *plan.updates, *preserved, *(rollout.syncs if rollout else ())]
         if writes and not await self._is_current():
             return
-        refused = await self._write(writes)
+        refused = await self._write(writes, live)
         problems = plan.invalid | refused
         members = self._members()
+        if live.keys() - members.keys():
+            self.result = soonest(self.result, RETRY)  # no event tells this set when another owner lets go of a name
         if all(name in generation.names or app.deleted_at for name, app in members.items()):
             self.state.generations.accepted = generation
         remover = self._remover()
@@ -174,7 +189,7 @@ class _Pass:
             self.state.generations.refresh()
         return rollout if self.state.generations.began >= self.state.revisions[1] else replace(rollout, syncs=[])
 
-    async def _write(self, apps: Sequence[Application]) -> dict[str, str]:
+    async def _write(self, apps: Sequence[Application], live: Mapping[str, Application]) -> dict[str, str]:
         """By name, why the API server refused an app."""
         refused: dict[str, str] = {}
 
@@ -187,6 +202,10 @@ class _Pass:
                     await self._dependencies.applications.read(app.key)
                 elif not error.transient:
                     refused[app.key.name] = str(error)
+                return
+            stored, before = self._dependencies.applications.last_seen(app.key), live.get(app.key.name)
+            if stored and before and str(stored.version) == before.raw["metadata"]["resourceVersion"]:
+                self.state.futile[app.key.name] = _fingerprint(before, app)
 
         await for_each(apps, write, at_once=_WRITES_AT_ONCE)
         if len(refused) < len(apps):
@@ -228,6 +247,12 @@ class _Pass:
             name: self._dependencies.applications.last_seen(AppKey(self.appset.key.namespace, name)) for name in names
         }
         return {name: record.open() for name, record in records.items() if record}
+
+
+def _fingerprint(before: Application, after: Application) -> int:
+    """Of an update. A change of the app's status leaves it the same."""
+    parts = [(app.raw.get("spec"), *map(app.raw["metadata"].get, _WRITTEN_METADATA)) for app in (before, after)]
+    return hash(msgspec.json.encode(parts, order="sorted"))
 
 
 def _failure(reason: str, problems: Mapping[str, str]) -> Failure | None:

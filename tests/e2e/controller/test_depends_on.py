@@ -1,7 +1,7 @@
 """`lockstep/depends-on` orders the automated syncs and the deletions of apps."""
 
 from tests.support.controller import CASCADE, config_map
-from tests.support.deleting import annotate_approval, deleted, existing, intact, vanished
+from tests.support.deleting import annotate_approval, child_app, deleted, existing, intact, vanished, with_metadata
 from tests.support.syncing import steer_pods
 from tests.support.workloads import workload
 
@@ -80,3 +80,27 @@ async def test_nothing_is_told_of_an_app_in_a_namespace_that_the_project_may_not
     said = [each["message"] for each in (await web.status())["conditions"]]
     assert len({each.replace("there", "absent") for each in said}) == 2
     assert "may not use" in said[0]
+
+
+async def test_an_app_in_the_middle_that_a_commit_leaves_alone_lets_nothing_past(world):
+    files = {f"{name}/all.yaml": config_map(name) for name in ("api", "web")}
+    world.repo.commit(files | {"db/all.yaml": workload("Deployment", "db")})
+    db, api, web = [await app_named(world, *each) for each in (["db"], ["api", "db"], ["web", "api"])]
+    await web.synced()
+    slow = workload("Deployment", "db", image="db:2", outcome="never-ready")
+    commit = await web.push({"db/all.yaml": slow, "web/all.yaml": config_map("web", "2")})
+    await web.condition(WARNING, f"waits for {api.name}, which depends on {db.name}, which is Progressing")
+    assert (await world.get("ConfigMap", "web"))["data"] == {"value": "1"}
+    await steer_pods(world, "db", outcome="run")
+    await web.synced(commit)
+
+
+async def test_a_parent_does_not_wait_for_the_children_that_only_its_deletion_takes(world):
+    child = with_metadata(child_app(world, "web"), annotations={"lockstep/depends-on": f"root-{world.home[-8:]}"})
+    world.repo.commit({"root/all.yaml": child, "web/all.yaml": config_map("web")})
+    root = await app_named(world, "root")
+    objects = await existing(world, config_map("web"))
+    await root.synced()
+    await root.delete()
+    await deleted(root)
+    await vanished(world, *objects)

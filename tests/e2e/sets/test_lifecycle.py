@@ -1,5 +1,6 @@
 """A set creates, updates and removes its apps, as its policy and its template say."""
 
+from tests.support.admission import mutating
 from tests.support.controller import ARGO, CASCADE, config_map
 from tests.support.deleting import deleted, existing, intact, vanished
 from tests.support.sets import AppSet, app_writes, create_set, directories, elements, folders, set_manifest
@@ -161,3 +162,68 @@ async def test_sets_in_other_namespaces_need_both_settings_and_their_apps_stay_t
     await world.configure(params | {"application.namespaces": world.namespace}, "argocd-cmd-params-cm")
     await eventually(lambda: world.names("Application"))
     assert not await world.kube.list("Application", world.home)
+
+
+async def test_a_parent_that_prunes_a_set_leaves_the_apps_that_its_policy_keeps(set_world):
+    world = set_world
+    manifest = set_manifest(world, elements("a"), syncPolicy={"applicationsSync": "create-only"})
+    manifest["metadata"]["finalizers"] = [CASCADE]
+    files = folders("a") | {"root/set.yaml": manifest, "root/other.yaml": config_map("other")}
+    root, fleet = await world.app(files, name="root", source={"path": "root"}), AppSet(world)
+    before = [*await fleet.deployed("root", "a"), *await existing(world, config_map("a"))]
+    await root.push({"root/set.yaml": None})
+    await deleted(fleet)
+    await intact(world, *before)
+
+
+async def test_resources_are_preserved_by_the_same_edit_that_drops_their_app(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b"))
+    fleet = await create_set(world, elements("a", "b"))
+    await fleet.deployed("a", "b")
+    objects = await existing(world, config_map("b"))
+    await fleet.patch({"spec": {"generators": [elements("a")], "syncPolicy": {"preserveResourcesOnDeletion": True}}})
+    await deleted(fleet.app("b"))
+    await intact(world, *objects)
+
+
+async def test_a_set_takes_a_name_once_another_owner_lets_go_of_it(set_world):
+    world = set_world
+    owner = await world.kube.create(config_map("owner"), world.home)
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}
+    theirs = await world.app(folders("a"), name="a", metadata={"ownerReferences": [reference | {"controller": True}]})
+    fleet = await create_set(world, elements("a"))
+    await fleet.error("it belongs to the ConfigMap owner")
+    await theirs.synced()
+    await theirs.delete()
+    await fleet.until(lambda status: (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 1))
+
+
+async def test_what_admission_puts_back_on_an_app_is_no_reason_to_write_for_ever(set_world, tmp_path):
+    world = set_world
+    world.repo.commit(folders("a", "b"))
+
+    def add_label(obj):
+        obj["metadata"].setdefault("labels", {})["team"] = "shop"
+
+    rule = {"apiGroups": ["argoproj.io"], "apiVersions": ["*"], "resources": ["applications"]}
+    async with mutating(world.kube, world.home, tmp_path, rule, add_label):
+        fleet = await create_set(world, elements("a", "b"))
+        await fleet.deployed("a", "b")
+
+        async def in_force():
+            return "labels" in (await fleet.app("a").patch({"metadata": {"labels": None}}))["metadata"]
+
+        await eventually(in_force)
+        await fleet.generate_from(elements("a"))
+        await deleted(fleet.app("b"))  # which waits until the set has nothing left to write
+        await fleet.refresh()
+        world.proxy.clear()
+        await fleet.refresh()
+        assert not app_writes(world, "PUT")
+        await fleet.app("a").patch({"spec": {"source": {"path": "wrong"}}})
+
+        async def is_undone():
+            return (await fleet.app("a").get())["spec"]["source"]["path"] == "apps/a"
+
+        await eventually(is_undone)

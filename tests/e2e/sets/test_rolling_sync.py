@@ -2,7 +2,7 @@
 
 from tests.support.controller import CASCADE, config_map
 from tests.support.deleting import deleted, vanished
-from tests.support.sets import app_writes, create_set, elements
+from tests.support.sets import app_writes, create_set, elements, folders
 from tests.support.syncing import steer_pods
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
@@ -80,3 +80,30 @@ async def test_a_deleted_set_takes_its_apps_in_reverse_order(set_world):
     await deleted(fleet)
     await eventually(lambda: len(app_writes(world, "DELETE")) == 2)
     await vanished(world, config_map("dev"), config_map("prod"))
+
+
+async def test_a_rollback_by_hand_lasts_until_the_next_commit(set_world):
+    world = set_world
+    good = world.repo.commit(folders("dev"))
+    fleet = await create_set(world, elements("dev"), metadata=LABELS, strategy=strategy(["dev"]))
+    [stored], dev = await fleet.deployed("dev"), fleet.app("dev")
+    await dev.synced(await dev.push(folders("dev", value="2")))
+    await dev.request_sync(revision=good, source=stored["spec"]["source"], syncStrategy={"apply": {}})
+    await fleet.condition("RolloutProgressing", "it was rolled back")
+    await fleet.refresh()
+    assert (await dev.finished())["syncResult"]["revision"] == good
+    await dev.synced(await dev.push(folders("dev", value="3")))
+
+
+async def test_a_stuck_sync_gives_way_to_a_fix(set_world):
+    world, later = set_world, config_map("later", sync_wave=1)
+    world.repo.commit({"apps/dev/all.yaml": [workload("Deployment", "dev", outcome="never-ready"), later]})
+    fleet = await create_set(world, elements("dev"), metadata=LABELS, strategy=strategy(["dev"]))
+    await fleet.has("dev")
+    dev = fleet.app("dev")
+    await dev.waiting_for("Deployment")
+    await world.pass_time(301, dev)
+    await dev.condition("LongWaitWarning")
+    await fleet.refresh()
+    assert (await dev.status())["operationState"]["phase"] == "Running"
+    await dev.synced(await dev.push({"apps/dev/all.yaml": [workload("Deployment", "dev", image="web:2"), later]}))

@@ -1,20 +1,12 @@
 """Other writers of an object, which self-heal must leave in peace."""
 
-import base64
-import datetime
-import ipaddress
 import itertools
-import json
-import ssl
 
 import pytest
-from aiohttp import web as http
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from reconciler.diff import DiffSettings, IgnoreRules, differs, fingerprint, proven_in_sync, respect_ignored
 from reconciler.model.objects import key_of
+from tests.support.admission import mutating
 from tests.support.applying import NO_RULES, container, pod_spec
 
 
@@ -107,61 +99,20 @@ async def test_an_aggregated_role_keeps_the_rules_that_it_is_given(applier, kube
     assert not await applier.differs(role, settings.rules_for(key_of(role), []))
 
 
-def loopback_certificate(folder):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=webhook")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    pem = serialization.Encoding.PEM
-    public = builder.add_extension(address, critical=False).sign(key, hashes.SHA256()).public_bytes(pem)
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / "pair.pem").write_bytes(public + private)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "pair.pem")
-    return context, base64.b64encode(public).decode()
-
-
 @pytest.fixture
 async def mutating_webhook(kube, namespace, tmp_path):
     """Moves images to a mirror, injects a sidecar, and stamps each write with a new number."""
     numbers = itertools.count()
 
-    async def review(request):
-        asked = (await request.json())["request"]
-        obj = asked["object"]
+    def mutate(obj):
         obj["metadata"].setdefault("annotations", {})["stamp"] = str(next(numbers))
         container(obj)["image"] = "mirror/" + container(obj)["image"].removeprefix("mirror/")
         if not any(each["name"] == "proxy" for each in pod_spec(obj)["containers"]):
             pod_spec(obj)["containers"].append({"name": "proxy", "image": "proxy:1"})
-        patch = [{"op": "replace", "path": f"/{part}", "value": obj[part]} for part in ("metadata", "spec")]
-        encoded = base64.b64encode(json.dumps(patch).encode()).decode()
-        response = {"uid": asked["uid"], "allowed": True, "patchType": "JSONPatch", "patch": encoded}
-        return http.json_response(
-            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-        )
 
-    app = http.Application()
-    app.router.add_post("/", review)
-    runner = http.AppRunner(app)
-    await runner.setup()
-    context, authority = loopback_certificate(tmp_path)
-    await http.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
-    hook = {
-        "name": "mutate.example.com",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "timeoutSeconds": 30,
-        "clientConfig": {"url": f"https://127.0.0.1:{runner.addresses[0][1]}/", "caBundle": authority},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["statefulsets"], "operations": ["*"]}],
-    }
-    kind = "MutatingWebhookConfiguration"
-    configuration = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "webhooks": [hook]}
-    configuration["metadata"] = {"name": namespace}
-    await kube.apply(configuration, manager="argocd-controller")
-    yield configuration
-    await kube.delete(kind, namespace)
-    await runner.cleanup()
+    rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["statefulsets"]}
+    async with mutating(kube, namespace, tmp_path, rule, mutate) as configuration:
+        yield configuration
 
 
 @pytest.mark.parametrize("client_side", [False, True])

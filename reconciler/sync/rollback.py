@@ -16,7 +16,7 @@ from reconciler.model.rollback import AUTO_ROLLBACK, Rollback, health_timeout, r
 from reconciler.model.times import parse_time
 from reconciler.sync import record
 from reconciler.sync.autosync import Drift, full_sync
-from reconciler.sync.history import Outcome, digest_of_target, note_of
+from reconciler.sync.history import Note, Outcome, digest_of_target, has_moved_on, note_of
 from reconciler.sync.step import TERMINATED
 
 INITIATOR = "auto-rollback"
@@ -76,8 +76,19 @@ def _is_automated_in_full(state: Obj) -> bool:
 
 
 def _last_healthy(app: Application) -> Obj | None:
-    entries = reversed(app.status.get("history") or ())
-    return next((each for each in entries if (note := note_of(each)) and note.outcome == Outcome.HEALTHY), None)
+    """None if a later release stayed in place for longer than the timeout, as a Suspended one does. It may be good."""
+    entries: list[Obj] = app.status.get("history") or []
+    timeout = health_timeout(app)[0] or 0
+    left_at = app.operation_state.get("startedAt") if entries and has_moved_on(app, entries[-1]) else None
+    for entry in reversed(entries):
+        note = note_of(entry) or Note()
+        if note.outcome == Outcome.HEALTHY:
+            return entry
+        stayed = (parse_time(left_at) or 0) - (parse_time(entry.get("deployedAt")) or 0)
+        if stayed > timeout and not note.rolled_back_from:
+            return None
+        left_at = None if note.rolled_back_from else entry.get("deployStartedAt")
+    return None
 
 
 def start(app: Application, drift: Drift, reason: str, now: float) -> Application:

@@ -118,3 +118,19 @@ async def test_a_revision_that_only_a_stale_cache_shows_as_not_healthy_stays(wor
         await eventually(lambda: has_pods(1))
         await world.pass_time(301, app)
         assert len((await app.synced(slow))["history"]) == 2
+
+
+async def test_a_release_that_stayed_without_ever_being_healthy_is_not_undone(world):
+    app, _ = await healthy(world, GOOD)
+    paused = workload("Deployment", "web", image="web:2")
+    paused["spec"]["paused"] = True
+    await app.finished(await app.push({"all.yaml": [paused, config_map("kept")]}))
+    await world.pass_time(3600, app)
+    bad = await app.push({"all.yaml": [STUCK, config_map("kept")]})
+    await app.finished(bad)
+    await world.pass_time(301, app)
+    for _ in range(3):  # a rollback first reads the objects again
+        status = await app.refresh()
+    assert status["health"]["status"] in ("Progressing", "Degraded")
+    assert status["operationState"]["syncResult"]["revision"] == bad
+    assert await world.names("ConfigMap") == {"kept"}

@@ -343,7 +343,10 @@ class Applications:
             self.on_member(AppKey(key.namespace, name))
         needed = {each for facts in versions for each in facts.depends_on}
         leaving = {each for each in needed if (record := self.last_seen(each)) and record.terminating}
-        for each in sorted((leaving | self._dependents[key]) - {key}):
+        waiting, news = set[AppKey](), {key}
+        while news := {each for app in news for each in self._dependents[app]} - waiting:
+            waiting |= news  # through others too, which may have nothing to show for it
+        for each in sorted((leaving | waiting) - {key}):
             self._on_change(each)
 
     def _publish(self, key: AppKey) -> None:

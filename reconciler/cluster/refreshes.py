@@ -1,7 +1,6 @@
 """Asks apps to look for new commits, whichever replica has them, through the annotation that clients set."""
 
 import math
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -51,22 +50,7 @@ class RefreshRelay:
         return sent_at >= self._asked[question] and is_later and app.refresh_request is None
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._controller.run, self._annotate)
-            with self._applications.changes() as changes:
-                async for keys in changes:
-                    self._tell_indirect_dependents(keys)
-
-    def _tell_indirect_dependents(self, keys: Iterable[AppKey]) -> None:
-        """They wait for the app too, though the apps between may have nothing to show for it."""
-        dependents_of = self._applications.dependents_of
-        between = {each for key in keys for each in dependents_of(key)}
-        waiting = list(between)
-        for key in waiting:
-            if dependents := dependents_of(key):
-                self._applications.tell_neighbours(key)
-                waiting += dependents - between
-                between |= dependents
+        await self._controller.run(self._annotate)
 
     async def _annotate(self, key: AppKey) -> Result:
         if (record := self._applications.last_seen(key)) is None:
@@ -96,4 +80,3 @@ class RefreshRelay:
         )
         self._sent[key] = began, int(reply["metadata"]["resourceVersion"])
         self._applications.tell_neighbours(key)  # the answer may have come before the reply
-        self._tell_indirect_dependents([key])

@@ -143,6 +143,13 @@ def _stamps(app: Application) -> list[object]:
     return [each.get("value") for each in info if each.get("name") == _INFO_NAME]
 
 
+def is_requested_by_argo_cd(app: Application) -> bool:
+    """Whether a sync is about to begin that the RollingSync of Argo CD's own controller has asked for."""
+    operation = None if app.operation_in_progress else app.requested_operation
+    is_ours = any(each.get("name") == _INFO_NAME for each in mappings(operation, "info"))
+    return dig(operation, "initiatedBy", "username") == INITIATOR and not is_ours
+
+
 def _lacks_sync(app: Application) -> bool:
     """Whether it is OutOfSync, and no sync has tried this spec and revision."""
     if text(app.status, "sync", "status") != OUT_OF_SYNC:

@@ -6,6 +6,7 @@ writes to the cluster. The next step needs a new refresh, which has seen those w
 is older than the step before it, and a crash at any point leaves a record to go on from.
 """
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -39,6 +40,7 @@ from reconciler.model.application import SKIP_RECONCILE, AppKey, Application
 from reconciler.model.conditions import ConditionType
 from reconciler.model.errors import LockstepError, internal_error
 from reconciler.model.objects import UNREADABLE
+from reconciler.sets.rollout import is_requested_by_argo_cd
 from reconciler.sync.actions import absorb
 from reconciler.sync.hooks import releases
 from reconciler.sync.status import StatusPatch, build_status
@@ -126,6 +128,10 @@ class ApplicationReconciler:
             self.forget(key)
             self.apps[key] = ManagedApp.of(stored, term, self.dependencies)
         app = self.apps[key]
+        # Argo CD's RollingSync asks again and again, until a sync has begun in a later second than it first asked in.
+        app.begins_at = (app.begins_at or math.floor(now) + 1) if is_requested_by_argo_cd(stored) else 0
+        if now < app.begins_at:
+            return requeue_at(app.begins_at, now)
         app.status.take_request(stored, app.target)
         app.deletions.begin_pass()
         try:

@@ -159,6 +159,7 @@ class ManagedApp:
     last_synced: LastSynced
     reader: CachedReader | None = None  # once it has a destination
     state: State = Idle()
+    begins_at: float = 0  # of a requested sync that has to wait for the next second
 
     @classmethod
     def of(cls, app: Application, term: LeaseTerm, dependencies: Dependencies) -> "ManagedApp":

@@ -5,6 +5,7 @@ Removals come last and need a permit each, so the apps that replace them exist b
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
@@ -42,6 +43,7 @@ from reconciler.settings import Settings
 log = structlog.get_logger()
 
 _WRITES_AT_ONCE = 16
+_OTHER_SETS_TIMEOUT = 20
 _WRITTEN_METADATA = ("uid", "labels", "annotations", "finalizers", "ownerReferences")
 _PLANNED_INLINE = 200  # apps; more would hold up the event loop
 
@@ -173,7 +175,28 @@ class _Pass:
         )
         failure = _failure(status.INVALID_APP if plan.invalid else status.WRITE_FAILED, problems)
         await self._save(Report(members, decided.held, failure, rollout, decided.notes))
-        self.result = soonest(self.result, await remover.carry_out(decided))
+        if decided.cleared:
+            moved = await self._generated_by_others()
+            self.result = soonest(self.result, await remover.carry_out(replace(decided, moved=moved)))
+
+    async def _generated_by_others(self) -> set[str]:
+        """By the other sets of the namespace, as of now. Those that would spend a provider's quota are not asked."""
+        names, now = set[str](), anyio.current_time()
+
+        async def ask(other: ApplicationSet) -> None:
+            with suppress(LockstepError):  # then it takes no app either
+                generation = await self.reconciler.generate(other, self.settings, not_before=now, uncached=False)
+                names.update(generation.names)
+
+        others = [
+            each
+            for each in self.reconciler.sets
+            if each.key.namespace == self.appset.key.namespace and each.uid != self.appset.uid and not each.deleted_at
+            if {kind for kind, _ in each.leaves()} <= {"list", "clusters", "git"}
+        ]
+        with anyio.move_on_after(_OTHER_SETS_TIMEOUT):
+            await for_each(others, ask, at_once=4)
+        return names
 
     def _roll_out(self, generation: Generation, plan: Plan, live: Mapping[str, Application]) -> Rollout | None:
         if (steps := self.appset.steps(self.settings.params)) is None:

@@ -3,7 +3,7 @@
 The Application is all that goes here. Its objects are judged by its own deletion, which holds their data.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 import anyio
@@ -36,6 +36,7 @@ class Decision:
     notes: list[str] = field(default_factory=list)
     cleared: Sequence[Application] = ()  # nothing speaks against these, and they lack only the last check
     removal: Removal | None = None
+    moved: Set[str] = frozenset()  # the names of apps that another set generates, which takes them over
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,11 @@ class Remover:
 
         async def remove(seen: Application) -> None:
             app = await self.applications.read(seen.key)
-            if app and app.deleted_at is None and _decided_on(app) == _decided_on(seen):
+            if app is None or app.deleted_at is not None or _decided_on(app) != _decided_on(seen):
+                return
+            if app.key.name in decision.moved:
+                await self._release(app)
+            else:
                 await self._act(app, authorize(request_for(app, cause), evidence))
 
         await for_each(decision.cleared, remove, at_once=8)

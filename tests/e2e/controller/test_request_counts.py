@@ -7,6 +7,7 @@ from tests.support.controller import config_map
 from tests.support.deleting import maps
 from tests.support.syncing import hook
 from tests.support.waiting import eventually
+from tests.support.workloads import workload
 
 # These go by the clock, not by the sync.
 _PERIODIC = re.compile(r"/leases\b|/events$|^/(api|apis|readyz|version)$")
@@ -54,3 +55,20 @@ async def test_a_sync_that_deletes_nothing_stays_within_its_requests(world):
     requests = spent(world)
     del requests["PUT applications"]  # one for each state in which the Job happens to be seen
     assert requests <= Counter(["GET pods", "GET jobs", "POST jobs", "PATCH jobs", "PATCH configmaps"])
+
+
+async def test_the_steps_of_a_rollout_are_written_together_and_a_little_later(world):
+    world.clock.freeze()
+    app = await world.app({"web.yaml": workload("Deployment", "web", replicas=3, outcome="never-ready")})
+    await app.finished()
+    spent(world)
+
+    async def all_pods_exist():
+        return (await world.get("Deployment", "web"))["status"].get("updatedReplicas") == 3
+
+    await eventually(all_pods_exist)
+    world.clock.offset += 5
+    await app.until(
+        lambda status: status["summary"]["images"] and "0 of 3" in status["resources"][0]["health"]["message"]
+    )
+    assert spent(world)["PUT applications"] <= 2

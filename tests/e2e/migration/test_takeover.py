@@ -1,8 +1,11 @@
 """Lockstep starts on a cluster that Argo CD has been managing."""
 
+import time
+
 import pytest
 
 from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.model.times import format_time
 from tests.support.applying import Applier
 from tests.support.argocd import INSTANCE_LABEL, LONG_AGO, set_secret, synced_by_argocd, tracked
 from tests.support.controller import ARGO, CASCADE, App, annotated, config_map
@@ -244,3 +247,14 @@ async def test_an_owner_may_reset_annotations_and_request_operations_without_cle
     assert stored["metadata"]["ownerReferences"] == metadata["ownerReferences"]
     assert "operation" not in stored
     assert (await world.get("ConfigMap", "a"))["metadata"]["annotations"][ARGO + "tracking-id"].startswith(app.name)
+
+
+async def test_a_sync_for_argo_cds_rolling_sync_begins_in_a_later_second_so_that_it_is_asked_for_once(world):
+    app = await world.app({"all.yaml": [config_map("a"), HOOK]}, automated=None)
+    await app.refresh()
+    asked_at = format_time(time.time())
+    initiator = {"username": "applicationset-controller", "automated": True}
+    await app.patch({"operation": {"initiatedBy": initiator, "sync": {}}})
+    status = await app.synced()
+    assert status["operationState"]["startedAt"] > asked_at
+    assert status["reconciledAt"] > asked_at

@@ -199,6 +199,25 @@ async def test_a_set_takes_a_name_once_another_owner_lets_go_of_it(set_world):
     await fleet.until(lambda status: (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 1))
 
 
+async def test_an_app_that_moves_to_another_set_keeps_its_objects(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b", "c"))
+    first = await create_set(world, elements("a", "b"))
+    _, before = await first.deployed("a", "b")
+    theirs = set_manifest(world, elements("c"))
+    theirs["metadata"]["name"] = "other"
+    await world.kube.create(theirs, world.home)
+    second = AppSet(world, "other")
+    await second.until(lambda status: status.get("resourcesCount") == 1)
+
+    await second.generate_from(elements("b", "c"))
+    await first.generate_from(elements("a"))
+
+    await second.until(lambda status: (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 2))
+    assert (await second.app("b").get())["metadata"]["uid"] == before["metadata"]["uid"]
+    assert not world.writes(method="DELETE")
+
+
 async def test_what_admission_puts_back_on_an_app_is_no_reason_to_write_for_ever(set_world, tmp_path):
     world = set_world
     world.repo.commit(folders("a", "b"))

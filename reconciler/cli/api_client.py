@@ -1,7 +1,7 @@
 """The app commands' client for `--server`: it talks only to Lockstep's API."""
 
 import random
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from http import HTTPStatus
 from pathlib import Path
@@ -15,12 +15,13 @@ from reconciler.cli.api_http import ApiHttp
 from reconciler.cli.client import AppInspector, LocalOptions
 from reconciler.explain.apps import AppWatch, version_of
 from reconciler.explain.log_query import LogQuery
-from reconciler.explain.results import Emit, Events, Explanation, History, LogEnd, LogMessage, Preview, Tree
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.explain.results import Emit, Events, Explanation, History, LogEnd, LogMessage, Preview, SetSummary, Tree
+from reconciler.kube.errors import ApiError, KubeError, suppress_status
 from reconciler.model.application import AppKey, Application, Part
+from reconciler.model.application_set import PREFIX, ApplicationSet, names_set
 from reconciler.model.objects import Obj
-from reconciler.web.rest.acting import Request, verb_of
-from reconciler.web.rest.messages import Heartbeat, ObjectChanges
+from reconciler.web.rest.acting import Request, SetRequest, verb_of
+from reconciler.web.rest.messages import Heartbeat, ObjectChanges, SetList
 
 T = TypeVar("T")
 
@@ -55,7 +56,9 @@ class ApiAppClient:
             await watch.listed()
             yield watch
 
-    def inspect(self, app: Application, options: LocalOptions) -> AbstractAsyncContextManager[AppInspector]:
+    def inspect(
+        self, app: Application | ApplicationSet, options: LocalOptions
+    ) -> AbstractAsyncContextManager[AppInspector]:
         return nullcontext(self)
 
     async def act(self, key: AppKey, request: Request) -> Application:
@@ -90,8 +93,30 @@ class ApiAppClient:
         assert local is None, "the command refuses it"
         return await self._call(app.key, "diff", Preview, revision=revision, children="" if children else "false")
 
+    async def read_set(self, key: AppKey) -> ApplicationSet:
+        return ApplicationSet(await self._call(key, "object", Obj))
+
+    async def list_sets(self, namespace: str) -> Sequence[SetSummary]:
+        with suppress_status(HTTPStatus.NOT_FOUND):  # an older server
+            listed = await self._http.call("applicationsets", {}, SetList, None)
+            return [each for each in listed.application_sets if namespace in ("", each.namespace)]
+        return []
+
+    async def act_on_set(self, key: AppKey, request: SetRequest) -> None:
+        await self._call(key, verb_of(request), _Written, request)
+
+    async def set_tree(self, appset: ApplicationSet) -> Tree:
+        return await self._call(appset.command_key, "tree", Tree)
+
+    async def set_why(self, appset: ApplicationSet) -> Explanation:
+        return await self._call(appset.command_key, "why", Explanation)
+
+    async def set_diff(self, appset: ApplicationSet, *, revision: str = "", local: Path | None = None) -> Preview:
+        assert local is None, "the command refuses it"
+        return await self._call(appset.command_key, "diff", Preview, revision=revision)
+
     async def _call(self, key: AppKey, what: str, reply: type[T], body: object = None, **query: str) -> T:
-        path = f"applications/{key.name}/{what}"
+        path = f"{'applicationsets' if names_set(key) else 'applications'}/{key.name.removeprefix(PREFIX)}/{what}"
         return await self._http.call(path, query | {"namespace": key.namespace}, reply, body)
 
     async def _feed(self, watch: AppWatch, path: str, query: Mapping[str, str]) -> None:

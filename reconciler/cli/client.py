@@ -1,6 +1,6 @@
 """What the app commands need of a cluster. `kube_client` does it with a kubeconfig, and `api_client` over HTTP."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +8,10 @@ from typing import Protocol
 
 from reconciler.explain.apps import AppWatch
 from reconciler.explain.log_query import LogQuery
-from reconciler.explain.results import Emit, Events, Explanation, History, Preview, Tree
+from reconciler.explain.results import Emit, Events, Explanation, History, Preview, SetSummary, Tree
 from reconciler.model.application import AppKey, Application
-from reconciler.web.rest.acting import Request
+from reconciler.model.application_set import ApplicationSet
+from reconciler.web.rest.acting import Request, SetRequest
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class AppInspector(Protocol):
         self, app: Application, *, revision: str = "", local: Path | None = None, children: bool = True
     ) -> Preview: ...
 
+    async def set_tree(self, appset: ApplicationSet) -> Tree: ...
+
+    async def set_why(self, appset: ApplicationSet) -> Explanation: ...
+
+    async def set_diff(self, appset: ApplicationSet, *, revision: str = "", local: Path | None = None) -> Preview: ...
+
 
 class AppClient(Protocol):
     """An empty namespace stands for all. Every failure is a LockstepError, and a missing right an ApiError with 403."""
@@ -47,7 +54,17 @@ class AppClient(Protocol):
 
     def watch(self, namespace: str, *, labels: str = "", name: str = "") -> AbstractAsyncContextManager[AppWatch]: ...
 
-    def inspect(self, app: Application, options: LocalOptions) -> AbstractAsyncContextManager[AppInspector]: ...
+    def inspect(
+        self, app: Application | ApplicationSet, options: LocalOptions
+    ) -> AbstractAsyncContextManager[AppInspector]: ...
 
     async def act(self, key: AppKey, request: Request) -> Application:
         """Returns the app as written."""
+
+    async def read_set(self, key: AppKey) -> ApplicationSet:
+        """By its `command_key`."""
+
+    async def list_sets(self, namespace: str) -> Sequence[SetSummary]:
+        """None where the cluster lacks the CRD, or the user the right."""
+
+    async def act_on_set(self, key: AppKey, request: SetRequest) -> None: ...

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from reconciler.cli.terminal import Styled, Terminal, one_line, print_error, print_notes, short
 from reconciler.explain.folding import Change, fold
 from reconciler.explain.results import ObjectDiff, PlannedHook, Preview
+from reconciler.model.application_set import PREFIX
 from reconciler.model.conditions import clip
 from reconciler.model.escaping import escaped
 
@@ -50,7 +51,7 @@ def _tally(preview: Preview) -> str:
 
 
 def _name(item: ObjectDiff | PlannedHook) -> str:
-    return f"{item.ref.key} (app {item.app})" if item.app else str(item.ref.key)
+    return f"{item.ref.key} ({'app ' * (f'/{PREFIX}' not in item.app)}{item.app})" if item.app else str(item.ref.key)
 
 
 def _hook(hook: PlannedHook) -> str:

@@ -31,6 +31,9 @@ def _app_names(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 App = Annotated[str, typer.Argument(metavar="APP", help="NAME or NAMESPACE/NAME.", autocompletion=_app_names)]
+AppOrSet = Annotated[
+    str, typer.Argument(metavar="APP", help="NAME, NAMESPACE/NAME or appset/NAME.", autocompletion=_app_names)
+]
 Apps = Annotated[
     list[str] | None,
     typer.Argument(metavar="APP...", help="NAME or NAMESPACE/NAME.", autocompletion=_app_names, show_default=False),

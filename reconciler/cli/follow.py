@@ -17,7 +17,7 @@ from reconciler.model.application import AppKey, Application, command_for
 from reconciler.model.errors import LockstepError
 from reconciler.web.rest.acting import Request
 
-_FAILED, _TIMED_OUT = 1, 3
+FAILED, TIMED_OUT = 1, 3
 _APPS_AT_ONCE = 32
 _TICK = 0.25
 _QUIET_WAIT = 1  # in a pipe, a wait that is over sooner gets no line
@@ -130,7 +130,7 @@ async def follow_each(
         except LockstepError as error:
             out.write("")
             print_error(str(error))
-            codes.add(_TIMED_OUT if isinstance(error, TimedOutError) else _FAILED)
+            codes.add(TIMED_OUT if isinstance(error, TimedOutError) else FAILED)
 
     try:
         await for_each(keys, follow, at_once=_APPS_AT_ONCE)

@@ -18,9 +18,11 @@ from reconciler.explain.summary import summarize
 from reconciler.explain.timeline import timeline
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.application import AppKey, Application, Part
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.errors import LockstepError
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Application | ApplicationSet)
 
 _REREAD_EVERY = 3  # a Pod can change without a trace in the app's status
 
@@ -34,8 +36,16 @@ class Inspection:
         self.target.refuse_with_server(**vars(self.options))
 
     def run(self, key: AppKey, work: Callable[[AppClient, AppInspector, Application], Awaitable[T]]) -> T:
+        return self._run(lambda client: client.read(key), work)
+
+    def run_on_set(self, key: AppKey, work: Callable[[AppClient, AppInspector, ApplicationSet], Awaitable[T]]) -> T:
+        return self._run(lambda client: client.read_set(key), work)
+
+    def _run(
+        self, read: Callable[[AppClient], Awaitable[S]], work: Callable[[AppClient, AppInspector, S], Awaitable[T]]
+    ) -> T:
         async def inspect(client: AppClient) -> T:
-            app = await client.read(key)
+            app = await read(client)
             async with client.inspect(app, self.options) as inspector:
                 return await work(client, inspector, app)
 
@@ -74,10 +84,7 @@ class Reporter:
                         raise
                     report = msgspec.structs.replace(shown, notes=(f"This is out of date: {error}",))
                 if report != shown:
-                    if self.output == "yaml":
-                        self._out.write("---\n")
-                    elif self.output != "json" and (shown or self._out.interactive):
-                        self._out.clear()
+                    self._out.separate(self.output, is_first=shown is None)
                     self._print(shown := report)
                 with anyio.move_on_after(_REREAD_EVERY):
                     _, latest = [await watch.next(), *watch.drain()][-1]

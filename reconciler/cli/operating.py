@@ -165,7 +165,7 @@ def wait(
     """
     import anyio
 
-    from reconciler.cli import follow, session
+    from reconciler.cli import follow, session, sets
     from reconciler.cli.waiting import Waiter
     from reconciler.explain.ancestry import Ancestry
     from reconciler.explain.readiness import Goal
@@ -182,7 +182,8 @@ def wait(
         await Waiter(follower, goal, not no_refresh, not no_children, ancestry).wait()
 
     choice = session.Choice(apps or (), selector, namespace)
-    session.run(target, partial(follow.follow_each, must_exist=False), choice, work, timeout)
+    members = partial(sets.apps_to_wait_for, refresh=not no_refresh)
+    session.run(target, partial(sets.follow_with_sets, must_exist=False), choice, members, work, timeout)
 
 
 def refresh(
@@ -196,7 +197,7 @@ def refresh(
     target: Target,
 ) -> None:
     """Have apps look for a new revision now."""
-    from reconciler.cli import follow, session
+    from reconciler.cli import follow, session, sets
     from reconciler.web.rest.messages import RefreshRequest
 
     async def work(follower: follow.Follower) -> None:
@@ -206,7 +207,8 @@ def refresh(
         else:
             follower.conclude(await follower.refreshed(asked))
 
-    session.run(target, follow.follow_each, session.Choice(apps or (), selector, namespace), work, timeout)
+    choice = session.Choice(apps or (), selector, namespace)
+    session.run(target, sets.follow_with_sets, choice, partial(sets.refresh_set, wait=not async_), work, timeout)
 
 
 def terminate(
@@ -243,7 +245,7 @@ def terminate(
 
 
 def approve(
-    app: flags.App,
+    app: flags.AppOrSet,
     resource: Annotated[
         list[str] | None,
         typer.Option(metavar="KIND/NAME", help="Only this object. Can be repeated.", show_default=False),
@@ -255,13 +257,20 @@ def approve(
     *,
     target: Target,
 ) -> None:
-    """Let an app's held deletions go ahead, or keep the objects."""
+    """Let held deletions go ahead, or keep the objects."""
     from reconciler.cli import session, terminal, views
+    from reconciler.deletion.hold import held_set_of
     from reconciler.explain import summary
+    from reconciler.model.application import Application
+    from reconciler.model.application_set import ApplicationSet, names_set
     from reconciler.web.rest.messages import ApproveRequest
 
-    key, out = session.app_key(app, namespace), terminal.Terminal()
-    found = session.run(target, lambda client: client.read(key))
+    key, out = session.subject_key(app, namespace), terminal.Terminal()
+    found: Application | ApplicationSet
+    if is_set := names_set(key):
+        found = session.run(target, lambda client: client.read_set(key))
+    else:
+        found = session.run(target, lambda client: client.read(key))
     if not (hold := summary.hold_of(found)):
         raise LockstepError(f"{key.name} has no deletion that waits for approval")
     held = [each.ref.key for each in hold.deletions]
@@ -269,13 +278,15 @@ def approve(
     views.show_hold(out, hold, [each for each in hold.deletions if not only or each.ref in only], keep=keep)
     if dry_run:
         return
-    question = "Keep them, and release them from the app?" if keep else "Delete them?"
+    question = f"Keep them, and release them from the {'set' if is_set else 'app'}?" if keep else "Delete them?"
     if not yes and sys.stdin.isatty() and not typer.confirm(question, err=True):
         raise LockstepError("nothing was approved")
 
-    shown = summary.summarize(found)
-    answer = ApproveRequest(shown.awaiting_approval, tuple(only), keep, shown.spec_digest)
-    session.run(target, lambda client: client.act(key, answer))
+    answer = ApproveRequest(held_set_of(found).describe(key), tuple(only), keep, summary.spec_digest(found))
+    if is_set:
+        session.run(target, lambda client: client.act_on_set(key, answer))
+    else:
+        session.run(target, lambda client: client.act(key, answer))
     if keep:
         out.line(f"Nothing is deleted: {key.name} will no longer manage these objects.")
     else:

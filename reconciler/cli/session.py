@@ -20,6 +20,7 @@ from reconciler.explain.results import Ref
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_user_connection
 from reconciler.model.application import AppKey
+from reconciler.model.application_set import PREFIX, names_set
 from reconciler.model.errors import LockstepError
 from reconciler.model.object_names import find_named, parse_name
 from reconciler.model.objects import ObjectKey
@@ -27,7 +28,7 @@ from reconciler.model.objects import ObjectKey
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-_APP = re.compile(r"(?:([a-z0-9-]+)/)?([a-z0-9][a-z0-9.-]*)")
+_APP = re.compile(rf"(?:([a-z0-9-]+)/)??((?:{PREFIX})?[a-z0-9][a-z0-9.-]*)")
 _COMPLETION_TIMEOUT = 3
 
 
@@ -46,6 +47,13 @@ def run(target: Target, work: Callable[[AppClient, *Ts], Awaitable[T]], *args: *
 
 
 def app_key(name: str, namespace: str) -> AppKey:
+    if names_set(key := subject_key(name, namespace)):
+        raise typer.BadParameter(f"{name} is an ApplicationSet, and this command is for apps", param_hint="APP")
+    return key
+
+
+def subject_key(name: str, namespace: str) -> AppKey:
+    """Of an app or, with appset/ before its name, of a set."""
     if not (found := _APP.fullmatch(name)):
         raise typer.BadParameter(f"{name!r} is not NAME or NAMESPACE/NAME", param_hint="APP")
     return AppKey(found[1] or namespace, found[2])

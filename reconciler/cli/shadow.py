@@ -1,6 +1,7 @@
 """`lockstep run --shadow`."""
 
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import typer
@@ -8,7 +9,7 @@ import typer
 from reconciler.cli.serve import serve
 from reconciler.explain.shadow.reconciler import Shadow
 from reconciler.explain.shadow.report import AppReport, Report
-from reconciler.explain.shadow.rounds import full_report, keep_auditing, log_report
+from reconciler.explain.shadow.rounds import full_report, keep_reporting, log_report
 from reconciler.manager.config import Config
 from reconciler.manager.manager import Manager
 
@@ -24,7 +25,8 @@ def run_shadow(config: Config, address: tuple[str, int] | None, *, once: bool, o
         if output == "json":
             print(_as_json(report, indent=0), flush=True)
 
-    serve(replace(config, shadow=Shadow(tell)), address, keep_auditing)
+    shadow = Shadow(tell)
+    serve(replace(config, shadow=shadow), address, partial(keep_reporting, shadow))
 
 
 def _report(config: Config, address: tuple[str, int] | None) -> Report:

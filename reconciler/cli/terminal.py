@@ -20,7 +20,7 @@ from reconciler.model.times import parse_time
 _BREAKS = re.compile(r"\s*[\n\t]\s*")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36"}
 _STATUSES = {
-    "green": "Synced Healthy Succeeded",
+    "green": "Synced Healthy Succeeded UpToDate",
     "yellow": "OutOfSync Missing Held Terminating Warning Retrying Unfinished",
     "red": "Degraded Failed Error",
     "blue": "Progressing Running Pending",
@@ -99,6 +99,13 @@ class Terminal:
 
     def clear(self) -> None:
         self.write("\x1b[H\x1b[J" if self.interactive else "\n")
+
+    def separate(self, output: str, *, is_first: bool) -> None:
+        """Before each report of a command that keeps printing."""
+        if output == "yaml":
+            self.write("---\n")
+        elif output != "json" and (self.interactive or not is_first):
+            self.clear()
 
     def paragraph(self, text: str, lead: Span = "", *, style: str = "") -> None:
         """Wrapped under its `lead` on a terminal, where a `command` is never split; one line in a pipe."""

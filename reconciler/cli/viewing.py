@@ -18,22 +18,25 @@ def list_(
         str, typer.Option("--project", "-p", metavar="NAME", help="Only this project's apps.", show_default=False)
     ] = "",
     all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", help="Apps in every namespace.")] = False,
+    sets: Annotated[bool, typer.Option("--sets", help="Only the ApplicationSets, in any format.")] = False,
     watch: flags.Watch = False,
     output: flags.Output = None,
     namespace: flags.Namespace = "argocd",
     *,
     target: Target,
 ) -> None:
-    """List apps with their sync and health status."""
+    """List apps and ApplicationSets with their status."""
     from reconciler.cli import session
     from reconciler.cli.listing import Listing
 
     listing = Listing("" if all_namespaces else namespace, selector, project, output or "")
-    session.run(target, listing.follow if watch else listing.show)
+    if sets and watch:
+        raise typer.BadParameter("it cannot go with --sets", param_hint="--watch")
+    session.run(target, listing.show_sets if sets else listing.follow if watch else listing.show)
 
 
 def get(
-    app: flags.App,
+    app: flags.AppOrSet,
     events: Annotated[bool, typer.Option("--events", help="Also show the events of its objects.")] = False,
     watch: flags.Watch = False,
     output: flags.Output = None,
@@ -43,18 +46,25 @@ def get(
     *,
     target: Target,
 ) -> None:
-    """Show an app and its objects, down to Pods."""
+    """Show an app or a set, and its objects, down to Pods."""
     from reconciler.cli import session
     from reconciler.cli.client import LocalOptions
     from reconciler.cli.inspecting import Inspection, Reporter
+    from reconciler.cli.sets import SetReporter
+    from reconciler.model.application_set import names_set
 
-    reporter = Reporter(output or "", events)
+    key, reporter = session.subject_key(app, namespace), Reporter(output or "", events)
     inspection = Inspection(target, LocalOptions(control_namespace, allow_exec))
-    inspection.run(session.app_key(app, namespace), reporter.follow if watch else reporter.show)
+    if not names_set(key):
+        inspection.run(key, reporter.follow if watch else reporter.show)
+    elif events:
+        raise typer.BadParameter("it is for apps: get one of the set's", param_hint="--events")
+    else:
+        inspection.run_on_set(key, SetReporter(output or "", watch).show)
 
 
 def why(
-    app: flags.App,
+    app: flags.AppOrSet,
     output: Annotated[Literal["json", "yaml"] | None, typer.Option("--output", "-o", help="The format.")] = None,
     namespace: flags.Namespace = "argocd",
     control_namespace: flags.ControlNamespace = "",
@@ -63,13 +73,17 @@ def why(
     *,
     target: Target,
 ) -> None:
-    """Say why an app is waiting, held or unwell."""
+    """Say why an app or a set is waiting, held or unwell."""
     from reconciler.cli import session, terminal, views
     from reconciler.cli.client import LocalOptions
     from reconciler.cli.inspecting import Inspection
+    from reconciler.model.application_set import names_set
 
     inspection = Inspection(target, LocalOptions(control_namespace, allow_exec, plugins))
-    explanation = inspection.run(session.app_key(app, namespace), lambda _, inspector, found: inspector.why(found))
+    if names_set(key := session.subject_key(app, namespace)):
+        explanation = inspection.run_on_set(key, lambda _, inspector, found: inspector.set_why(found))
+    else:
+        explanation = inspection.run(key, lambda _, inspector, found: inspector.why(found))
     if output:
         terminal.Terminal().data(explanation, output)
     else:
@@ -78,7 +92,7 @@ def why(
 
 
 def diff(
-    app: flags.App,
+    app: flags.AppOrSet,
     revision: flags.Revision = "",
     local: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A checkout of the repository, or the source's folder in one.")
@@ -94,7 +108,7 @@ def diff(
     *,
     target: Target,
 ) -> None:
-    """Preview what a sync would change.
+    """Preview what a sync, or a set, would change.
 
     Exits with 0 if nothing differs, 1 if something does, and 2 on an error or if the sync would be refused.
     """
@@ -103,17 +117,25 @@ def diff(
     from reconciler.cli import diff_views, session, terminal
     from reconciler.cli.client import LocalOptions
     from reconciler.cli.inspecting import Inspection
+    from reconciler.model.application_set import names_set
 
     if revision and local:
         raise typer.BadParameter("it cannot go with --local", param_hint="--revision")
     target.refuse_with_server(local=local)
-    key = session.app_key(app, namespace)
+    key = session.subject_key(app, namespace)
     inspection = Inspection(target, LocalOptions(control_namespace, allow_exec, plugins))
     try:
-        preview = inspection.run(
-            key,
-            lambda _, inspector, found: inspector.diff(found, revision=revision, local=local, children=not no_children),
-        )
+        if names_set(key):
+            preview = inspection.run_on_set(
+                key, lambda _, inspector, found: inspector.set_diff(found, revision=revision, local=local)
+            )
+        else:
+            preview = inspection.run(
+                key,
+                lambda _, inspector, found: inspector.diff(
+                    found, revision=revision, local=local, children=not no_children
+                ),
+            )
     except LockstepError as error:
         terminal.print_error(str(error))
         raise typer.Exit(_TROUBLE) from None

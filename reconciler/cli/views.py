@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 
 from reconciler.cli.terminal import Span, Styled, Terminal, age, heading, short, status
 from reconciler.explain import results
 from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from reconciler.model.application_set import PREFIX
 from reconciler.model.conditions import ConditionType
 from reconciler.model.objects import is_custom
 
@@ -17,13 +19,13 @@ _SEVERITIES = {"error": Styled("✗ ", "red"), "warning": Styled("! ", "yellow")
 _TIMESTAMP = re.compile(r"\b(since|at) (\d{4}-\d\d-\d\dT[\d:]{8}Z)")
 
 
-def list_heading(*, wide: bool, namespaces: bool) -> list[Span]:
+def list_heading(*, wide: bool, namespaces: bool, sets: bool = False) -> list[Span]:
     more = ("PROJECT", "AUTO-SYNC", "CLUSTER", "SOURCE") if wide else ()
-    names = ("NAME", "SYNC", "HEALTH", "OPERATION", "REVISION", "DESTINATION", *more, "NOTES")
+    names = ("NAME", "SYNC", "HEALTH", "OPERATION", "REVISION", "DESTINATION", *["SET"] * sets, *more, "NOTES")
     return heading(*["NAMESPACE"] * namespaces, *names)
 
 
-def list_row(app: results.AppSummary, *, wide: bool, namespaces: bool) -> list[Span]:
+def list_row(app: results.AppSummary, *, wide: bool, namespaces: bool, sets: bool = False) -> list[Span]:
     sources = ",".join(_source(source) for source in app.sources)
     more = (app.project, _policy(app), _cluster(app), sources or _NONE) if wide else ()
     kinds = dict.fromkeys(each.type for each in app.conditions if each.type not in _SHOWN_OTHERWISE)
@@ -36,9 +38,23 @@ def list_row(app: results.AppSummary, *, wide: bool, namespaces: bool) -> list[S
         status("Held" if app.awaiting_approval else app.operation or _NONE),
         _revisions(app.sources),
         app.destination_namespace or _NONE,
+        *[app.application_set or _NONE] * sets,
         *more,
         Styled(",".join(notes), "red" if any(kind.endswith("Error") for kind in kinds) else "yellow"),
     ]
+
+
+def show_sets(out: Terminal, sets: Sequence[results.SetSummary], *, namespaces: bool) -> None:
+    rows = [heading(*["NAMESPACE"] * namespaces, "NAME", "STATE", "APPS", "SYNCED", "HEALTHY", "GENERATORS", "NOTES")]
+    for each in sets:
+        held = "deletions are held" * bool(each.awaiting_approval)
+        unreported = "no controller has reported on it" * (each.state == "Unknown")
+        notes = filter(None, ("being deleted" * each.deleting, held, each.error, each.rollout, unreported))
+        counts = map(str, (each.apps, each.synced, each.healthy))
+        said = Styled("; ".join(notes), "red" if each.error else "yellow")
+        row: list[Span] = [PREFIX + each.name, status(each.state), *counts, ",".join(each.generators) or _NONE, said]
+        rows.append([*[each.namespace] * namespaces, *row])
+    out.table(rows, fit=True)
 
 
 def _revisions(sources: Sequence[results.SourceSummary]) -> str:
@@ -59,12 +75,26 @@ def _policy(app: results.AppSummary) -> str:
     return ",".join([state, *["prune"] * app.auto_prune, *["selfHeal"] * app.self_heal]) if app.auto_sync else "off"
 
 
-def show_app(out: Terminal, app: results.AppSummary, operation: results.Timeline | None) -> None:
-    def field(name: str, *spans: Span) -> None:
-        out.line(Styled(f"{name:13}", "dim"), *spans)
+def _field(out: Terminal, name: str, *spans: Span) -> None:
+    out.line(Styled(f"{name:13}", "dim"), *spans)
 
+
+def show_set(out: Terminal, appset: results.SetSummary) -> None:
+    field = partial(_field, out)
+    field("Name", Styled(PREFIX + appset.name, "bold"), Styled("  being deleted" * appset.deleting, "yellow"))
+    field("Project", appset.project)
+    field("Generators", ", ".join(appset.generators) or _NONE)
+    field("State", status(appset.state))
+    field("Apps", f"{appset.apps}, of which {appset.synced} Synced and {appset.healthy} Healthy")
+    _show_conditions(out, appset.conditions)
+
+
+def show_app(out: Terminal, app: results.AppSummary, operation: results.Timeline | None) -> None:
+    field = partial(_field, out)
     field("Name", Styled(app.name, "bold"), Styled("  being deleted" * app.deleting, "yellow"))
     field("Project", app.project)
+    if app.application_set:
+        field("Set", PREFIX + app.application_set)
     for source in app.sources:
         field("Source", _source(source))
     field("Destination", f"{app.destination_namespace or _NONE} on {_cluster(app)}")
@@ -79,9 +109,13 @@ def show_app(out: Terminal, app: results.AppSummary, operation: results.Timeline
         field("Operation", phase, " (dry run)" * operation.dry_run, when, by)
         if operation.message and operation.phase != "Succeeded" and not operation.held:
             out.paragraph(operation.message, " " * 13)
-    for condition in app.conditions:
+    _show_conditions(out, app.conditions)
+
+
+def _show_conditions(out: Terminal, conditions: Sequence[results.AppCondition]) -> None:
+    for condition in conditions:
         out.line()
-        colour = "red" if condition.type.endswith("Error") else "yellow"
+        colour = "red" if "Error" in condition.type else "yellow"
         out.line(Styled(condition.type, colour))
         out.paragraph(condition.message, "  ")
 

@@ -9,18 +9,19 @@ Each returns the app as written, and raises RefusedError, NoSuchAppError or Kube
 import random
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 import anyio
 
-from reconciler.deletion.hold import Action, Answer, Cause, held_set_of, with_held_set
+from reconciler.deletion.hold import Action, Answer, Cause, HeldSet, held_set_of, with_held_set
 from reconciler.explain.apps import read_app
 from reconciler.explain.results import Ref
+from reconciler.explain.sets import read_set, set_path
 from reconciler.explain.summary import REQUEST_ID, is_operating, operation_id, spec_digest
-from reconciler.kube.client import KubeClient
-from reconciler.kube.errors import ApiError
+from reconciler.kube.client import MERGE_PATCH, KubeClient
+from reconciler.kube.errors import suppress_status
 from reconciler.kube.resource import APPLICATIONS
 from reconciler.model.application import (
     REFRESH,
@@ -32,15 +33,18 @@ from reconciler.model.application import (
     command_for,
     revisions_within,
 )
+from reconciler.model.application_set import SET_REFRESH, ApplicationSet
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import STATUS_MANAGER, Obj, dig
 from reconciler.model.pause import Pause, active_policy, pause_of, with_pause
 from reconciler.model.times import format_time
+from reconciler.sets import status as set_status
 from reconciler.sync import record
 from reconciler.sync.history import has_moved_on, is_rolling_back, is_same, note_of
 
 _TRIES = 20
+_WRITER = {"fieldManager": STATUS_MANAGER}
 
 
 class RefusedError(LockstepError):
@@ -74,7 +78,7 @@ async def sync(client: KubeClient, key: AppKey, choice: SyncChoice, user: str) -
     return await _update(client, key, change)
 
 
-def _check_spec(app: Application, shown: str) -> None:
+def _check_spec(app: Application | ApplicationSet, shown: str) -> None:
     if shown and shown != spec_digest(app):
         raise RefusedError(f"the spec of {app.key.name} has changed since it was shown: look at it again")
 
@@ -221,32 +225,64 @@ async def answer_hold(
     """`shown` is the `AppSummary.awaiting_approval` that the user saw. Without `only`, it is for every object."""
 
     def change(app: Application) -> Application:
-        _check_spec(app, shown_spec)
-        held = held_set_of(app)
-        if not held.waiting:
-            raise RefusedError(f"{key.name} has no deletion that waits for approval")
-        if held.describe(key) != shown:
-            raise RefusedError(f"what {key.name} would delete has just changed: look at it again")
-        waiting = {each.key: each for each in held.waiting}
-        if unknown := [ref.key for ref in only if ref.key not in waiting]:
-            raise RefusedError(f"{key.name} holds no deletion of {some_of(unknown)}")
-        chosen = [waiting[ref.key] for ref in only] or held.waiting
-        recreated = [each.key for each in chosen if each.cause == Cause.RECREATE]
-        if recreated and answer.action == Action.KEEP:
-            raise RefusedError(f"Git still has {some_of(recreated)}: to keep that as it is, undo the change there")
-        return with_held_set(app, held.with_answer(answer, {each.uid for each in chosen}), time.time())
+        return with_held_set(app, _answered(app, key, shown, answer, only, shown_spec), time.time())
 
     return await _update(client, key, change)
 
 
+async def answer_set_hold(
+    client: KubeClient, key: AppKey, shown: str, answer: Answer, only: Sequence[Ref] = (), *, shown_spec: str = ""
+) -> ApplicationSet:
+    """As `answer_hold`."""
+
+    async def changed() -> Obj:
+        appset = await read_set(client, key)
+        return set_status.with_held_set(
+            appset, _answered(appset, key, shown, answer, only, shown_spec), time.time()
+        ).raw
+
+    return ApplicationSet(await _put(client, key, set_path(key, "status"), changed))
+
+
+def _answered(
+    holder: Application | ApplicationSet, key: AppKey, shown: str, answer: Answer, only: Sequence[Ref], shown_spec: str
+) -> HeldSet:
+    _check_spec(holder, shown_spec)
+    held = held_set_of(holder)
+    if not held.waiting:
+        raise RefusedError(f"{key.name} has no deletion that waits for approval")
+    if held.describe(key) != shown:
+        raise RefusedError(f"what {key.name} would delete has just changed: look at it again")
+    waiting = {each.key: each for each in held.waiting}
+    if unknown := [ref.key for ref in only if ref.key not in waiting]:
+        raise RefusedError(f"{key.name} holds no deletion of {some_of(unknown)}")
+    chosen = [waiting[ref.key] for ref in only] or held.waiting
+    recreated = [each.key for each in chosen if each.cause == Cause.RECREATE]
+    if recreated and answer.action == Action.KEEP:
+        raise RefusedError(f"Git still has {some_of(recreated)}: to keep that as it is, undo the change there")
+    return held.with_answer(answer, {each.uid for each in chosen})
+
+
+async def refresh_set(client: KubeClient, key: AppKey) -> ApplicationSet:
+    """The controller takes the annotation off once it has acted on a new generation."""
+    await read_set(client, key)
+    body = {"metadata": {"annotations": {SET_REFRESH: datetime.now(UTC).isoformat()}}}
+    return ApplicationSet(
+        await client.json("PATCH", set_path(key), params=_WRITER, body=body, content_type=MERGE_PATCH)
+    )
+
+
 async def _update(client: KubeClient, key: AppKey, change: Callable[[Application], Application]) -> Application:
-    params = {"fieldManager": STATUS_MANAGER}
+    async def changed() -> Obj:
+        return change(await read_app(client, key)).raw
+
+    return Application(await _put(client, key, APPLICATIONS.path(*key), changed))
+
+
+async def _put(client: KubeClient, key: AppKey, path: str, changed: Callable[[], Awaitable[Obj]]) -> Obj:
     for tries in range(_TRIES):
-        changed = change(await read_app(client, key))
-        try:
-            return Application(await client.json("PUT", APPLICATIONS.path(*key), params=params, body=changed.raw))
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
+        body = await changed()
+        with suppress_status(HTTPStatus.CONFLICT):
+            return await client.json("PUT", path, params=_WRITER, body=body)
         await anyio.sleep(random.uniform(0, 0.02 * tries))
     raise RefusedError(f"{key.name} changes too quickly to be written to: try again")

@@ -18,18 +18,20 @@ from reconciler.kube.errors import ApiError, TransportError, suppress_status
 from reconciler.kube.resource import APPLICATIONS
 from reconciler.kube.watch import ListWatch
 from reconciler.model.application import AppKey, Application
+from reconciler.model.application_set import PREFIX, names_set
 from reconciler.model.errors import LockstepError
 from reconciler.model.label_query import parse_selector
 from reconciler.model.objects import Obj, labels_of
 
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")  # RBAC takes any text as a name, such as `*`
+NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")  # RBAC takes any text as a name, such as `*`
 
 
 class NoSuchAppError(LockstepError):
-    """There is no Application of that name."""
+    """There is no Application or ApplicationSet of that name."""
 
     def __init__(self, key: AppKey) -> None:
-        super().__init__(f"there is no app {key.name} in the namespace {key.namespace}")
+        kind = "ApplicationSet" if names_set(key) else "app"
+        super().__init__(f"there is no {kind} {key.name.removeprefix(PREFIX)} in the namespace {key.namespace}")
 
 
 async def read_app(client: KubeClient, key: AppKey) -> Application:
@@ -77,7 +79,7 @@ def names_in_rules(review_status: Obj) -> frozenset[str]:
         if {APPLICATIONS.plural, "*"}.intersection(rule.get("resources") or ())
         and {APPLICATIONS.group, "*"}.intersection(rule.get("apiGroups") or ())
         for name in rule.get("resourceNames") or ()
-        if _NAME.fullmatch(name)
+        if NAME.fullmatch(name)
     )
 
 
@@ -92,13 +94,17 @@ async def _names_instead(client: KubeClient, namespace: str, error: ListWatchErr
     raise _failure(error) from None
 
 
-async def list_apps(client: KubeClient, namespace: str, labels: str) -> AsyncIterator[Application]:
-    """An empty namespace stands for all."""
+async def list_apps(
+    client: KubeClient, namespace: str, labels: str, *, whole: bool = False
+) -> AsyncIterator[Application]:
+    """An empty namespace stands for all. With `whole`, those that a role names will not do."""
     try:
         async for page in ListWatch(client, APPLICATIONS, _decode, namespace, {"labelSelector": labels}).pages():
             for _, record in page.items:
                 yield record.open()
     except ListWatchError as error:
+        if whole:
+            raise _failure(error) from None
         for name in await _names_instead(client, namespace, error):
             with suppress(NoSuchAppError), suppress_status(HTTPStatus.FORBIDDEN):
                 app = await read_app(client, AppKey(namespace, name))

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from reconciler.explain.children import Rights, branch_of, chain_name, children_of
-from reconciler.explain.results import Preview
-from reconciler.model.application import AppKey, Application
+from reconciler.explain.children import Rights, branch_of, chain_name, children_of, is_set
+from reconciler.explain.results import ObjectDiff, Preview
+from reconciler.model.application import AppKey, Application, listed_key
 from reconciler.model.errors import InvalidSpecError, LockstepError
 from reconciler.model.objects import APP_PROJECT, Obj, dig, text
 
@@ -45,7 +45,8 @@ class Proposed:
         return self.live is None or self.app.raw.get("spec") != self.live.raw.get("spec")
 
     def is_affected(self, repos: set[str]) -> bool:
-        return self.changes_spec or bool(repos & repositories(self.app) or children_of(self.app))
+        has_sets = any(is_set(listed_key(entry)) for entry in self.app.listed_resources)
+        return self.changes_spec or has_sets or bool(repos & repositories(self.app) or children_of(self.app))
 
 
 def repositories(app: Application) -> set[str]:
@@ -92,30 +93,35 @@ async def with_children(
                 raise LeftOutError(f"a diff takes in at most {_MOST_CHILDREN} child apps")
             preview, children = await preview_child(child)
         except LockstepError as error:
-            total = _with_failure(total, chain, child.app, error)
+            total = with_failure(total, chain, text(child.app.raw, "spec", "project"), error)
         else:
-            total = _merged(total, chain, preview)
+            total = merged(total, chain, preview)
             queue.extend(((*chain, key), each) for key, each in children.items())
     return total
 
 
-def _with_failure(total: Preview, chain: tuple[AppKey, ...], app: Application, error: LockstepError) -> Preview:
+def with_failure(total: Preview, chain: tuple[AppKey, ...], project: str, error: LockstepError) -> Preview:
     projects = {each.ref.name for each in total.objects if each.ref.key.group_kind == APP_PROJECT and each.after}
-    if isinstance(error, InvalidSpecError) and text(app.raw, "spec", "project") in projects:
+    if isinstance(error, InvalidSpecError) and project in projects:
         error = LeftOutError(f"its project changes too, and until then: {error}")
     if isinstance(error, LeftOutError):
         return replace(total, notes=(*total.notes, f"{chain_name(chain)} is left out: {error}."))
     return replace(total, errors=(*total.errors, f"{chain_name(chain)}: {error}"))
 
 
-def _merged(total: Preview, chain: tuple[AppKey, ...], child: Preview) -> Preview:
+def merged(total: Preview, chain: tuple[AppKey, ...], child: Preview) -> Preview:
     app, name = str(chain[-1]), chain_name(chain)
     return replace(
         total,
-        objects=(*total.objects, *(replace(each, app=app) for each in child.objects)),
+        objects=(*total.objects, *(replace(each, app=each.app or app) for each in child.objects)),
         unchanged=total.unchanged + child.unchanged,
         hooks=(*total.hooks, *(replace(each, app=app) for each in child.hooks if child.objects)),
         holds=(*total.holds, *(f"{name}: {each}" for each in child.holds)),
         errors=(*total.errors, *(f"{name}: {each}" for each in child.errors)),
         notes=(*total.notes, *(f"{name}: {each}" for each in child.notes if each not in total.notes)),
     )
+
+
+def without_content(diff: ObjectDiff) -> ObjectDiff:
+    problem = "the API server would refuse it" * bool(diff.problem)
+    return replace(diff, changes=(), before="", after="", note="you may not get this app", problem=problem)

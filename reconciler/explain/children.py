@@ -1,6 +1,6 @@
 """The apps below an app of apps, as the statuses list them. Each is visited once, so a cycle ends."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +8,9 @@ from queues.tasks import for_each
 from reconciler.deletion.hold import held_set_of
 from reconciler.explain.results import ChildApp
 from reconciler.explain.summary import is_operating, summarize
+from reconciler.kube.resource import APPLICATION_SETS
 from reconciler.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, AppKey, Application, listed_key
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.errors import LockstepError
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import APPLICATION, Obj, ObjectKey, text
@@ -23,6 +25,12 @@ class Rights(Protocol):
 
     async def read(self, key: AppKey) -> Application:
         """Raises LockstepError, which tells a user who may not get the app nothing of whether it exists."""
+
+    async def read_set(self, key: AppKey) -> ApplicationSet:
+        """Likewise."""
+
+    async def readable(self, keys: Collection[AppKey]) -> Collection[AppKey]:
+        """Those that the user may get or list, whether or not they exist."""
 
     async def may_sync(self, key: AppKey) -> bool: ...
 
@@ -43,6 +51,10 @@ def app_key_of(key: ObjectKey) -> AppKey | None:
 
 def chain_name(chain: Sequence[AppKey]) -> str:
     return " > ".join(key.name if key.namespace == chain[0].namespace else str(key) for key in chain)
+
+
+def is_set(key: ObjectKey) -> bool:
+    return key.group_kind == (APPLICATION_SETS.group, APPLICATION_SETS.kind)
 
 
 def deploys_here(app: Application) -> bool:

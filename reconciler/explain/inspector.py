@@ -12,12 +12,22 @@ import anyio
 from msgspec.structs import replace
 
 from queues.tasks import for_each
+from reconciler.cluster.applications import Applications
 from reconciler.cluster.clusters import connection_for
 from reconciler.cluster.context import AppContext, UnknownClusterError, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.health import HealthChecker
 from reconciler.explain.apps import NoSuchAppError, read_app
-from reconciler.explain.child_previews import LeftOutError, Previewed, Proposed, check_rights, with_children
+from reconciler.explain.child_previews import (
+    LeftOutError,
+    Previewed,
+    Proposed,
+    check_rights,
+    merged,
+    with_children,
+    with_failure,
+    without_content,
+)
 from reconciler.explain.children import (
     Child,
     ReadApp,
@@ -31,6 +41,7 @@ from reconciler.explain.children import (
     read_all,
     state_of,
 )
+from reconciler.explain.depends_on import holding_up
 from reconciler.explain.events import newest_first, read_events, read_tree_events
 from reconciler.explain.log_query import LogQuery
 from reconciler.explain.logs import LogReader, choose, hooks_of, last_lines
@@ -55,16 +66,23 @@ from reconciler.explain.results import (
     Preview,
     Tree,
 )
+from reconciler.explain.set_preview import Fleet, Moves, SetPreviewer, check_set_rights, check_tokens, git_branches
+from reconciler.explain.set_summary import set_key_of
+from reconciler.explain.set_why import origin_note, step_wait
+from reconciler.explain.sets import read_set
 from reconciler.explain.summary import history
 from reconciler.explain.tree import TreeNode, listed_nodes, node_of, read_tree
 from reconciler.explain.user_settings import KnownSettings, Machine, read_as_user
-from reconciler.explain.why import Diagnosis, about_child, objects_to_inspect
+from reconciler.explain.why import Diagnosis, Waits, about_child, objects_to_inspect
+from reconciler.generators.generate import Generators
+from reconciler.generators.http import Http
 from reconciler.kube.client import KubeClient
 from reconciler.kube.discovery import Discovery, discover
 from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, Sources, command_for, revisions_within
+from reconciler.model.application_set import PREFIX, ApplicationSet
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import APPLICATION, POD, ObjectKey, dig
+from reconciler.model.objects import APPLICATION, POD, ObjectKey, dig, text
 from reconciler.model.render import Render
 from reconciler.settings import ClusterSpec, Settings
 from reconciler.sources.renderer import Renderer
@@ -74,7 +92,7 @@ from reconciler.sync.comparison import OUT_OF_SYNC
 
 _RENDER_TIMEOUT = 30  # how long an explanation waits for the render that names the changed fields
 _SUBJECTS_TIMEOUT = 5
-_MOST_CHILDREN = 5  # how many child apps one answer looks into
+MOST_CHILDREN = 5  # how many child apps one answer looks into
 
 
 class _NoSecretsError(LockstepError):
@@ -128,6 +146,8 @@ class Inspector:
         renderer: Renderer | None = None,
         health: HealthChecker | None = None,
         machine: Machine | None = None,
+        applications: Applications | None = None,
+        http: Http | None = None,
     ) -> None:
         self.client = client
         self._namespace = control_namespace
@@ -139,6 +159,10 @@ class Inspector:
         self._clients: dict[tuple[str, str], KubeClient] = {(IN_CLUSTER_SERVER, ""): client}
         self._discoveries: dict[str, Discovery] = {}
         self._opened = AsyncExitStack()
+        self._fleet = Fleet(client, applications)
+        self._http = http or Http()
+        if http is None:
+            self._opened.push_async_exit(self._http)
 
     async def __aenter__(self) -> Self:
         if self._owns_health:
@@ -151,10 +175,10 @@ class Inspector:
     async def aclose(self) -> None:
         await self._opened.aclose()
 
-    async def tree(self, app: Application, rights: Rights | None = None) -> Tree:
+    async def tree(self, app: Application, rights: Rights | None = None, *, with_set: bool = True) -> Tree:
         """Below a child app are its own children and, if it needs attention, its objects."""
         children = await descendants(app, self._reading(rights))
-        opened = {app.key, *(each.key for each in most_urgent(children)[:_MOST_CHILDREN])}
+        opened = {app.key, *(each.key for each in most_urgent(children)[:MOST_CHILDREN])}
         notes = _unread(children)
 
         async def nodes_of(app: Application) -> tuple[Node, ...]:
@@ -176,6 +200,7 @@ class Inspector:
             return replace(node, app=state_of(child.app), children=below)
 
         nodes = await nodes_of(app)
+        notes += filter(None, await self._about_set(app, rights)) if with_set else ()
         return Tree(nodes, tuple(dict.fromkeys(notes)))
 
     async def events(self, app: Application, rights: Rights | None = None) -> Events:
@@ -213,21 +238,25 @@ class Inspector:
             )
         )
 
-    async def why(self, app: Application, rights: Rights | None = None) -> Explanation:
+    async def why(self, app: Application, rights: Rights | None = None, *, with_set: bool = True) -> Explanation:
         children = await descendants(app, self._reading(rights))
         unwell = most_urgent(children)
         own = await self._why(app, children, rights, len(unwell))
         findings, notes = list(own.findings), [*own.notes, *_unread(children)]
+        notes += filter(None, (await self._about_set(app, rights))[:1]) if with_set else ()
+        holder = await holding_up(app, self._reading(rights))
+        if holder and isinstance(holder.app, Application) and holder.app not in unwell:
+            findings += about_child(holder.chain, await self._why(holder.app, {}, rights, 0))
         explained: dict[AppKey, Explanation] = {}
 
         async def explain(child: Application) -> None:
             explained[child.key] = await self._why(child, children, rights, 0)
 
-        await for_each(unwell[:_MOST_CHILDREN], explain, at_once=_MOST_CHILDREN)
-        for child in unwell[:_MOST_CHILDREN]:
+        await for_each(unwell[:MOST_CHILDREN], explain, at_once=MOST_CHILDREN)
+        for child in unwell[:MOST_CHILDREN]:
             findings += about_child(children[child.key].chain, explained[child.key])
             notes += (f"{child.key.name}: {note}" for note in explained[child.key].notes if note not in own.notes)
-        if rest := [child.key.name for child in unwell[_MOST_CHILDREN:]]:
+        if rest := [child.key.name for child in unwell[MOST_CHILDREN:]]:
             step = f"`{command_for(app.key, 'get')}` lists them all."
             findings.append(Finding("info", f"More child apps need attention: {some_of(rest)}.", next_step=step))
         return Explanation(own.headline, tuple(findings), tuple(notes))
@@ -250,8 +279,20 @@ class Inspector:
             diffs = await self._differences(app, objects.known, objects.reader, rights, notes)
         nodes = {node.key: node for node in objects.nodes}
         logs = await self._failed_hooks(app, rights, notes) if objects.reader else ()
-        diagnosis = Diagnosis(app, nodes, events.events, diffs, window.message if window else "", unwell, logs)
-        return diagnosis.explain(list(dict.fromkeys(notes)))
+        holder, (_, step) = await holding_up(app, self._reading(rights)), await self._about_set(app, rights)
+        waits = Waits(window.message if window else "", step, holder.chain[-1] if holder else None)
+        return Diagnosis(app, nodes, events.events, diffs, waits, unwell, logs).explain(list(dict.fromkeys(notes)))
+
+    async def _about_set(self, app: Application, rights: Rights | None) -> tuple[str, str]:
+        """For a generated app: a note that names its set, and why it waits for its step."""
+        if (key := set_key_of(app)) is None:
+            return "", ""
+        with suppress(LockstepError):
+            if rights or not self._settings:
+                appset = await (rights.read_set(key) if rights else read_set(self.client, key))
+                params = (await self._known_settings(app)).settings.params
+                return origin_note(key, appset, params), step_wait(app.key, appset)
+        return origin_note(key, None, {}), ""
 
     async def _failed_hooks(self, app: Application, rights: Rights | None, notes: list[str]) -> tuple[LogLines, ...]:
         failed = {step.ref.key for step in hooks_of(app) if step.state == "Failed"}
@@ -321,10 +362,10 @@ class Inspector:
             else:
                 render = await render_folder(request, local, known.settings.render)
                 commits = {branch_of(source): "" for source in sources if not is_packaged(source)}
-            previewed = await self._preview(known, reader, rendering, render, rights)
             if not (children and commits):
-                return previewed[0]
+                return (await self._preview(known, reader, rendering, render, rights))[0]
             change = _PullRequest(commits, local and checkout_around(local, sources), rendering, rights)
+            previewed = await self._preview(known, reader, rendering, render, rights, change)
             preview = await with_children(app, previewed, change.repositories, partial(self._preview_child, change))
             return replace(preview, notes=(*preview.notes, *not_followed(app)))
 
@@ -352,7 +393,7 @@ class Inspector:
             raise LeftOutError("it also reads another repository or branch, so preview it with --revision")
         else:
             render = await render_checkout(request, change.checkout, known.settings.render)
-        preview, children = await self._preview(known, reader, change.rendering, render, change.rights)
+        preview, children = await self._preview(known, reader, change.rendering, render, change.rights, change)
         notes = [
             f"It follows {branch[2]}, unlike its parent, so it is not rendered at this revision."
             for branch in branches
@@ -361,7 +402,13 @@ class Inspector:
         return replace(preview, notes=(*preview.notes, *notes, *not_followed(app))), children
 
     async def _preview(
-        self, known: KnownSettings, reader: DirectReader, rendering: Rendering, render: Render, rights: Rights | None
+        self,
+        known: KnownSettings,
+        reader: DirectReader,
+        rendering: Rendering,
+        render: Render,
+        rights: Rights | None,
+        change: _PullRequest | None = None,
     ) -> Previewed:
         async def locate(child: Application) -> DirectReader:
             return await self._reader(child, await self._known_settings(child))
@@ -373,10 +420,65 @@ class Inspector:
             read = await read_all(live, rights.read)
             hidden = {key for key in live if isinstance(read[key], LockstepError)}
             objects = (
-                _without_content(each) if app_key_of(each.ref.key) in hidden else each for each in preview.objects
+                without_content(each) if app_key_of(each.ref.key) in hidden else each for each in preview.objects
             )
             preview = replace(preview, objects=tuple(objects))
+        for place, (proposed, present) in sorted(previewer.sets.items()) if change else ():
+            assert change
+            chain = reader.app.key, AppKey(place.namespace, PREFIX + place.name)
+            try:
+                if found := await self._preview_set(change, proposed, present):
+                    preview = merged(preview, chain, found)
+            except LockstepError as error:
+                project = text(proposed and proposed.raw, "spec", "template", "spec", "project")
+                preview = with_failure(preview, chain, project, error)
         return preview, previewer.children
+
+    async def _preview_set(
+        self, change: _PullRequest, proposed: ApplicationSet | None, live: ApplicationSet | None
+    ) -> Preview | None:
+        """None if the pull request leaves it alone. Its author must not learn more than the user may."""
+        appset = proposed or live
+        assert appset
+        branches = git_branches(appset)
+        repos, is_edited = {url for url, _, _ in branches}, not (proposed and live and proposed.spec == live.spec)
+        if not (is_edited or repos & change.repositories):
+            return None
+        known = await self._set_settings(appset)
+        new_repos = repos - {url for url, _, _ in (git_branches(live) if live else ())}
+        if change.rights:
+            await check_set_rights(appset, live, change.rights)
+        elif self._settings:
+            raise LeftOutError("your rights are not known")
+        elif not known.has_projects and new_repos - change.repositories:
+            raise LeftOutError("it names a new repository, and you may not list the AppProjects that would permit it")
+        previewer = self._set_previewer(change.rendering, known, change.rights)
+        if proposed is None:
+            objects = await previewer.deletion(appset)
+            return Preview(revisions=(), objects=objects, unchanged=0, hooks=(), holds=(), errors=(), notes=())
+        if not change.checkout and any(change.commits.get(each) == "" for each in branches):
+            raise LeftOutError("--local names a folder that is not in a checkout")
+        if not known.has_secrets and any(kind not in ("list", "git") for kind, _ in appset.leaves()):
+            raise LeftOutError("its generators need Secrets, which you may not read")
+        check_tokens(proposed, live)
+        commits = {each: change.commits[each] for each in branches if each in change.commits}
+        preview = await previewer.preview(proposed, Moves(commits, change.checkout))
+        notes = [
+            f"A generator follows {branch[2]}, unlike the app, so it is not run at this revision."
+            for branch in branches
+            if branch[0] in change.repositories and branch not in commits
+        ]
+        return replace(preview, notes=(*preview.notes, *notes))
+
+    def _set_previewer(self, rendering: Rendering, known: KnownSettings, rights: Rights | None) -> SetPreviewer:
+        generators = Generators(rendering.renderer, self._http, self.client, self._namespace)
+        return SetPreviewer(generators, known, self._fleet, rights)
+
+    async def _set_settings(self, appset: ApplicationSet) -> KnownSettings:
+        """As for an app of the template's project that reads the generators' repositories."""
+        sources = [{"repoURL": text(spec, "repoURL")} for kind, spec in appset.leaves() if kind == "git"]
+        spec = {"project": text(appset.raw, "spec", "template", "spec", "project"), "sources": sources}
+        return await self._known_settings(Application({"metadata": appset.key._asdict(), "spec": spec}))
 
     async def _differences(
         self, app: Application, known: KnownSettings, reader: DirectReader, rights: Rights | None, notes: list[str]
@@ -465,8 +567,3 @@ def _unread(children: Mapping[AppKey, Child]) -> list[str]:
     if not errors:
         return []
     return [f"Cannot read the child apps {some_of(key.name for key in errors)}: {next(iter(errors.values()))}"]
-
-
-def _without_content(diff: ObjectDiff) -> ObjectDiff:
-    problem = "the API server would refuse it" * bool(diff.problem)
-    return replace(diff, changes=(), before="", after="", note="you may not get this app", problem=problem)

@@ -28,7 +28,7 @@ from reconciler.deletion.reasons import Code
 from reconciler.diff import IgnoreRules, differs, respect_ignored
 from reconciler.diff.desired import Desired, Manifest
 from reconciler.explain.child_previews import Proposed
-from reconciler.explain.children import app_key_of, deploys_here
+from reconciler.explain.children import app_key_of, deploys_here, is_set
 from reconciler.explain.presentation import field_changes, side_by_side
 from reconciler.explain.rendering import Rendering
 from reconciler.explain.results import ObjectDiff, PlannedHook, Preview, Ref
@@ -36,10 +36,11 @@ from reconciler.kube.apply import RecreateNeeded, apply, apply_options
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError
 from reconciler.model.application import AppKey
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.live import Live
-from reconciler.model.objects import NAMESPACE, Obj, ObjectKey
+from reconciler.model.objects import NAMESPACE, Obj, ObjectKey, dig
 from reconciler.model.operation import SyncRequest
 from reconciler.model.pause import active_policy
 from reconciler.model.render import Render
@@ -58,6 +59,8 @@ class Previewer:
     locate: Locate
     notes: list[str]
     children: dict[AppKey, Proposed] = field(default_factory=dict)  # filled in by `preview`
+    # Likewise, each ApplicationSet as a sync would leave it, and as it is. None where it is absent.
+    sets: dict[ObjectKey, tuple[ApplicationSet | None, ApplicationSet | None]] = field(default_factory=dict)
     _errors: list[str] = field(default_factory=list)
     _recreated: list[ObjectKey] = field(default_factory=list)
     _estimated: list[ObjectKey] = field(default_factory=list)  # for lack of the right to a dry run
@@ -142,6 +145,8 @@ class Previewer:
         else:
             self._propose(key, predicted, live)
         described = await to_thread.run_sync(_described, manifest, live, predicted, rules, note, problem)
+        if problem:
+            self.sets.pop(key, None)
         if problem and (child := app_key_of(key)):
             self.children.pop(child, None)  # it would be refused, and may be malformed
         return described
@@ -149,6 +154,13 @@ class Previewer:
     def _propose(self, key: ObjectKey, predicted: Obj, live: Obj | None) -> None:
         if (child := app_key_of(key)) and deploys_here(self.reader.app):
             self.children[child] = Proposed.of(predicted, live)
+        elif is_set(key) and deploys_here(self.reader.app):
+            metadata = predicted["metadata"] | {
+                "namespace": key.namespace,
+                "uid": dig(live, "metadata", "uid") or "new",
+            }
+            proposed = ApplicationSet(predicted | {"metadata": metadata, "status": dig(live, "status")})
+            self.sets[key] = proposed, ApplicationSet(live) if live else None
 
     async def _rehearse(self, manifest: Manifest, live: Obj) -> tuple[str, str]:
         """A note and a problem. A diff passes over immutable fields, and a sync does not."""
@@ -187,6 +199,8 @@ class Previewer:
             return ObjectDiff(
                 ref=Ref.of(key), action="keep", wave=wave, note=f"it is gone from the source, and stays ({change.why})"
             )
+        if is_set(key) and deploys_here(self.reader.app):
+            self.sets[key] = None, ApplicationSet(self.reader.bodies[key])
         is_held = change.effect == Effect.HOLD
         to_confirm = live.uid in held.by_uid and Code.CONFIRM in held.by_uid[live.uid].codes
         note = "it waits for approval (Prune=confirm)" if to_confirm else "it is being deleted" * live.terminating

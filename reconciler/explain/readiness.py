@@ -37,7 +37,8 @@ class Goal:
 def obstacle(app: Application, goal: Goal) -> str:
     """What is still lacking, or "". Nothing counts while an operation runs, since that is about to change it."""
     lacking = _lacking(app, goal)
-    notice = pause_notice(app) if lacking and not is_operating(app) else ""
+    waits = " ".join(messages_of(app.status, ConditionType.DEPENDENCY))
+    notice = pause_notice(app) or waits if lacking and not is_operating(app) else ""
     return f"{lacking.rstrip('.')}. {notice.rstrip('.')}" if notice else lacking
 
 
@@ -55,7 +56,8 @@ def _lacking(app: Application, goal: Goal) -> str:
         shown = ", ".join(revisions_within(app.status.get("sync"))) or "no revision"
         return f"it is {summary.sync} at {shown}, and not synced to {goal.revision}{_errors(summary)}"
     if goal.sync and summary.sync != SYNCED:
-        return f"it is {summary.sync}{_errors(summary) or ('' if summary.auto_sync else ', and auto-sync is off')}"
+        is_manual = not (summary.auto_sync or summary.application_set)  # a set may sync it in steps
+        return f"it is {summary.sync}{_errors(summary) or ', and auto-sync is off' * is_manual}"
     if goal.health and summary.sync == UNKNOWN:  # the health would be that of an earlier commit
         return f"it is {summary.sync}{_errors(summary)}"
     if goal.health and summary.health != HealthStatus.HEALTHY:

@@ -44,7 +44,7 @@ class AppCondition(Part, frozen=True):
     since: str = ""
 
 
-class AppSummary(Part, frozen=True, kw_only=True):
+class AppSummary(Part, frozen=True, kw_only=True, omit_defaults=True):
     namespace: str
     name: str
     project: str
@@ -73,6 +73,26 @@ class AppSummary(Part, frozen=True, kw_only=True):
     resources: int
     out_of_sync: int
     created_at: str
+    application_set: str = ""  # the name of the one that generates it; left out if none does
+
+
+class SetSummary(Part, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    project: str  # as the template has it
+    labels: dict[str, str]
+    generators: tuple[str, ...]
+    state: str  # Error, Held, Progressing or UpToDate; Unknown until a controller reports
+    apps: int
+    synced: int
+    healthy: int
+    error: str
+    rollout: str  # what it waits for
+    awaiting_approval: str  # as in AppSummary
+    spec_digest: str
+    refreshing: bool
+    deleting: bool
+    conditions: tuple[AppCondition, ...]  # those that need attention
 
 
 class TakenObject(Part, frozen=True):
@@ -82,7 +102,7 @@ class TakenObject(Part, frozen=True):
 
 class HeldDeletion(Part, frozen=True):
     ref: Ref
-    cause: str  # Prune, Recreate or AppDeletion
+    cause: str  # Prune, Recreate, AppDeletion or SetRemoval
     data: bool  # it is or takes along a PersistentVolumeClaim or a PersistentVolume
     reasons: tuple[str, ...]
     takes: tuple[TakenObject, ...]

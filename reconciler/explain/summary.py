@@ -11,6 +11,7 @@ from reconciler.deletion.reasons import Code
 from reconciler.explain import results
 from reconciler.explain.source_changes import changed_fields
 from reconciler.model.application import Application, Sources, Spec, revisions_within
+from reconciler.model.application_set import ApplicationSet, owning_set
 from reconciler.model.conditions import shown_conditions
 from reconciler.model.errors import InvalidSpecError
 from reconciler.model.objects import Obj, dig, labels_of
@@ -64,6 +65,7 @@ def summarize(app: Application) -> results.AppSummary:
         resources=len(compared),
         out_of_sync=sum(entry.get("status") == OUT_OF_SYNC for entry in compared),
         created_at=app.raw["metadata"].get("creationTimestamp", ""),
+        application_set=(owning_set(app.raw) or ("", ""))[0],
     )
 
 
@@ -78,7 +80,7 @@ def _without_dry_run(app: Application) -> Application:
     return app.with_status(operationState={"phase": "Succeeded", **times})
 
 
-def spec_digest(app: Application) -> str:
+def spec_digest(app: Application | ApplicationSet) -> str:
     return _digest(app.raw["metadata"].get("uid"), app.raw.get("spec"))
 
 
@@ -130,7 +132,7 @@ def initiator(holder: object) -> str:
     return dig(holder, "initiatedBy", "username") or ("auto-sync" if dig(holder, "initiatedBy", "automated") else "")
 
 
-def hold_of(app: Application) -> results.Hold | None:
+def hold_of(app: Application | ApplicationSet) -> results.Hold | None:
     held = held_set_of(app)
     if not held.waiting:
         return None

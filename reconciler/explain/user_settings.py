@@ -66,7 +66,7 @@ async def read_as_user(client: KubeClient, namespace: str, app: Application, mac
         # A repository Secret may be what permits them.
         project = project.with_scoped((source.get("repoURL") or "" for source in app.sources.items), ())
     if project:
-        settings = replace(settings, projects={app.project: project})
+        settings = replace(settings, projects={**settings.projects, app.project: project})
     return KnownSettings(settings, gaps, "secrets" not in refused, machine.allow_exec, "projects" not in refused)
 
 

@@ -7,7 +7,7 @@ once: if a waiting sync has named it, the part on health leaves it out.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,7 +32,15 @@ from reconciler.explain.summary import PENDING, hold_of, is_operating, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.explain.tree import TreeNode
 from reconciler.model.annotations import parse_annotations
-from reconciler.model.application import SKIP_RECONCILE, AppKey, Application, listed_key, skips_reconcile
+from reconciler.model.application import (
+    DEPENDS_ON,
+    SKIP_RECONCILE,
+    AppKey,
+    Application,
+    command_for,
+    listed_key,
+    skips_reconcile,
+)
 from reconciler.model.conditions import ConditionType, clip, messages_of, some_of
 from reconciler.model.objects import APP_PROJECT, APPLICATION, Obj, ObjectKey, annotations_of, dig, is_custom, text
 from reconciler.model.rollback import rollback_of
@@ -50,7 +58,7 @@ _MOST_FIELDS = 5
 _FAILED = ("Failed", "Error")
 _IS_IT_RUNNING = "Check that `lockstep run` is running, and that it watches this namespace."
 _SEVERITY: dict[str, Severity] = {"Degraded": "error", "Unknown": "warning", "Progressing": "info", "Suspended": "info"}
-_HAVE_OWN_FINDING = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT, ConditionType.PAUSED)
+_HAVE_OWN_FINDING = (ConditionType.PRUNE_HELD, ConditionType.LONG_WAIT, ConditionType.PAUSED, ConditionType.DEPENDENCY)
 _REMEDIES: dict[str, str] = {
     ConditionType.INVALID_SPEC: "Mend the Application's spec, or its AppProject.",
     ConditionType.COMPARISON: f"Mend the source or the access to it. To try again at once, {DO}.",
@@ -81,13 +89,21 @@ def _failed(line: Timeline | None) -> dict[ObjectKey, str]:
     return {step.ref.key: step.message for wave in waves for step in wave.steps if step.state == "Failed"}
 
 
+class Waits(NamedTuple):
+    """What keeps a sync from starting, beyond the app itself."""
+
+    window: str = ""  # why a sync window does
+    step: str = ""  # why the rollout of its set does
+    dependency: AppKey | None = None  # the end of the chain, if the user may read that app
+
+
 @dataclass
 class Diagnosis:
     app: Application
     nodes: Mapping[ObjectKey, TreeNode]
     events: Sequence[Event]
     diffs: Mapping[ObjectKey, ObjectDiff]
-    window: str = ""  # why a sync window keeps auto-sync from starting
+    waits: Waits = field(default_factory=Waits)
     children: int = 0  # how many of the apps below it need attention
     hook_logs: tuple[LogLines, ...] = ()
     _explained: set[ObjectKey] = field(default_factory=set)
@@ -97,7 +113,7 @@ class Diagnosis:
         return summarize(self.app)
 
     def explain(self, notes: Sequence[str]) -> Explanation:
-        findings = [*self._controller(), *self._pause(), *self._hold(), *self._deletion()]
+        findings = [*self._controller(), *self._pause(), *self._hold(), *self._deletion(), *self._turn()]
         findings += (replace(each, logs=self.hook_logs) for each in self._operation())
         findings += sorted((*self._conditions(), *self._health()), key=lambda each: each.severity != "error")
         if not self.app.operation_in_progress and self.app.deleted_at is None:
@@ -127,6 +143,8 @@ class Diagnosis:
             return f"{state}, and a sync is under way."
         if self.app.operation_state.get("phase") in _FAILED:
             return f"{state}, and its last {self._kind_of_operation} failed."
+        if self._waits_for_dependencies:
+            return f"{state}, and waits for its dependencies."
         if self.children:
             verb = "needs" if self.children == 1 else "need"
             return f"{state}, and {counted(self.children, 'child app')} {verb} attention."
@@ -183,6 +201,24 @@ class Diagnosis:
                 for each in hold.deletions
             ]
             yield Finding("warning", hold.reason, tuple(details), step, action="approve")
+
+    @cached_property
+    def _waits_for_dependencies(self) -> bool:
+        is_due = self._summary.auto_sync and not self._summary.pause and self._summary.sync == OUT_OF_SYNC
+        return is_due and bool(messages_of(self.app.status, ConditionType.DEPENDENCY))
+
+    def _turn(self) -> Iterator[Finding]:
+        if said := messages_of(self.app.status, ConditionType.DEPENDENCY):
+            step = (
+                f"Look at the apps that its annotation {DEPENDS_ON} names: each must exist, in no cycle, and be ready."
+            )
+            if holder := self.waits.dependency:
+                step = (
+                    f"Start with {holder.name}, which has to become Synced and Healthy: `{command_for(holder, 'why')}`."
+                )
+            yield Finding("warning", " ".join(said), next_step=step)
+        if self.waits.step and self._summary.sync == OUT_OF_SYNC and not is_operating(self.app):
+            yield Finding("info", self.waits.step)
 
     def _deletion(self) -> Iterator[Finding]:
         if self.app.deleted_at is None:
@@ -287,12 +323,16 @@ class Diagnosis:
         errors = messages_of(self.app.status, ConditionType.SYNC)
         if self._summary.pause:
             return f"Auto-sync is paused. To sync all the same, {DO}."
+        if self.waits.step:
+            return f"Its set syncs it in steps. To sync it out of turn, {DO}."
+        if self._waits_for_dependencies:
+            return f"Auto-sync waits for its dependencies. To sync without waiting, {DO}."
         if not self._summary.auto_sync:
             return f"Auto-sync is off: {DO}."
         if errors and self.app.operation_state.get("phase") not in _FAILED:
             return "Auto-sync cannot start until the SyncError is mended."
-        if self.window:
-            return f"Auto-sync has to wait. {self.window}."
+        if self.waits.window:
+            return f"Auto-sync has to wait. {self.waits.window}."
         if errors:
             return f"Auto-sync does not try a failed revision again: push a commit, or {DO}."
         if not self._summary.self_heal:

@@ -140,6 +140,11 @@ class ApplicationSet:
         return (leaf for generator in mappings(self.raw, "spec", "generators") for leaf in leaves_of(generator))
 
 
+def names_set(key: AppKey) -> bool:
+    """Whether it is a `command_key`."""
+    return key.name.startswith(PREFIX)
+
+
 def leaves_of(generator: Obj) -> Iterator[tuple[str, Obj]]:
     """The kind and the spec of the generator, or of those in it if it is a matrix or a merge."""
     for kind, spec in generator.items():

@@ -70,20 +70,20 @@ class DirectReader:
             await self.grant(user, verbs, **grant)
         return user
 
-    async def grant(self, user, verbs, *, names=(), namespace=None, rights=()):
+    async def grant(self, user, verbs, *, names=(), namespace=None, rights=(), kinds=("applications",)):
         """Returns once the cluster follows the new role, which replaces any earlier one of the user."""
         kube, namespace = self.world.kube, namespace or self.world.home
         head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": user.account}}
-        kind = {"apiGroups": ["argoproj.io"], "resources": ["applications"]}
+        kind = {"apiGroups": ["argoproj.io"], "resources": list(kinds)}
         rule = kind | {"verbs": list(verbs), "resourceNames": list(names)}
-        more = [rule | {"verbs": [each.value[0]], "resources": [f"applications/{each.value[1]}"]} for each in rights]
+        more = [rule | {"verbs": [each.value[0]], "resources": [f"{kinds[0]}/{each.value[1]}"]} for each in rights]
         await kube.apply(head | {"kind": "Role", "rules": [rule, *more]}, namespace)
         role = {"apiGroup": _RBAC, "kind": "Role", "name": user.account}
         subjects = [{"kind": "User", "name": user.name}]
         await kube.apply(head | {"kind": "RoleBinding", "roleRef": role, "subjects": subjects}, namespace)
 
         async def allowed():
-            target = {"group": "argoproj.io", "resource": "applications", "namespace": namespace, "verb": verbs[-1]}
+            target = {"group": "argoproj.io", "resource": kinds[0], "namespace": namespace, "verb": verbs[-1]}
             spec = {"user": user.name, "resourceAttributes": target | {"name": next(iter(names), "")}}
             path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
             return (await kube.client.json("POST", path, body={"spec": spec}))["status"]["allowed"]

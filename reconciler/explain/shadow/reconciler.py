@@ -11,6 +11,7 @@ from queues.work_queue import Priority
 from reconciler.cluster.differ import estimate
 from reconciler.cluster.observe import Observed, Rendered, observe
 from reconciler.controllers.application.dependencies import Dependencies
+from reconciler.controllers.application.depends_on import wait_of
 from reconciler.controllers.application.evidence import forecast_query
 from reconciler.controllers.application.reconciler import ApplicationReconciler
 from reconciler.controllers.application.refresh import follow_target
@@ -147,6 +148,7 @@ class _Pass:
         doubted = {key for key in fields if statuses[key] == UNKNOWN}
         found = () if reason else contrast.differences(theirs, ours, compared=True, unproven=doubted, fields=fields)
         unproven = contrast.unproven_objects(theirs, doubted, fields)
+        wait = wait_of(ours, ours.sources, (), self.app.dependencies)  # with revisions, it would request refreshes
         return AppReport(
             str(theirs.key),
             Verdict.NOT_COMPARED if reason else contrast.verdict_on(found, unproven),
@@ -155,7 +157,7 @@ class _Pass:
             contrast.health_of(ours.status),
             found,
             unproven,
-            () if _is_busy(ours) else tuple(Takeover(ours, observed, drift, doubted, held).lines()),
+            () if _is_busy(ours) else tuple(Takeover(ours, observed, drift, doubted, held, wait).lines()),
             tuple(remarks_on_app(ours, observed.context, target.desired, self.app.dependencies.health.has_script)),
         )
 

@@ -71,28 +71,40 @@ class AppReport(Part, frozen=True):
 class Report(Part, frozen=True):
     apps: tuple[AppReport, ...]
     settings: tuple[Remark, ...]
+    sets: tuple[AppReport, ...] = ()
+    takes_sets: bool = False  # otherwise Argo CD's controller keeps them, and they leave the exit code alone
+
+    @property
+    def _counted(self) -> tuple[AppReport, ...]:
+        return self.apps + self.sets * self.takes_sets
 
     @property
     def exit_code(self) -> int:
         """2 is left to wrong usage."""
-        verdicts = {app.verdict for app in self.apps}
+        verdicts = {app.verdict for app in self._counted}
         if Verdict.DIFFERENT in verdicts or self._unsupported():
             return 1
         return 3 if not verdicts or verdicts & {Verdict.UNPROVEN, Verdict.NOT_COMPARED} else 0
 
     def _unsupported(self) -> int:
-        remarks = (*self.settings, *(remark for app in self.apps for remark in app.settings))
+        remarks = (*self.settings, *(remark for app in self._counted for remark in app.settings))
         return sum(remark.unsupported for remark in remarks)
 
     def lines(self) -> Iterator[str]:
         """An app of which there is nothing to say is only counted."""
-        for app in sorted(self.apps, key=lambda app: (list(Verdict).index(app.verdict), app.name)):
+        for app in sorted(self.apps + self.sets, key=lambda app: (list(Verdict).index(app.verdict), app.name)):
             if details := list(app.lines()):
                 yield from (f"{app.name}: {app.verdict}", *(f"  {line}" for line in details), "")
         if self.settings:
             yield from ("Settings", *(f"  {remark}" for remark in self.settings), "")
         if any(app.unproven for app in self.apps):
             yield "Unproven objects take a server-side dry run, for which Kubernetes asks the patch verb."
-        counts = Counter(app.verdict for app in self.apps)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-        yield f"Apps: {tally or 'none'}. Settings that are not supported: {self._unsupported()}."
+        if self.sets:
+            aside = "" if self.takes_sets else " They count for the exit code only with --application-sets."
+            yield f"ApplicationSets: {_tally(self.sets)}.{aside}"
+        yield f"Apps: {_tally(self.apps)}. Settings that are not supported: {self._unsupported()}."
+
+
+def _tally(reports: tuple[AppReport, ...]) -> str:
+    counts = Counter(each.verdict for each in reports)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]) or "none"

@@ -9,7 +9,8 @@ from reconciler.model.application import Application
 from reconciler.model.conditions import some_of
 from reconciler.model.objects import ObjectKey
 from reconciler.model.operation import Operation, SyncRequest
-from reconciler.sync import autosync
+from reconciler.model.rollback import rollback_of
+from reconciler.sync import autosync, rollback
 from reconciler.sync.autosync import Drift
 from reconciler.sync.plan import Run
 from reconciler.sync.preflight import Forecast, forecast
@@ -22,6 +23,7 @@ class Takeover:
     drift: Drift
     unproven: Set[ObjectKey]
     held: HeldSet  # by a sync that prunes
+    dependency: str = ""  # what an automated sync has to wait for
 
     def lines(self) -> Iterator[str]:
         if sure := self._automatic(self.drift):
@@ -43,11 +45,14 @@ class Takeover:
         return forecast(target.desired, request, run, snapshot, None, self.observed.context.refuse)
 
     def _automatic(self, drift: Drift) -> str:
-        advice = autosync.advise(self.app, drift, self.observed.snapshot.now)
+        app = rollback.without_ended(self.app, drift, self.observed.snapshot.now)
+        if rollback_of(app):
+            return "stay rolled back, until a commit changes the render"
+        advice = autosync.advise(app, drift, self.observed.snapshot.now)
         if advice.error:
             return f"not try again by itself: {advice.error}"
         if advice.not_before:
-            advice = autosync.advise(self.app, drift, advice.not_before)
+            advice = autosync.advise(app, drift, advice.not_before)
         if advice.operation is None:
             return ""
         request = Operation.parse(advice.operation).sync
@@ -62,4 +67,5 @@ class Takeover:
         block = self.observed.context.window_block(manual=False, now=self.observed.snapshot.now)
         when = " once its sync windows permit" if block else ""
         action = "self-heal" if request.auto_heal_attempts_count else "sync"
-        return f"{action}{when}: {listed or 'update the metadata of its namespace'}"
+        first = f"wait for {self.dependency}, and then " if self.dependency else ""
+        return f"{first}{action}{when}: {listed or 'update the metadata of its namespace'}"

@@ -1,4 +1,4 @@
-"""Asks the cluster who holds a token, and what they may do to Applications."""
+"""Asks the cluster who holds a token, and what they may do to Applications and ApplicationSets."""
 
 import hashlib
 from collections.abc import Awaitable, Callable, Collection, Hashable
@@ -12,8 +12,9 @@ from reconciler.explain.apps import names_in_rules
 from reconciler.kube.auth import Stored, bearer
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.kube.resource import APPLICATIONS
+from reconciler.kube.resource import APPLICATION_SETS, APPLICATIONS, ApiResource
 from reconciler.model.application import AppKey
+from reconciler.model.application_set import PREFIX, names_set
 from reconciler.model.objects import Obj
 from reconciler.sources.charts.recent import Recent
 from reconciler.web.common import HttpError
@@ -72,7 +73,16 @@ class Access:
 
     async def require_reading(self, user: User, key: AppKey) -> None:
         if not await self._may(user, "get", *key):
-            raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} may not get the Application {key}")
+            raise HttpError(HTTPStatus.FORBIDDEN, f"{user.name} may not get the {_resource_of(key).kind} {key}")
+
+    async def readable(self, user: User, keys: Collection[AppKey]) -> list[AppKey]:
+        """Each is asked about only where the user may not list them all."""
+        return [
+            key
+            for key in keys
+            if await self._may(user, "list", key.namespace, PREFIX * names_set(key))
+            or await self._may(user, "get", *key)
+        ]
 
     async def may_edit(self, user: User, key: AppKey) -> bool:
         """With either verb, they could make any change through kubectl, so it grants every right."""
@@ -83,7 +93,7 @@ class Access:
         verb, subresource = right.value
         if await self.may_edit(user, key) or await self._may(user, verb, *key, subresource):
             return ""
-        return f"{user.name} may not {verb} applications/{subresource} for {key}"
+        return f"{user.name} may not {verb} {_resource_of(key).plural}/{subresource} for {key}"
 
     async def require(self, user: User, right: Right, key: AppKey) -> None:
         if refusal := await self.why_not(user, right, key):
@@ -109,8 +119,14 @@ class Access:
 
     async def _may(self, user: User, verb: str, namespace: str, name: str, subresource: str = "") -> bool:
         async def ask() -> bool:
-            kind = {"group": APPLICATIONS.group, "version": APPLICATIONS.version, "resource": APPLICATIONS.plural}
-            asked = {"verb": verb, "namespace": namespace, "name": name, "subresource": subresource}
+            resource = _resource_of(AppKey(namespace, name))
+            kind = {"group": resource.group, "version": resource.version, "resource": resource.plural}
+            asked = {
+                "verb": verb,
+                "namespace": namespace,
+                "name": name.removeprefix(PREFIX),
+                "subresource": subresource,
+            }
             spec = user.identity | {"resourceAttributes": kind | asked}
             async with self._reviews:
                 status = await _review(self._client, f"{_AUTHORIZATION}/subjectaccessreviews", spec)
@@ -129,6 +145,10 @@ class Access:
             return names_in_rules(status)
 
         return await _cached(self._answers, (user.digest, namespace), ask)
+
+
+def _resource_of(key: AppKey) -> ApiResource:
+    return APPLICATION_SETS if names_set(key) else APPLICATIONS
 
 
 async def _cached(cache: Recent[Any], key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:

@@ -4,6 +4,7 @@ from reconciler.deletion.hold import Action, Answer
 from reconciler.explain import actions
 from reconciler.kube.client import KubeClient
 from reconciler.model.application import AppKey, Application
+from reconciler.model.application_set import ApplicationSet
 from reconciler.web.rest.messages import (
     ApproveRequest,
     PauseRequest,
@@ -17,6 +18,8 @@ from reconciler.web.rest.messages import (
 Request = (
     SyncRequest | RefreshRequest | TerminateRequest | RollbackRequest | ApproveRequest | PauseRequest | ResumeRequest
 )
+
+SetRequest = RefreshRequest | ApproveRequest
 
 
 def verb_of(request: Request) -> str:
@@ -49,7 +52,18 @@ async def perform(client: KubeClient, key: AppKey, request: Request, user: str) 
         case ResumeRequest():
             return await actions.resume(client, key, request.shown)
         case ApproveRequest():
-            answer = Answer(Action.KEEP if request.keep else Action.DELETE, user)
             return await actions.answer_hold(
-                client, key, request.shown, answer, request.resources, shown_spec=request.spec_digest
+                client, key, request.shown, _answer(request, user), request.resources, shown_spec=request.spec_digest
             )
+
+
+async def perform_on_set(client: KubeClient, key: AppKey, request: SetRequest, user: str) -> ApplicationSet:
+    if isinstance(request, RefreshRequest):
+        return await actions.refresh_set(client, key)
+    return await actions.answer_set_hold(
+        client, key, request.shown, _answer(request, user), request.resources, shown_spec=request.spec_digest
+    )
+
+
+def _answer(request: ApproveRequest, user: str) -> Answer:
+    return Answer(Action.KEEP if request.keep else Action.DELETE, user)

@@ -1,7 +1,7 @@
 """What the endpoints share: the apps as this replica sees them, and who may see and change them."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -9,13 +9,15 @@ import anyio
 import msgspec
 
 from reconciler.explain.apps import NoSuchAppError, read_app
-from reconciler.explain.inspector import Inspector
 from reconciler.explain.results import AppSummary
+from reconciler.explain.set_inspector import SetInspector
+from reconciler.explain.sets import is_ours, read_set
 from reconciler.explain.summary import history, hold_of, summarize
 from reconciler.explain.timeline import timeline
 from reconciler.kube.client import KubeClient
 from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey, Application
+from reconciler.model.application_set import ApplicationSet, names_set
 from reconciler.settings import Settings
 from reconciler.web.common import HttpError
 from reconciler.web.rest.access import Access, Scope, User
@@ -30,12 +32,14 @@ class Backend:
     def __init__(self, manager: Manager) -> None:
         self.manager = manager
         self.access = Access(manager.client)
-        self.inspector = Inspector(
+        self.inspector = SetInspector(
             manager.client,
             manager.config.namespace,
             settings=self.settings,
             renderer=manager.renderer,
             health=manager.health,
+            applications=manager.applications,
+            http=manager.generators.http,
         )
         self._summarizing = anyio.Lock()
 
@@ -53,9 +57,13 @@ class Backend:
 
     def require_ours(self, key: AppKey) -> None:
         """An app in a namespace that is not ours is another controller's."""
-        self.settings()
-        if not self.manager.applications.covers(key):
+        is_listed = is_ours(key, self.manager.config.namespace, self.settings()) or not names_set(key)
+        if not (is_listed and self.manager.applications.covers(key)):
             raise NoSuchAppError(key)
+
+    async def read_set(self, key: AppKey) -> ApplicationSet:
+        self.require_ours(key)
+        return await read_set(self.manager.client, key)
 
     async def scope(self, user: User) -> Scope:
         self.settings()
@@ -89,7 +97,7 @@ class Backend:
 
 @dataclass(frozen=True)
 class UserRights:
-    """To the child apps of the one that a request names."""
+    """To the apps and sets around the one that a request names."""
 
     backend: Backend
     user: User
@@ -97,6 +105,13 @@ class UserRights:
     async def read(self, key: AppKey) -> Application:
         await self.backend.access.require_reading(self.user, key)
         return self.backend.app(key)
+
+    async def read_set(self, key: AppKey) -> ApplicationSet:
+        await self.backend.access.require_reading(self.user, key)
+        return await self.backend.read_set(key)
+
+    async def readable(self, keys: Collection[AppKey]) -> Collection[AppKey]:
+        return await self.backend.access.readable(self.user, keys)
 
     async def may_sync(self, key: AppKey) -> bool:
         return not await self.backend.access.why_not(self.user, Right.SYNC, key)
@@ -133,6 +148,13 @@ class Call:
         """Past the cache, which may lag behind a write through another replica."""
         self.backend.require_ours(self.key)
         return await read_app(self.client, self.key)
+
+    async def revision(self) -> str:
+        """Of a diff. Whoever can push a branch could otherwise have it rendered with the controller's rights."""
+        revision = self.query.get("revision", "")
+        if revision and (refusal := await self.backend.access.why_not(self.user, Right.SYNC, self.key)):
+            raise HttpError(HTTPStatus.FORBIDDEN, f"{refusal}, which a diff at another revision takes")
+        return revision
 
     async def detail(self, app: Application) -> AppDetail:
         refusals = await self.backend.refusals(self.user, app.key)

@@ -17,6 +17,7 @@ from reconciler.explain.apps import NoSuchAppError
 from reconciler.kube.errors import KubeError
 from reconciler.manager.manager import Manager
 from reconciler.model.application import AppKey
+from reconciler.model.application_set import PREFIX
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.web.common import SECURITY_HEADERS, HttpError, read_body
 from reconciler.web.rest.backend import Backend, Call
@@ -76,6 +77,8 @@ class Api:
         endpoint, name = _route(request, path)
         namespace = request.query.get("namespace") or self._backend.manager.config.namespace
         key = _app_key(namespace, name) if name else AppKey(namespace, "")
+        if endpoint.is_for_sets:
+            key = key._replace(name=PREFIX + name)
         call = Call(self._backend, user, key, request.query)
         if name:
             await self._backend.access.require_reading(user, key)

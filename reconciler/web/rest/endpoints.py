@@ -14,7 +14,7 @@ from reconciler.explain.log_query import LogQuery
 from reconciler.explain.results import Events, Explanation, History, Preview, Tree
 from reconciler.model.objects import Obj
 from reconciler.web.common import HttpError
-from reconciler.web.rest import messages
+from reconciler.web.rest import messages, sets
 from reconciler.web.rest.backend import Call
 from reconciler.web.rest.logs import follow_logs
 from reconciler.web.rest.messages import AppDetail, Written
@@ -69,10 +69,7 @@ async def get_history(call: Call) -> History:
 
 async def get_diff(call: Call) -> Preview:
     """What a sync would change. With `revision`, it takes the right to sync."""
-    # Whoever can push a branch could otherwise have it rendered, and tried out with the controller's rights.
-    revision = call.query.get("revision", "")
-    if revision and (refusal := await call.backend.access.why_not(call.user, Right.SYNC, call.key)):
-        raise HttpError(HTTPStatus.FORBIDDEN, f"{refusal}, which a diff at another revision takes")
+    revision = await call.revision()
     children = call.query.get("children") != "false"
     return await call.backend.inspector.diff(call.app, call.rights, revision=revision, children=children)
 
@@ -119,7 +116,7 @@ async def approve(call: Call, body: messages.ApproveRequest) -> Written:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """One with `{name}` takes `get` on that app, and its `right`. One with a body is a POST, and must name a right."""
+    """One with `{name}` takes `get` on that app or set, and its `right`. One with a body is a POST, and needs one."""
 
     path: str
     handler: Callable[..., Any]
@@ -136,11 +133,15 @@ class Endpoint:
         return "POST" if "body" in self.types else "GET"
 
     @property
+    def is_for_sets(self) -> bool:
+        return self.path.startswith("/applicationsets")
+
+    @property
     def parameters(self) -> tuple[str, ...]:
         return ("namespace", *self.query) if "{name}" in self.path else self.query
 
 
-_APP = "/applications/{name}"
+_APP, _SET = "/applications/{name}", "/applicationsets/{name}"
 ENDPOINTS = (
     Endpoint("/session", get_session),
     Endpoint("/applications", list_apps, "lists"),
@@ -158,6 +159,14 @@ ENDPOINTS = (
     Endpoint(f"{_APP}/pause", pause, right=Right.SYNC),
     Endpoint(f"{_APP}/resume", resume, right=Right.SYNC),
     Endpoint(f"{_APP}/approve", approve, right=Right.APPROVE),
+    Endpoint("/applicationsets", sets.list_sets, "lists"),
+    Endpoint(_SET, sets.get_set),
+    Endpoint(f"{_SET}/object", sets.get_set_object),
+    Endpoint(f"{_SET}/tree", sets.get_set_tree, "inspections"),
+    Endpoint(f"{_SET}/why", sets.get_set_why, "inspections"),
+    Endpoint(f"{_SET}/diff", sets.get_set_diff, "diffs", query=("revision",)),
+    Endpoint(f"{_SET}/refresh", sets.refresh_set, right=Right.SYNC),
+    Endpoint(f"{_SET}/approve", sets.approve_set, right=Right.APPROVE),
     Endpoint("/stream/applications", follow_apps, "streams"),
     Endpoint(f"/stream{_APP}", follow_app, "streams"),
     Endpoint("/stream/objects", follow_objects, "streams", query=("namespace", "labelSelector", "watch")),

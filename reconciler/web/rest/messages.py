@@ -3,7 +3,7 @@
 import msgspec
 
 from reconciler.explain.actions import SyncChoice
-from reconciler.explain.results import AppSummary, HistoryEntry, Hold, Ref, Timeline
+from reconciler.explain.results import AppSummary, HistoryEntry, Hold, Ref, SetSummary, Timeline
 from reconciler.model.application import Part
 from reconciler.model.objects import Obj
 from reconciler.model.pause import LONGEST_REASON, Pause
@@ -48,6 +48,29 @@ class AppDetail(Part, frozen=True, tag="application"):
 
 class Written(AppDetail, frozen=True):
     """The app after an action. `object` is the Application as it was written."""
+
+    object: Obj
+
+
+class SetList(Part, frozen=True):
+    application_sets: tuple[SetSummary, ...]
+
+
+class SetRefusals(Part, frozen=True):
+    """As `Refusals`."""
+
+    sync: str
+    approve: str
+
+
+class SetDetail(Part, frozen=True):
+    summary: SetSummary
+    hold: Hold | None
+    refusals: SetRefusals
+
+
+class WrittenSet(Part, frozen=True):
+    """`object` is the ApplicationSet as it was written."""
 
     object: Obj
 

@@ -12,8 +12,8 @@ from reconciler.web.rest.messages import Problem
 
 JSON, JSON_LINES = "application/json", "application/x-ndjson"
 _PARAMETERS = {
-    "name": "The Application's name",
-    "namespace": "The Application's namespace; by default the controller's, and for a list all",
+    "name": "The name of the Application or ApplicationSet",
+    "namespace": "Its namespace; by default the controller's, and for a list all",
     "labelSelector": "Only the apps with these labels, as for kubectl",
     "watch": "With `false`, the stream ends once it is complete",
     "children": "With `false`, a diff at another revision leaves out the child apps",

@@ -6,7 +6,7 @@ from reconciler.model.application import Application, Sources
 
 
 class Right(Enum):
-    """A verb, and a subresource of `applications`."""
+    """A verb, and a subresource of `applications` or `applicationsets`."""
 
     SYNC = "create", "sync"
     APPROVE = "create", "approve"

@@ -121,7 +121,17 @@ class Cli:
 
 
 @pytest.fixture
-def cli(world, sandbox, monkeypatch):
+def cli(world, sandbox, captured_commands):
+    return Cli(world, sandbox.kubeconfig)
+
+
+@pytest.fixture
+def set_cli(set_world, sandbox, captured_commands):
+    return Cli(set_world, sandbox.kubeconfig)
+
+
+@pytest.fixture
+def captured_commands(monkeypatch):
     # The logs are the whole process's, which the controller shares here.
     monkeypatch.setattr("reconciler.cli.session.configure_logs", lambda level: None)
     monkeypatch.setenv("KUBECONFIG", os.devnull)
@@ -129,5 +139,5 @@ def cli(world, sandbox, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     before = structlog.get_config()["logger_factory"]
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.__stderr__))
-    yield Cli(world, sandbox.kubeconfig)
+    yield
     structlog.configure(logger_factory=before)

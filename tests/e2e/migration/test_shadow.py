@@ -8,6 +8,7 @@ import anyio
 import msgspec
 import pytest
 
+from tests.support.sets import create_set, elements, folders, set_manifest
 from reconciler.controllers.ownership import GRACE
 from reconciler.explain.shadow.app_settings import argocd_has_script
 from reconciler.explain.shadow.reconciler import Shadow
@@ -255,3 +256,36 @@ def test_kinds_that_argocd_has_scripts_for_are_known_by_name_and_by_pattern():
     assert argocd_has_script(GroupKind("argoproj.io", "Rollout"))
     assert argocd_has_script(GroupKind("s3.aws.upbound.io", "Bucket"))
     assert not argocd_has_script(GroupKind("argoproj.io", "Application"))
+
+
+async def test_sets_are_reported_with_what_their_controller_would_do(before, reader):
+    world, suffix = before, before.home[-8:]
+    world.repo.commit(folders("a", "b", "c"))
+    await world.controller.restart(application_sets=True)
+    fleet = await create_set(world, elements("a", "b"), automated=None)
+    await fleet.has("a", "b")
+    await world.controller.stop()
+    await fleet.generate_from(elements("a", "c"))
+    await fleet.app("a").patch({"spec": {"source": {"path": "apps/b"}}})
+    for name, generator in {"idle": elements(), "odd": {"clusterDecisionResource": {}}}.items():
+        await world.kube.create(set_manifest(world, generator) | {"metadata": {"name": name, "namespace": world.home}})
+    world.proxy.clear()
+
+    _, report = await observe(world, reader, 2)
+    changed, idle, odd = report.sets
+    assert changed.would == (f"create c-{suffix}", f"change spec.source.path of a-{suffix}", f"delete b-{suffix}")
+    assert idle == AppReport(f"{world.home}/appset/idle", Verdict.SAME)
+    assert "not supported" in str(*odd.settings)
+    assert "clusterDecisionResource" in str(*odd.settings)
+    same = (AppReport("app", Verdict.SAME),)
+    assert [Report(same, (), report.sets, takes).exit_code for takes in (False, True)] == [0, 1]
+
+
+async def test_the_forecast_for_an_app_waits_for_its_dependencies(before, reader):
+    app = await synced_by_argocd(before, [config_map("gone")], name="web")
+    await before.kube.delete("ConfigMap", "gone", before.namespace)
+    database = await before.app({"db/all.yaml": config_map("db")}, name="db", source={"path": "db"}, automated=None)
+    await app.patch({"metadata": {"annotations": {"lockstep/depends-on": database.name}}})
+
+    apps, _ = await observe(before, reader, 2)
+    assert apps["web"].would[0].startswith(f"wait for {database.name}, which has not been compared")

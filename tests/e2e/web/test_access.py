@@ -5,13 +5,14 @@ import pytest
 import structlog
 
 from reconciler.explain.shadow.reconciler import Shadow
-from reconciler.web.rest.endpoints import ENDPOINTS
+from reconciler.web.rest import endpoints as table
 from reconciler.web.rest.rights import Right
 from tests.support.controller import config_map
 from tests.support.site import CHANGE, READ, Visitor, open_site
 from tests.support.waiting import eventually
 
 FILES = {"a.yaml": config_map("a")}
+ENDPOINTS = [each for each in table.ENDPOINTS if not each.is_for_sets]
 ACTIONS = [each for each in ENDPOINTS if each.method == "POST"]
 
 
@@ -35,9 +36,9 @@ async def listed(user):
 async def test_every_endpoint_needs_a_token_and_a_right(world, site):
     app = await world.app(FILES, automated=None)
     stranger = await site.user("stranger")
-    guarded = [each for each in ENDPOINTS if each.path != "/session"]
+    guarded = [each for each in table.ENDPOINTS if each.path not in ("/session", "/applicationsets")]
 
-    assert await statuses(Visitor(site), app, ENDPOINTS) == {401}
+    assert await statuses(Visitor(site), app, table.ENDPOINTS) == {401}
     assert await statuses(Visitor(site, token="not-a-token"), app, ENDPOINTS) == {401}
     assert await statuses(stranger, app, guarded) == {403}
     await stranger.get("applications/absent", expect=403)  # which tells nothing of what exists

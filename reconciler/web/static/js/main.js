@@ -3,11 +3,12 @@
 import { appPage } from "./app/page.js";
 import { apiEvents, request } from "./lib/api.js";
 import { draw, h } from "./lib/dom.js";
-import { currentRoute, takeTokenFromAddress } from "./lib/route.js";
+import { appLink, currentRoute, takeTokenFromAddress } from "./lib/route.js";
 import { askOtherTabs, setToken, token, tokenEvents } from "./lib/token.js";
 import { listPage } from "./list/page.js";
 import { drawBar } from "./parts/bar.js";
 import { failed, loading } from "./parts/states.js";
+import { setPage } from "./set/page.js";
 import { isToken, signInPage } from "./signin.js";
 
 const main = document.getElementById("page");
@@ -30,10 +31,10 @@ function turnPage(id, title) {
 
 function showRoute() {
   const { app } = currentRoute();
-  const id = app ? `${app.namespace}/${app.name}` : "list";
+  const id = app ? appLink(app) : "list";
   if (id !== shown.id) {
     const signal = turnPage(id, app?.name ?? "Applications");
-    shown.update = app ? appPage(main, app, signal) : listPage(main, session, signal);
+    shown.update = app ? (app.isSet ? setPage : appPage)(main, app, signal) : listPage(main, session, signal);
     main.focus();
     scrollTo(0, 0);
   }

@@ -15,6 +15,7 @@ const CAUSES = new Map([
 const APP_DELETION =
   "The app is being deleted, and no answer stops that. Nothing goes until every held object has an answer. " +
   "Then the app's other objects go too.";
+const SET_REMOVAL = "An app with the resources finalizer takes its objects along. Its volumes are then held again.";
 
 const isVolume = ({ group, kind }) => !group && ["PersistentVolumeClaim", "PersistentVolume"].includes(kind);
 const canBeKept = ({ cause }) => cause !== "Recreate";
@@ -42,12 +43,12 @@ export function askToApprove(app, { deletions, unlisted, stopsSync }) {
     confirm: "Approve and delete",
     danger: true,
     content: [
-      stopsSync && notice("The whole sync is held, not only these deletions."),
-      app.deleting && notice(APP_DELETION),
+      stopsSync && !app.isSet && notice("The whole sync is held, not only these deletions."),
+      app.isSet ? notice(SET_REMOVAL) : app.deleting && notice(APP_DELETION),
       choice.view(),
     ],
     submit: () => answer(false),
-    other: deletions.some(canBeKept) && { label: "Keep and release from the app", submit: () => answer(true) },
+    other: deletions.some(canBeKept) && { label: `Keep and release from the ${app.isSet ? "set" : "app"}`, submit: () => answer(true) },
   });
 }
 

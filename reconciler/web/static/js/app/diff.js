@@ -36,8 +36,12 @@ export class DiffView {
 
   /** A diff is costly, so only some news has it made again. */
   notice({ specDigest, sync, sources, outOfSync, resources, operation, refreshing }) {
-    this.#compared = { specDigest, sync, sources, outOfSync, resources, operation, refreshing };
-    this.preview.dependOn(this.#compared);
+    this.dependOn({ specDigest, sync, sources, outOfSync, resources, operation, refreshing });
+  }
+
+  dependOn(state) {
+    this.#compared = state;
+    this.preview.dependOn(state);
   }
 
   /** What the diff on the page is of, or null while there is none. */
@@ -70,7 +74,8 @@ export class DiffView {
   }
 
   #objects({ objects, unchanged, hooks, holds, errors }) {
-    const same = empty("No differences", `The cluster matches the source in ${count(unchanged, "object")}.`);
+    const [source, unit] = this.key.isSet ? ["template", "app"] : ["source", "object"];
+    const same = empty("No differences", `The cluster matches the ${source} in ${count(unchanged, unit)}.`);
     return [
       errors.map((text) => notice(capitalized(text), "bad")),
       holds.map((text) => notice(`The prunes would be held: ${text}`)),
@@ -99,7 +104,7 @@ export class DiffView {
         { class: "plain", "aria-expanded": open, onclick: toggle },
         h("i", { class: "twisty" }, icon("chevron")),
         objectName(object.ref),
-        object.app && tag(`app ${object.app}`),
+        object.app && tag(object.app.includes("/appset/") ? object.app : `app ${object.app}`),
         tag(object.action, TONES[object.action]),
         object.held && tag("held", "warn"),
       ),
@@ -118,7 +123,7 @@ function totals({ objects, unchanged, revisions }, asked) {
     ([action, all]) => `${all.length} to ${action}`,
   );
   const at = revisions.map((each) => [" ", revision(each)]);
-  return [[...actions, `${unchanged} unchanged`].join(", "), " at ", asked, at];
+  return [[...actions, `${unchanged} unchanged`].join(", "), at.length > 0 && " at ", asked !== revisions[0] && asked, at];
 }
 
 function blame({ path, manager, changedAt }) {

@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { capitalized, destination } from "../lib/format.js";
+import { appLink } from "../lib/route.js";
 import { hasFailed, heldDeletions, isBusy } from "../lib/summary.js";
 import { badge, fact, sourceText, status } from "../parts/labels.js";
 import { actionButton, askToPause, askToResume, askToSync, askToTerminate, refresh } from "./actions.js";
@@ -40,14 +41,17 @@ export function appHeader({ summary: app, timeline, hold, readOnly, refusals }, 
       app.sources.map((source) => fact("Source", sourceText(source))),
       fact("Destination", destination(app)),
       fact("Project", app.project),
+      app.applicationSet && fact("ApplicationSet", setLink(app)),
       fact("Policy", policy(app)),
       readOnly && fact("Read only", capitalized(readOnly)),
     ),
   );
 }
 
-function policy({ autoSync, autoPrune, selfHeal }) {
+const setLink = ({ namespace, applicationSet: name }) => h("a", { href: appLink({ namespace, name, isSet: true }) }, name);
+
+function policy({ autoSync, autoPrune, selfHeal, applicationSet }) {
   return autoSync
     ? ["Auto-sync", autoPrune && "prune", selfHeal && "self-heal"].filter(Boolean).join(", ")
-    : "Manual sync";
+    : applicationSet ? "No auto-sync" : "Manual sync";
 }

@@ -108,7 +108,7 @@ function view(page, tab) {
   ];
 }
 
-function tabBar(app, current) {
+export function tabBar(app, current, tabs = TABS) {
   const link = ([tab, label]) =>
     h(
       "a",
@@ -116,7 +116,7 @@ function tabBar(app, current) {
       label,
       tab === "diff" && app.outOfSync > 0 && [" ", tag(app.outOfSync, "warn")],
     );
-  return h("nav", { class: "tabs", "aria-label": "Parts of the application" }, [...TABS].map(link));
+  return h("nav", { class: "tabs", "aria-label": `Parts of the ${app.isSet ? "set" : "application"}` }, [...tabs].map(link));
 }
 
 function tabContent({ detail, tree, treeView, events, commits, diff }, tab) {

@@ -16,9 +16,8 @@ export class TreeView {
   #filter = "";
   #limit = ROWS_AT_ONCE;
 
-  constructor(render, showLogs) {
-    this.showLogs = showLogs;
-    this.render = render;
+  constructor(render, showLogs, words = { title: "Resources", none: "The source has rendered no objects so far." }) {
+    Object.assign(this, { render, showLogs, words });
   }
 
   view(tree) {
@@ -34,14 +33,14 @@ export class TreeView {
     });
     return h(
       "section",
-      { key: "resources", class: "card", "aria-label": "Resources" },
-      h("header", null, h("h2", null, "Resources"), filter),
+      { key: "resources", class: "card", "aria-label": this.words.title },
+      h("header", null, h("h2", null, this.words.title), filter),
       whenLoaded(tree, "the resources", ({ nodes }) => this.#list(nodes)),
     );
   }
 
   #list(nodes) {
-    if (!nodes.length) return empty("No resources", "The source has rendered no objects so far.");
+    if (!nodes.length) return empty("No resources", this.words.none);
     const all = this.#rows(narrowed(nodes, this.#filter.toLowerCase().split(/\s+/)), null);
     if (!all.length) return empty("No resource matches");
     const rows = all.slice(0, this.#limit);

@@ -22,7 +22,7 @@ export function whyCard({ summary: app, hold, refusals }, why, { expanded, toggl
   const first = all.slice(0, FINDINGS_AT_FIRST).map(shortened);
   const hasMore = all.some((each, index) => each !== first[index]);
   const explained = ({ headline }) => [
-    h("h2", { "aria-live": "polite" }, icon(shape), h("span", null, why.isOld ? OLD : prose(headline))),
+    h("h2", { "aria-live": "polite" }, icon(shape), h("span", null, why.isOld ? OLD.replace("app", app.isSet ? "set" : "app") : prose(headline))),
     all.length > 0 && h("ul", { class: "findings" }, (expanded ? all : first).map(finding)),
   ];
   const more = all.length > first.length ? `Show all ${all.length} findings` : "Show all details";
@@ -53,6 +53,7 @@ function overallState(app, explanation) {
   if (app.awaitingApproval) return "Held";
   if (isBusy(app) || app.deleting) return "Running";
   if (severities.includes("warning")) return "warning";
+  if (app.isSet) return app.state;
   return app.sync === "Synced" ? app.health : app.sync;
 }
 

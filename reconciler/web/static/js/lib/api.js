@@ -14,8 +14,9 @@ export const apiEvents = new EventTarget();
 
 export const UNREACHABLE = { status: 0, error: "Lockstep does not answer" };
 
-export function appPath({ namespace, name }, part = "", query = {}) {
-  return `applications/${encodeURIComponent(name)}${part && `/${part}`}?${new URLSearchParams({ namespace, ...query })}`;
+export function appPath({ namespace, name, isSet }, part = "", query = {}) {
+  const kind = isSet ? "applicationsets" : "applications";
+  return `${kind}/${encodeURIComponent(name)}${part && `/${part}`}?${new URLSearchParams({ namespace, ...query })}`;
 }
 
 export function failure(problem) {

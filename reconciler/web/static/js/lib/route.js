@@ -1,9 +1,9 @@
-// Addresses. All is in the fragment: #/?q=shop is the list, and #/apps/NAMESPACE/NAME/TAB an app.
+// Addresses. All is in the fragment: #/?q=shop is the list, #/apps/NAMESPACE/NAME/TAB an app, and #/sets/… a set.
 
 export function currentRoute() {
   const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
   const [, section, namespace, name, tab = ""] = path.split("/");
-  const app = section === "apps" && name ? { namespace, name } : null;
+  const app = ["apps", "sets"].includes(section) && name ? { namespace, name, isSet: section === "sets" } : null;
   return { app, tab, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
@@ -14,8 +14,8 @@ function withQuery(path, query) {
 
 export const listLink = (query = {}) => withQuery("#/", query);
 
-export function appLink({ namespace, name }, tab = "", query = {}) {
-  return withQuery(`#/apps/${namespace}/${name}${tab && `/${tab}`}`, query);
+export function appLink({ namespace, name, isSet }, tab = "", query = {}) {
+  return withQuery(`#/${isSet ? "sets" : "apps"}/${namespace}/${name}${tab && `/${tab}`}`, query);
 }
 
 /** The token of a sign-in link, which leaves the address bar and the tab's history. */

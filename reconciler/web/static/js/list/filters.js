@@ -34,7 +34,7 @@ const RANKS = new Map([
 export function indexed(app) {
   const pairs = Object.entries(app.labels).map((pair) => pair.join("=").toLowerCase());
   const words = [
-    ...[app.name, app.namespace, app.project, shortCluster(app.cluster), app.destinationNamespace],
+    ...[app.name, app.namespace, app.project, shortCluster(app.cluster), app.destinationNamespace, app.applicationSet],
     ...app.sources.flatMap(Object.values),
     ...pairs,
   ];

@@ -1,13 +1,17 @@
 // The list of apps. It holds all of them, filters them here, and draws one page.
 
 import { draw, h, redrawing } from "../lib/dom.js";
+import { Polled } from "../lib/polled.js";
 import { appLink, currentRoute, listLink } from "../lib/route.js";
 import { follow } from "../lib/stream.js";
 import { prose, status } from "../parts/labels.js";
 import { empty, failed, loading, reconnecting } from "../parts/states.js";
 import { arranged, indexed, matching } from "./filters.js";
+import { setCards } from "./sets.js";
 import { appTable } from "./table.js";
 import { PAGE_SIZE, filterBar, pager, viewButtons } from "./toolbar.js";
+
+const SETS_POLL = 10_000;
 
 // These outlive the page, so that coming back from an app shows the list at once, and as it was left.
 let remembered = { session: null, apps: new Map(), query: {} };
@@ -34,6 +38,11 @@ export function listPage(main, session, signal) {
     history.replaceState(null, "", listLink({ ...currentRoute().query, page: "", ...parts }));
     render();
   };
+  // Kept with the apps, so that the list does not jump when the sets arrive.
+  const sets = (remembered.sets ??= new Polled("applicationsets", SETS_POLL));
+  sets.onChange = redraw;
+  sets.start();
+  signal.addEventListener("abort", () => sets.stop());
   let arriving;
   follow("applications", {
     signal,
@@ -68,12 +77,14 @@ function view({ complete, error, ...facets }, session, change) {
   const query = (remembered.query = currentRoute().query);
   const updating = !complete && !error && apps.length > 0;
   const title = h("header", { class: "title" }, h("h1", null, "Applications"), updating && status("Refreshing"));
-  if (!apps.length) return [title, h("div", { class: "card" }, withoutApps(complete, error, session))];
+  const sets = setCards(remembered.sets, session.namespace);
+  if (!apps.length) return [title, sets, h("div", { class: "card" }, withoutApps(complete, error, session))];
   const found = matching(apps, query);
   return [
     reconnecting(error),
     title,
     viewButtons(found, query, change),
+    sets,
     filterBar(apps, query, change, facets),
     results(arranged(found, query), query, session, change),
   ];

@@ -42,6 +42,7 @@ export function appTable(apps, { homeNamespace, sort, onSort }) {
 function row(app, homeNamespace) {
   const [source, ...others] = app.sources;
   const error = app.conditions.find(({ type }) => type.endsWith("Error"));
+  const dependency = app.conditions.find(({ type }) => type === "DependencyWarning");
   const link = h("a", { href: appLink(app) }, app.namespace === homeNamespace ? app.name : app.id);
   const onclick = (event) => {
     if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = appLink(app);
@@ -49,13 +50,14 @@ function row(app, homeNamespace) {
   return h(
     "tr",
     { key: app.id, onclick },
-    h("th", { scope: "row" }, link, h("small", null, app.project, app.autoSync && " · auto-sync")),
+    h("th", { scope: "row" }, link, h("small", null, app.project, app.autoSync && " · auto-sync", app.applicationSet && ` · set ${app.applicationSet}`)),
     h(
       "td",
       null,
       status(app.sync),
       error ? h("small", { class: "bad", title: error.message }, error.type) : drift(app),
       app.pause && h("small", { class: "warn", title: `${app.pause.by}: ${app.pause.reason}` }, "Paused"),
+      dependency && h("small", { class: "warn", title: dependency.message }, "Dependency not ready"),
       app.awaitingApproval && h("small", { class: "warn" }, "Deletions held"),
     ),
     h("td", null, status(app.deleting ? "Deleting" : app.health)),

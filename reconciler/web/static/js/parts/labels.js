@@ -6,7 +6,7 @@ import { icon } from "./icons.js";
 
 const LOOKS = new Map(
   [
-    ["good", "check", "Synced", "Healthy", "Succeeded"],
+    ["good", "check", "Synced", "Healthy", "Succeeded", "UpToDate"],
     ["bad", "cross", "Degraded", "Failed", "Error", "error"],
     ["warn", "up", "OutOfSync"],
     ["warn", "warning", "Missing", "Unfinished", "Warning", "warning"],

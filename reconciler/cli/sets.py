@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
 import anyio
 import typer
 
+from queues.tasks import background_tasks
 from reconciler.cli.client import AppClient, AppInspector
 from reconciler.cli.follow import FAILED, TIMED_OUT, Follower, follow_each
 from reconciler.cli.session import Choice, subject_key
 from reconciler.cli.terminal import Terminal, print_error, print_notes
 from reconciler.cli.views import show_set, show_tree
+from reconciler.explain.apps import NoSuchAppError
 from reconciler.explain.pods import counted
 from reconciler.explain.results import Node, SetSummary
 from reconciler.explain.set_summary import is_member, places_in, summarize_set
@@ -20,10 +23,12 @@ from reconciler.explain.set_why import UNREPORTED
 from reconciler.kube.errors import suppress_status
 from reconciler.model.application import AppKey, Part, command_for
 from reconciler.model.application_set import ApplicationSet, names_set
+from reconciler.model.errors import LockstepError
 from reconciler.model.objects import mappings, text
 from reconciler.web.rest.messages import RefreshRequest
 
 _POLL = 0.25
+_CHECK_EVERY = 1
 _REREAD_EVERY = 3
 
 
@@ -77,20 +82,59 @@ async def follow_with_sets(
     must_exist: bool = True,
 ) -> None:
     """As `follow_each`. Each set comes first, and stands for the apps that `prepare` returns."""
-    deadline, keys = anyio.current_time() + timeout if timeout else math.inf, list[AppKey]()
+    deadline, apps = anyio.current_time() + timeout if timeout else math.inf, dict[AppKey, list[AppKey]]()
     named = [subject_key(name, choice.namespace) for name in choice.names]
     if not any(map(names_set, named)):
-        return await follow_each(client, choice, work, timeout, must_exist)
+        await follow_each(client, choice, work, timeout, must_exist)
+        return
     for key in named:
-        with anyio.CancelScope(deadline=deadline) as scope:
-            keys += await prepare(client, key) if names_set(key) else [key]
-        if scope.cancelled_caught:
+        with anyio.CancelScope(deadline=deadline):
+            apps[key] = await prepare(client, key) if names_set(key) else [key]
+        if key not in apps:
             print_error(f"timed out on {key.name}: no controller has answered. `{command_for(key, 'why')}` says more")
             raise typer.Exit(TIMED_OUT)
-    if keys:
-        left = max(_POLL, deadline - anyio.current_time())
-        await follow_each(client, _Keys(choice.names, "", choice.namespace, keys), work, left, must_exist)
-    return None
+
+    async def unless_dropped(follower: Follower) -> None:
+        """A set removes an app only some time after the generation that lacks it."""
+        try:
+            if follower.key in named or follower.watch.has_news:
+                await work(follower)
+        except LockstepError:
+            if follower.key in named or not await _is_leaving(client, follower.key):
+                raise
+            follower.say(f"{follower.key.name} is being removed from its set.")
+
+    every = _Keys(choice.names, "", choice.namespace, [app for each in apps.values() for app in each])
+    async with background_tasks() as tasks:
+        with anyio.CancelScope() as following:
+            for key in filter(names_set, apps):
+                if apps[key]:
+                    tasks.start_soon(_stop_at_problem, client, key, following)
+            await follow_each(client, every, unless_dropped, max(_POLL, deadline - anyio.current_time()), must_exist)
+    if following.cancelled_caught:
+        raise typer.Exit(FAILED)
+
+
+async def _stop_at_problem(client: AppClient, key: AppKey, following: anyio.CancelScope) -> None:
+    problem = ""
+    while not problem:
+        await anyio.sleep(_CHECK_EVERY)
+        with suppress(LockstepError):  # the apps' watches tell of an outage
+            problem = _problem_of(await client.read_set(key))
+    print_error(problem)
+    following.cancel()
+
+
+async def _is_leaving(client: AppClient, key: AppKey) -> bool:
+    with suppress(NoSuchAppError), suppress_status(HTTPStatus.NOT_FOUND):
+        return (await client.read(key)).deleted_at is not None
+    return True
+
+
+def _problem_of(appset: ApplicationSet) -> str:
+    key, summary = appset.command_key, summarize_set(appset)
+    problem = summary.error or summary.awaiting_approval or "it is being deleted" * summary.deleting
+    return problem and f"{key.name}: {problem.rstrip('.')}. `{command_for(key, 'why')}` says more"
 
 
 @dataclass(frozen=True)
@@ -127,10 +171,9 @@ async def apps_to_wait_for(client: AppClient, key: AppKey, *, refresh: bool) -> 
     if refresh:
         print_notes([f"You may not refresh {key.name}, so it may lack the apps of the newest commit."])
     appset = await _answered(client, key)
-    summary, places = summarize_set(appset), places_in(appset)
-    if problem := summary.error or summary.awaiting_approval or "it is being deleted" * summary.deleting:
-        print_error(f"{key.name}: {problem.rstrip('.')}. `{command_for(key, 'why')}` says more")
-        raise typer.Exit(FAILED)
+    if problem := _problem_of(appset):
+        raise LockstepError(problem)
+    places = places_in(appset)
     apps = {app.key.name: app async for app in client.list(key.namespace, "")}
     leaving = {name for name, app in apps.items() if app.deleted_at is not None}
     names = {name for name, app in apps.items() if is_member(app, appset)}

@@ -200,7 +200,7 @@ class Inspector:
             return replace(node, app=state_of(child.app), children=below)
 
         nodes = await nodes_of(app)
-        notes += filter(None, await self._about_set(app, rights)) if with_set else ()
+        notes += await self._origin(app, rights) if with_set else ()
         return Tree(nodes, tuple(dict.fromkeys(notes)))
 
     async def events(self, app: Application, rights: Rights | None = None) -> Events:
@@ -243,7 +243,7 @@ class Inspector:
         unwell = most_urgent(children)
         own = await self._why(app, children, rights, len(unwell))
         findings, notes = list(own.findings), [*own.notes, *_unread(children)]
-        notes += filter(None, (await self._about_set(app, rights))[:1]) if with_set else ()
+        notes += await self._origin(app, rights) if with_set else ()
         holder = await holding_up(app, self._reading(rights))
         if holder and isinstance(holder.app, Application) and holder.app not in unwell:
             findings += about_child(holder.chain, await self._why(holder.app, {}, rights, 0))
@@ -279,20 +279,26 @@ class Inspector:
             diffs = await self._differences(app, objects.known, objects.reader, rights, notes)
         nodes = {node.key: node for node in objects.nodes}
         logs = await self._failed_hooks(app, rights, notes) if objects.reader else ()
-        holder, (_, step) = await holding_up(app, self._reading(rights)), await self._about_set(app, rights)
+        holder, appset = await holding_up(app, self._reading(rights)), await self._set_of(app, rights)
+        step = step_wait(app.key, appset) if appset else ""
         waits = Waits(window.message if window else "", step, holder.chain[-1] if holder else None)
         return Diagnosis(app, nodes, events.events, diffs, waits, unwell, logs).explain(list(dict.fromkeys(notes)))
 
-    async def _about_set(self, app: Application, rights: Rights | None) -> tuple[str, str]:
-        """For a generated app: a note that names its set, and why it waits for its step."""
-        if (key := set_key_of(app)) is None:
-            return "", ""
+    async def _set_of(self, app: Application, rights: Rights | None) -> ApplicationSet | None:
+        """None too if the user may not read it."""
         with suppress(LockstepError):
-            if rights or not self._settings:
-                appset = await (rights.read_set(key) if rights else read_set(self.client, key))
-                params = (await self._known_settings(app)).settings.params
-                return origin_note(key, appset, params), step_wait(app.key, appset)
-        return origin_note(key, None, {}), ""
+            if (key := set_key_of(app)) and (rights or not self._settings):
+                return await (rights.read_set(key) if rights else read_set(self.client, key))
+        return None
+
+    async def _origin(self, app: Application, rights: Rights | None) -> list[str]:
+        """For a generated app, a note that names its set."""
+        if (key := set_key_of(app)) is None:
+            return []
+        with suppress(LockstepError):
+            if appset := await self._set_of(app, rights):
+                return [origin_note(key, appset, (await self._known_settings(app)).settings.params)]
+        return [origin_note(key, None, {})]
 
     async def _failed_hooks(self, app: Application, rights: Rights | None, notes: list[str]) -> tuple[LogLines, ...]:
         failed = {step.ref.key for step in hooks_of(app) if step.state == "Failed"}
@@ -441,7 +447,8 @@ class Inspector:
         appset = proposed or live
         assert appset
         branches = git_branches(appset)
-        repos, is_edited = {url for url, _, _ in branches}, not (proposed and live and proposed.spec == live.spec)
+        repos = {url for url, _, _ in branches}
+        is_edited = not (proposed and live and proposed.raw.get("spec") == live.raw.get("spec"))
         if not (is_edited or repos & change.repositories):
             return None
         known = await self._set_settings(appset)

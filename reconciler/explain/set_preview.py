@@ -87,12 +87,12 @@ async def check_set_rights(proposed: ApplicationSet, live: ApplicationSet | None
         raise LeftOutError(f"it is new, or you may not get it. {local}")
     if not await rights.may_sync(key):
         raise LeftOutError("a diff at another revision takes the right to sync it")
-    if proposed.spec != live.spec and not await rights.may_edit(key):
+    if proposed.raw.get("spec") != live.raw.get("spec") and not await rights.may_edit(key):
         raise LeftOutError("its spec would change, and you may not update it")
 
     def reach(appset: ApplicationSet) -> object:
         repos = {text(spec, "repoURL") for kind, spec in appset.leaves() if kind == "git"}
-        return text(appset.spec.template, "spec", "project"), repos
+        return text(appset.raw, "spec", "template", "spec", "project"), repos
 
     if reach(proposed) != reach(live):
         raise LeftOutError(f"its project or repository would change. {local}")

@@ -8,17 +8,18 @@ import anyio
 import msgspec
 import pytest
 
-from tests.support.sets import create_set, elements, folders, set_manifest
+from queues.tasks import background_tasks
 from reconciler.controllers.ownership import GRACE
 from reconciler.explain.shadow.app_settings import argocd_has_script
 from reconciler.explain.shadow.reconciler import Shadow
 from reconciler.explain.shadow.report import AppReport, Remark, Report, Verdict
-from reconciler.explain.shadow.rounds import TIMEOUT, full_report
+from reconciler.explain.shadow.rounds import TIMEOUT, full_report, keep_reporting
 from reconciler.kube.config import load_connection
 from reconciler.model.objects import GroupKind
 from tests.support.argocd import entry, grant, set_project, set_secret, synced_by_argocd
 from tests.support.controller import ARGO, config_map
 from tests.support.deleting import existing, held, intact
+from tests.support.sets import create_set, elements, folders, set_manifest
 from tests.support.syncing import namespace, placed
 from tests.support.transport import custom_resource_definition
 from tests.support.waiting import eventually
@@ -258,6 +259,7 @@ def test_kinds_that_argocd_has_scripts_for_are_known_by_name_and_by_pattern():
     assert not argocd_has_script(GroupKind("argoproj.io", "Application"))
 
 
+@pytest.mark.slow
 async def test_sets_are_reported_with_what_their_controller_would_do(before, reader):
     world, suffix = before, before.home[-8:]
     world.repo.commit(folders("a", "b", "c"))
@@ -277,6 +279,10 @@ async def test_sets_are_reported_with_what_their_controller_would_do(before, rea
     assert idle == AppReport(f"{world.home}/appset/idle", Verdict.SAME)
     assert "not supported" in str(*odd.settings)
     assert "clusterDecisionResource" in str(*odd.settings)
+    told = []
+    async with background_tasks() as tasks:  # as without --once
+        tasks.start_soon(keep_reporting, Shadow(told.append), world.controller.manager)
+        await eventually(lambda: tuple(told) == report.sets)
     same = (AppReport("app", Verdict.SAME),)
     assert [Report(same, (), report.sets, takes).exit_code for takes in (False, True)] == [0, 1]
 
@@ -289,3 +295,23 @@ async def test_the_forecast_for_an_app_waits_for_its_dependencies(before, reader
 
     apps, _ = await observe(before, reader, 2)
     assert apps["web"].would[0].startswith(f"wait for {database.name}, which has not been compared")
+
+
+@pytest.mark.slow
+async def test_the_forecast_for_an_app_respects_a_standing_rollback(before, reader):
+    annotated = {"annotations": {"lockstep/auto-rollback": "true"}}
+    app = await before.app({"a.yaml": config_map("a")}, name="web", metadata=annotated)
+    await before.controller.start()
+    await app.synced()
+    await app.until(lambda status: status["health"]["status"] == "Healthy")
+    before.repo.commit({"a.yaml": config_map("a", "2"), "b.yaml": workload("Deployment", "b", outcome="never-ready")})
+    await app.refresh()
+    await app.until(lambda status: len(status["history"]) == 2)
+    before.clock.offset += 601
+    await app.refresh()
+    await app.until(lambda status: len(status["history"]) == 3 and status["sync"]["status"] == "OutOfSync")
+    await before.controller.stop()
+    before.proxy.clear()
+
+    apps, _ = await observe(before, reader, 1)
+    assert apps["web"].would == ("stay rolled back, until a commit changes the render",)

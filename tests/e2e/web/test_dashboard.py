@@ -6,12 +6,12 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.support.sets import create_set, elements, folders
 from reconciler import installed_version
 from reconciler.web.rest.rights import Right
 from tests.support.controller import ARGO, annotated, config_map
 from tests.support.deleting import CASCADING, GENERATED, deleted, held
 from tests.support.kubelet_logs import serving_logs
+from tests.support.sets import create_set, elements, folders
 from tests.support.site import CHANGE, READ, open_site
 from tests.support.syncing import gone, hook, namespace, placed, steer_pods
 from tests.support.waiting import eventually
@@ -522,24 +522,15 @@ async def test_a_set_is_listed_and_its_page_shows_its_apps_its_diff_and_its_hold
         user = await site.user("operator", CHANGE, kinds=("applicationsets", "applications"))
         await page.goto(f"{site.url}/#token={user.token}")
         await expect(region(page, "ApplicationSets")).to_contain_text("Deletions held")
-        await SHOT(page, "list")
+        await expect(page.get_by_role("button", name="Await approval")).to_contain_text("1")
         await page.get_by_role("link", name=fleet.app("a").name).click()
         await page.get_by_role("link", name="fleet", exact=True).click()
         await expect(region(page, "Why")).to_contain_text("holds the deletion of apps")
         await expect(region(page, "Applications")).to_contain_text(fleet.app("b").name)
-        await SHOT(page, "set")
         await page.get_by_role("link", name="Diff").click()
         await expect(page.get_by_text("2 to prune")).to_be_visible()
-        await SHOT(page, "diff")
         await button(page, "Review the deletions").click()
         await page.get_by_role("checkbox", name=fleet.app("a").name).check()
-        await SHOT(page, "dialog")
         await confirm(page, "Approve and delete")
         await fleet.has("b")
         await expect(page.get_by_text("1 deletion held")).to_be_visible()
-
-
-async def SHOT(page, name):
-    for width in (390, 1200):
-        await page.set_viewport_size({"width": width, "height": 800})
-        await page.screenshot(path=f"/tmp/ex-{name}-{width}.png")

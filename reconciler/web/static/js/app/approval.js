@@ -15,7 +15,7 @@ const CAUSES = new Map([
 const APP_DELETION =
   "The app is being deleted, and no answer stops that. Nothing goes until every held object has an answer. " +
   "Then the app's other objects go too.";
-const SET_REMOVAL = "An app with the resources finalizer takes its objects along. Its volumes are then held again.";
+const SET_REMOVAL = "An app with the resources finalizer takes its objects along.";
 
 const isVolume = ({ group, kind }) => !group && ["PersistentVolumeClaim", "PersistentVolume"].includes(kind);
 const canBeKept = ({ cause }) => cause !== "Recreate";

@@ -3,10 +3,11 @@
 import { shortCluster } from "../lib/format.js";
 import { isBusy, needsAttention } from "../lib/summary.js";
 
+/** `sets` are the states in which an ApplicationSet counts too. */
 export const VIEWS = [
   { id: "", label: "All", tone: "quiet", holds: () => true },
-  { id: "attention", label: "Need attention", tone: "bad", holds: needsAttention },
-  { id: "held", label: "Await approval", tone: "warn", holds: (app) => Boolean(app.awaitingApproval) },
+  { id: "attention", label: "Need attention", tone: "bad", holds: needsAttention, sets: ["Error", "Held", "Unknown"] },
+  { id: "held", label: "Await approval", tone: "warn", holds: (app) => Boolean(app.awaitingApproval), sets: ["Held"] },
   { id: "drifted", label: "Out of sync", tone: "warn", holds: (app) => app.sync === "OutOfSync" },
   { id: "syncing", label: "Syncing", tone: "busy", holds: isBusy },
 ];

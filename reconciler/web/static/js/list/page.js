@@ -83,7 +83,7 @@ function view({ complete, error, ...facets }, session, change) {
   return [
     reconnecting(error),
     title,
-    viewButtons(found, query, change),
+    viewButtons(found, remembered.sets.value?.applicationSets ?? [], query, change),
     sets,
     filterBar(apps, query, change, facets),
     results(arranged(found, query), query, session, change),

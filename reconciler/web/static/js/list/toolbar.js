@@ -6,9 +6,9 @@ import { FACETS, VIEWS, chosenOf } from "./filters.js";
 
 export const PAGE_SIZE = 50;
 
-export function viewButtons(apps, query, change) {
-  const button = ({ id, label, tone, holds }) => {
-    const number = apps.filter(holds).length;
+export function viewButtons(apps, allSets, query, change) {
+  const button = ({ id, label, tone, holds, sets = [] }) => {
+    const number = apps.filter(holds).length + allSets.filter(({ state }) => sets.includes(state)).length;
     return h(
       "button",
       { "aria-pressed": id === (query.view ?? ""), onclick: () => change({ view: id }) },

@@ -16,7 +16,8 @@ _NOT_IN_A_NAME = re.compile(r"[^-a-z0-9.]")
 
 
 def normalized(name: str) -> str:
-    return _NOT_IN_A_NAME.sub("-", name.lower())[:253].strip("-.")
+    lower = name.replace("\u0130", "i").lower()  # Python would make two characters of that one
+    return _NOT_IN_A_NAME.sub("-", lower)[:253].strip("-.")
 
 
 def flattened(params: Obj) -> dict[str, str]:
@@ -25,7 +26,7 @@ def flattened(params: Obj) -> dict[str, str]:
 
 def _flat_items(value: Any, prefix: str) -> Iterator[tuple[str, str]]:
     for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, dict | list):
+        if isinstance(item, dict | list) and not isinstance(item, StringList):  # Argo CD keeps that one whole
             yield from _flat_items(item, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", _printed(item)
@@ -35,6 +36,10 @@ def _printed(value: object) -> str:
     """As Go prints what it has read from JSON, where every number is a float."""
     if value is None or isinstance(value, bool):
         return {None: "<nil>", True: "true", False: "false"}[value]
+    if isinstance(value, list):
+        return f"[{' '.join(map(_printed, value))}]"
+    if isinstance(value, dict):
+        return f"map[{' '.join(f'{name}:{_printed(value[name])}' for name in sorted(value))}]"
     if not isinstance(value, int | float):
         return str(value)
     number = Decimal(repr(float(value))).normalize()
@@ -85,7 +90,10 @@ def merged(results: Sequence[Sequence[Obj]], keys: Sequence[str], *, go: bool) -
 def _by_merge_key(results: Sequence[Obj], keys: Sequence[str]) -> dict[bytes, Obj]:
     found: dict[bytes, Obj] = {}
     for params in results:
-        key = msgspec.json.encode({name: params.get(name) for name in keys}, order="sorted")
-        if found.setdefault(key, params) is not params:
+        values = {name: params.get(name) for name in keys}
+        whole = {name: int(value) for name, value in values.items() if isinstance(value, float) and value.is_integer()}
+        key = msgspec.json.encode(values | whole, order="sorted")
+        if key in found:
             raise InvalidSpecError(f"a generator of a merge gives the merge keys {key.decode()[:200]} twice")
+        found[key] = params
     return found

@@ -26,7 +26,7 @@ from reconciler.model.application_set import ApplicationSet
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, Obj, text
 from reconciler.model.repo_urls import normalize
-from reconciler.sources.tree import FolderTree
+from reconciler.sources.local import WorkTree
 
 Branch = tuple[str, str, str]
 
@@ -126,7 +126,7 @@ class SetPreviewer:
             if kind == "git" and (commit := moves.commits.get(_branch(spec))):
                 spec["revision"] = commit
         local = {url for url, _, _ in git_branches(appset) if moves.checkout} & {each[0] for each in moves.commits}
-        tree = FolderTree(moves.checkout) if moves.checkout else None
+        tree = WorkTree(moves.checkout) if moves.checkout else None
         generators = replace(self.generators, local_tree=lambda url: tree if normalize(url) in local else None)
         # Cluster Secrets that the user may not read must be an error, and not an empty list.
         generation = await generators.generate(

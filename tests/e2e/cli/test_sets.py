@@ -66,6 +66,7 @@ async def test_a_set_without_a_controller_says_so_and_a_user_without_the_right_s
     assert "No apps found" in (await limited("list")).err
 
 
+@pytest.mark.slow
 async def test_a_diff_forecasts_the_hold_and_an_answer_is_for_what_was_shown(set_world, set_cli, tmp_path):
     world, cli = set_world, set_cli
     before = world.repo.commit(folders("a", "b") | {"README": "x"})

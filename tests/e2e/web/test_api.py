@@ -12,7 +12,8 @@ from reconciler import installed_version
 from reconciler.web.rest.dispatch import MAX_BODY
 from tests.support.controller import config_map
 from tests.support.deleting import claim, existing, held, intact, owner_of, vanished
-from tests.support.site import READ, Visitor
+from tests.support.sets import create_set, elements
+from tests.support.site import CHANGE, READ, Visitor, open_site
 from tests.support.syncing import gone, hook
 from tests.support.waiting import eventually
 from tests.support.workloads import workload
@@ -23,8 +24,8 @@ FILES = {"a.yaml": config_map("a")}
 class Described:
     """Calls the API, and checks requests and replies against its OpenAPI description."""
 
-    def __init__(self, user, description, app):
-        self.uncalled = set(description["paths"])
+    def __init__(self, user, description, app, *, sets=False):
+        self.uncalled = {path for path in description["paths"] if path.startswith("/applicationsets") == sets}
         self._user = user
         self._description = description
         self._app = app
@@ -102,6 +103,25 @@ async def test_an_app_is_driven_through_every_endpoint_as_described(world, site,
     await api(f"{one}/approve", {"shown": "something else"}, expect=409)
     await api(f"{one}/approve", {"shown": detail["summary"]["awaitingApproval"]})
     await gone(world, "ConfigMap", "a")
+    assert not api.uncalled
+
+
+async def test_a_set_is_driven_through_every_endpoint_as_described(set_world):
+    fleet, one = await create_set(set_world, elements("a"), automated=None), "/applicationsets/{name}"
+    await fleet.has("a")
+    await fleet.generate_from(elements())
+    await fleet.held("a")
+    async with open_site(set_world) as site:
+        user = await site.user("operator", CHANGE, kinds=("applicationsets", "applications"))
+        api = Described(user, await Visitor(site).get("openapi.json"), fleet, sets=True)
+        assert [each["state"] for each in (await api("/applicationsets"))["applicationSets"]] == ["Held"]
+        assert (await api(f"{one}/object"))["kind"] == "ApplicationSet"
+        assert [each["ref"]["name"] for each in (await api(f"{one}/tree"))["nodes"]] == [fleet.app("a").name]
+        assert (await api(f"{one}/why"))["findings"][0]["action"] == "approve"
+        assert [each["held"] for each in (await api(f"{one}/diff"))["objects"]] == [True]
+        await api(f"{one}/refresh", {})
+        await api(f"{one}/approve", {"shown": (await api(one))["summary"]["awaitingApproval"]})
+    await fleet.has()
     assert not api.uncalled
 
 

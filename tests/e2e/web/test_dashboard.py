@@ -11,6 +11,7 @@ from reconciler.web.rest.rights import Right
 from tests.support.controller import ARGO, annotated, config_map
 from tests.support.deleting import CASCADING, GENERATED, deleted, held
 from tests.support.kubelet_logs import serving_logs
+from tests.support.sets import create_set, elements, folders
 from tests.support.site import CHANGE, READ, open_site
 from tests.support.syncing import gone, hook, namespace, placed, steer_pods
 from tests.support.waiting import eventually
@@ -508,3 +509,28 @@ async def test_logs_are_text_and_fit_a_phone(world, site, page):
         await eventually(lambda: kubelet.following)
         await confirm(page, "Close")
         await eventually(lambda: not kubelet.following)
+
+
+@pytest.mark.slow
+async def test_a_set_is_listed_and_its_page_shows_its_apps_its_diff_and_its_hold(set_world, page):
+    set_world.repo.commit(folders("a", "b"))
+    fleet = await create_set(set_world, elements("a", "b"))
+    await fleet.deployed("a", "b")
+    await fleet.generate_from(elements())
+    await fleet.held("a", "b")
+    async with open_site(set_world) as site:
+        user = await site.user("operator", CHANGE, kinds=("applicationsets", "applications"))
+        await page.goto(f"{site.url}/#token={user.token}")
+        await expect(region(page, "ApplicationSets")).to_contain_text("Deletions held")
+        await expect(page.get_by_role("button", name="Await approval")).to_contain_text("1")
+        await page.get_by_role("link", name=fleet.app("a").name).click()
+        await page.get_by_role("link", name="fleet", exact=True).click()
+        await expect(region(page, "Why")).to_contain_text("holds the deletion of apps")
+        await expect(region(page, "Applications")).to_contain_text(fleet.app("b").name)
+        await page.get_by_role("link", name="Diff").click()
+        await expect(page.get_by_text("2 to prune")).to_be_visible()
+        await button(page, "Review the deletions").click()
+        await page.get_by_role("checkbox", name=fleet.app("a").name).check()
+        await confirm(page, "Approve and delete")
+        await fleet.has("b")
+        await expect(page.get_by_text("1 deletion held")).to_be_visible()

@@ -35,7 +35,7 @@ from reconciler.sources.options import MIB, Limits, RenderOptions
 from reconciler.sources.process import OutputLimitError, ProcessError
 from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.singleflight import SingleFlight
-from reconciler.sources.slots import Ceiling, Slots
+from reconciler.sources.slots import Ceiling, Slots, SlotsPerGroup
 from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
 from reconciler.sources.tools.context import Context, Recipe
 from reconciler.sources.tools.detect import prepare
@@ -54,6 +54,7 @@ MAX_RENDERS = 48
 MAX_RENDERS_PER_REPOSITORY = 12
 RESERVED_RENDERS = 24  # of MAX_RENDERS, for repositories that have none running
 USUAL_OUTPUT = 8 * MIB
+_BEGUN_PER_REPOSITORY = 64  # a render that has begun takes 20 KB while it waits for a slot, and thousands may wait
 
 
 @dataclass
@@ -88,6 +89,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
         self._slots = Slots(self._limits.renders, self._limits.slot_grace_period)
         self._ceiling = Ceiling(MAX_RENDERS, MAX_RENDERS_PER_REPOSITORY, RESERVED_RENDERS)
         self._large_renders = Ceiling(1, 1)
+        self._begun = SlotsPerGroup(_BEGUN_PER_REPOSITORY, self._limits.slot_grace_period)
         self._toolbox = RemoteToolbox(remote, self._limits.renderer_timeout) if remote else LocalToolbox()
 
     @asynccontextmanager
@@ -138,7 +140,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
             check_sources(request.sources)
             if len(revisions) != len(request.sources):
                 raise InvalidSpecError(f"{len(revisions)} revisions were given for {len(request.sources)} sources")
-            return await _retry_if_damaged(partial(self._render, request, revisions, fresh, store))
+            async with self._begun.take(request.sources[0]["repoURL"]):
+                return await _retry_if_damaged(partial(self._render, request, revisions, fresh, store))
 
     async def locate(
         self, request: RenderRequest, revisions: Sequence[str], api_version: str, kind: str, name: str

@@ -6,7 +6,7 @@ takes memory, and reserves a part for repositories that have nothing running.
 """
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from weakref import WeakValueDictionary
 
 import anyio
@@ -40,16 +40,23 @@ class _ExpiringSemaphore:
             self._released.set()
 
 
-class Slots:
+class SlotsPerGroup:
     def __init__(self, count: int, grace_period: float) -> None:
         self._count, self._grace_period = count, grace_period
-        self._all = _ExpiringSemaphore(count, grace_period)
         self._groups: WeakValueDictionary[str, _ExpiringSemaphore] = WeakValueDictionary()
+
+    def take(self, group: str) -> AbstractAsyncContextManager[None]:
+        return self._groups.setdefault(group, _ExpiringSemaphore(self._count, self._grace_period)).hold()
+
+
+class Slots:
+    def __init__(self, count: int, grace_period: float) -> None:
+        self._all = _ExpiringSemaphore(count, grace_period)
+        self._groups = SlotsPerGroup(count, grace_period)
 
     @asynccontextmanager
     async def take(self, group: str) -> AsyncIterator[None]:
-        own = self._groups.setdefault(group, _ExpiringSemaphore(self._count, self._grace_period))
-        async with own.hold(), self._all.hold():
+        async with self._groups.take(group), self._all.hold():
             yield
 
 

@@ -105,6 +105,7 @@ class _Pass:
     appset: ApplicationSet
     settings: Settings
     result: Result = field(default_factory=Done)
+    retried: dict[str, str] = field(default_factory=dict)  # by name, why a write failed that may work next time
 
     @property
     def _dependencies(self) -> Dependencies:
@@ -173,7 +174,7 @@ class _Pass:
         decided = await remover.decide(
             self.state.generations, members, problems, is_settled=len(refused) == len(writes)
         )
-        failure = _failure(status.INVALID_APP if plan.invalid else status.WRITE_FAILED, problems)
+        failure = _failure(status.INVALID_APP if plan.invalid else status.WRITE_FAILED, problems | self.retried)
         await self._save(Report(members, decided.held, failure, rollout, decided.notes))
         if decided.cleared:
             moved = await self._generated_by_others()
@@ -223,8 +224,8 @@ class _Pass:
                 self.result = RETRY
                 if _is_race(error):
                     await self._dependencies.applications.read(app.key)
-                elif not error.transient:
-                    refused[app.key.name] = str(error)
+                else:
+                    (self.retried if error.transient else refused)[app.key.name] = str(error)
                 return
             stored, before = self._dependencies.applications.last_seen(app.key), live.get(app.key.name)
             if stored and before and str(stored.version) == before.raw["metadata"]["resourceVersion"]:

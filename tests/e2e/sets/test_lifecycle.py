@@ -199,6 +199,15 @@ async def test_a_set_takes_a_name_once_another_owner_lets_go_of_it(set_world):
     await fleet.until(lambda status: (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 1))
 
 
+async def test_a_write_that_keeps_failing_shows_in_the_status_until_it_works(set_world):
+    world = set_world
+    world.repo.commit(folders("a"))
+    with world.proxy.fail(500, method="POST", path="/applications$", message="the webhook is down"):
+        fleet = await create_set(world, elements("a"))
+        await fleet.error("the webhook is down")
+    await fleet.until(lambda status: (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 1))
+
+
 async def test_an_app_that_moves_to_another_set_keeps_its_objects(set_world):
     world = set_world
     world.repo.commit(folders("a", "b", "c"))

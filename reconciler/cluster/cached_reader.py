@@ -240,7 +240,7 @@ class CachedReader:
             self._pods.distrust(key)
 
     async def _read_overdue(self, lookup: Lookup) -> Mapping[ObjectKey, str]:
-        for key in lookup.keys:
+        for key in {*lookup.keys, *self._cache.owned_by(self.context.placement.instance)}:
             if isinstance(record := self._lookup(key), Cached) and record.packed is None:
                 self.expect(key, Unsure())  # it was of no interest when it was cached
         due = []

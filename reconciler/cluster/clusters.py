@@ -16,7 +16,7 @@ from cache.informer import Informer
 from cache.store import Store, Unknown
 from queues.rate_limit import Backoff
 from reconciler.cluster.health_lookups import HealthLookups
-from reconciler.cluster.live_cache import Cached, LiveCache, metadata_of
+from reconciler.cluster.live_cache import Cached, IsOurs, LiveCache, every_app, metadata_of
 from reconciler.kube.client import TIMEOUT, KubeClient
 from reconciler.kube.clustersecret import connection_from_cluster_secret, names_program
 from reconciler.kube.connection import Connection
@@ -47,12 +47,13 @@ class Cluster:
         tasks: TaskGroup,
         enqueue: Callable[[AppKey], None],
         on_child: Callable[[str], None] | None = None,
+        is_ours: IsOurs = every_app,
     ) -> None:
         self.spec = spec
         self.client = client
         self.tracking = tracking
         self.validator = Validator(client)
-        self.live = LiveCache(client, tracking, spec.scope, tasks, enqueue, on_child)
+        self.live = LiveCache(client, tracking, spec.scope, tasks, enqueue, on_child, is_ours)
         self.lookups = HealthLookups(client, self.live)
         self._discovering = anyio.Lock()
         self._discovery_began = -math.inf
@@ -135,12 +136,14 @@ class Clusters:
         tasks: TaskGroup,
         enqueue: Callable[[AppKey], None],
         on_child: Callable[[str], None] | None = None,
+        is_ours: IsOurs = every_app,
     ) -> None:
         self._home = home
         self._open_client = open_client
         self._tasks = tasks
         self._enqueue = enqueue
         self._on_child = on_child
+        self._is_ours = is_ours
         self._connected: dict[str, _Connected] = {}
         self._connecting = anyio.Lock()
         self._current: tuple[Mapping[str, ClusterSpec], Tracking] | None = None
@@ -172,7 +175,7 @@ class Clusters:
     ) -> None:
         async with self._open_client(connection) as client, anyio.create_task_group() as watches:
             connected = self._connected[spec.server] = _Connected(
-                Cluster(spec, client, tracking, watches, self._enqueue, self._on_child)
+                Cluster(spec, client, tracking, watches, self._enqueue, self._on_child, self._is_ours)
             )
             task_status.started(connected.cluster)
             await connected.retired.wait()

@@ -1,11 +1,13 @@
 """The live cache of one cluster, fed by informers. An event enqueues the apps that the index names for it.
 
-Only the kinds that some app needs are watched. Managed objects are kept as compressed JSON, others as slim records.
+Only the kinds that some app needs are watched. The objects of this replica's apps are kept as compressed JSON, and
+all others as slim records.
 A kind that cannot be seen reads as Unknown, never as empty, so that nothing is created or pruned on a guess.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -39,6 +41,7 @@ from reconciler.settings import ClusterScope
 _REVISION_KINDS = frozenset(filter(None, ROLLOUT_KINDS.values()))
 _CHILD_KINDS = frozenset({*DEPENDENT_KINDS, REPLICA_SET, JOB})
 _OWNER_READS, _OWNER_RETRY = 10, Backoff(first=0.5, limit=60)
+_SHARDS_SETTLE = 0.1  # seconds; they often move together
 _compressor = zstandard.ZstdCompressor(level=1)
 _decompressor = zstandard.ZstdDecompressor()
 
@@ -106,18 +109,27 @@ class Cached(msgspec.Struct, frozen=True, gc=False):
         return {"apiVersion": resource.api_version, "kind": resource.kind} | obj
 
 
+IsOurs = Callable[[str], bool]  # whether the app that tracking marks name is this replica's
+
+
+def every_app(_: str) -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class Decoder:
     resource: ApiResource
     tracking: Tracking
     is_wanted: Callable[[ObjectKey], bool]
     keeps_children: bool = False
+    is_ours: IsOurs = every_app
 
     def __call__(self, raw: bytes | msgspec.Raw) -> tuple[ObjectKey, Cached]:
         metadata, kind = metadata_of(raw), self.resource.group_kind
         key = ObjectKey(*kind, intern(metadata.namespace), metadata.name)
         tracked_by = intern(self._tracked_by(key, metadata))
-        managed = tracked_by or HOOK_FINALIZER in (metadata.finalizers or ()) or self.is_wanted(key)
+        is_ours = tracked_by and self.is_ours(tracked_by)
+        managed = is_ours or HOOK_FINALIZER in (metadata.finalizers or ()) or self.is_wanted(key)
         owner = Owner.among(metadata.owner_references) if kind in DEPENDENT_KINDS else None
         parent = owner_uid(metadata.owner_references) if self.keeps_children and kind in _CHILD_KINDS else ""
         packed = pack(raw) if managed or parent or (owner and kind != POD) else None
@@ -176,6 +188,9 @@ class KindWatch:
     def stores(self) -> Iterator[LiveStore]:
         return (watch.store for watch in self._watches.values())
 
+    def list_watches(self) -> list[tuple[ListWatch[ObjectKey, Cached], LiveStore]]:
+        return [(self.list_watch.narrowed(name), watch.store) for name, watch in self._watches.items()]
+
     def stop_unless(self, is_needed: Callable[[str], bool]) -> None:
         """Stops the watches on single namespaces that are no longer needed."""
         for name in [name for name in self._watches if name and not is_needed(name)]:
@@ -207,6 +222,13 @@ class KindWatch:
             await Informer(name, self.list_watch.narrowed(namespace), watch.store, on_state).run()
 
 
+async def _swap_bodies(list_watch: ListWatch[ObjectKey, Cached], store: LiveStore) -> None:
+    async for page in list_watch.pages_for(store):
+        for key, record in page.items:
+            if (old := store.last_seen(key)) and (old.packed is None) != (record.packed is None):
+                store.put(key, record, read_at=page.version)
+
+
 class LiveCache:
     def __init__(
         self,
@@ -216,9 +238,12 @@ class LiveCache:
         tasks: TaskGroup,
         enqueue: Callable[[AppKey], None],
         on_child: Callable[[str], None] | None = None,
+        is_ours: IsOurs = every_app,
     ) -> None:
         """With `on_child`, Pods and workloads that have an owner are kept whole, and it gets that owner's UID."""
         self._on_child = on_child
+        self._is_ours = is_ours
+        self._relisting, self._is_relist_due = anyio.Lock(), False
         self._children: Multimap[str, ObjectKey] = Multimap()
         self.index = AppIndex()
         self.discovery: Discovery | Unknown = Unknown("the cluster has not answered yet")
@@ -277,7 +302,9 @@ class LiveCache:
         if "list" not in resource.verbs:
             return Unknown(f"{scope.kind} cannot be listed", lasting=True)
         if scope.kind not in self._kinds:
-            decoder = Decoder(resource, self._tracking, self.index.__contains__, self._on_child is not None)
+            decoder = Decoder(
+                resource, self._tracking, self.index.__contains__, self._on_child is not None, self._keeps
+            )
             list_watch = ListWatch(self._client, resource, decoder)
             on_state = partial(self._on_state, scope.kind)
             by_namespace = bool(self._scope.namespaces)
@@ -285,6 +312,24 @@ class LiveCache:
                 list_watch, self._tasks, self._on_change, on_state, by_namespace=by_namespace
             )
         return self._kinds[scope.kind].store_for(scope.namespace)
+
+    def _keeps(self, instance: str) -> bool:
+        return Owned(instance) in self.index or self._is_ours(instance)
+
+    def follow_shards(self) -> None:
+        """Gets the objects of apps that have come with a shard in one list for each kind, and drops those that left."""
+        if not self._is_relist_due and self._kinds:
+            self._is_relist_due = True
+            self._tasks.start_soon(self._relist_tracked)
+
+    async def _relist_tracked(self) -> None:
+        async with self._relisting:
+            await anyio.sleep(_SHARDS_SETTLE)
+            self._is_relist_due = False
+            for list_watch, store in [each for watch in self._kinds.values() for each in watch.list_watches()]:
+                if store.doubt is None and any(record.tracked_by for _, record in store.items()):
+                    with suppress(ListWatchError):  # an app reads what it lacks directly
+                        await _swap_bodies(list_watch, store)
 
     def owned_by(self, instance: str) -> Set[ObjectKey]:
         return self._owned[instance]

@@ -141,7 +141,7 @@ class Manager(anyio.AsyncContextManagerMixin):
         self.events = EventRecorder(self.client, self.applications, self.ownership)
         self._relay = RefreshRelay(self.client, self.applications)
         on_child = self._publisher.on_child if self._publisher else None
-        self.clusters = Clusters(config.connection, self._open_client, tasks, self._on_event, on_child)
+        self.clusters = Clusters(config.connection, self._open_client, tasks, self._on_event, on_child, self._is_ours)
         tasks.start_soon(SettingsWatch(self.client, config.namespace, config.plugins, self._on_settings).run)
         tasks.start_soon(self._work, tasks)
         tasks.start_soon(self.events.run)
@@ -265,7 +265,13 @@ class Manager(anyio.AsyncContextManagerMixin):
         record = self.applications.last_seen(key)
         return record.destination if record else None
 
+    def _is_ours(self, instance: str) -> bool:
+        namespace, _, name = instance.rpartition("_")
+        return self.ownership.term_for(AppKey(namespace or self.config.namespace, name)) is not None
+
     def _on_event(self, key: AppKey) -> None:
+        if self.ownership.term_for(key) is None and not (self.reconciler and key in self.reconciler.apps):
+            return  # `_on_shard` enqueues it if it becomes ours
         record = self.applications.last_seen(key)
         self.controller.enqueue(key, Priority.REQUESTED if record and record.has_request else Priority.EVENT)
 
@@ -280,6 +286,8 @@ class Manager(anyio.AsyncContextManagerMixin):
         for key in {*self.applications.keys(), *(self.reconciler.apps if self.reconciler else ())}:
             if shard_of(key, self.config.shards) == shard:
                 self._on_event(key)
+        for cluster in self.clusters if shard in self.ownership.terms else ():
+            cluster.live.follow_shards()
         if self.sets:
             self.sets.on_settings()
 

@@ -55,8 +55,10 @@ class ApplicationReconciler:
 
     async def refresh(self, key: AppKey) -> Result | Observed:
         term = self.dependencies.ownership.term_for(key)
-        if key in self.apps and self.apps[key].term is not term:
+        if (known := self.apps.get(key)) and known.term is not term:
             self.forget(key)  # another replica may have had the app meanwhile
+            if known.reader:
+                known.reader.cluster.live.follow_shards()
         if term is None:
             return Done()
         async with self._on_behalf_of(key, term):

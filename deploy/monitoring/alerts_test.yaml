@@ -78,7 +78,8 @@ tests:
             exp_annotations: {summary: "shop is Degraded."}
   - interval: 1m
     input_series:
-      - {series: 'argocd_cluster_connection_status{server="https://edge"}', values: 0x20}
+      - {series: 'argocd_cluster_connection_status{server="https://edge", worker="1"}', values: 0x20}
+      - {series: 'argocd_cluster_connection_status{server="https://edge", worker="2"}', values: 0x20}
     alert_rule_test:
       - {alertname: LockstepClusterUnreachable, eval_time: 4m}
       - alertname: LockstepClusterUnreachable
@@ -88,7 +89,8 @@ tests:
             exp_annotations: {summary: "https://edge does not answer."}
   - interval: 1m
     input_series:
-      - {series: 'lockstep_watch_up{server="https://edge", kind="Secret"}', values: 0x20}
+      - {series: 'lockstep_watch_up{server="https://edge", kind="Secret", worker="1"}', values: 0x20}
+      - {series: 'lockstep_watch_up{server="https://edge", kind="Secret", worker="2"}', values: 1x20}
     alert_rule_test:
       - {alertname: LockstepWatchDown, eval_time: 4m}
       - alertname: LockstepWatchDown
@@ -98,7 +100,8 @@ tests:
             exp_annotations: {summary: "Secret cannot be watched in https://edge."}
   - interval: 1m
     input_series:
-      - {series: 'lockstep_watch_lag_seconds{server="https://edge", kind="Pod"}', values: 0+60x20}
+      - {series: 'lockstep_watch_lag_seconds{server="https://edge", kind="Pod", worker="1"}', values: 0+60x20}
+      - {series: 'lockstep_watch_lag_seconds{server="https://edge", kind="Pod", worker="2"}', values: 0+60x20}
     alert_rule_test:
       - {alertname: LockstepWatchLagging, eval_time: 4m}
       - alertname: LockstepWatchLagging

@@ -3,8 +3,8 @@
 A second generation is taken to agree with the first. `diff` and shadow mode share it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
 
 from reconciler.deletion.authorize import Keep, review
 from reconciler.deletion.hold import HeldSet, held_set_of
@@ -21,6 +21,18 @@ class SetForecast:
     removals: list[Application]  # held or not
     held: HeldSet
     kept: list[Application]  # no longer generated, and never deleted
+    moved: list[Application] = field(default_factory=list)  # handed over to another set, once any hold is answered
+
+    def handing_over(self, names: Set[str]) -> "SetForecast":
+        """`names` are those that other sets generate."""
+        moved = [app for app in self.removals if app.key.name in names]
+        return replace(self, removals=[app for app in self.removals if app.key.name not in names], moved=moved)
+
+    @property
+    def let_go(self) -> set[str]:
+        """The names of the apps that leave the set without a hold."""
+        held = {each.uid for each in self.held.waiting}
+        return {app.key.name for app in (*self.removals, *self.moved) if app.uid not in held}
 
 
 def forecast_set(planner: Planner, generation: Generation, live: Mapping[str, Application], now: float) -> SetForecast:

@@ -3,12 +3,15 @@
 import copy
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
+from queues.tasks import for_each
 from reconciler.cluster.applications import Applications
 from reconciler.diff import IgnoreRules
 from reconciler.explain.apps import list_apps
@@ -18,14 +21,17 @@ from reconciler.explain.presentation import field_changes, side_by_side
 from reconciler.explain.results import ObjectDiff, Preview, Ref
 from reconciler.explain.set_forecast import SetForecast, forecast_set
 from reconciler.explain.set_summary import is_member
+from reconciler.explain.sets import list_sets
 from reconciler.explain.user_settings import KnownSettings
 from reconciler.generators.generate import Generators, planner_for
 from reconciler.kube.client import KubeClient
+from reconciler.kube.errors import suppress_status
 from reconciler.model.application import RESOURCES_FINALIZER, AppKey, Application, cascades
-from reconciler.model.application_set import ApplicationSet
+from reconciler.model.application_set import ApplicationSet, owning_set
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, Obj, text
 from reconciler.model.repo_urls import normalize
+from reconciler.sets.plan import Generation
 from reconciler.sources.local import WorkTree
 
 Branch = tuple[str, str, str]
@@ -121,6 +127,40 @@ class SetPreviewer:
 
     async def forecast(self, appset: ApplicationSet, moves: Moves) -> tuple[SetForecast, dict[str, Application]]:
         """With the live apps that it is about. Raises LockstepError."""
+        generation = await self._generate(appset, moves)
+        live = await self.fleet.around(appset, generation.names)
+        found = await self._forecast(appset, generation, live)
+        owners = {owning_set(live[name].raw) for name in found.plan.invalid if name in live and appset.takes_over}
+        if not (found.removals or owners):
+            return found, live
+        taken, released = set[str](), set[str]()
+
+        async def ask(other: ApplicationSet) -> None:
+            with suppress(LockstepError):  # then it takes no app and gives none
+                theirs = await self._generate(other, moves)
+                taken.update(theirs.names)
+                if (other.key.name, other.uid) in owners:
+                    apps = await self.fleet.around(other, theirs.names)
+                    released.update((await self._forecast(other, theirs, apps)).let_go)
+
+        await for_each(await self._others(appset, moves), ask, at_once=4)
+        if arriving := {name: live[name].with_metadata(ownerReferences=[]) for name in released & generation.names}:
+            found = await self._forecast(appset, generation, live | arriving)
+        return found.handing_over(taken), live
+
+    async def _others(self, appset: ApplicationSet, moves: Moves) -> list[ApplicationSet]:
+        """The sets that it may hand apps to or take them from, as far as the user could ask for their diffs."""
+        listed: list[ApplicationSet] = []
+        with suppress_status(HTTPStatus.FORBIDDEN):
+            listed = await list_sets(self.fleet.client, appset.key.namespace)
+        others = {each.command_key: each for each in listed if each.key != appset.key and each.takes_over}
+        return [
+            others[key]
+            for key in await self._readable(others)
+            if not (self.rights and moves.commits) or await self.rights.may_sync(key)
+        ]
+
+    async def _generate(self, appset: ApplicationSet, moves: Moves) -> Generation:
         known, moved = self.known, ApplicationSet(copy.deepcopy(appset.raw))
         for kind, spec in moved.leaves():
             if kind == "git" and (commit := moves.commits.get(_branch(spec))):
@@ -129,14 +169,18 @@ class SetPreviewer:
         tree = WorkTree(moves.checkout) if moves.checkout else None
         generators = replace(self.generators, local_tree=lambda url: tree if normalize(url) in local else None)
         # Cluster Secrets that the user may not read must be an error, and not an empty list.
-        generation = await generators.generate(
+        return await generators.generate(
             moved, known.settings, not_before=anyio.current_time(), uncached=not known.has_secrets
         )
+
+    async def _forecast(
+        self, appset: ApplicationSet, generation: Generation, live: Mapping[str, Application]
+    ) -> SetForecast:
+        known = self.known
         planner = planner_for(appset, known.settings)
         if not (known.has_secrets and known.has_projects):
             planner = replace(planner, check=lambda _: None)
-        live = await self.fleet.around(appset, generation.names)
-        return await to_thread.run_sync(forecast_set, planner, generation, live, time.time()), live
+        return await to_thread.run_sync(forecast_set, planner, generation, live, time.time())
 
     async def preview(self, appset: ApplicationSet, moves: Moves) -> Preview:
         found, live = await self.forecast(appset, moves)
@@ -184,6 +228,9 @@ def _diffs(found: SetForecast, live: Mapping[str, Application]) -> Iterable[Obje
         changes = tuple(field_changes(old, new, rules))
         yield ObjectDiff(ref=_ref(app), action="update", changes=changes, before=before, after=after)
     yield from (_removal(app, held=app.uid in held) for app in found.removals)
+    for app in found.moved:
+        note = "another set generates it, and takes it over with its objects"
+        yield ObjectDiff(ref=_ref(app), action="keep", note=note, held=app.uid in held)
     for app in found.kept:
         yield ObjectDiff(ref=_ref(app), action="keep", note="it is no longer generated, and the set does not delete it")
 

@@ -136,6 +136,11 @@ class ApplicationSet:
     def deletes_in_reverse(self, params: Mapping[str, str]) -> bool:
         return self.spec.strategy.deletion_order.lower() == "reverse" and bool(self.steps(params))
 
+    @property
+    def takes_over(self) -> bool:
+        """Whether it is asked for an app that another set drops. Asking must not spend a provider's quota."""
+        return self.deleted_at is None and {kind for kind, _ in self.leaves()} <= {"list", "clusters", "git"}
+
     def leaves(self) -> Iterator[tuple[str, Obj]]:
         return (leaf for generator in mappings(self.raw, "spec", "generators") for leaf in leaves_of(generator))
 

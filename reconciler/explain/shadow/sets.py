@@ -60,6 +60,8 @@ def _would(found: SetForecast, live: Mapping[str, Application]) -> Iterator[str]
     yield from (f"change {paths} of {some_of(names)}" for paths, names in alike.items())
     if deleted := [app.key.name for app in found.removals if app.uid not in held]:
         yield f"delete {some_of(deleted)}"
+    if moved := [app.key.name for app in found.moved if app.uid not in held]:
+        yield f"hand {some_of(moved)} over to another set"
     if held:
         names = some_of(each.key.name for each in found.held.waiting)
         yield f"hold the deletion of {names}, because {'; and '.join(found.held.reasons[:3])}"

@@ -8,7 +8,7 @@ from reconciler.explain.set_preview import check_tokens
 from reconciler.model.application_set import ApplicationSet
 from reconciler.web.rest.rights import Right
 from tests.support.controller import config_map
-from tests.support.sets import create_set, directories, elements, folders, set_manifest
+from tests.support.sets import AppSet, create_set, directories, elements, folders, set_manifest
 from tests.support.site import READ, open_site
 from tests.support.waiting import eventually
 
@@ -102,6 +102,42 @@ async def test_a_diff_forecasts_the_hold_and_an_answer_is_for_what_was_shown(set
     assert "holds no deletion" in (await cli("approve", FLEET, "--resource", a, code=1)).err
     await cli("approve", FLEET, "--resource", b)
     assert not (await fleet.has("a"))["a"]["metadata"].get("ownerReferences")
+
+
+@pytest.mark.slow
+async def test_a_diff_forecasts_the_hand_over_of_a_folder_that_moves_to_another_set(set_world, set_cli):
+    world, cli = set_world, set_cli
+    world.repo.commit(folders("a", "b", "c"))
+    fleet = await create_set(world, directories(world), name="{{path.basename}}")
+    _, before, _ = await fleet.deployed("a", "b", "c")
+    elsewhere = {"git": directories(world)["git"] | {"directories": [{"path": "other/*"}]}}
+    theirs = set_manifest(world, elsewhere, name="{{path.basename}}")
+    theirs["metadata"]["name"] = "other"
+    theirs["spec"]["template"]["spec"]["source"]["path"] = "{{path}}"
+    await world.kube.create(theirs, world.home)
+    copy = {"other/b/all.yaml": config_map("b", "1")}
+
+    async def diff(name, revision, code=1, run=cli):
+        return await run("diff", name, "--revision", revision, "-o", "json", code=code)
+
+    copied = world.repo.commit(copy, branch="pr")
+    assert "belongs to the ApplicationSet fleet" in str((await diff("appset/other", copied, code=2)).json["errors"])
+    moved = world.repo.commit(folders("b", "c", value=None), branch="pr")
+    assert actions(await diff(FLEET, moved)) == {"b": "keep", "c": "prune"}
+    assert actions(await diff("appset/other", moved)) == {"b": "update"}
+    emptied = world.repo.commit(folders("a", value=None), branch="pr")
+    assert actions(await diff(FLEET, emptied)) == {"a": "prune held", "b": "keep held", "c": "prune held"}
+    await diff("appset/other", emptied, code=2)
+    async with open_site(world) as site:  # it tells nothing of a set that the user may not get
+        user = await site.user("team", ["get"], names=["fleet"], rights=[Right.SYNC], kinds=BOTH)
+        assert actions(await diff(FLEET, moved, run=cli.through(site, user))) == {"b": "prune", "c": "prune"}
+
+    world.repo.commit(copy | folders("b", "c", value=None))
+    await fleet.refresh()
+    await fleet.until(lambda status: status.get("resourcesCount") == 1)
+    await AppSet(world, "other").refresh()
+    after = (await fleet.has("a", "b"))["b"]
+    assert (after["metadata"]["uid"], after["spec"]["source"]["path"]) == (before["metadata"]["uid"], "other/b")
 
 
 async def test_the_api_shows_of_a_sets_apps_only_what_the_caller_may_get(world, cli):

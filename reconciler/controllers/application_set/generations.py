@@ -69,6 +69,11 @@ class Generations:
     def is_fresh(self) -> bool:
         return self.is_confirmed and anyio.current_time() < self._ended + _FRESH_FOR
 
+    @property
+    def is_confirming(self) -> bool:
+        """Whether a second generation is due. Not once one has disagreed, since that may go on for ever."""
+        return bool(self._uncached or (self._run and self._run.uncached)) and not self._confirmations
+
     def refresh(self) -> None:
         self._due = 0
 

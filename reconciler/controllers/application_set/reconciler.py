@@ -136,7 +136,8 @@ class _Pass:
             generations.close()
             await self._report_failure(error)
             return Stalled(str(error))
-        await self._answer_refresh()
+        if self.result != AT_ONCE and not generations.is_confirming:  # or else a hold may be about to appear
+            await self._answer_refresh()
         return soonest(self.result, generations.next_pass())
 
     def _check(self) -> None:
@@ -192,8 +193,7 @@ class _Pass:
         others = [
             each
             for each in self.reconciler.sets
-            if each.key.namespace == self.appset.key.namespace and each.uid != self.appset.uid and not each.deleted_at
-            if {kind for kind, _ in each.leaves()} <= {"list", "clusters", "git"}
+            if each.key.namespace == self.appset.key.namespace and each.uid != self.appset.uid and each.takes_over
         ]
         with anyio.move_on_after(_OTHER_SETS_TIMEOUT):
             await for_each(others, ask, at_once=4)

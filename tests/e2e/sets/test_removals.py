@@ -38,6 +38,18 @@ async def test_git_that_is_down_for_one_of_two_generators_changes_nothing(set_wo
     await intact(world, *before)
 
 
+@pytest.mark.parametrize("changes", [{}, {"apps/new/all.yaml": config_map("new")}])
+async def test_a_refresh_is_answered_only_once_a_removal_has_been_judged(set_world, changes):
+    world = set_world
+    world.repo.commit(folders("a"))
+    marked = {"annotations": {"argocd.argoproj.io/sync-options": "Prune=false"}}
+    fleet = await create_set(world, directories(world), name="{{path.basename}}", metadata=marked)
+    await fleet.has("a")
+    world.repo.commit(folders("a", value=None) | changes)
+    await fleet.refresh()
+    assert "DeletionHeld" in str((await fleet.get())["status"]["conditions"])
+
+
 async def test_clusters_that_cannot_be_listed_are_not_taken_for_gone(set_world):
     """argo-cd 18480."""
     world = set_world

@@ -5,7 +5,6 @@ Removals come last and need a permit each, so the apps that replace them exist b
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
@@ -22,6 +21,7 @@ from queues.tasks import for_each
 from reconciler.cluster.application_sets import ApplicationSets
 from reconciler.controllers.application.dependencies import Dependencies
 from reconciler.controllers.application_set.generations import Generate, Generations
+from reconciler.controllers.application_set.hand_over import Takers, find_takers
 from reconciler.controllers.application_set.remove import Remover
 from reconciler.controllers.ownership import LeaseTerm
 from reconciler.deletion.hold import held_set_of
@@ -43,7 +43,6 @@ from reconciler.settings import Settings
 log = structlog.get_logger()
 
 _WRITES_AT_ONCE = 16
-_OTHER_SETS_TIMEOUT = 20
 _WRITTEN_METADATA = ("uid", "labels", "annotations", "finalizers", "ownerReferences")
 _PLANNED_INLINE = 200  # apps; more would hold up the event loop
 
@@ -59,6 +58,7 @@ class _ManagedSet:
     revisions: tuple[object, float] = (None, 0)  # those that a rollout is about to sync, likewise
     # By name, an update that changed nothing, as when a mutating webhook puts back what it takes out.
     futile: dict[str, int] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)  # why its last removals were put off
 
 
 @dataclass(frozen=True)
@@ -170,34 +170,23 @@ class _Pass:
         if live.keys() - members.keys():
             self.result = soonest(self.result, RETRY)  # no event tells this set when another owner lets go of a name
         if all(name in generation.names or app.deleted_at for name, app in members.items()):
-            self.state.generations.accepted = generation
+            self.state.generations.accepted, self.state.doubts = generation, []
         remover = self._remover()
         decided = await remover.decide(
             self.state.generations, members, problems, is_settled=len(refused) == len(writes)
         )
-        failure = _failure(status.INVALID_APP if plan.invalid else status.WRITE_FAILED, problems | self.retried)
-        await self._save(Report(members, decided.held, failure, rollout, decided.notes))
+        takers, sets = Takers(), self.reconciler.sets
         if decided.cleared:
-            moved = await self._generated_by_others()
-            self.result = soonest(self.result, await remover.carry_out(replace(decided, moved=moved)))
-
-    async def _generated_by_others(self) -> set[str]:
-        """By the other sets of the namespace, as of now. Those that would spend a provider's quota are not asked."""
-        names, now = set[str](), anyio.current_time()
-
-        async def ask(other: ApplicationSet) -> None:
-            with suppress(LockstepError):  # then it takes no app either
-                generation = await self.reconciler.generate(other, self.settings, not_before=now, uncached=False)
-                names.update(generation.names)
-
-        others = [
-            each
-            for each in self.reconciler.sets
-            if each.key.namespace == self.appset.key.namespace and each.uid != self.appset.uid and each.takes_over
-        ]
-        with anyio.move_on_after(_OTHER_SETS_TIMEOUT):
-            await for_each(others, ask, at_once=4)
-        return names
+            takers = await find_takers(self.appset, sets, self.reconciler.generate, self.settings)
+            self.state.doubts = takers.doubts
+        failure = _failure(status.INVALID_APP if plan.invalid else status.WRITE_FAILED, problems | self.retried)
+        await self._save(Report(members, decided.held, failure, rollout, decided.notes + self.state.doubts))
+        if takers.doubts:
+            self.result = soonest(self.result, RETRY)
+            return
+        self.result = soonest(self.result, await remover.carry_out(replace(decided, moved=takers.by_name.keys())))
+        for taker in {takers.by_name[app.key.name] for app in decided.cleared if app.key.name in takers.by_name}:
+            await sets.request_refresh(taker)
 
     def _roll_out(self, generation: Generation, plan: Plan, live: Mapping[str, Application]) -> Rollout | None:
         if (steps := self.appset.steps(self.settings.params)) is None:

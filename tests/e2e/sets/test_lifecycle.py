@@ -227,6 +227,25 @@ async def test_an_app_that_moves_to_another_set_keeps_its_objects(set_world):
     assert not world.writes(method="DELETE")
 
 
+async def test_no_app_is_deleted_while_another_set_of_its_repository_cannot_be_generated(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b"))
+    fleet = await create_set(world, directories(world), name=BY_FOLDER)
+    await fleet.deployed("a", "b")
+    broken = set_manifest(world, {"git": directories(world)["git"] | {"revision": "no-such-branch"}}, name=BY_FOLDER)
+    broken["metadata"]["name"] = "other"
+    await world.kube.create(broken, world.home)
+    other = AppSet(world, "other")
+    await other.error("no-such-branch")
+
+    world.repo.commit(folders("b", value=None))
+    await fleet.refresh()
+    await fleet.until(lambda status: "while the set other cannot be generated" in str(status["conditions"]))
+    assert not app_writes(world, "DELETE")
+    await other.delete()
+    await fleet.has("a")
+
+
 async def test_what_admission_puts_back_on_an_app_is_no_reason_to_write_for_ever(set_world, tmp_path):
     world = set_world
     world.repo.commit(folders("a", "b"))

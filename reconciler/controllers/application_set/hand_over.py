@@ -1,0 +1,53 @@
+"""Finds out whether an app that a set has dropped has only moved to another set."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import anyio
+
+from queues.tasks import for_each
+from reconciler.controllers.application_set.generations import Generate
+from reconciler.model.application import AppKey
+from reconciler.model.application_set import ApplicationSet
+from reconciler.model.errors import LockstepError
+from reconciler.model.objects import text
+from reconciler.model.repo_urls import normalize
+from reconciler.settings import Settings
+
+_TIMEOUT = 20
+
+
+@dataclass
+class Takers:
+    by_name: dict[str, AppKey] = field(default_factory=dict)  # the set that generates an app of that name
+    doubts: list[str] = field(default_factory=list)
+
+
+async def find_takers(
+    appset: ApplicationSet, sets: Iterable[ApplicationSet], generate: Generate, settings: Settings
+) -> Takers:
+    """A set that cannot be generated raises a doubt only if it reads the same repository, where a folder may move."""
+    takers, now = Takers(), anyio.current_time()
+    others = [each for each in sets if each.key.namespace == appset.key.namespace and each.uid != appset.uid]
+    silent = {each.key: each for each in others if each.takes_over}
+
+    async def ask(other: ApplicationSet) -> None:
+        try:
+            generation = await generate(other, settings, not_before=now, uncached=False)
+        except LockstepError:
+            return
+        takers.by_name |= dict.fromkeys(generation.names, other.key)
+        del silent[other.key]
+
+    with anyio.move_on_after(_TIMEOUT):
+        await for_each(list(silent.values()), ask, at_once=4)
+    takers.doubts = [
+        f"No app is deleted while the set {key.name} cannot be generated, since it may be about to take them over."
+        for key, other in sorted(silent.items())
+        if _repositories(other) & _repositories(appset)
+    ]
+    return takers
+
+
+def _repositories(appset: ApplicationSet) -> set[str]:
+    return {normalize(text(spec, "repoURL")) for kind, spec in appset.leaves() if kind == "git"}

@@ -6,7 +6,7 @@ image:
 imagePullSecrets: [] # [{name: registry}]
 
 replicas: 1
-shards: 0 # 0 is one for a lone replica, and otherwise two for each
+shards: 0 # 0 is one for each worker of a lone replica, and otherwise two for each worker
 
 shadow: false # compares and reports with the right to read only, under names that end in -shadow
 besideArgoCD: false # works on Argo CD's CRDs, and never installs any
@@ -47,6 +47,7 @@ redis:
     limits: {memory: 512Mi}
 
 controller:
+  workers: 1 # processes in each replica, one for a core; they share `resources`
   extraArgs: []
   extraEnv: []
   extraVolumeMounts: []

@@ -10,6 +10,9 @@
 {{- if or (gt (int .Values.replicas) 1) (gt (int .Values.shards) 1) }}
 {{- fail "a shadow takes no Lease and compares every app: leave replicas and shards alone" }}
 {{- end }}
+{{- if gt (int .Values.controller.workers) 1 }}
+{{- fail "a shadow is one process: leave controller.workers alone" }}
+{{- end }}
 {{- if .Values.ingress.enabled }}
 {{- fail "a shadow admits nobody to its dashboard: turn ingress.enabled off" }}
 {{- end }}
@@ -32,6 +35,9 @@
 {{- end }}
 {{- end }}
 
+{{- if and .Values.shards (lt (int .Values.shards) (int .Values.controller.workers)) }}
+{{- fail "each of controller.workers needs a shard: raise shards, or set it to 0" }}
+{{- end }}
 {{- if and (eq .Values.redis.mode "external") (not .Values.redis.existingSecret) }}
 {{- fail "redis.mode=external needs redis.existingSecret, a Secret with the URL" }}
 {{- end }}
@@ -59,6 +65,7 @@
   "--application-sets" "set applicationSets, which also gives the rights"
   "--no-application-sets" "set applicationSets"
   "--shards" "set shards"
+  "--workers" "set controller.workers, which also gives them shards"
   "--namespace" "install the release in that namespace"
   "--redis-url" "set redis.mode=external"
   "--plugins" "the renderer runs the plugins"

@@ -1,7 +1,8 @@
 {{- $name := include "lockstep.name" . }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- $replicas := int .Values.replicas }}
-{{- $shards := int .Values.shards | default (ternary (min 64 (mul 2 $replicas)) 1 (gt $replicas 1)) }}
+{{- $workers := int .Values.controller.workers | default 1 }}
+{{- $shards := int .Values.shards | default (ternary (min 64 (mul 2 $replicas $workers)) $workers (gt $replicas 1)) }}
 {{- $redis := include "lockstep.redisMode" . }}
 {{- $publishes := and .Values.besideArgoCD .Values.argoCDRedis.publish (not .Values.shadow) }}
 {{- $scripts := or .Values.healthScripts.inline .Values.healthScripts.volume }}
@@ -76,6 +77,9 @@ spec:
             {{- end }}
             {{- if gt (int $shards) 1 }}
             - --shards={{ $shards }}
+            {{- end }}
+            {{- if gt $workers 1 }}
+            - --workers={{ $workers }}
             {{- end }}
             {{- if .Values.shadow }}
             - --shadow

@@ -216,6 +216,14 @@ def test_the_options_reach_their_objects(render, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("values", "shards"), [({}, 3), ({"replicas": 2}, 12), ({"replicas": 20}, 64), ({"replicas": 2, "shards": 3}, 3)]
+)
+def test_workers_get_enough_shards(render, values, shards):
+    controller, _ = pod_of(render(values | {"controller": {"workers": 3}}))["spec"]["containers"]
+    assert controller["args"][-2:] == [f"--shards={shards}", "--workers=3"]
+
+
 def test_a_changed_plugin_or_script_changes_the_pod(render):
     def pod(plugin, script):
         plugins = {"config": {"say": PLUGIN | {"files": {"say.sh": plugin}}}}
@@ -264,6 +272,9 @@ REFUSALS = {
     "'replica' not allowed": {"replica": 3},
     "'mod' not allowed": {"redis": {"mod": "none"}},
     "/shards": {"shards": 65},
+    "needs a shard": {"shards": 2, "controller": {"workers": 3}},
+    "leave controller.workers alone": {"shadow": True, "controller": {"workers": 2}},
+    "cannot have --workers: set controller.workers": {"controller": {"extraArgs": ["--workers=2"]}},
     "app.kubernetes.io/name": {"podLabels": {NAME: "other"}},
     "'items'": {"healthScripts": {"volume": {"configMap": {"name": "flat"}}}},
     "leave replicas and shards alone": {"shadow": True, "replicas": 2},

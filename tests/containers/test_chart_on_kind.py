@@ -10,7 +10,7 @@ import pytest
 from reconciler.sandbox.errors import SandboxError
 from reconciler.sandbox.git import GitRepository, run_git
 from tests.support.containers import ROOT, run
-from tests.support.controller import World, annotated, config_map
+from tests.support.controller import App, World, annotated, config_map
 from tests.support.kube import connect
 from tests.support.syncing import present
 from tests.support.waiting import eventually
@@ -35,11 +35,11 @@ def until_released(name):
 def helm(binaries, kind, image):
     """Installs the chart, and upgrades it with each call."""
 
-    def install(tag):
+    def install(tag, *settings):
         repository = image.partition(":")[0]
         run("docker", "tag", image, f"{repository}:{tag}")
         run("kind", "load", "docker-image", f"--name={kind.name}", f"{repository}:{tag}")
-        values = f"--set=image.repository={repository},image.tag={tag}"
+        values = ",".join([f"--set=image.repository={repository}", f"image.tag={tag}", *settings])
         place = f"--kubeconfig={kind.kubeconfig}", f"--namespace={HOME}", "--create-namespace"
         run(binaries.helm, "upgrade", "--install", "lockstep", ROOT / "deploy/chart", *place, values, "--wait")
 
@@ -187,3 +187,31 @@ async def test_the_renderer_has_no_token_and_the_controller_reaches_redis(cluste
         "exec", f"--namespace={HOME}", "deployment/lockstep-redis", "--", "sh", "-c", keys
     )
     assert int(counted) > 0
+
+
+async def test_two_workers_hold_a_shard_each_and_deploy_the_app_of_a_set(cluster, helm):
+    helm("first", "controller.workers=2")
+
+    async def shards_are_spread():
+        leases = {each["metadata"]["name"]: each["spec"] for each in await cluster.kube.list("Lease", HOME)}
+        holders = {leases[f"lockstep-shard-{number}-of-2"]["holderIdentity"] for number in (1, 2)}
+        assert len(holders) == 2 and all(holders)
+
+    await eventually(shards_are_spread)
+    cluster.repo.commit({"a.yaml": config_map("a")})
+    app = {
+        "project": "default",
+        "source": {"repoURL": cluster.repo.url, "path": ".", "targetRevision": cluster.repo.local.path.name},
+        "destination": {"name": "in-cluster", "namespace": cluster.namespace},
+        "syncPolicy": {"automated": {}},
+    }
+    name = '{{ regexReplaceAll "[0-9]+" (slugify .team) "red" }}'
+    spec = {
+        "goTemplate": True,
+        "generators": [{"list": {"elements": [{"team": "Team 22"}]}}],
+        "template": {"metadata": {"name": name}, "spec": app},
+    }
+    head = {"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": {"name": "teams"}}
+    await cluster.kube.create(head | {"spec": spec}, HOME)
+    await present(cluster, "ConfigMap", "a")
+    await App(cluster, "team-red").synced()

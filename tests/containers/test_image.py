@@ -9,7 +9,7 @@ import importlib, pkgutil, reconciler
 for module in pkgutil.walk_packages(reconciler.__path__, "reconciler."):
     if not module.name.endswith(("__main__", "sandbox.conda")):
         importlib.import_module(module.name)
-import _gojsonnet, jq, lupa.lua51, uvloop, zstandard
+import _gojsonnet, jq, lupa.lua51, re2, text_unidecode, uvloop, zstandard
 import botocore.session, google.auth, msal
 botocore.session.get_session().get_service_model("sts")
 """

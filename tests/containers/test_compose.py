@@ -32,13 +32,17 @@ def stack(*files, **variables):
         compose("down", "--volumes")
 
 
-@pytest.mark.parametrize("cluster", ["its own", "kind"])
-async def test_the_stack_deploys_the_sample_apps_and_follows_a_push(stack_image, cluster, request, tmp_path):
-    files, variables = ["docker-compose.yml"], {}
-    if cluster == "kind":
-        name = request.getfixturevalue("kind").name
-        files.append("docker-compose.kind.yml")
-        variables["KIND_KUBECONFIG"] = run("kind", "get", "kubeconfig", f"--name={name}", "--internal")
+@pytest.fixture(params=["its own", "kind"])
+def cluster(request):
+    """The compose files and the variables that choose it."""
+    if request.param == "its own":
+        return ["docker-compose.yml"], {}
+    kubeconfig = run("kind", "get", "kubeconfig", f"--name={request.getfixturevalue('kind').name}", "--internal")
+    return ["docker-compose.yml", "docker-compose.kind.yml"], {"KIND_KUBECONFIG": kubeconfig}
+
+
+async def test_the_stack_deploys_the_sample_apps_and_follows_a_push(stack_image, cluster, tmp_path):
+    files, variables = cluster
     with stack(*files, **variables) as (compose, url):
 
         def all_synced(revision):

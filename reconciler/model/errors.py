@@ -14,7 +14,11 @@ class RenderError(LockstepError):
 
 
 class RepositoryUnavailableError(RenderError):
-    """A repository could not be reached, which may pass by itself."""
+    """A repository could not be reached, which may pass by itself. `git_url` is set if all of a Git one is affected."""
+
+    def __init__(self, message: str, *, git_url: str = "") -> None:
+        super().__init__(message)
+        self.git_url = git_url
 
 
 def internal_error(error: Exception) -> str:

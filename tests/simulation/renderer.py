@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from reconciler.model.errors import RepositoryUnavailableError
 from reconciler.model.render import Render, SourceRender, encode_manifests
+from tests.simulation.manifests import REPOSITORY
 from tests.simulation.server import now
 
 
@@ -51,7 +52,7 @@ class Renderer:
     async def _fetch(self):
         await self._world.stall(self._world.random.uniform(0, 0.2))
         if self._world.strikes("Git outage"):
-            raise RepositoryUnavailableError("the repository is down")
+            raise RepositoryUnavailableError("the repository is down", git_url=REPOSITORY)
 
     def _run_tool(self, folder, revision, fresh):
         world, items, is_plugin = self._world, self._git.folder(folder, revision), folder in self.plugins

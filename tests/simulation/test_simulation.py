@@ -71,6 +71,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (10004, "volume"),
         (13652, "volume"),
         (17696, "marks"),
+        (1686, "trade"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -79,6 +80,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a partial target",
         "a sync that renders more than the target",
         "a mark that a cache lacks",
+        "an outage that only the gaining app has reported",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

@@ -218,9 +218,9 @@ class _Search:
     ) -> bool:
         """Renders the app if its status may lack something. True if that render is newer than the status.
 
-        An outage is waited for until the app itself reports it.
+        An outage is waited for until the app itself reports it, or for as long as it stops the asking app too.
         """
-        problem = "its render takes too long"
+        problem, is_shared = "its render takes too long", False
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
@@ -239,14 +239,16 @@ class _Search:
                     self.found[key] = rendered.app
                 return revisions != summary.revisions
         except RepositoryUnavailableError as error:
-            problem = str(error)
+            asker = self.reader.app
+            needs_repository = asker.deleted_at is None and normalize(error.git_url) in self.since
+            problem, is_shared = str(error), needs_repository and asker.project == summary.project
         except InvalidSpecError:
             return False
         except LockstepError as error:
             if is_new or await self._rendered_before(read(), summary):
                 self._note_broken(read(), str(error))
             return False
-        if not summary.failing:
+        if is_shared or not summary.failing:
             self.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
         return False
 

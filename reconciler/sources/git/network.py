@@ -39,8 +39,8 @@ _SERVER_FAULT = re.compile(
 class GitError(RepositoryUnavailableError):
     """git ran and failed. Its exit code tells no causes apart, so they are read from its own words."""
 
-    def __init__(self, message: str, stderr: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, stderr: str = "", *, git_url: str = "") -> None:
+        super().__init__(message, git_url=git_url)
         self.commit_not_offered = bool(_NOT_OFFERED.search(stderr))
         self.clone_may_be_damaged = bool(_CLONE_FAULT.search(stderr)) or not _SERVER_FAULT.search(stderr)
 
@@ -71,6 +71,7 @@ class Network:
         self, remote: Remote, git_dir: Path | None, arguments: list[str], timeout: float, stdin: bytes | None = None
     ) -> bytes:
         remote.check_supported()
+        url = "" if arguments[0] == "lfs" else remote.url
         token = await self._tokens.get(remote)
         async with self._slots.take(remote.address.origin), self._workspace.scratch() as folder:
             env = remote_environment(remote, git_dir, token, folder)
@@ -78,7 +79,9 @@ class Network:
             try:
                 completed = await git(arguments, env, timeout=timeout, stdin=stdin)
             except DeadlineError:
-                raise RepositoryUnavailableError(f"cannot reach {remote.url}: no answer in {timeout:g} s") from None
+                raise RepositoryUnavailableError(
+                    f"cannot reach {remote.url}: no answer in {timeout:g} s", git_url=url
+                ) from None
             finally:
                 self._observer(remote.url, arguments[0], anyio.current_time() - started)
         if completed.returncode == 0:
@@ -90,4 +93,4 @@ class Network:
             message = message.replace(secret, "***")
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in message), "")
         # git repeats the URL, and a name such as anti-corruption.git is no sign of damage.
-        raise GitError(f"cannot reach {remote.url}: {message}{hint}", stderr.replace(remote.url, ""))
+        raise GitError(f"cannot reach {remote.url}: {message}{hint}", stderr.replace(remote.url, ""), git_url=url)

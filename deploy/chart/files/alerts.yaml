@@ -44,19 +44,19 @@ groups:
         annotations:
           summary: "{{ $labels.name }} is Degraded."
       - alert: LockstepClusterUnreachable
-        expr: argocd_cluster_connection_status == 0
+        expr: min without (worker) (argocd_cluster_connection_status) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.server }} does not answer."
       - alert: LockstepWatchDown
-        expr: lockstep_watch_up == 0
+        expr: min without (worker) (lockstep_watch_up) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} cannot be watched in {{ $labels.server }}."
       - alert: LockstepWatchLagging
-        expr: lockstep_watch_lag_seconds > 30
+        expr: max without (worker) (lockstep_watch_lag_seconds) > 30
         for: 5m
         labels: {severity: warning}
         annotations:

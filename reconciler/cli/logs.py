@@ -1,8 +1,11 @@
 """Logs go to standard error: JSON lines, or readable text on a terminal."""
 
+import asyncio
 import logging
 import os
+import socket
 import sys
+from typing import Any
 
 import structlog
 
@@ -33,3 +36,13 @@ def configure_logs(level: str = "info", log_format: str = "auto") -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=context))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A lost connection or a failed lookup is reported by the request that it ends, and is no crash."""
+    error, transport = context.get("exception"), context.get("transport")
+    is_lost = isinstance(error, RuntimeError) and transport is not None and transport.is_closing()
+    if is_lost or isinstance(error, socket.gaierror):
+        structlog.get_logger().debug(context["message"], error=str(error))
+    else:
+        loop.default_exception_handler(context)

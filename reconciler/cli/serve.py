@@ -1,5 +1,6 @@
 """Runs the service and its HTTP server until a signal asks them to stop."""
 
+import asyncio
 import multiprocessing
 import signal
 import socket
@@ -14,6 +15,7 @@ import structlog
 
 from queues.tasks import background_tasks
 from reconciler.cli.collector import collect_only_new_objects
+from reconciler.cli.logs import log_loop_error
 from reconciler.cli.workers import CANNOT_START, supervise
 from reconciler.manager.config import Config
 from reconciler.manager.manager import Manager
@@ -62,6 +64,7 @@ def _default_listener() -> socket.socket:
 
 
 async def _serve(config: Config, listener: socket.socket, until: Until | None, worker: Worker | None) -> None:
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
     running, started = anyio.CancelScope(), False
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 

@@ -57,7 +57,7 @@ class GitStore:
             raise RenderError(f"{commit!r} is not a full commit id")
         memo = Memo() if fresh else self._memo
         with ExitStack() as in_use:
-            mounts = {"": await self._mount(self._remote(source, request.project), commit, memo, in_use)}
+            mounts = {"": await self._mount(self._remote(source, request.project), commit, in_use)}
             waiting = [""] if self._with_submodules else []
             while waiting:
                 parent = mounts[top := waiting.pop()]
@@ -66,9 +66,7 @@ class GitStore:
                     if len(mounts) > _MAX_SUBMODULES:
                         raise RenderError(f"the repository has more than {_MAX_SUBMODULES} submodules")
                     try:
-                        mounts[path] = await self._mount(
-                            self._submodule(parent.remote, url, request), oid, memo, in_use
-                        )
+                        mounts[path] = await self._mount(self._submodule(parent.remote, url, request), oid, in_use)
                     except RenderError as error:
                         raise type(error)(f"submodule {path}: {error}") from None
                     waiting.append(path)
@@ -85,9 +83,10 @@ class GitStore:
         message = content.partition(b"\n\n")[2].lstrip()
         return message[:_LONGEST_SUBJECT].partition(b"\n")[0].decode(errors="replace").strip()
 
-    async def _mount(self, remote: Remote, commit: str, memo: Memo, in_use: ExitStack) -> Mount:
+    async def _mount(self, remote: Remote, commit: str, in_use: ExitStack) -> Mount:
+        """Even fresh renders share the list of a commit's symlinks and submodules, which takes a process to make."""
         repository = in_use.enter_context(self._clones.use(remote))
-        return Mount(repository, remote, await repository.commit(remote, commit, memo))
+        return Mount(repository, remote, await repository.commit(remote, commit, self._memo))
 
     def _remote(self, source: Obj, project: str) -> Remote:
         return remote_for(source["repoURL"], self._credentials(), project)

@@ -61,7 +61,7 @@ def cause_of(world, key, obj):
         return APP_DELETION, owner
     for app in [owner] if owner else world.server.of_kind(APPLICATION):
         for item in (is_operating(app) and world.git.synced_by(app)) or ():
-            if item.key == key and (item.phases or "Force=true" in item.options):
+            if item.key == key and (item.phases or "Force=true" in {*item.options, *options_of(obj)}):
                 return HOOK if item.phases else RECREATE, app
     return PRUNE, owner
 

@@ -148,6 +148,7 @@ async def test_a_watch_is_long_after_bookmarks_and_gives_way_to_a_short_one_if_i
         await silenced.wait()
         await create("a")
         await holds(store, "a")
+        await eventually(lambda: not is_long(fault_proxy.requests(watch=True)[-1]))  # the list may have brought it
     lengths = [is_long(request) for request in fault_proxy.requests(watch=True)]
     assert not lengths[0]
     assert not lengths[lengths.index(True) + 1]

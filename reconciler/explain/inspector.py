@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,46 +12,28 @@ from msgspec.structs import replace
 
 from queues.tasks import for_each
 from reconciler.cluster.applications import Applications
-from reconciler.cluster.clusters import connection_for
-from reconciler.cluster.context import AppContext, UnknownClusterError, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.health import HealthChecker
 from reconciler.explain.apps import NoSuchAppError, read_app
-from reconciler.explain.child_previews import (
-    LeftOutError,
-    Previewed,
-    Proposed,
-    check_rights,
-    merged,
-    with_children,
-    with_failure,
-    without_content,
-)
 from reconciler.explain.children import (
     Child,
     ReadApp,
     Rights,
     app_key_of,
-    branch_of,
     deploys_here,
     descendants,
     most_urgent,
     not_followed,
-    read_all,
     state_of,
 )
 from reconciler.explain.depends_on import holding_up
 from reconciler.explain.events import newest_first, read_events, read_tree_events
 from reconciler.explain.log_query import LogQuery
 from reconciler.explain.logs import LogReader, choose, hooks_of, last_lines
-from reconciler.explain.preview import Previewer
+from reconciler.explain.pull_requests import Previews
+from reconciler.explain.readers import Readers
 from reconciler.explain.rendering import (
-    Rendering,
-    checkout_around,
     open_rendering,
-    render_checkout,
-    render_folder,
-    spread_revision,
 )
 from reconciler.explain.results import (
     Emit,
@@ -66,25 +47,22 @@ from reconciler.explain.results import (
     Preview,
     Tree,
 )
-from reconciler.explain.set_preview import Fleet, Moves, SetPreviewer, check_set_rights, check_tokens, git_branches
+from reconciler.explain.set_preview import Fleet
 from reconciler.explain.set_summary import set_key_of
 from reconciler.explain.set_why import origin_note, step_wait
 from reconciler.explain.sets import read_set
 from reconciler.explain.summary import history
 from reconciler.explain.tree import TreeNode, listed_nodes, node_of, read_tree
-from reconciler.explain.user_settings import KnownSettings, Machine, read_as_user
+from reconciler.explain.user_settings import KnownSettings, Machine
 from reconciler.explain.why import Diagnosis, Waits, about_child, objects_to_inspect
-from reconciler.generators.generate import Generators
 from reconciler.generators.http import Http
 from reconciler.kube.client import KubeClient
-from reconciler.kube.discovery import Discovery, discover
-from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, Sources, command_for, revisions_within
-from reconciler.model.application_set import PREFIX, ApplicationSet
+from reconciler.model.application import AppKey, Application, Sources, command_for, revisions_within
+from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import APPLICATION, POD, ObjectKey, dig, text
-from reconciler.model.render import Render
-from reconciler.settings import ClusterSpec, Settings
+from reconciler.model.objects import APPLICATION, POD, ObjectKey, dig
+from reconciler.settings import Settings
 from reconciler.sources.renderer import Renderer
 from reconciler.sources.specs import is_packaged
 from reconciler.sync import record
@@ -93,22 +71,6 @@ from reconciler.sync.comparison import OUT_OF_SYNC
 _RENDER_TIMEOUT = 30  # how long an explanation waits for the render that names the changed fields
 _SUBJECTS_TIMEOUT = 5
 MOST_CHILDREN = 5  # how many child apps one answer looks into
-
-
-class _NoSecretsError(LockstepError):
-    """The destination is out of the user's reach."""
-
-
-@dataclass(frozen=True)
-class _PullRequest:
-    commits: Mapping[tuple[str, str, str], str]  # for each branch that it moves; "" where a folder stands for it
-    checkout: Path | None
-    rendering: Rendering
-    rights: Rights | None
-
-    @property
-    def repositories(self) -> set[str]:
-        return {url for url, _, _ in self.commits}
 
 
 @dataclass
@@ -150,23 +112,18 @@ class Inspector:
         http: Http | None = None,
     ) -> None:
         self.client = client
-        self._namespace = control_namespace
-        self._settings = settings
         self._renderer = renderer
         self._health = health or HealthChecker()
-        self._owns_health = health is None
-        self._machine = machine or Machine()
-        self._clients: dict[tuple[str, str], KubeClient] = {(IN_CLUSTER_SERVER, ""): client}
-        self._discoveries: dict[str, Discovery] = {}
+        self._own_health = None if health else self._health
         self._opened = AsyncExitStack()
+        self._readers = Readers(client, control_namespace, settings, machine or Machine(), self._own_health)
+        self._opened.push_async_callback(self._readers.aclose)
         self._fleet = Fleet(client, applications)
-        self._http = http or Http()
-        if http is None:
-            self._opened.push_async_exit(self._http)
+        self._previews = Previews(self._readers, renderer, self._fleet, http or self._opened.push_async_exit(Http()))
 
     async def __aenter__(self) -> Self:
-        if self._owns_health:
-            await self._opened.enter_async_context(self._health)
+        if self._own_health:
+            await self._opened.enter_async_context(self._own_health)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -224,8 +181,8 @@ class Inspector:
         ]
         with anyio.move_on_after(_SUBJECTS_TIMEOUT), suppress(LockstepError):
             if commits:
-                known = await self._known_settings(app)
-                context = self._context(app, known)
+                known = await self._readers.known_settings(app)
+                context = self._readers.context(app, known)
                 async with open_rendering(self._renderer, known) as rendering:
                     for place, source, revision in commits:
                         with suppress(LockstepError):
@@ -287,7 +244,7 @@ class Inspector:
     async def _set_of(self, app: Application, rights: Rights | None) -> ApplicationSet | None:
         """None too if the user may not read it."""
         with suppress(LockstepError):
-            if (key := set_key_of(app)) and (rights or not self._settings):
+            if (key := set_key_of(app)) and (rights or not self._readers.as_controller):
                 return await (rights.read_set(key) if rights else read_set(self.client, key))
         return None
 
@@ -297,12 +254,12 @@ class Inspector:
             return []
         with suppress(LockstepError):
             if appset := await self._set_of(app, rights):
-                return [origin_note(key, appset, (await self._known_settings(app)).settings.params)]
+                return [origin_note(key, appset, (await self._readers.known_settings(app)).settings.params)]
         return [origin_note(key, None, {})]
 
     async def _failed_hooks(self, app: Application, rights: Rights | None, notes: list[str]) -> tuple[LogLines, ...]:
         failed = {step.ref.key for step in hooks_of(app) if step.state == "Failed"}
-        if not failed or not (await rights.may_read_logs(app.key) if rights else self._settings is None):
+        if not failed or not (await rights.may_read_logs(app.key) if rights else not self._readers.as_controller):
             return ()
         try:
             reader, hooks = await self._with_pods(app, only=failed)
@@ -329,14 +286,14 @@ class Inspector:
 
     async def check_logs(self, app: Application, reader: LogReader) -> None:
         """Raises once the project no longer permits the Pods that are being read."""
-        context = self._context(app, await self._known_settings(app))
+        context = self._readers.context(app, await self._readers.known_settings(app))
         if any(context.hides(ObjectKey(*POD, each.namespace, each.pod)) for each in reader.start.containers):
             raise LockstepError(f"the project {app.project} no longer permits these Pods")
 
     async def _with_pods(
         self, app: Application, only: Collection[ObjectKey] | None = None
     ) -> tuple[DirectReader, list[TreeNode]]:
-        reader = await self._reader(app, await self._known_settings(app))
+        reader = await self._readers.reader(app, await self._readers.known_settings(app))
         nodes = [*(TreeNode(step.ref.key) for step in hooks_of(app)), *listed_nodes(app)]
         wanted = {node.key: node for node in nodes if only is None or node.key in only}
         roots = [node for key, node in wanted.items() if not reader.context.hides(key) and not app_key_of(key)]
@@ -352,140 +309,7 @@ class Inspector:
         local: Path | None = None,
         children: bool = True,
     ) -> Preview:
-        """Compares the cluster with the app's target, with another revision, or with a folder on this machine.
-
-        The last two stand for a pull request, which also changes the child apps.
-        """
-        known = await self._known_settings(app)
-        reader, sources = await self._reader(app, known), app.sources.items
-        reader.context.check_sources(app.sources)
-        request, revisions = reader.request_for(app.sources), spread_revision(sources, revision)
-        async with open_rendering(self._renderer, known) as rendering:
-            if local is None:
-                render = await rendering.resolved(request, revisions)
-                moved = zip(sources, render.revisions, revisions, strict=False)
-                commits = {branch_of(source): commit for source, commit, asked in moved if asked}
-            else:
-                render = await render_folder(request, local, known.settings.render)
-                commits = {branch_of(source): "" for source in sources if not is_packaged(source)}
-            if not (children and commits):
-                return (await self._preview(known, reader, rendering, render, rights))[0]
-            change = _PullRequest(commits, local and checkout_around(local, sources), rendering, rights)
-            previewed = await self._preview(known, reader, rendering, render, rights, change)
-            preview = await with_children(app, previewed, change.repositories, partial(self._preview_child, change))
-            return replace(preview, notes=(*preview.notes, *not_followed(app)))
-
-    async def _preview_child(self, change: _PullRequest, child: Proposed) -> Previewed:
-        app = child.app
-        if change.rights:
-            await check_rights(child, change.rights)
-        elif self._settings:
-            raise LeftOutError("your rights are not known")
-        known = await self._known_settings(app)
-        if not known.has_projects and child.new_repositories - change.repositories:
-            raise LeftOutError("it names a new repository, and you may not list the AppProjects that would permit it")
-        try:
-            reader = await self._reader(app, known)
-        except _NoSecretsError as error:
-            raise LeftOutError(str(error)) from None
-        reader.context.check_sources(app.sources)
-        request, branches = reader.request_for(app.sources), [branch_of(each) for each in app.sources.items]
-        # A folder has no commit.
-        if all(change.commits.get(branch) != "" for branch in branches):
-            render = await change.rendering.resolved(request, [change.commits.get(each, "") for each in branches])
-        elif not change.checkout:
-            raise LeftOutError("--local names a folder that is not in a checkout")
-        elif any(branch_of(each) not in change.commits for each in app.sources.items if not is_packaged(each)):
-            raise LeftOutError("it also reads another repository or branch, so preview it with --revision")
-        else:
-            render = await render_checkout(request, change.checkout, known.settings.render)
-        preview, children = await self._preview(known, reader, change.rendering, render, change.rights, change)
-        notes = [
-            f"It follows {branch[2]}, unlike its parent, so it is not rendered at this revision."
-            for branch in branches
-            if branch[0] in change.repositories and branch not in change.commits and not branch[1]
-        ]
-        return replace(preview, notes=(*preview.notes, *notes, *not_followed(app))), children
-
-    async def _preview(
-        self,
-        known: KnownSettings,
-        reader: DirectReader,
-        rendering: Rendering,
-        render: Render,
-        rights: Rights | None,
-        change: _PullRequest | None = None,
-    ) -> Previewed:
-        async def locate(child: Application) -> DirectReader:
-            return await self._reader(child, await self._known_settings(child))
-
-        previewer = Previewer(reader, rendering, (self.client, self._namespace), locate, list(known.gaps))
-        preview = await previewer.preview(render)
-        if rights and reader.context.itself:
-            live = [key for each in preview.objects if each.before and (key := app_key_of(each.ref.key))]
-            read = await read_all(live, rights.read)
-            hidden = {key for key in live if isinstance(read[key], LockstepError)}
-            objects = (
-                without_content(each) if app_key_of(each.ref.key) in hidden else each for each in preview.objects
-            )
-            preview = replace(preview, objects=tuple(objects))
-        for place, (proposed, present) in sorted(previewer.sets.items()) if change else ():
-            assert change
-            chain = reader.app.key, AppKey(place.namespace, PREFIX + place.name)
-            try:
-                if found := await self._preview_set(change, proposed, present):
-                    preview = merged(preview, chain, found)
-            except LockstepError as error:
-                project = text(proposed and proposed.raw, "spec", "template", "spec", "project")
-                preview = with_failure(preview, chain, project, error)
-        return preview, previewer.children
-
-    async def _preview_set(
-        self, change: _PullRequest, proposed: ApplicationSet | None, live: ApplicationSet | None
-    ) -> Preview | None:
-        """None if the pull request leaves it alone. Its author must not learn more than the user may."""
-        appset = proposed or live
-        assert appset
-        branches = git_branches(appset)
-        repos = {url for url, _, _ in branches}
-        is_edited = not (proposed and live and proposed.raw.get("spec") == live.raw.get("spec"))
-        if not (is_edited or repos & change.repositories):
-            return None
-        known = await self._set_settings(appset)
-        new_repos = repos - {url for url, _, _ in (git_branches(live) if live else ())}
-        if change.rights:
-            await check_set_rights(appset, live, change.rights)
-        elif self._settings:
-            raise LeftOutError("your rights are not known")
-        elif not known.has_projects and new_repos - change.repositories:
-            raise LeftOutError("it names a new repository, and you may not list the AppProjects that would permit it")
-        previewer = self._set_previewer(change.rendering, known, change.rights)
-        if proposed is None:
-            objects = await previewer.deletion(appset)
-            return Preview(revisions=(), objects=objects, unchanged=0, hooks=(), holds=(), errors=(), notes=())
-        if not change.checkout and any(change.commits.get(each) == "" for each in branches):
-            raise LeftOutError("--local names a folder that is not in a checkout")
-        if not known.has_secrets and any(kind not in ("list", "git") for kind, _ in appset.leaves()):
-            raise LeftOutError("its generators need Secrets, which you may not read")
-        check_tokens(proposed, live)
-        commits = {each: change.commits[each] for each in branches if each in change.commits}
-        preview = await previewer.preview(proposed, Moves(commits, change.checkout))
-        notes = [
-            f"A generator follows {branch[2]}, unlike the app, so it is not run at this revision."
-            for branch in branches
-            if branch[0] in change.repositories and branch not in commits
-        ]
-        return replace(preview, notes=(*preview.notes, *notes))
-
-    def _set_previewer(self, rendering: Rendering, known: KnownSettings, rights: Rights | None) -> SetPreviewer:
-        generators = Generators(rendering.renderer, self._http, self.client, self._namespace)
-        return SetPreviewer(generators, known, self._fleet, rights)
-
-    async def _set_settings(self, appset: ApplicationSet) -> KnownSettings:
-        """As for an app of the template's project that reads the generators' repositories."""
-        sources = [{"repoURL": text(spec, "repoURL")} for kind, spec in appset.leaves() if kind == "git"]
-        spec = {"project": text(appset.raw, "spec", "template", "spec", "project"), "sources": sources}
-        return await self._known_settings(Application({"metadata": appset.key._asdict(), "spec": spec}))
+        return await self._previews.diff(app, rights, revision=revision, local=local, children=children)
 
     async def _differences(
         self, app: Application, known: KnownSettings, reader: DirectReader, rights: Rights | None, notes: list[str]
@@ -498,7 +322,7 @@ class Inspector:
                 async with open_rendering(self._renderer, known) as rendering:
                     revisions = revisions_within(app.status.get("sync"))
                     render = await rendering.resolved(reader.request_for(app.sources), revisions)
-                    preview, _ = await self._preview(known, reader, rendering, render, rights)
+                    preview, _ = await self._previews.preview(known, reader, rendering, render, rights)
             except LockstepError as error:
                 problem = str(error)
             else:
@@ -509,7 +333,7 @@ class Inspector:
 
     def _reading(self, rights: Rights | None) -> ReadApp:
         async def read(key: AppKey) -> Application:
-            if self._settings:  # the client is the controller's
+            if self._readers.as_controller:
                 raise LockstepError("your rights are not known")
             return await read_app(self.client, key)
 
@@ -520,8 +344,8 @@ class Inspector:
     ) -> _Objects:
         objects = _Objects(listed_nodes(app))
         try:
-            objects.known = await self._known_settings(app)
-            context = self._context(app, objects.known)
+            objects.known = await self._readers.known_settings(app)
+            context = self._readers.context(app, objects.known)
             objects.nodes = [node for node in objects.nodes if not context.hides(node.key)]
             if context.itself:
                 shown = {app.key, *(key for key, each in children.items() if isinstance(each.app, Application))}
@@ -529,43 +353,11 @@ class Inspector:
                     node.key for node in objects.nodes if (key := app_key_of(node.key)) and key not in shown
                 }
             if objects.nodes:
-                objects.reader = await self._reader(app, objects.known)
+                objects.reader = await self._readers.reader(app, objects.known)
                 await read_tree(objects.reader, objects.readable, also)
         except LockstepError as error:
             objects.problems.append(f"This shows the app's status alone: {error}")
         return objects
-
-    async def _known_settings(self, app: Application) -> KnownSettings:
-        if self._settings:
-            known = KnownSettings(self._settings())
-        else:
-            known = await read_as_user(self.client, self._namespace, app, self._machine)
-        if self._owns_health:
-            self._health.configure(known.settings.config)
-        return known
-
-    def _context(self, app: Application, known: KnownSettings) -> AppContext:
-        try:
-            return resolve_context(app, known.settings, self._namespace)
-        except UnknownClusterError:
-            if known.has_secrets:
-                raise
-            raise _NoSecretsError(
-                f"the app's destination is reached through a Secret in {self._namespace}, which you may not read"
-            ) from None
-
-    async def _reader(self, app: Application, known: KnownSettings) -> DirectReader:
-        context = self._context(app, known)
-        client, server = await self._client_for(context.cluster, known), context.cluster.server
-        discovery = self._discoveries[server] = await discover(client, self._discoveries.get(server))
-        return DirectReader(app, context, client, discovery)
-
-    async def _client_for(self, cluster: ClusterSpec, known: KnownSettings) -> KubeClient:
-        key = cluster.server, cluster.config
-        if key not in self._clients:
-            connection = connection_for(cluster, self.client.connection, allow_exec=known.allow_exec)
-            self._clients[key] = await self._opened.enter_async_context(KubeClient(connection))
-        return self._clients[key]
 
 
 def _unread(children: Mapping[AppKey, Child]) -> list[str]:

@@ -6,9 +6,7 @@ from msgspec.structs import replace
 
 from reconciler.explain.children import Rights, state_of
 from reconciler.explain.inspector import MOST_CHILDREN, Inspector
-from reconciler.explain.rendering import open_rendering
 from reconciler.explain.results import Explanation, Finding, Node, Preview, Ref, Tree
-from reconciler.explain.set_preview import check_tokens, moves_for
 from reconciler.explain.set_summary import places_in
 from reconciler.explain.set_why import explain_set, needing_attention
 from reconciler.explain.why import about_child
@@ -17,7 +15,6 @@ from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import some_of
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APPLICATION, mappings, text
-from reconciler.sources.local import repository_root
 
 
 class SetInspector(Inspector):
@@ -59,19 +56,11 @@ class SetInspector(Inspector):
     async def set_diff(
         self, appset: ApplicationSet, rights: Rights | None = None, *, revision: str = "", local: Path | None = None
     ) -> Preview:
-        """`revision` and `local` stand for the repository of its Git generators. Raises LockstepError."""
-        if local and not local.is_dir():
-            raise LockstepError(f"{local} is not a folder")
-        moves = moves_for(appset, revision, local and repository_root(local))
-        if moves.commits:
-            check_tokens(appset, appset)
-        known = await self._set_settings(appset)
-        async with open_rendering(self._renderer, known) as rendering:
-            return await self._set_previewer(rendering, known, rights).preview(appset, moves)
+        return await self._previews.set_diff(appset, rights, revision=revision, local=local)
 
     async def _members(self, appset: ApplicationSet, rights: Rights | None) -> tuple[dict[str, Application], list[str]]:
         try:
-            if self._settings and not rights:  # the client is the controller's
+            if self._readers.as_controller and not rights:
                 raise LockstepError("your rights are not known")
             apps = await self._fleet.around(appset)
         except LockstepError as error:

@@ -130,30 +130,33 @@ class SetPreviewer:
         generation = await self._generate(appset, moves)
         live = await self.fleet.around(appset, generation.names)
         found = await self._forecast(appset, generation, live)
-        owners = {owning_set(live[name].raw) for name in found.plan.invalid if name in live and appset.takes_over}
+        owners = {owning_set(live[name].raw) for name in found.plan.invalid if name in live}
         if not (found.removals or owners):
             return found, live
         taken, released = set[str](), set[str]()
 
         async def ask(other: ApplicationSet) -> None:
             with suppress(LockstepError):  # then it takes no app and gives none
+                if moves.commits:
+                    check_tokens(other, other)
                 theirs = await self._generate(other, moves)
                 taken.update(theirs.names)
                 if (other.key.name, other.uid) in owners:
                     apps = await self.fleet.around(other, theirs.names)
                     released.update((await self._forecast(other, theirs, apps)).let_go)
 
-        await for_each(await self._others(appset, moves), ask, at_once=4)
+        names = [*(app.key.name for app in found.removals), *found.plan.invalid]
+        await for_each(await self._others(appset, names, moves), ask, at_once=4)
         if arriving := {name: live[name].with_metadata(ownerReferences=[]) for name in released & generation.names}:
             found = await self._forecast(appset, generation, live | arriving)
         return found.handing_over(taken), live
 
-    async def _others(self, appset: ApplicationSet, moves: Moves) -> list[ApplicationSet]:
+    async def _others(self, appset: ApplicationSet, names: Collection[str], moves: Moves) -> list[ApplicationSet]:
         """The sets that it may hand apps to or take them from, as far as the user could ask for their diffs."""
         listed: list[ApplicationSet] = []
         with suppress_status(HTTPStatus.FORBIDDEN):
             listed = await list_sets(self.fleet.client, appset.key.namespace)
-        others = {each.command_key: each for each in listed if each.key != appset.key and each.takes_over}
+        others = {each.command_key: each for each in listed if each.key != appset.key and each.may_take_over(names)}
         return [
             others[key]
             for key in await self._readable(others)

@@ -1,13 +1,13 @@
 """The ApplicationSet object: generators, and the template that makes an Application of each set of parameters."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from reconciler.model.application import DELETION_APPROVED, AppKey, Part, convert
 from reconciler.model.decoding import parse_bool
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.objects import ARGO, Obj, annotations_of, dig, mappings
+from reconciler.model.objects import ARGO, Obj, annotations_of, dig, mappings, text
 from reconciler.model.times import parse_time
 
 SET_REFRESH = ARGO + "application-set-refresh"
@@ -136,13 +136,26 @@ class ApplicationSet:
     def deletes_in_reverse(self, params: Mapping[str, str]) -> bool:
         return self.spec.strategy.deletion_order.lower() == "reverse" and bool(self.steps(params))
 
-    @property
-    def takes_over(self) -> bool:
-        """Whether it is asked for an app that another set drops. Asking must not spend a provider's quota."""
-        return self.deleted_at is None and {kind for kind, _ in self.leaves()} <= {"list", "clusters", "git"}
+    def may_take_over(self, names: Collection[str]) -> bool:
+        """Whether to generate it when another set drops these apps. A provider's quota is spent only if a name fits."""
+        if self.deleted_at is not None:
+            return False
+        if {kind for kind, _ in self.leaves()} <= {"list", "clusters", "git"} or text(
+            self.raw, "spec", "templatePatch"
+        ):
+            return True
+        generators = (spec for generator in mappings(self.raw, "spec", "generators") for spec in generator.values())
+        templates = [text(each, "template", "metadata", "name") for each in (self.raw.get("spec"), *generators)]
+        return any(_may_expand_to(template, name) for template in templates if template for name in names)
 
     def leaves(self) -> Iterator[tuple[str, Obj]]:
         return (leaf for generator in mappings(self.raw, "spec", "generators") for leaf in leaves_of(generator))
+
+
+def _may_expand_to(template: str, name: str) -> bool:
+    """By the text before its first action and after its last."""
+    before, after = template.partition("{{")[0], template.rpartition("}}")[2]
+    return name.startswith(before.strip()) and name.endswith(after.strip())
 
 
 def names_set(key: AppKey) -> bool:

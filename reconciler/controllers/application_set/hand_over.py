@@ -1,6 +1,6 @@
 """Finds out whether an app that a set has dropped has only moved to another set."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import anyio
@@ -24,12 +24,16 @@ class Takers:
 
 
 async def find_takers(
-    appset: ApplicationSet, sets: Iterable[ApplicationSet], generate: Generate, settings: Settings
+    appset: ApplicationSet,
+    names: Collection[str],
+    sets: Iterable[ApplicationSet],
+    generate: Generate,
+    settings: Settings,
 ) -> Takers:
     """A set that cannot be generated raises a doubt only if it reads the same repository, where a folder may move."""
     takers, now = Takers(), anyio.current_time()
     others = [each for each in sets if each.key.namespace == appset.key.namespace and each.uid != appset.uid]
-    silent = {each.key: each for each in others if each.takes_over}
+    silent = {each.key: each for each in others if each.may_take_over(names)}
 
     async def ask(other: ApplicationSet) -> None:
         try:

@@ -177,7 +177,8 @@ class _Pass:
         )
         takers, sets = Takers(), self.reconciler.sets
         if decided.cleared:
-            takers = await find_takers(self.appset, sets, self.reconciler.generate, self.settings)
+            dropped = [app.key.name for app in decided.cleared]
+            takers = await find_takers(self.appset, dropped, sets, self.reconciler.generate, self.settings)
             self.state.doubts = takers.doubts
         failure = _failure(status.INVALID_APP if plan.invalid else status.WRITE_FAILED, problems | self.retried)
         await self._save(Report(members, decided.held, failure, rollout, decided.notes + self.state.doubts))

@@ -3,6 +3,7 @@
 from tests.support.admission import mutating
 from tests.support.controller import ARGO, CASCADE, config_map
 from tests.support.deleting import deleted, existing, intact, vanished
+from tests.support.providers import Plugin
 from tests.support.sets import AppSet, app_writes, create_set, directories, elements, folders, set_manifest
 from tests.support.waiting import eventually
 
@@ -225,6 +226,32 @@ async def test_an_app_that_moves_to_another_set_keeps_its_objects(set_world):
     await second.until(lambda status: (status["health"]["status"], status["resourcesCount"]) == ("Healthy", 2))
     assert (await second.app("b").get())["metadata"]["uid"] == before["metadata"]["uid"]
     assert not world.writes(method="DELETE")
+
+
+async def test_an_app_moves_to_a_plugins_set_which_is_asked_only_about_names_that_fit(set_world):
+    world = set_world
+    world.repo.commit(folders("a", "b", "team-a", "team-b"))
+    first = await create_set(world, elements("a", "b", "team-b"))
+    *_, before = await first.deployed("a", "b", "team-b")
+    async with Plugin().serve() as plugin:
+        for obj in plugin.objects():
+            await world.kube.create(obj, world.home)
+        plugin.parameters = [{"name": "a"}]
+        theirs = set_manifest(world, {"plugin": {"configMapRef": {"name": "plugin"}}}, name="team-{{name}}")
+        theirs["metadata"]["name"] = "other"
+        await world.kube.create(theirs, world.home)
+        second = AppSet(world, "other")
+        await second.until(lambda status: status.get("resourcesCount") == 1)
+
+        asked = len(plugin.requests)
+        await first.generate_from(elements("a", "team-b"))
+        await first.until(lambda status: status["resourcesCount"] == 2)
+        assert len(plugin.requests) == asked
+
+        plugin.parameters = [{"name": "a"}, {"name": "b"}]
+        await first.generate_from(elements("a"))
+        await second.until(lambda status: status["resourcesCount"] == 2)
+    assert (await second.app("team-b").get())["metadata"]["uid"] == before["metadata"]["uid"]
 
 
 async def test_no_app_is_deleted_while_another_set_of_its_repository_cannot_be_generated(set_world):

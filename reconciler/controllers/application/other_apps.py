@@ -36,7 +36,7 @@ from reconciler.model.application import (
     skips_reconcile,
 )
 from reconciler.model.conditions import ConditionType, messages_of
-from reconciler.model.errors import InvalidSpecError, LockstepError, RepositoryUnavailableError
+from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, Obj, ObjectKey, dig
 from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import normalize
@@ -317,6 +317,8 @@ class _Search:
             children += _children(rendered.desired, context.refuse) if context.itself else ()
             if not (afresh and rendered.uses_plugin):
                 break
+        if not (wants or rendered.refused) and app.listed_resources and not _allows_empty(app):
+            raise RenderError("it renders no objects")
         return _Rendered(inputs, OtherApp(context.placement, wants, leaving=False), children)
 
     async def _rendered_before(self, app: Application, summary: _Summary) -> bool:
@@ -350,6 +352,10 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
     earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
+
+
+def _allows_empty(app: Application) -> bool:
+    return bool(dig(app.raw, "spec", "syncPolicy", "automated", "allowEmpty"))
 
 
 def _repository(source: Obj) -> str:

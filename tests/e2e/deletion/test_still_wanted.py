@@ -221,6 +221,29 @@ async def test_a_plugin_that_prints_half_on_every_second_run_deletes_nothing(kub
         await intact(world, *before)
 
 
+async def test_an_object_stays_if_it_moves_to_an_app_whose_render_turns_empty(kube, git_repo, fault_proxy, tmp_path):
+    plugin = FlakyPlugin(tmp_path)
+    async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:
+        giver = await world.app({"a/all.yaml": maps(["a", "moving"]), "b/all.yaml": maps("b")}, source={"path": "a"})
+        taker = await world.app(name="taker", source=plugin.source | {"path": "b"})
+        await giver.synced()
+        await taker.synced()
+        moving = await world.get("ConfigMap", "moving")
+
+        revision = world.repo.commit({"a/all.yaml": maps("a"), "b/all.yaml": maps(["b", "moving"])})
+        plugin.play(*["none.yaml"] * 60, revision=revision)
+        await giver.refresh()
+        await giver.until(lambda status: held_in(status) or world.writes(method="DELETE"))
+        await intact(world, moving)
+
+        for turn in tmp_path.glob("turn-*"):
+            turn.unlink(missing_ok=True)
+        await taker.refresh()
+        await taker.synced(revision)
+        await giver.synced(revision)
+        await intact(world, moving)
+
+
 async def test_a_later_poll_corrects_a_partial_render_that_only_adds(kube, git_repo, fault_proxy, tmp_path):
     plugin = FlakyPlugin(tmp_path)
     async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:

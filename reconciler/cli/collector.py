@@ -1,7 +1,8 @@
 """Keeps Python's cycle collector from stopping the event loop for longer as the number of apps grows.
 
 A full collection walks every object. So the survivors of one are frozen, and the next walks only what is new.
-Frozen objects are still freed by their reference counts. Only cycles among them need a sweep of the whole heap.
+Frozen objects are still freed by their reference counts. Only cycles among them need a sweep of the whole heap,
+and libraries leave some behind with each broken connection.
 """
 
 import gc
@@ -10,12 +11,13 @@ import time
 from collections.abc import Callable, Mapping
 
 _OLDEST = 2
+_SMALL_HEAP, _SWEEP_SMALL_EVERY = 1_000_000, 300  # blocks, which take about 0.1 s to sweep
 _CHECK_EVERY = 3600
 _SUSPECT_GROWTH = 1.5
 
 
 class Collector:
-    """A callback for `gc.callbacks`. It allows a sweep once an hour, if the heap has grown by half."""
+    """A callback for `gc.callbacks`. It sweeps a small heap often, and a large one when it has grown by half."""
 
     def __init__(
         self, clock: Callable[[], float] = time.monotonic, heap_size: Callable[[], int] = sys.getallocatedblocks
@@ -23,6 +25,7 @@ class Collector:
         self._clock = clock
         self._heap_size = heap_size
         self._check_at = clock() + _CHECK_EVERY
+        self._small_at = clock() + _SWEEP_SMALL_EVERY
         self._usual_size: int | None = None  # None until the first check, before which the apps are being loaded
         self._sweeping = False
 
@@ -35,6 +38,8 @@ class Collector:
             self._check_at, size = self._clock() + _CHECK_EVERY, self._heap_size()
             self._usual_size = min(size, self._usual_size or size)
             self._sweeping = size > self._usual_size * _SUSPECT_GROWTH
+        elif self._clock() >= self._small_at:
+            self._small_at, self._sweeping = self._clock() + _SWEEP_SMALL_EVERY, self._heap_size() < _SMALL_HEAP
         if self._sweeping:
             gc.unfreeze()  # the next full collection takes in everything
         else:

@@ -90,7 +90,7 @@ class CascadeFinder:
         self._locate = locate
         self._lists: dict[tuple[GroupKind, str], dict[str, _Listed] | ListFailure] = {}
         self._dependents: dict[str, _Dependents] = {}
-        self._finders = {reader.context.cluster.server: self}
+        self._elsewhere: dict[str, CascadeFinder] = {}  # by server. With itself among them, it would be a cycle
 
     async def of(self, request: Request) -> Cascade:
         # When a person deletes an app, each child app's own deletion decides about that child's objects.
@@ -177,8 +177,9 @@ class CascadeFinder:
                 guess = Live(each, "", f"{key.name}:{each}", 0, tracked_by=key.name)
                 await self._add(Descendant(guess, False, NO_OPTIONS), search, descend=False)
             return
-        context = reader.context
-        finder = self._finders.setdefault(context.cluster.server, CascadeFinder(reader, self._locate))
+        context, finder = reader.context, self
+        if context.cluster.server != self._reader.context.cluster.server:
+            finder = self._elsewhere.setdefault(context.cluster.server, CascadeFinder(reader, self._locate))
         for found in await finder._list_all({(each.group_kind, each.namespace) for each in keys}, search):
             if found.live.belongs_to(context.placement.instance):
                 await finder._add(Descendant(found.live, False, context.options), search)

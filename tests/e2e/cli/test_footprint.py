@@ -17,7 +17,7 @@ class Cycle:
 
 @pytest.fixture
 def heap():
-    """A collector whose clock and heap size the test sets. `collect()` is one full collection."""
+    """A collector whose clock and heap size, in thousands of blocks, the test sets. `collect()` is one full collection."""
 
     class Heap:
         now, size = 0, 100
@@ -27,12 +27,26 @@ def heap():
             collector("stop", {"generation": 2})
 
     heap = Heap()
-    collector = Collector(lambda: heap.now, lambda: heap.size)
+    collector = Collector(lambda: heap.now, lambda: heap.size * 1000)
     yield heap
     gc.unfreeze()
 
 
-def test_old_cycles_are_swept_only_once_the_heap_has_grown_since_an_hourly_check(heap):
+def test_old_cycles_in_a_small_heap_are_swept_within_minutes(heap):
+    old = Cycle()
+    heap.collect()
+    garbage = weakref.ref(old)
+    del old
+    heap.collect()
+    assert garbage()
+
+    heap.now = 300
+    heap.collect()
+    heap.collect()
+    assert not garbage()
+
+
+def test_old_cycles_in_a_large_heap_are_swept_only_once_the_heap_has_grown_since_an_hourly_check(heap):
     old = Cycle()
     heap.collect()
     garbage = weakref.ref(old)

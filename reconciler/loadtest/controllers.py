@@ -13,12 +13,12 @@ import anyio
 
 from reconciler.loadtest import usage
 from reconciler.loadtest.errors import LoadTestError
+from reconciler.sandbox.controller import MALLOC
 from reconciler.sandbox.processes import LOOPBACK, Component, Workspace, python_module, serves
 
 _SAMPLING = 0.1
 _GRACE_PERIOD = 15
 _SETTINGS = ("LOCKSTEP_", "ARGOCD_", "ARGO_CD_", "REDIS", "WORKQUEUE_", "OTEL_")
-_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}  # as in the image
 
 
 @dataclass(frozen=True)
@@ -107,5 +107,5 @@ def lockstep(launch: Launch, *flags: str) -> Controller:
         f"--listen={LOOPBACK}:{port}",
         *flags,
     )
-    process = Component(launch.workspace, "lockstep", command, serves(port, "/readyz"), launch.environment(_MALLOC))
+    process = Component(launch.workspace, "lockstep", command, serves(port, "/readyz"), launch.environment(MALLOC))
     return Controller([process], port)

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 
 class FaultProxy(Proxy):
-    """Adds the faults that only tests use to `requests`, `delay` and `hold_events`."""
+    """Adds the faults that only tests use to those of the load tests."""
 
     # The record.
 
@@ -49,10 +49,6 @@ class FaultProxy(Proxy):
     def hold_reply(self, **match):
         """The API server acts at once, and its reply waits until the rule is released."""
         return self._add("hold_reply", match)
-
-    def lose_reply(self, **match):
-        """The API server acts, and then the connection is cut."""
-        return self._add("lose_reply", match)
 
     # Faults of events, on watches that are open now or opened later. `event` is given {"type": ..., "object": ...}.
 

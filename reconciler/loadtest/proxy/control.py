@@ -84,6 +84,10 @@ class Proxy(ContextManagerMixin):
         """A delayed request is forwarded in the end, even if its client has given up."""
         return self._add("delay", match, seconds=seconds)
 
+    def lose_reply(self, **match: Any) -> Rule:
+        """The API server acts, and then the connection is cut."""
+        return self._add("lose_reply", match)
+
     def hold_events(self, *, event: Callable[[Obj], object] = every_event, **match: Any) -> Rule:
         """Keeps back the first chosen event, and all after it, until the rule is released.
 

@@ -1,1 +1,1 @@
-"""The soak: a fleet under constant change, while everything launch the controller keeps failing."""
+"""The soak: a fleet under constant change, while everything around the controller keeps failing."""

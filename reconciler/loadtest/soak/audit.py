@@ -7,7 +7,7 @@ from enum import StrEnum
 from http import HTTPStatus
 
 from reconciler.loadtest.proxy.rules import Request
-from reconciler.loadtest.soak.fleet import ORDER, POD_SECONDS, VERSION, WORKLOAD, SoakApp
+from reconciler.loadtest.soak.fleet import MOVING, ORDER, POD_SECONDS, VERSION, WORKLOAD, SoakApp
 from reconciler.model.annotations import HOOK_STAMP
 from reconciler.model.objects import annotations_of, labels_of
 
@@ -43,7 +43,11 @@ class Audit:
     def take(self, request: Request) -> None:
         namespace, _, rest = request.path.partition("/namespaces/")[2].partition("/")
         app = self._apps.get(namespace)
-        if app is None or not request.write:
+        if not request.write:
+            return
+        if request.method == "DELETE" and (namespace == MOVING or rest.startswith("applications/")):
+            self.found.append((Fault.WRONG_DELETION, f"{namespace}: {rest}"))
+        if app is None:
             return
         if request.method == "DELETE":
             self._check_deletion(app, rest.partition("/")[2], request.arrived)

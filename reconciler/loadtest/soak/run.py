@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
@@ -21,12 +21,15 @@ from reconciler.loadtest.proxy.control import Proxy
 from reconciler.loadtest.soak import vitals
 from reconciler.loadtest.soak.audit import Audit, Fault
 from reconciler.loadtest.soak.chaos import Chaos
-from reconciler.loadtest.soak.fleet import SoakApp
+from reconciler.loadtest.soak.fleet import MOVING, SET, SoakApp, application_set, set_files
+from reconciler.loadtest.tools import Tools
 from reconciler.model.application import REFRESH, Application
+from reconciler.model.application_set import SET_REFRESH
 from reconciler.model.objects import Obj, dig, labels_of
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
 from reconciler.sandbox.controller import Controller
+from reconciler.sandbox.git import Content
 from reconciler.sandbox.manifests import manifest
 
 _SHARDS = 6
@@ -94,13 +97,18 @@ class _Soak:
         self._audit = Audit(self._apps)
         self._done: Counter[str] = Counter()
         self._samples: list[tuple[float, ...]] = []
+        self._committing = anyio.Lock()
+        self._tools = Tools(sandbox.folder / "tools", sandbox.binaries.folder)
         self._replicas = [
             Controller(
                 sandbox,
                 f"--shards={_SHARDS}",
+                f"--workers={2 if n else 1}",
+                "--application-sets",
                 f"--work-dir={sandbox.folder}/work-{n}",
                 name=f"lockstep-{n}",
                 kubeconfig=proxy.kubeconfig,
+                path=self._tools.path,
             )
             for n in range(plan.replicas)
         ]
@@ -109,13 +117,14 @@ class _Soak:
         await self._set_up()
         self._say(f"Waiting for the first sync of {len(self._apps)} apps")
         stuck = await self._settle()
-        chaos = Chaos(self._sandbox, self._replicas[1:], self._rng)  # the first lives on, to show any growth
+        victims = self._replicas[1:]  # the first lives on, to show any growth
+        chaos = Chaos(self._sandbox, self._proxy, self._tools, victims, self._rng)
         backup = await self._sandbox.back_up()
         if not stuck:
             async with background_tasks() as tasks:
                 for loop in (self._keep_committing, self._keep_drifting, self._keep_sampling):
                     tasks.start_soon(loop)
-                await chaos.run(self._plan.seconds)
+                await chaos.run(self._plan.seconds, {"objects moved": self._move, "sets emptied": self._empty_set})
             self._say("The faults are over. Waiting for every app to settle")
             stuck = await self._settle()
         self._check_requests(older_than=0)
@@ -137,18 +146,42 @@ class _Soak:
     async def _set_up(self) -> None:
         polling = {"timeout.reconciliation": "20s", "timeout.reconciliation.jitter": "10s"}
         await self._api.create(manifest("ConfigMap", "argocd-cm", data=polling), CONTROL_NAMESPACE)
-        await for_each(self._apps, lambda app: self._api.create(manifest("Namespace", app.name)))
-        await self._commit(self._apps)
-        await for_each(self._apps, lambda app: self._api.create(app.application(self._repo.url), CONTROL_NAMESPACE))
+        namespaces = [manifest("Namespace", name) for name in (MOVING, *(app.name for app in self._apps))]
+        await for_each(namespaces, self._api.create)
+        self._apps[0].has_moving = True
+        await self._commit(self._apps, set_files(self._apps))
+        url = self._repo.url
+        written = [application_set(url), *(app.application(url) for app in self._apps if not app.is_generated)]
+        await for_each(written, lambda obj: self._api.create(obj, CONTROL_NAMESPACE))
         for replica in self._replicas:
             replica.launch()
         for replica in self._replicas:
             await replica.start()
 
-    async def _commit(self, apps: Sequence[SoakApp]) -> None:
+    async def _commit(self, apps: Sequence[SoakApp], other_files: Mapping[str, Content] | None = None) -> None:
+        files = dict(other_files or {})
         for app in apps:
             app.committed_at.append(time.monotonic())
-        await to_thread.run_sync(self._repo.commit, {f"{app.name}/all.yaml": app.objects() for app in apps})
+            files |= app.files()
+        async with self._committing:  # it keeps the order of its callers
+            await to_thread.run_sync(self._repo.commit, files)
+
+    async def _move(self, _: float) -> None:
+        """Only the app that loses it is refreshed. A tool that lies every time could hide it, so none is involved."""
+        giver = next(app for app in self._apps if app.has_moving)
+        taker = self._rng.choice([app for app in self._apps if not app.uses_kustomize])
+        giver.has_moving, taker.has_moving = False, True
+        await self._commit([giver] if giver is taker else [giver, taker])
+        await self._annotate("Application", giver.name, {REFRESH: "normal"})
+
+    async def _empty_set(self, seconds: float) -> None:
+        for files in ({SET: None}, set_files(self._apps)):
+            await self._commit([], files)
+            await self._annotate("ApplicationSet", SET, {SET_REFRESH: "true"})
+            await anyio.sleep(seconds / 2)
+
+    async def _annotate(self, kind: str, name: str, annotations: Obj) -> None:
+        await self._try_patch(kind, CONTROL_NAMESPACE, name, {"metadata": {"annotations": annotations}})
 
     async def _keep_committing(self) -> NoReturn:
         while True:
@@ -157,9 +190,7 @@ class _Soak:
                 await self._commit([app])
             self._done["commits"] += 1
             if self._rng.random() < 0.7:  # the rest are left to the polls
-                await self._try_patch(
-                    "Application", CONTROL_NAMESPACE, app.name, {"metadata": {"annotations": {REFRESH: "normal"}}}
-                )
+                await self._annotate("Application", app.name, {REFRESH: "normal"})
             await anyio.sleep(self._plan.change_every)
 
     async def _keep_drifting(self) -> NoReturn:
@@ -208,7 +239,7 @@ class _Soak:
                 config_maps[metadata["namespace"]][metadata["name"]] = _content(obj)
         wrong = []
         for app in self._apps:
-            found = applications[app.name]
+            found = applications.get(app.name) or Application({})
             state = dig(found.status, "sync", "status"), dig(found.status, "health", "status")
             wanted = {obj["metadata"]["name"]: _content(obj) for obj in app.objects() if obj["kind"] == "ConfigMap"}
             if state != ("Synced", "Healthy") or found.requested_operation or config_maps[app.name] != wanted:

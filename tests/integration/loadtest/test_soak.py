@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.loadtest.proxy.rules import Request
 from reconciler.loadtest.soak.audit import Audit, Fault
-from reconciler.loadtest.soak.fleet import SoakApp
+from reconciler.loadtest.soak.fleet import MOVING, SoakApp
 from reconciler.loadtest.soak.run import Plan, soak
 from reconciler.loadtest.soak.vitals import trends
 from reconciler.model.annotations import HOOK_STAMP
@@ -50,6 +50,13 @@ def faults_in(*steps):
 )
 def test_the_audit_finds_each_fault(then, found):
     assert faults_in(*A_SYNC, *then) == found
+
+
+@pytest.mark.parametrize("path", [f"{MOVING}/configmaps/{MOVING}", "argocd/applications/soak-2"])
+def test_neither_the_object_that_moves_nor_an_app_may_ever_be_deleted(path):
+    audit = Audit([])
+    audit.take(Request("DELETE", f"/api/v1/namespaces/{path}", {}, b"{}", {}))
+    assert [fault for fault, _ in audit.found] == [Fault.WRONG_DELETION]
 
 
 def test_steady_growth_is_not_flat_and_a_warm_up_is():

@@ -37,11 +37,16 @@ class SingleFlight:
         self._tasks = tasks
         self._calls: dict[Hashable, _Call] = {}
 
-    async def share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, always_finish: bool = False) -> T:
-        """The work is cancelled when its last caller is, unless `always_finish`."""
-        if (call := self._calls.get(key)) is None:
+    def start(self, key: Hashable, work: Callable[[], Awaitable[object]]) -> None:
+        """Unless it runs already. Nobody waits for it, or learns of its error."""
+        if key not in self._calls:
             call = self._calls[key] = _Call()
             self._tasks.start_soon(self._run, key, call, work)
+
+    async def share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, always_finish: bool = False) -> T:
+        """The work is cancelled when its last caller is, unless `always_finish`."""
+        self.start(key, work)
+        call = self._calls[key]
         if call.callers % _WOKEN_AT_ONCE == 0:
             call.done.append(anyio.Event())
         call.callers += 1

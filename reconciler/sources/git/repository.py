@@ -1,10 +1,12 @@
 """Decides when one repository is listed and fetched.
 
 Apps that ask at the same time share one `ls-remote` or fetch. A listing is reused only if it began after the caller's
-`not_before`, so a refresh that follows a push never sees the refs from before it.
+`not_before`, so a refresh that follows a push never sees the refs from before it. Where a push is
+likely, the fetch runs beside the listing instead of after it.
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
@@ -21,6 +23,7 @@ log = structlog.get_logger()
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
 _FAILURE_LASTS = 5  # seconds
+_REST_AFTER_NO_NEWS = 5  # seconds without a prefetch, since a thousand apps may ask one after another
 _FETCHES_PER_MAINTENANCE = 20  # even to find nothing to do, it adds a process to a fetch
 
 
@@ -47,6 +50,7 @@ class Repository:
         self._fetching = anyio.Lock()
         self._fetches = 0
         self._listing: _Listing | None = None
+        self._prefetch_from = -math.inf
         self._failure: _Failure | None = None
         self._latest_not_before = -math.inf  # no failure from before it is passed on
 
@@ -54,12 +58,14 @@ class Repository:
     def is_idle(self) -> bool:
         return not self.users and not self._fetching.locked()
 
-    async def resolve(self, remote: Remote, revision: str, tag_prefix: str, not_before: float) -> str:
+    async def resolve(
+        self, remote: Remote, revision: str, tag_prefix: str, not_before: float, expects_news: bool
+    ) -> str:
         not_before = min(not_before, anyio.current_time())
         self._latest_not_before = max(self._latest_not_before, not_before)
         if is_commit(revision):
             return revision.lower()
-        commit = (await self._refs(remote, not_before)).find(revision, tag_prefix)
+        commit = (await self._refs(remote, not_before, expects_news)).find(revision, tag_prefix)
         if commit is None and is_short_commit(revision):
             if not await self.clone.find_commit(revision):
                 await self._share_fetch(remote, revision)
@@ -83,20 +89,36 @@ class Repository:
         finally:
             self.size = None
 
-    async def _refs(self, remote: Remote, not_before: float) -> Refs:
+    async def _refs(self, remote: Remote, not_before: float, expects_news: bool) -> Refs:
         # A listing in flight may have begun too early. Then all who waited for it share the next.
         while self._listing is None or self._listing.started < not_before:
-            await self._singleflight.share((self, "list"), lambda: self._list(remote), always_finish=True)
+            await self._singleflight.share((self, "list"), lambda: self._list(remote, expects_news), always_finish=True)
         if isinstance(outcome := self._listing.outcome, RenderError):
             raise outcome.with_traceback(None)
         return outcome
 
-    async def _list(self, remote: Remote) -> None:
-        started = anyio.current_time()
+    async def _list(self, remote: Remote, expects_news: bool) -> None:
+        started, before = anyio.current_time(), self._listing and self._listing.outcome
+        if prefetches := expects_news and isinstance(before, Refs) and self._may_prefetch(remote):
+            self._singleflight.start((self, "prefetch"), lambda: self._prefetch(remote))
         try:
             self._listing = _Listing(started, await self._network.list_refs(remote))
         except RenderError as error:
             self._listing = _Listing(started, error)
+        if prefetches and self._listing.outcome == before:
+            self._prefetch_from = anyio.current_time() + _REST_AFTER_NO_NEWS
+
+    def _may_prefetch(self, remote: Remote) -> bool:
+        is_usual = not (remote.access.depth or self.clone.damaged or self._failure or self._fetching.locked())
+        return is_usual and anyio.current_time() >= self._prefetch_from and self.clone.folder.exists()
+
+    async def _prefetch(self, remote: Remote) -> None:
+        """It decides nothing. If it fails or misses the commit, the fetch for that commit follows."""
+        async with self._fetching:
+            with suppress(RenderError):
+                await self.clone.remove_partial_packs()
+                await self._fetch_everything(remote, "")
+            self.size = None
 
     async def _share_fetch(self, remote: Remote, commit: str) -> None:
         await self._singleflight.share((self, commit), lambda: self._fetch_once(remote, commit), always_finish=True)

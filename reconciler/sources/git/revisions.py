@@ -36,6 +36,9 @@ class Refs:
             elif name:
                 raise RenderError("only repositories with SHA-1 object ids are supported")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Refs) and self._commits == other._commits
+
     def find(self, revision: str, tag_prefix: str = "") -> str | None:
         """A range goes before a name, and a branch before a tag of the same name."""
         if semver.is_range(revision) and (tag := self._highest_tag(revision, tag_prefix)):

@@ -57,13 +57,13 @@ async def test_waves_cost_one_call_each(world):
 async def test_a_commit_renders_and_writes_only_what_it_touches(world):
     apps, made = await deploy_fleet(world)
     stats = world.controller.manager.renderer.stats
-    renders, fetches = stats.renders, stats.fetches
+    renders = stats.renders
     world.proxy.clear()
     revision = world.repo.commit(apps[-1].with_value("2").files())
     for app in made:
         await app.refresh()
         await app.synced(revision)
-    assert (stats.renders - renders, stats.fetches - fetches) == (1, 1)
+    assert stats.renders - renders == 1
     assert [write.path.rpartition(world.namespace)[2] for write in world.writes()] == ["/configmaps/helm"]
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from queues.tasks import background_tasks
 from reconciler.model.errors import RenderError, RepositoryUnavailableError
+from reconciler.sources.git import repository
 from reconciler.sources.options import Limits
 from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.slots import Slots
@@ -155,6 +156,30 @@ async def test_a_listing_that_began_too_early_is_not_reused(renderer, https, rep
         await anyio.wait_all_tasks_blocked()
         https.open.set()
     assert renderer.stats.ls_remotes == 2
+
+
+async def test_where_a_push_is_likely_the_fetch_does_not_wait_for_the_listing(renderer, https, repo, eventually):
+    renderer.configure(credentials=credentials(ca=https.ca))
+    request = app(https.url_of(repo))
+    await latest(renderer, request)
+    revision = repo.commit({"app/map.yaml": config_map("second")})
+    https.open, seen = anyio.Event(), len(https.seen)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(partial(renderer.resolve, request, not_before=anyio.current_time(), expects_news=True))
+        await eventually(lambda: len(https.seen) == seen + 2)
+        https.open.set()
+    assert names(await renderer.render(request, [revision])) == ["second"]
+    assert (renderer.stats.ls_remotes, renderer.stats.fetches) == (2, 2)
+
+
+async def test_a_fetch_that_was_in_vain_is_not_repeated_for_each_app(renderer, repo, monkeypatch):
+    monkeypatch.setattr(repository, "_REST_AFTER_NO_NEWS", 3600)
+    await latest(renderer, app(repo.url))
+    for _ in range(5):
+        await renderer.resolve(app(repo.url), not_before=anyio.current_time(), expects_news=True)
+    repo.commit({"app/map.yaml": config_map("second")})
+    assert names(await latest(renderer, app(repo.url))) == ["second"]
+    assert renderer.stats.fetches <= 3
 
 
 async def test_apps_on_different_branches_share_one_fetch_which_the_observer_sees(tmp_path, repo):

@@ -42,7 +42,8 @@ ENV PATH=/opt/lockstep/bin:/opt/tools/bin:$PATH
 # Shadow mode then checks that the programs which cluster Secrets name are on this PATH.
 ENV LOCKSTEP_IN_IMAGE=1
 # So that glibc returns freed memory: one heap for all threads, and large buffers always in mappings of their own.
-ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072
+# Each TLS read takes a buffer of 256 KiB. The thresholds lie above that, or every read would map and unmap it.
+ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=524288 MALLOC_TRIM_THRESHOLD_=1048576
 USER 10001:10001
 WORKDIR /tmp
 

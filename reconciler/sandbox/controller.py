@@ -6,7 +6,11 @@ from pathlib import Path
 from reconciler.sandbox.cluster import Sandbox
 from reconciler.sandbox.processes import LOOPBACK, Component, python_module, serves
 
-MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}  # as in the image
+MALLOC = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": "524288",
+    "MALLOC_TRIM_THRESHOLD_": "1048576",
+}  # as in the image
 
 
 class Controller(Component):

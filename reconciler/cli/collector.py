@@ -50,3 +50,4 @@ def collect_only_new_objects() -> None:
     gc.freeze()
     gc.set_threshold(1000, 2, 2)  # a full collection for every 13,000 new objects or so
     gc.callbacks.append(Collector())
+    gc.enable()

@@ -1,5 +1,6 @@
 """The commands that make up an installation: the controller, its renderer and its CRDs."""
 
+import gc
 import signal
 import sys
 from contextlib import nullcontext
@@ -65,6 +66,7 @@ def run(
         raise typer.BadParameter("give whole seconds, from 2s to 1h", param_hint="--lease-duration")
     listen_at = address(listen) if listen else None
 
+    gc.disable()  # imports make no garbage, and `serve` turns it on again
     from reconciler.cli.logs import configure_logs
     from reconciler.cli.serve import serve
     from reconciler.kube.config import load_connection

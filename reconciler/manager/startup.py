@@ -8,10 +8,11 @@ from pathlib import Path
 import anyio
 import structlog
 
+from queues.tasks import for_each
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError, suppress_status
 from reconciler.kube.lease import LEASES
-from reconciler.kube.resource import APP_PROJECTS, APPLICATION_SETS, APPLICATIONS, CONFIG_MAPS, SECRETS
+from reconciler.kube.resource import APP_PROJECTS, APPLICATION_SETS, APPLICATIONS, CONFIG_MAPS, SECRETS, ApiResource
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import Obj, dig
 from reconciler.sources.options import Limits
@@ -27,19 +28,26 @@ _STARTUP_TIMEOUT = 5
 async def check_access(client: KubeClient, namespace: str, *, leases: bool, sets: bool) -> None:
     """Raises a LockstepError that says what is missing."""
     deadline = anyio.current_time() + _STARTUP_TIMEOUT
-    for resource in (APPLICATIONS, APP_PROJECTS, CONFIG_MAPS, SECRETS, *[LEASES] * leases, *[APPLICATION_SETS] * sets):
-        while True:
+    resources = (APPLICATIONS, APP_PROJECTS, CONFIG_MAPS, SECRETS, *[LEASES] * leases, *[APPLICATION_SETS] * sets)
+    problems: dict[ApiResource, str] = {}
+
+    async def check(resource: ApiResource) -> None:
+        while resource not in problems:
             try:
                 await client.request("GET", resource.path(namespace), params={"limit": "1"}, timeout=10)
-                break
+                return
             except KubeError as error:
                 if error.transient and anyio.current_time() < deadline:
                     await anyio.sleep(0.5)
                 elif isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:
                     remedy = "lockstep crds | kubectl apply -f -"
-                    raise LockstepError(f"the cluster has no {resource.kind} CRD: run `{remedy}`") from None
+                    problems[resource] = f"the cluster has no {resource.kind} CRD: run `{remedy}`"
                 else:
-                    raise LockstepError(f"cannot list {resource.plural} in namespace {namespace}: {error}") from None
+                    problems[resource] = f"cannot list {resource.plural} in namespace {namespace}: {error}"
+
+    await for_each(resources, check)
+    if problems:
+        raise LockstepError(problems[min(problems, key=resources.index)])
 
 
 async def wait_for_renderer(socket: Path) -> None:

@@ -17,7 +17,7 @@ class Cycle:
 
 @pytest.fixture
 def heap():
-    """A collector whose clock and heap size, in thousands of blocks, the test sets. `collect()` is one full collection."""
+    """A collector whose clock and heap size (in 1,000 blocks) the test sets. `collect()` is one full collection."""
 
     class Heap:
         now, size = 0, 100

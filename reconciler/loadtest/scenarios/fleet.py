@@ -42,13 +42,15 @@ async def small_fleet(trial: Trial, outcome: Outcome) -> None:
     await _drift(trial, outcome, 20)
 
 
-async def deploy_fleet(trial: Trial, outcome: Outcome, count: int, tools: tuple[Tool, ...] = TOOLS) -> None:
+async def deploy_fleet(
+    trial: Trial, outcome: Outcome, count: int, tools: tuple[Tool, ...] = TOOLS, prefix: str = ""
+) -> None:
     outcome.size("pods_per_app", trial.sizes.pods_per_app, Sizes.pods_per_app)
     spaces = math.ceil(count / _APPS_PER_NAMESPACE)
-    await for_each(map(str, range(spaces)), trial.namespaces.make)
+    await for_each((f"{prefix}{number}" for number in range(spaces)), trial.namespaces.make)
     apps = []
     for index in range(count):
-        name, namespace = trial.name(f"app-{index:05}"), trial.name(str(index // _APPS_PER_NAMESPACE))
+        name, namespace = trial.name(f"{prefix}app-{index:05}"), trial.name(f"{prefix}{index // _APPS_PER_NAMESPACE}")
         apps.append(App(name, namespace, web_service(name, trial.sizes.pods_per_app), tools[index % len(tools)]))
     await deploy(trial, outcome, apps)
     trial.fleet = apps

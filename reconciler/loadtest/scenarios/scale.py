@@ -31,7 +31,10 @@ async def many_apps(trial: Trial, outcome: Outcome, *, divisor: int = 1) -> None
 
 
 async def workers(trial: Trial, outcome: Outcome) -> None:
-    """What the busiest and the largest worker need. Each has one shard."""
+    """What the busiest and the largest worker need for a fleet. Each has one shard.
+
+    A smaller fleet goes first, so that connections and other costs of a worker itself do not count as the apps'.
+    """
     count = WORKERS[outcome.scenario]
 
     async def has_spread() -> bool:
@@ -50,8 +53,13 @@ async def workers(trial: Trial, outcome: Outcome) -> None:
     await trial.poll(has_spread, "the workers have not shared the shards")
     pid = trial.running.components[-1].pid
     pids = usage.children_of(pid) if count > 1 else [pid]
+    apps, warm_up = (
+        outcome.size("apps", trial.sizes.apps, 1000),
+        Outcome(outcome.scenario, outcome.side, outcome.repeat),
+    )
+    await deploy_fleet(trial, warm_up, math.ceil(apps / 5), ("directory",), "warm-")
     before = [usage.measure([each]) for each in pids]
-    await deploy_fleet(trial, outcome, outcome.size("apps", trial.sizes.apps, 1000), ("directory",))
+    await deploy_fleet(trial, outcome, apps, ("directory",))
     pairs = list(zip(before, (usage.measure([each]) for each in pids), strict=True))
     outcome.figures["worker_cpu_seconds"] = max(new.cpu_seconds - old.cpu_seconds for old, new in pairs)
     outcome.figures["worker_mib"] = max(new.mib for _, new in pairs)

@@ -16,6 +16,7 @@ from anyio.abc import TaskGroup
 from cache.barrier import Barrier, Unsure
 from cache.index import Multimap
 from cache.informer import Informer, ListWatchError
+from cache.packing import pack, unpack
 from cache.store import Store, Unknown
 from reconciler.cluster.facts import AppFacts, facts_of
 from reconciler.kube.client import MERGE_PATCH, KubeClient
@@ -43,10 +44,14 @@ class AppRecord(msgspec.Struct, frozen=True, gc=False):
     uid: str
     version: int
     terminating: bool
-    body: bytes  # JSON takes a fifth of the memory of dicts
+    packed: bytes
     destination: str
     has_request: bool
     facts: AppFacts
+
+    @property
+    def body(self) -> bytes:
+        return unpack(self.packed)
 
     def open(self) -> Application:
         return Application(msgspec.json.decode(self.body))
@@ -66,7 +71,7 @@ def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
         metadata["uid"],
         int(metadata["resourceVersion"]),
         "deletionTimestamp" in metadata,
-        bytes(memoryview(msgspec.json.encode(obj))),
+        pack(msgspec.json.encode(obj)),
         str(dig(obj, "spec", "destination", "server") or dig(obj, "spec", "destination", "name")),
         "operation" in obj or REFRESH in annotations_of(obj),
         facts_of(Application(obj)),

@@ -16,11 +16,11 @@ from sys import intern
 
 import anyio
 import msgspec
-import zstandard
 from anyio.abc import TaskGroup
 
 from cache.index import Multimap
 from cache.informer import Informer, ListWatchError
+from cache.packing import pack, unpack
 from cache.store import Store, Unknown
 from queues.rate_limit import Backoff
 from queues.tasks import for_each
@@ -40,18 +40,9 @@ from reconciler.settings import ClusterScope
 
 _REVISION_KINDS = frozenset(filter(None, ROLLOUT_KINDS.values()))
 _CHILD_KINDS = frozenset({*DEPENDENT_KINDS, REPLICA_SET, JOB})
+_PACES = {POD: 0.1, REPLICA_SET: 0.1}  # seconds. Most events are of these, and few of them decide anything
 _OWNER_READS, _OWNER_RETRY = 10, Backoff(first=0.5, limit=60)
 _SHARDS_SETTLE = 0.1  # seconds; they often move together
-_compressor = zstandard.ZstdCompressor(level=1)
-_decompressor = zstandard.ZstdDecompressor()
-
-
-def pack(raw: bytes | msgspec.Raw) -> bytes:
-    return bytes(memoryview(_compressor.compress(memoryview(raw))))  # the copy drops the unused part of the buffer
-
-
-def unpack(packed: bytes) -> bytes:
-    return _decompressor.decompress(packed)
 
 
 class _Marks(msgspec.Struct, gc=False):
@@ -305,7 +296,7 @@ class LiveCache:
             decoder = Decoder(
                 resource, self._tracking, self.index.__contains__, self._on_child is not None, self._keeps
             )
-            list_watch = ListWatch(self._client, resource, decoder)
+            list_watch = ListWatch(self._client, resource, decoder, pace=_PACES.get(scope.kind, 0))
             on_state = partial(self._on_state, scope.kind)
             by_namespace = bool(self._scope.namespaces)
             self._kinds[scope.kind] = KindWatch(

@@ -27,6 +27,7 @@ from reconciler.kube.errors import KubeError, SilenceError, TransportError
 
 CONNECT_TIMEOUT = 10
 _READ_BUFFER = 1 << 16
+_BACKLOG = 1 << 14  # bytes. After a read of so many, more are likely to be waiting
 # A peer that is gone without a word is noticed after about a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 # A POST to these groups asks a question, and stores nothing.
@@ -49,6 +50,7 @@ class Request:
     body: bytes | None = None
     dry_run: bool = False
     idle_timeout: float | None = None  # set for a stream, and only then
+    pace: float = 0  # seconds between two reads of a stream that has no backlog
 
     @property
     def writes(self) -> bool:
@@ -122,6 +124,8 @@ class Pool:
                 while chunk := await response.content.readany():
                     for line in splitter.feed(chunk):
                         yield line
+                    if request.pace and len(chunk) < _BACKLOG:
+                        await _leave_unread(response, request.pace)
             except aiohttp.SocketTimeoutError:
                 raise SilenceError(f"{self._connection.server}: {timed_out}") from None
         if splitter.mid_line:
@@ -161,6 +165,16 @@ class Pool:
                 if self._context is None or self._context[0] != pair:
                     self._context = pair, await anyio.to_thread.run_sync(self._connection.tls.context, credential)
         return self._context[1]
+
+
+async def _leave_unread(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """Waking for an event costs several times as much as decoding it, so events are left to gather."""
+    transport = response.connection.transport if response.connection else None
+    if transport and not transport.is_closing():
+        transport.pause_reading()
+        await anyio.sleep(seconds)
+        if not transport.is_closing():
+            transport.resume_reading()
 
 
 def _keep_alive(response: aiohttp.ClientResponse) -> None:

@@ -154,7 +154,7 @@ class OtherApps:
             if search and may_have_gained and not record.terminating:
                 if await search.supersedes(key, record, summary, afresh=afresh):
                     return
-            if is_here and (len(needles) > _MOST_NAMES or any(needle in record.body for needle in needles)):
+            if is_here and (len(needles) > _MOST_NAMES or any(map(record.body.__contains__, needles))):
                 listed = self._from_status(record.open(), reader)
                 found[key] = listed._replace(wants=listed.wants | found[key].wants) if key in found else listed
 

@@ -66,9 +66,9 @@ async def follow_objects(call: Call) -> AsyncGenerator[ObjectChanges | Heartbeat
     namespace, selector = call.query.get("namespace"), parse_selector(call.query.get("labelSelector", ""))
 
     def selected(key: AppKey) -> msgspec.Raw | None:
-        record = applications.last_seen(key)
-        if record and selector.matches(labels_of({"metadata": msgspec.json.decode(record.body, type=_Head).metadata})):
-            return msgspec.Raw(record.body)
+        body = record.body if (record := applications.last_seen(key)) else None
+        if body and selector.matches(labels_of({"metadata": msgspec.json.decode(body, type=_Head).metadata})):
+            return msgspec.Raw(body)
         return None
 
     seen: set[AppKey] = set()

@@ -39,6 +39,7 @@ _SPECIAL_ENTRY = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 _ENTRY_WEIGHT = 250
 _OBJECTS_IN_A_BATCH = 16
 _LARGEST_MEMOISED = 256 * 1024
+_PARSED_INLINE = 256 * 1024  # bytes of a tree, about 5,000 names; more would hold up the event loop
 _BATCH_NAMES = 256  # they fit in a pipe, so that sending never waits for the answers to be read
 _BATCH_BYTES = 4 << 20  # an object above this is large
 _READER_LIFETIME = 300  # seconds; git grows with every pack and object that it has read
@@ -88,8 +89,10 @@ class _Object(NamedTuple):
     kind: Literal["blob", "tree"]
     oid: str
 
-    def parse(self, content: bytes) -> Sized:
-        return _parse_tree(content) if self.kind == "tree" else content
+    async def parse(self, content: bytes) -> Sized:
+        if self.kind == "blob":
+            return content
+        return await to_thread.run_sync(_parse_tree, content) if len(content) > _PARSED_INLINE else _parse_tree(content)
 
     def remember(self, parsed: Sized, memo: Memo) -> None:
         if self.kind == "tree":
@@ -178,7 +181,7 @@ class Clone:
         found = {(wanted, memo): known for wanted, memo in asked if (known := memo.get(wanted)) is not None}
         missing = list(dict.fromkeys(wanted for wanted, memo in asked if (wanted, memo) not in found))
         contents = await self.contents([wanted.oid for wanted in missing], generation) if missing else []
-        read = {wanted: wanted.parse(content) for wanted, content in zip(missing, contents, strict=False)}
+        read = {wanted: await wanted.parse(content) for wanted, content in zip(missing, contents, strict=False)}
         for wanted, memo in asked:
             if wanted in read:
                 found[wanted, memo] = read[wanted]

@@ -99,23 +99,25 @@ class Repository:
 
     async def _list(self, remote: Remote, expects_news: bool) -> None:
         started, before = anyio.current_time(), self._listing and self._listing.outcome
+        prefetch = anyio.CancelScope()
         if prefetches := expects_news and isinstance(before, Refs) and self._may_prefetch(remote):
-            self._singleflight.start((self, "prefetch"), lambda: self._prefetch(remote))
+            self._singleflight.start((self, "prefetch"), lambda: self._prefetch(remote, prefetch))
         try:
             self._listing = _Listing(started, await self._network.list_refs(remote))
         except RenderError as error:
             self._listing = _Listing(started, error)
+            prefetch.cancel()  # if it hangs, it would hold up the fetches after the outage
         if prefetches and self._listing.outcome == before:
-            self._prefetch_from = anyio.current_time() + _REST_AFTER_NO_NEWS
+            self._prefetch_from = prefetch.deadline = anyio.current_time() + _REST_AFTER_NO_NEWS
 
     def _may_prefetch(self, remote: Remote) -> bool:
         is_usual = not (remote.access.depth or self.clone.damaged or self._failure or self._fetching.locked())
         return is_usual and anyio.current_time() >= self._prefetch_from and self.clone.folder.exists()
 
-    async def _prefetch(self, remote: Remote) -> None:
+    async def _prefetch(self, remote: Remote, scope: anyio.CancelScope) -> None:
         """It decides nothing. If it fails or misses the commit, the fetch for that commit follows."""
         async with self._fetching:
-            with suppress(RenderError):
+            with scope, suppress(RenderError):
                 await self.clone.remove_partial_packs()
                 await self._fetch_everything(remote, "")
             self.size = None

@@ -172,6 +172,24 @@ async def test_where_a_push_is_likely_the_fetch_does_not_wait_for_the_listing(re
     assert (renderer.stats.ls_remotes, renderer.stats.fetches) == (2, 2)
 
 
+async def test_a_fetch_beside_a_listing_that_hangs_does_not_outlast_it(tmp_path, https, repo, eventually):
+    async with open_renderer(tmp_path / "work", limits=Limits(list_timeout=3, fetch_timeout=3600)) as renderer:
+        renderer.configure(credentials=credentials(ca=https.ca))
+        request = app(https.url_of(repo))
+        await latest(renderer, request)
+        answering, https.open = https.open, anyio.Event()
+        with pytest.raises(RepositoryUnavailableError):
+            await renderer.resolve(request, not_before=anyio.current_time(), expects_news=True)
+        https.open = answering  # what hangs already hangs on
+        repo.commit({"app/map.yaml": config_map("second")})
+
+        async def rendered():
+            with suppress(RepositoryUnavailableError):  # a busy machine may miss the short deadline
+                return names(await latest(renderer, request))
+
+        assert await eventually(rendered) == ["second"]
+
+
 async def test_a_fetch_that_was_in_vain_is_not_repeated_for_each_app(renderer, repo, monkeypatch):
     monkeypatch.setattr(repository, "_REST_AFTER_NO_NEWS", 3600)
     await latest(renderer, app(repo.url))

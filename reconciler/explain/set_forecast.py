@@ -22,11 +22,13 @@ class SetForecast:
     held: HeldSet
     kept: list[Application]  # no longer generated, and never deleted
     moved: list[Application] = field(default_factory=list)  # handed over to another set, once any hold is answered
+    unasked: Set[str] = frozenset()  # the names of other sets that may take some of the removals over
 
-    def handing_over(self, names: Set[str]) -> "SetForecast":
+    def handing_over(self, names: Set[str], unasked: Set[str]) -> "SetForecast":
         """`names` are those that other sets generate."""
         moved = [app for app in self.removals if app.key.name in names]
-        return replace(self, removals=[app for app in self.removals if app.key.name not in names], moved=moved)
+        removals = [app for app in self.removals if app.key.name not in names]
+        return replace(self, removals=removals, moved=moved, unasked=unasked if removals else frozenset())
 
     @property
     def let_go(self) -> set[str]:

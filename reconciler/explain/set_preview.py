@@ -133,14 +133,16 @@ class SetPreviewer:
         owners = {owning_set(live[name].raw) for name in found.plan.invalid if name in live}
         if not (found.removals or owners):
             return found, live
-        taken, released = set[str](), set[str]()
+        taken, released, unasked = set[str](), set[str](), set[str]()
 
         async def ask(other: ApplicationSet) -> None:
             with suppress(LockstepError):  # then it takes no app and gives none
+                unasked.add(other.key.name)
                 if moves.commits:
                     check_tokens(other, other)
                 theirs = await self._generate(other, moves)
                 taken.update(theirs.names)
+                unasked.remove(other.key.name)
                 if (other.key.name, other.uid) in owners:
                     apps = await self.fleet.around(other, theirs.names)
                     released.update((await self._forecast(other, theirs, apps)).let_go)
@@ -149,7 +151,7 @@ class SetPreviewer:
         await for_each(await self._others(appset, names, moves), ask, at_once=4)
         if arriving := {name: live[name].with_metadata(ownerReferences=[]) for name in released & generation.names}:
             found = await self._forecast(appset, generation, live | arriving)
-        return found.handing_over(taken), live
+        return found.handing_over(taken, unasked), live
 
     async def _others(self, appset: ApplicationSet, names: Collection[str], moves: Moves) -> list[ApplicationSet]:
         """The sets that it may hand apps to or take them from, as far as the user could ask for their diffs."""
@@ -191,6 +193,9 @@ class SetPreviewer:
         invalid = {AppKey(appset.key.namespace, name): why for name, why in sorted(found.plan.invalid.items())}
         shown = await self._readable(invalid)
         unchecked = ["Whether the apps' projects and clusters exist is not checked, since you may not read them all."]
+        unasked = [
+            f"The set {name} cannot be generated here, and may take apps over." for name in sorted(found.unasked)
+        ]
         # A hold may quote why an app cannot be created.
         holds = found.held.reasons if len(shown) == len(invalid) else ["an app cannot be created"]
         return Preview(
@@ -203,7 +208,7 @@ class SetPreviewer:
                 f"{key.name or 'An app'} would be left as it is: {why if key in shown else 'you may not get this app'}"
                 for key, why in invalid.items()
             ),
-            notes=(*self.known.gaps, *unchecked * (not (self.known.has_secrets and self.known.has_projects))),
+            notes=(*self.known.gaps, *unasked, *unchecked * (not (self.known.has_secrets and self.known.has_projects))),
         )
 
     async def deletion(self, appset: ApplicationSet) -> tuple[ObjectDiff, ...]:

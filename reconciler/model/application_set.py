@@ -138,11 +138,12 @@ class ApplicationSet:
 
     def may_take_over(self, names: Collection[str]) -> bool:
         """Whether to generate it when another set drops these apps. A provider's quota is spent only if a name fits."""
-        if self.deleted_at is not None:
-            return False
-        if {kind for kind, _ in self.leaves()} <= {"list", "clusters", "git"} or text(
-            self.raw, "spec", "templatePatch"
-        ):
+        is_free_to_ask = {kind for kind, _ in self.leaves()} <= {"list", "clusters", "git"}
+        return self.deleted_at is None and (is_free_to_ask or self.may_name(names))
+
+    def may_name(self, names: Collection[str]) -> bool:
+        """Whether its templates can give one of these names."""
+        if text(self.raw, "spec", "templatePatch"):
             return True
         generators = (spec for generator in mappings(self.raw, "spec", "generators") for spec in generator.values())
         templates = [text(each, "template", "metadata", "name") for each in (self.raw.get("spec"), *generators)]

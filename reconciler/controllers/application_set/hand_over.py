@@ -7,10 +7,10 @@ import anyio
 
 from queues.tasks import for_each
 from reconciler.controllers.application_set.generations import Generate
-from reconciler.model.application import AppKey
+from reconciler.model.application import AppKey, Sources
 from reconciler.model.application_set import ApplicationSet
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import text
+from reconciler.model.objects import dig, text
 from reconciler.model.repo_urls import normalize
 from reconciler.settings import Settings
 
@@ -30,7 +30,6 @@ async def find_takers(
     generate: Generate,
     settings: Settings,
 ) -> Takers:
-    """A set that cannot be generated raises a doubt only if it reads the same repository, where a folder may move."""
     takers, now = Takers(), anyio.current_time()
     others = [each for each in sets if each.key.namespace == appset.key.namespace and each.uid != appset.uid]
     silent = {each.key: each for each in others if each.may_take_over(names)}
@@ -48,10 +47,23 @@ async def find_takers(
     takers.doubts = [
         f"No app is deleted while the set {key.name} cannot be generated, since it may be about to take them over."
         for key, other in sorted(silent.items())
-        if _repositories(other) & _repositories(appset)
+        if _may_have_taken(other, appset, names)
     ]
     return takers
 
 
-def _repositories(appset: ApplicationSet) -> set[str]:
+def _may_have_taken(other: ApplicationSet, appset: ApplicationSet, names: Collection[str]) -> bool:
+    """Whether a folder can have moved between their generators, or else the other's template can give these apps."""
+    if _generated_from(other) & _generated_from(appset):
+        return True
+    theirs, ours = _deployed_from(other), _deployed_from(appset)
+    return other.may_name(names) and bool(theirs & ours or any("{{" in url for url in theirs | ours))
+
+
+def _deployed_from(appset: ApplicationSet) -> set[str]:
+    sources = Sources.within(dig(appset.raw, "spec", "template", "spec"))
+    return {normalize(text(source, "repoURL")) for source in sources.items}
+
+
+def _generated_from(appset: ApplicationSet) -> set[str]:
     return {normalize(text(spec, "repoURL")) for kind, spec in appset.leaves() if kind == "git"}

@@ -132,6 +132,12 @@ async def test_a_diff_forecasts_the_hand_over_of_a_folder_that_moves_to_another_
         user = await site.user("team", ["get"], names=["fleet"], rights=[Right.SYNC], kinds=BOTH)
         assert actions(await diff(FLEET, moved, run=cli.through(site, user))) == {"b": "prune", "c": "prune"}
 
+    broken = set_manifest(world, {"git": elsewhere["git"] | {"revision": "no-such-branch"}}, name="{{path.basename}}")
+    broken["metadata"]["name"] = "broken"
+    await world.kube.create(broken, world.home)
+    assert "The set broken cannot be generated here" in str((await diff(FLEET, moved)).json["notes"])
+    await world.kube.delete("ApplicationSet", "broken", world.home)
+
     world.repo.commit(copy | folders("b", "c", value=None))
     await fleet.refresh()
     await fleet.until(lambda status: status.get("resourcesCount") == 1)

@@ -1,5 +1,7 @@
 """A set creates, updates and removes its apps, as its policy and its template say."""
 
+from aiohttp import web
+
 from tests.support.admission import mutating
 from tests.support.controller import ARGO, CASCADE, config_map
 from tests.support.deleting import deleted, existing, intact, vanished
@@ -248,8 +250,12 @@ async def test_an_app_moves_to_a_plugins_set_which_is_asked_only_about_names_tha
         await first.until(lambda status: status["resourcesCount"] == 2)
         assert len(plugin.requests) == asked
 
-        plugin.parameters = [{"name": "a"}, {"name": "b"}]
+        plugin.fail(lambda _: web.Response(status=503))
         await first.generate_from(elements("a"))
+        await first.until(lambda status: "while the set other cannot be generated" in str(status["conditions"]))
+
+        plugin.parameters = [{"name": "a"}, {"name": "b"}]
+        plugin.heal()
         await second.until(lambda status: status["resourcesCount"] == 2)
     assert (await second.app("team-b").get())["metadata"]["uid"] == before["metadata"]["uid"]
 

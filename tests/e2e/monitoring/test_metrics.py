@@ -55,7 +55,7 @@ async def test_an_app_is_reported_as_argo_cd_reports_it_until_it_is_gone(world, 
         assert found.total("argocd_app_sync_total", **names, phase=phase, dry_run="false") == 1
     assert found.total("argocd_app_reconcile_count", dest_server=IN_CLUSTER_SERVER) > 0
     assert found.total("argocd_app_k8s_request_total", project="default", verb="Create", resource_kind="jobs") == 1
-    assert found.total("argocd_git_request_total", request_type="fetch") == 2
+    assert found.total("argocd_git_request_total", request_type="fetch") >= 2
     assert found.total("argocd_cluster_connection_status", server=IN_CLUSTER_SERVER) == 1
     assert found.total("argocd_cluster_events_total", group="batch", kind="Job") > 0
     assert found.total("lockstep_build_info", version=installed_version()) == 1

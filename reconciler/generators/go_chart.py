@@ -125,7 +125,8 @@ def read_failure(message: str, evaluations: Sequence[Evaluation]) -> Failure:
     message = _OWN_NAME.sub("", message.removeprefix("helm template failed: "))
     if parsing := _PARSE_ERROR.match(message):
         return Failure(parsing[2], int(parsing[1]))
-    if "out of memory" in message[:300] or "cannot allocate memory" in message[:300]:
+    # Go's collector can crash on an allocation that is refused, before anything says why.
+    if message.startswith("SIGSEGV") or "out of memory" in message[:300] or "cannot allocate memory" in message[:300]:
         return Failure(f"the templates need more than the limit of {MAX_MEMORY >> 30} GiB of memory")
     line = _FAILED_LINE.search(message)
     if not line or not 0 <= (position := int(line[1]) - 2) < len(evaluations):

@@ -28,6 +28,7 @@ from tests.simulation.server import LOCKSTEP, finalizers_of, is_terminating, now
 
 # Longer than a silent watch lasts, and shorter than the deadline that would end a stuck hook deletion.
 _LONGEST_RECOVERY = 240
+_MUTUAL_WAIT = 300  # of two apps that are being deleted, for a Namespace
 
 
 class Calm:
@@ -70,9 +71,12 @@ class Calm:
             self._help()
             if not (problem := next(problems(), None)):
                 return
-            if now() > deadline:
+            if now() > deadline + _MUTUAL_WAIT * self._is_waiting_for_a_leaving_app():
                 self._world.fail("ends", f"{_LONGEST_RECOVERY} s after the faults, {problem}")
             await asyncio.sleep(1)
+
+    def _is_waiting_for_a_leaving_app(self):
+        return any("is being deleted, still uses it" in str(status_of(app).get("health")) for app in self._apps)
 
     def _help(self):
         """Answers the holds, and creates by hand each Namespace and CRD that an app needs and none provides."""
@@ -84,6 +88,10 @@ class Calm:
             is_hopeless = any(item.is_broken for item in self._git.synced_by(app) or ())
             if is_hopeless and not operation_of(app)["initiatedBy"].get("automated"):
                 self._world.user.terminate(name_of(app))
+        waits = [operation_state(app).get("message", "") for app in filter(is_operating, self._apps)]
+        for app in filter(is_idle, self._apps):  # without self-heal, only a person mends a dependency that has drifted
+            if any(f" {name_of(app)}, which is OutOfSync" in wait for wait in waits):
+                self._world.user.request(name_of(app), {"prune": True})
         for app in (*self._apps, *self._server.of_kind(APPLICATION_SET)):
             self._world.approver.answer(name_of(app))
 
@@ -143,7 +151,7 @@ class Calm:
         unseen = [
             each
             for each in results_of(app)
-            if "could not be seen" in each.get("message", "") and not automation_of(app)
+            if "could not be seen" in each.get("message", "") and not (automation_of(app) or {}).get("prune")
         ]
         for key, obj in self._server.objects.items():
             if tracked_by(obj) == name and key not in wanted and not is_hook(obj):

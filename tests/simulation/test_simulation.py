@@ -72,6 +72,9 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (13652, "volume"),
         (17696, "marks"),
         (1686, "trade"),
+        (31992, "trade"),
+        (33427, "marks"),
+        (55494, "owner"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -81,6 +84,9 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a sync that renders more than the target",
         "a mark that a cache lacks",
         "an outage that only the gaining app has reported",
+        "a move to another app, and a deletion in an outage",
+        "a new mark, and a deletion in an outage",
+        "findings that waited for a watch",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

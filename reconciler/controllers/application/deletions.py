@@ -15,6 +15,7 @@ from functools import partial
 import anyio
 
 from cache.informer import ListWatchError
+from cache.store import Unknown
 from queues.controller import AT_ONCE, RETRY, Done, RequeueAfter, Result, soonest
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
@@ -42,6 +43,7 @@ from reconciler.sync.actions import Decision
 from reconciler.sync.snapshot import Snapshot
 
 _FRESH_FOR = 10
+_OUTAGE_ROUNDS = 5  # about 12 s. After these, an app is deleted without its repository
 _WHILE_HELD = Backoff(first=1, limit=120)
 _WHILE_WAITING = Backoff(first=0.5, limit=5)
 
@@ -71,6 +73,8 @@ class DeletionChecker:
         self._job: Job[tuple[Findings, float]] | None = None
         self._failure = ""
         self._fresh_until = 0.0
+        self._passes_since_job = 0
+        self._outages = 0  # rounds in a row in which a repository did not answer
         self._rounds, self._last_round_at, self._paused_until = 0, 0.0, 0.0
         self._next_pass: Result = Done()
         self._passed: tuple[object, Verification] | None = None  # for one attempt, a render is verified once
@@ -83,6 +87,7 @@ class DeletionChecker:
 
     def begin_pass(self) -> None:
         self._fresh_until, self._next_pass = 0, Done()
+        self._passes_since_job = self._passes_since_job + 1 if self._job and self._job.outcome is not None else 0
 
     def next_pass(self) -> Result:
         return self._next_pass
@@ -175,7 +180,9 @@ class DeletionChecker:
             if isinstance(outcome, LockstepError):
                 self.findings, self._failure = None, str(outcome)
             else:
-                self.findings, self._fresh_until, self._failure = outcome[0], outcome[1] + _FRESH_FOR, ""
+                self.findings, self._failure = outcome[0], ""
+                # If the first pass could not use them, they have waited for something else than a worker.
+                self._fresh_until = outcome[1] + _FRESH_FOR if self._passes_since_job <= 1 else 0
 
     def _gather_in(self, pause: float, reader: CachedReader, query: Query) -> None:
         """`pause` counts from the end of the last round."""
@@ -185,6 +192,7 @@ class DeletionChecker:
         elif self._job is None:
             on_end = partial(self._enqueue, Priority.REQUESTED, 0)
             self._job = Job(self._dependencies.tasks, partial(self._gather, reader.cluster, query), on_end)
+            self._passes_since_job = 0
 
     async def _gather(self, cluster: Cluster, query: Query) -> tuple[Findings, float]:
         dependencies, observed, began = self._dependencies, query.observed, anyio.current_time()
@@ -196,7 +204,12 @@ class DeletionChecker:
         is_dropped = any(request.cause == Cause.APP_DELETION for request in query.requests)
         removal = await dependencies.removal_of(observed.app) if is_dropped and dependencies.removal_of else None
         newest = partial(self._newest, reader, query) if query.needs_newest else None
+        if is_dropped:
+            query = replace(query, waits_for_git=self._outages < _OUTAGE_ROUNDS)
         found = await gather(query, reader, dependencies.other_apps, dependencies.direct_reader, verification, newest)
+        self._outages = self._outages + 1 if found.newest.unavailable or isinstance(found.others, Unknown) else 0
+        if is_dropped and query.waits_for_git and found.newest.unavailable:
+            raise LockstepError(f"Git may mark it to stay, and cannot be read: {found.newest.problem}")
         return replace(found, removal=removal), anyio.current_time()
 
     async def _verify(self, reader: DirectReader, query: Query, synced: Rendered) -> Verification:

@@ -51,6 +51,7 @@ class Query:
     is_given: bool = False  # it came with the operation, so there is no second render
     is_chosen: bool = False  # by the user, unless it turns out to be the target after all
     needs_newest: bool = False
+    waits_for_git: bool = True  # if another app of its repository cannot be rendered in an outage
     is_forecast: bool = False  # nothing is going to be deleted on its strength
     creations: Sequence[tuple[Manifest, Options]] = ()
     workloads: Sequence[ObjectKey] = ()  # that the sync has yet to update
@@ -276,7 +277,8 @@ async def gather(
     )
     if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
         since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
-    others = await other_apps.wanting(keys, reader, query.pruning.desired if query.pruning else None, since)
+    pruning = query.pruning.desired if query.pruning else None
+    others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=query.waits_for_git)
     others = await claimed_elsewhere(_strays(query, verification), reader) or others
     newest = await render_newest() if render_newest else NO_NEWEST
     finder = CascadeFinder(reader, locate)

@@ -38,7 +38,7 @@ from reconciler.model.application import (
 from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, Obj, ObjectKey, dig
-from reconciler.model.render import RenderRequest
+from reconciler.model.render import Render, RenderRequest
 from reconciler.model.repo_urls import normalize
 from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
@@ -94,7 +94,10 @@ class _Indexed(NamedTuple):
 
 
 class _Rendered(NamedTuple):
-    inputs: object
+    inputs: object  # apart from the revisions
+    revisions: tuple[str, ...]
+    cache_keys: Sequence[str]  # which cover all that a tool reads of those revisions. None for a plugin
+    is_fresh: bool
     app: OtherApp
     children: Sequence[Application]
 
@@ -124,7 +127,13 @@ class OtherApps:
         }
 
     async def wanting(
-        self, keys: Collection[ObjectKey], reader: DirectReader, desired: Desired | None, since: Mapping[str, str]
+        self,
+        keys: Collection[ObjectKey],
+        reader: DirectReader,
+        desired: Desired | None,
+        since: Mapping[str, str],
+        *,
+        waits_for_git: bool,
     ) -> Sequence[OtherApp] | Unknown:
         """At least the apps that want one of these objects of the reader's app, or something in it.
 
@@ -137,7 +146,7 @@ class OtherApps:
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
-        search = _Search(self, self._renderer, reader, since) if self._renderer else None
+        search = _Search(self, self._renderer, reader, since, waits_for_git) if self._renderer else None
         found = search.found if search else {}
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
@@ -206,6 +215,7 @@ class _Search:
     renderer: Renderer
     reader: DirectReader
     since: Mapping[str, str]
+    waits_for_git: bool
     began: float = field(default_factory=anyio.current_time)
     found: dict[AppKey, OtherApp] = field(default_factory=dict)
     broken: list[OtherApp] = field(default_factory=list)
@@ -231,7 +241,6 @@ class _Search:
                 has_changed = await self._has_changed(sources, revisions)
                 afresh = afresh or summary.uses_plugin or not summary.compared or has_changed
                 if not afresh and revisions == summary.revisions:
-                    self.apps.rendered.pop(key, None)
                     return False
                 rendered = self.apps.rendered[key] = await self._render(read(), revisions, afresh=afresh)
                 self._children += [(child, has_changed) for child in rendered.children]
@@ -239,9 +248,8 @@ class _Search:
                     self.found[key] = rendered.app
                 return revisions != summary.revisions
         except RepositoryUnavailableError as error:
-            asker = self.reader.app
-            needs_repository = asker.deleted_at is None and normalize(error.git_url) in self.since
-            problem, is_shared = str(error), needs_repository and asker.project == summary.project
+            needs_repository = self.waits_for_git and normalize(error.git_url) in self.since
+            problem, is_shared = str(error), needs_repository and self.reader.app.project == summary.project
         except InvalidSpecError:
             return False
         except LockstepError as error:
@@ -305,8 +313,12 @@ class _Search:
 
     async def _render(self, app: Application, revisions: tuple[str, ...], *, afresh: bool) -> _Rendered:
         context, request = self._context_of(app)
-        inputs = request, revisions, context.placement, context.project, afresh
-        if (known := self.apps.rendered.get(app.key)) and known.inputs == inputs:
+        inputs, known = (request, context.placement, context.project), self.apps.rendered.get(app.key)
+        if known and known.inputs == inputs and known.is_fresh and known.revisions != revisions and known.cache_keys:
+            # In a monorepo, most commits are to other apps, and none of those calls for a tool to run again.
+            if _cache_keys(await self.renderer.render(request, revisions)) == known.cache_keys:
+                return known._replace(revisions=revisions)
+        if known and (known.inputs, known.revisions) == (inputs, revisions) and (known.is_fresh or not afresh):
             return known
         wants: set[ObjectKey] = set()
         children: list[Application] = []
@@ -319,7 +331,9 @@ class _Search:
                 break
         if not (wants or rendered.refused) and app.listed_resources and not _allows_empty(app):
             raise RenderError("it renders no objects")
-        return _Rendered(inputs, OtherApp(context.placement, wants, leaving=False), children)
+        cache_keys = [] if rendered.uses_plugin else _cache_keys(render)
+        found = OtherApp(context.placement, wants, leaving=False)
+        return _Rendered(inputs, revisions, cache_keys, afresh, found, children)
 
     async def _rendered_before(self, app: Application, summary: _Summary) -> bool:
         """Whether the app follows the same commits as the asking one, and rendered before those."""
@@ -352,6 +366,10 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
     earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
+
+
+def _cache_keys(render: Render) -> list[str]:
+    return [source.cache_key for source in render.sources if source.source_type]
 
 
 def _allows_empty(app: Application) -> bool:

@@ -61,6 +61,8 @@ class ApplicationReconciler:
                 known.reader.cluster.live.follow_shards()
         if term is None:
             return Done()
+        if known:
+            known.deletions.begin_pass()
         async with self._on_behalf_of(key, term):
             try:
                 stored = await self.dependencies.applications.current(key)
@@ -135,7 +137,6 @@ class ApplicationReconciler:
         if now < app.begins_at:
             return requeue_at(app.begins_at, now)
         app.status.take_request(stored, app.target)
-        app.deletions.begin_pass()
         try:
             self._connect(app, stored, *await self.dependencies.locate(stored))
         except LockstepError as problem:

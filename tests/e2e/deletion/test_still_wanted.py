@@ -244,6 +244,25 @@ async def test_an_object_stays_if_it_moves_to_an_app_whose_render_turns_empty(ku
         await intact(world, moving)
 
 
+async def test_a_neighbour_is_not_rendered_again_for_a_commit_that_leaves_it_alone(world):
+    files = {f"{name}/all.yaml": maps([name, f"{name}-old"]) for name in "abc"}
+    apps = [await world.app(files if name == "a" else None, name=name, source={"path": name}) for name in "abc"]
+    for app in apps:
+        await app.synced()
+    renderer, fresh_renders = world.controller.manager.renderer, []
+    render = renderer.render
+
+    async def counted(request, revisions, **how):
+        fresh_renders.extend([request.app_name] * how.get("fresh", False))
+        return await render(request, revisions, **how)
+
+    renderer.render = counted
+    world.repo.commit({"c/all.yaml": maps(["c", "c-old", "c-new"])})
+    for name, app in zip("ab", apps, strict=False):
+        await app.synced(await app.push({f"{name}/all.yaml": maps(name)}))
+    assert fresh_renders.count(apps[2].name) == 1
+
+
 async def test_a_later_poll_corrects_a_partial_render_that_only_adds(kube, git_repo, fault_proxy, tmp_path):
     plugin = FlakyPlugin(tmp_path)
     async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:

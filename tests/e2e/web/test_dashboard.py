@@ -213,7 +213,7 @@ async def test_only_the_operation_that_was_shown_is_terminated(world, site, oper
     await button(page, "Terminate").click()
     await app.terminate()
     await app.finished()
-    await expect(page.locator(".timeline > li > .status")).to_have_attribute("aria-label", "Unfinished")
+    await expect(page.locator(".timeline > li > .status[aria-label=Unfinished]")).to_have_count(1)
 
     await operator.post(f"applications/{app.name}/sync")
     await button(page.get_by_role("dialog"), "Terminate").click()

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 
 _OLDEST = 2
-_SMALL_HEAP, _SWEEP_SMALL_EVERY = 1_000_000, 300  # blocks, which take about 0.1 s to sweep
+_SMALL_HEAP, _SWEEP_SMALL_EVERY = 1_000_000, 300  # blocks and seconds. Sweeping more would stall the event loop
 _CHECK_EVERY = 3600
 _SUSPECT_GROWTH = 1.5
 

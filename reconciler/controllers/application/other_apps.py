@@ -96,7 +96,7 @@ class _Indexed(NamedTuple):
 class _Rendered(NamedTuple):
     inputs: object  # apart from the revisions
     revisions: tuple[str, ...]
-    cache_keys: Sequence[str]  # which cover all that a tool reads of those revisions. None for a plugin
+    fingerprint: Sequence[str]  # empty for a plugin, which is told the commit
     is_fresh: bool
     app: OtherApp
     children: Sequence[Application]
@@ -314,9 +314,9 @@ class _Search:
     async def _render(self, app: Application, revisions: tuple[str, ...], *, afresh: bool) -> _Rendered:
         context, request = self._context_of(app)
         inputs, known = (request, context.placement, context.project), self.apps.rendered.get(app.key)
-        if known and known.inputs == inputs and known.is_fresh and known.revisions != revisions and known.cache_keys:
+        if known and known.inputs == inputs and known.is_fresh and known.revisions != revisions and known.fingerprint:
             # In a monorepo, most commits are to other apps, and none of those calls for a tool to run again.
-            if _cache_keys(await self.renderer.render(request, revisions)) == known.cache_keys:
+            if _fingerprint(await self.renderer.render(request, revisions)) == known.fingerprint:
                 return known._replace(revisions=revisions)
         if known and (known.inputs, known.revisions) == (inputs, revisions) and (known.is_fresh or not afresh):
             return known
@@ -331,9 +331,9 @@ class _Search:
                 break
         if not (wants or rendered.refused) and app.listed_resources and not _allows_empty(app):
             raise RenderError("it renders no objects")
-        cache_keys = [] if rendered.uses_plugin else _cache_keys(render)
+        fingerprint = [] if rendered.uses_plugin else _fingerprint(render)
         found = OtherApp(context.placement, wants, leaving=False)
-        return _Rendered(inputs, revisions, cache_keys, afresh, found, children)
+        return _Rendered(inputs, revisions, fingerprint, afresh, found, children)
 
     async def _rendered_before(self, app: Application, summary: _Summary) -> bool:
         """Whether the app follows the same commits as the asking one, and rendered before those."""
@@ -368,8 +368,9 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
 
 
-def _cache_keys(render: Render) -> list[str]:
-    return [source.cache_key for source in render.sources if source.source_type]
+def _fingerprint(render: Render) -> list[str]:
+    """Of its objects, and of all that the tools read to make them."""
+    return [render.digest, *(source.cache_key for source in render.sources)]
 
 
 def _allows_empty(app: Application) -> bool:

@@ -40,7 +40,7 @@ from reconciler.settings import ClusterScope
 
 _REVISION_KINDS = frozenset(filter(None, ROLLOUT_KINDS.values()))
 _CHILD_KINDS = frozenset({*DEPENDENT_KINDS, REPLICA_SET, JOB})
-_PACES = {POD: 0.1, REPLICA_SET: 0.1}  # seconds. Most events are of these, and few of them decide anything
+_BATCH_PERIODS = {POD: 0.1, REPLICA_SET: 0.1}  # seconds. Most events are of these, and few of them decide anything
 _OWNER_READS, _OWNER_RETRY = 10, Backoff(first=0.5, limit=60)
 _SHARDS_SETTLE = 0.1  # seconds; they often move together
 
@@ -296,7 +296,7 @@ class LiveCache:
             decoder = Decoder(
                 resource, self._tracking, self.index.__contains__, self._on_child is not None, self._keeps
             )
-            list_watch = ListWatch(self._client, resource, decoder, pace=_PACES.get(scope.kind, 0))
+            list_watch = ListWatch(self._client, resource, decoder, batch_period=_BATCH_PERIODS.get(scope.kind, 0))
             on_state = partial(self._on_state, scope.kind)
             by_namespace = bool(self._scope.namespaces)
             self._kinds[scope.kind] = KindWatch(

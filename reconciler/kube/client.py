@@ -142,11 +142,13 @@ class KubeClient:
         accept: str = JSON,
         idle_timeout: float = 600,
         raw: bool = False,
-        pace: float = 0,
+        batch_period: float = 0,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a long reply, or its `raw` chunks. A cut or silence raises TransportError."""
         timeout = min(TIMEOUT, idle_timeout)
-        request = Request("GET", path, params, self._headers(accept), timeout, idle_timeout=idle_timeout, pace=pace)
+        request = Request(
+            "GET", path, params, self._headers(accept), timeout, idle_timeout=idle_timeout, batch_period=batch_period
+        )
         response, _ = await self._send(request)
         with closing(response):
             async with aclosing((self._pool.chunks if raw else self._pool.lines)(request, response)) as lines:

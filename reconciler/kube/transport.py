@@ -50,7 +50,7 @@ class Request:
     body: bytes | None = None
     dry_run: bool = False
     idle_timeout: float | None = None  # set for a stream, and only then
-    pace: float = 0  # seconds between two reads of a stream that has no backlog
+    batch_period: float = 0  # seconds between two reads of a stream that has no backlog
 
     @property
     def writes(self) -> bool:
@@ -124,8 +124,8 @@ class Pool:
                 while chunk := await response.content.readany():
                     for line in splitter.feed(chunk):
                         yield line
-                    if request.pace and len(chunk) < _BACKLOG:
-                        await _leave_unread(response, request.pace)
+                    if request.batch_period and len(chunk) < _BACKLOG:
+                        await _leave_unread(response, request.batch_period)
             except aiohttp.SocketTimeoutError:
                 raise SilenceError(f"{self._connection.server}: {timed_out}") from None
         if splitter.mid_line:

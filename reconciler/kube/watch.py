@@ -70,7 +70,7 @@ class ListWatch(Generic[K, R]):
     selectors: Mapping[str, str] = field(default_factory=dict)
     metadata_only: bool = False
     watch_seconds: float = 90
-    pace: float = 0  # seconds for which an event may wait for others, if it closely follows one
+    batch_period: float = 0  # seconds for which an event may wait for others, if it closely follows one
     _bookmarks_advanced: bool = field(default=False, init=False, compare=False)  # in the last watch
 
     @property
@@ -150,7 +150,9 @@ class ListWatch(Generic[K, R]):
         with self._failures(watching=True):
             path = self.resource.path(self.namespace)
             async with (
-                self.client.stream(path, params, accept=accept, idle_timeout=idle_timeout, pace=self.pace) as lines,
+                self.client.stream(
+                    path, params, accept=accept, idle_timeout=idle_timeout, batch_period=self.batch_period
+                ) as lines,
                 aclosing(self._events(lines, version, is_long=is_long)) as events,
             ):
                 try:

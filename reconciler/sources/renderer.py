@@ -115,24 +115,20 @@ class Renderer(anyio.AsyncContextManagerMixin):
         self._credentials = credentials or self._credentials
 
     async def resolve(
-        self, request: RenderRequest, *, not_before: float, revisions: Sequence[str] = (), expects_news: bool = False
+        self, request: RenderRequest, *, not_before: float, revisions: Sequence[str] = (), prefetch: bool = False
     ) -> tuple[str, ...]:
         """One commit, chart version or digest for each source.
 
         An entry of `revisions`, unless empty, takes the place of that source's targetRevision. A remote listing
         that started at or after `not_before`, on anyio's clock, is reused. So is the failure of a Git listing,
         whereas that of a chart repository or a registry goes only to the callers that were waiting for it.
-        `expects_news` says that a push is likely, so that a fetch is worth starting at once.
+        `prefetch` says that a push is likely, so that a fetch is worth starting at once.
         """
         with self._redacted_errors():
             check_sources(request.sources)
             resolved = []
             for source, override in zip_longest(request.sources, revisions[: len(request.sources)]):
-                find = (
-                    self._charts.resolve
-                    if is_packaged(source)
-                    else partial(self._git.resolve, expects_news=expects_news)
-                )
+                find = self._charts.resolve if is_packaged(source) else partial(self._git.resolve, prefetch=prefetch)
                 wanted = source | {"targetRevision": override} if override else source
                 resolved.append(await _retry_if_damaged(partial(find, wanted, request.project, not_before)))
             return tuple(resolved)

@@ -22,7 +22,7 @@ class Renderer:
     def flush_cache(self):
         self._cache.clear()
 
-    async def resolve(self, request, *, not_before, revisions=(), expects_news=False):
+    async def resolve(self, request, *, not_before, revisions=(), prefetch=False):
         listing = self._listing
         if listing[0] < max(not_before, 0):
             listing = now(), self._git.head

@@ -200,10 +200,10 @@ class Target:
         # An empty render is never kept, here as in the cache.
         known = self.render if inputs == self._rendered_for and not wanted.fresh else None
         known = known if known and all(each.manifests or not each.source_type for each in known.sources) else None
-        expects_news = wanted.requested and known is not None
+        prefetch = wanted.requested and known is not None
 
         async def work() -> Render:
-            revisions = await self._renderer.resolve(request, not_before=wanted.not_before, expects_news=expects_news)
+            revisions = await self._renderer.resolve(request, not_before=wanted.not_before, prefetch=prefetch)
             if known and known.revisions == revisions:
                 is_due = (
                     not wanted.requested and self._confirmations < _CONFIRMATIONS and _may_be_partial(known, settings)

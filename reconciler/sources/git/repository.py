@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
 _FAILURE_LASTS = 5  # seconds
-_REST_AFTER_NO_NEWS = 5  # seconds without a prefetch, since a thousand apps may ask one after another
+_PREFETCH_COOLDOWN = 5  # seconds without a prefetch, since a thousand apps may ask one after another
 _FETCHES_PER_MAINTENANCE = 20  # even to find nothing to do, it adds a process to a fetch
 
 
@@ -58,14 +58,12 @@ class Repository:
     def is_idle(self) -> bool:
         return not self.users and not self._fetching.locked()
 
-    async def resolve(
-        self, remote: Remote, revision: str, tag_prefix: str, not_before: float, expects_news: bool
-    ) -> str:
+    async def resolve(self, remote: Remote, revision: str, tag_prefix: str, not_before: float, prefetch: bool) -> str:
         not_before = min(not_before, anyio.current_time())
         self._latest_not_before = max(self._latest_not_before, not_before)
         if is_commit(revision):
             return revision.lower()
-        commit = (await self._refs(remote, not_before, expects_news)).find(revision, tag_prefix)
+        commit = (await self._refs(remote, not_before, prefetch)).find(revision, tag_prefix)
         if commit is None and is_short_commit(revision):
             if not await self.clone.find_commit(revision):
                 await self._share_fetch(remote, revision)
@@ -89,26 +87,26 @@ class Repository:
         finally:
             self.size = None
 
-    async def _refs(self, remote: Remote, not_before: float, expects_news: bool) -> Refs:
+    async def _refs(self, remote: Remote, not_before: float, prefetch: bool) -> Refs:
         # A listing in flight may have begun too early. Then all who waited for it share the next.
         while self._listing is None or self._listing.started < not_before:
-            await self._singleflight.share((self, "list"), lambda: self._list(remote, expects_news), always_finish=True)
+            await self._singleflight.share((self, "list"), lambda: self._list(remote, prefetch), always_finish=True)
         if isinstance(outcome := self._listing.outcome, RenderError):
             raise outcome.with_traceback(None)
         return outcome
 
-    async def _list(self, remote: Remote, expects_news: bool) -> None:
+    async def _list(self, remote: Remote, prefetch: bool) -> None:
         started, before = anyio.current_time(), self._listing and self._listing.outcome
-        prefetch = anyio.CancelScope()
-        if prefetches := expects_news and isinstance(before, Refs) and self._may_prefetch(remote):
-            self._singleflight.start((self, "prefetch"), lambda: self._prefetch(remote, prefetch))
+        scope = anyio.CancelScope()
+        if prefetches := prefetch and isinstance(before, Refs) and self._may_prefetch(remote):
+            self._singleflight.start((self, "prefetch"), lambda: self._prefetch(remote, scope))
         try:
             self._listing = _Listing(started, await self._network.list_refs(remote))
         except RenderError as error:
             self._listing = _Listing(started, error)
-            prefetch.cancel()  # if it hangs, it would hold up the fetches after the outage
+            scope.cancel()  # if it hangs, it would hold up the fetches after the outage
         if prefetches and self._listing.outcome == before:
-            self._prefetch_from = prefetch.deadline = anyio.current_time() + _REST_AFTER_NO_NEWS
+            self._prefetch_from = scope.deadline = anyio.current_time() + _PREFETCH_COOLDOWN
 
     def _may_prefetch(self, remote: Remote) -> bool:
         is_usual = not (remote.access.depth or self.clone.damaged or self._failure or self._fetching.locked())

@@ -43,12 +43,12 @@ class GitStore:
         self._memo = Memo()
         self._with_submodules = os.environ.get("ARGOCD_GIT_MODULES_ENABLED", "").lower() != "false"
 
-    async def resolve(self, source: Obj, project: str, not_before: float, *, expects_news: bool = False) -> str:
+    async def resolve(self, source: Obj, project: str, not_before: float, *, prefetch: bool = False) -> str:
         revision = (source.get("targetRevision") or "").strip()
         check_revision(revision)
         remote = self._remote(source, project)
         with self._clones.use(remote) as repository:
-            return await repository.resolve(remote, revision, source.get("tagPrefix") or "", not_before, expects_news)
+            return await repository.resolve(remote, revision, source.get("tagPrefix") or "", not_before, prefetch)
 
     @asynccontextmanager
     async def open(self, source: Obj, request: RenderRequest, commit: str, fresh: bool) -> AsyncIterator[GitTree]:

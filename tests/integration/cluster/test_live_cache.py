@@ -67,10 +67,10 @@ async def holds(store, names):
     await eventually(lambda: store.doubt is None and sorted(key for key, _ in store.items()) == list(names))
 
 
-async def test_a_paced_watch_lets_events_gather_and_misses_none(feed, create, fault_proxy, monkeypatch):
+async def test_a_batching_watch_lets_events_gather_and_misses_none(feed, create, fault_proxy, monkeypatch):
     gathered, sleep = anyio.Event(), anyio.sleep
     monkeypatch.setattr(anyio, "sleep", lambda seconds: gathered.wait() if seconds == 3600 else sleep(seconds))
-    async with informed(replace(feed, pace=3600)) as store:
+    async with informed(replace(feed, batch_period=3600)) as store:
         await fault_proxy.watching(path="/configmaps")
         await create("a")
         await holds(store, "a")

@@ -165,7 +165,7 @@ async def test_where_a_push_is_likely_the_fetch_does_not_wait_for_the_listing(re
     revision = repo.commit({"app/map.yaml": config_map("second")})
     https.open, seen = anyio.Event(), len(https.seen)
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(partial(renderer.resolve, request, not_before=anyio.current_time(), expects_news=True))
+        tasks.start_soon(partial(renderer.resolve, request, not_before=anyio.current_time(), prefetch=True))
         await eventually(lambda: len(https.seen) == seen + 2)
         https.open.set()
     assert names(await renderer.render(request, [revision])) == ["second"]
@@ -179,7 +179,7 @@ async def test_a_fetch_beside_a_listing_that_hangs_does_not_outlast_it(tmp_path,
         await latest(renderer, request)
         answering, https.open = https.open, anyio.Event()
         with pytest.raises(RepositoryUnavailableError):
-            await renderer.resolve(request, not_before=anyio.current_time(), expects_news=True)
+            await renderer.resolve(request, not_before=anyio.current_time(), prefetch=True)
         https.open = answering  # what hangs already hangs on
         repo.commit({"app/map.yaml": config_map("second")})
 
@@ -191,10 +191,10 @@ async def test_a_fetch_beside_a_listing_that_hangs_does_not_outlast_it(tmp_path,
 
 
 async def test_a_fetch_that_was_in_vain_is_not_repeated_for_each_app(renderer, repo, monkeypatch):
-    monkeypatch.setattr(repository, "_REST_AFTER_NO_NEWS", 3600)
+    monkeypatch.setattr(repository, "_PREFETCH_COOLDOWN", 3600)
     await latest(renderer, app(repo.url))
     for _ in range(5):
-        await renderer.resolve(app(repo.url), not_before=anyio.current_time(), expects_news=True)
+        await renderer.resolve(app(repo.url), not_before=anyio.current_time(), prefetch=True)
     repo.commit({"app/map.yaml": config_map("second")})
     assert names(await latest(renderer, app(repo.url))) == ["second"]
     assert renderer.stats.fetches <= 3

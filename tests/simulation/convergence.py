@@ -53,15 +53,16 @@ class Calm:
                 watch.break_down("410")
         await asyncio.sleep(1 + world.longest_lag)
         await self._until_none_of(self._unrest)
-        # One sync has to put an app right. Another may follow only where it depends on a second app, or on an answer.
+        # One sync has to put an app right. Another may follow only where it depends on a second app, or after a hold.
         for _ in range(3):
             behind = list(dict.fromkeys(name for name, _ in self._differences() if name))
-            answers = world.seen["answer Delete"]
+            began = len(self._server.history)
             for name in behind:
                 world.note(f"one last sync of {name}")
                 world.user.request(name, {"prune": True})
             await self._until_none_of(self._unrest)
-            if not behind or (len(self._git.commits[self._git.head]) == 1 and answers == world.seen["answer Delete"]):
+            was_held = any(held_objects(change.new) for change in self._server.history[began:] if change.new)
+            if not behind or (len(self._git.commits[self._git.head]) == 1 and not was_held):
                 break
         await self._until_none_of(lambda: (problem for _, problem in self._differences()))
 

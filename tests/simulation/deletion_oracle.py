@@ -180,7 +180,15 @@ class DeletionOracle:
         states = (change.new for change in self._server.changes[Key.of(app)] if change.version > created)
         was_compared = any(status_of(each).get("sync", {}).get("revision") == revision for each in states)
         was_whole = not any(key in lost for lost in self._world.renderer.lacks[app["spec"]["source"]["path"], revision])
-        return set(item.options) if item and was_compared and was_whole else set()
+        return set(item.options) if item and was_compared and was_whole and not self._was_skipped(app, key) else set()
+
+    def _was_skipped(self, app, key):
+        """Whether a sync has left it for its live mark. Whoever takes that mark off then means it to go."""
+        history = (operation_state(change.new) for change in self._server.changes[Key.of(app)] if change.new)
+        results = (each for state in history for each in state.get("syncResult", {}).get("resources", ()))
+        own = [each for each in results if (each["kind"], each["name"]) == (key.kind, key.name)]
+        latest = next((each for each in reversed(own) if each.get("status")), {})
+        return latest.get("message") in {f"ignored ({mark})" for mark in STOPS_PRUNE}
 
     def _faults_of_marks(self, deletion, stops, confirms, in_git):
         cause, _, obj, app, _ = deletion

@@ -75,6 +75,8 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (31992, "trade"),
         (33427, "marks"),
         (55494, "owner"),
+        (74755, "waves"),
+        (75345, "namespace"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -87,6 +89,8 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a move to another app, and a deletion in an outage",
         "a new mark, and a deletion in an outage",
         "findings that waited for a watch",
+        "a kept object whose mark is taken off",
+        "a hold that ends without an answer",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

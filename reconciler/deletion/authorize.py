@@ -162,14 +162,14 @@ def mark_against_pruning(annotations: SyncAnnotations, app_options: Options) -> 
 
 
 def _marks_out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcomes:
-    """With no render, the status says whether Git had anything that the live object lacks."""
-    entry = evidence.listed.get(live.key, {})
-    if findings.newest.renders or evidence.desired:
-        return
-    if entry.get("requiresDeletionConfirmation") and not evidence.confirmed:
-        yield Objection(because(Code.CONFIRM, "Delete"), live)
-    elif findings.newest.unavailable and entry.get("status") == "OutOfSync" and not entry.get("requiresPruning"):
+    if findings.newest.unavailable:  # a commit that was never fetched may mark the object, or move it
         yield Objection(because(Code.NO_RENDER, findings.newest.problem), live)
+    if findings.newest.renders or evidence.desired or evidence.confirmed:
+        return
+    # With no render, the status says what Git had. Any hold sets that field too, so then the hold says it.
+    held, entry = evidence.held.by_uid.get(live.uid), evidence.listed.get(live.key, {})
+    if Code.CONFIRM in held.codes if held else entry.get("requiresDeletionConfirmation"):
+        yield Objection(because(Code.CONFIRM, "Delete"), live)
 
 
 def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:

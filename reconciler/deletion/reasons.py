@@ -81,7 +81,7 @@ _SENTENCES = {
     Code.MARKED: "it is marked {0}",
     Code.CONFIRM: "it has {0}=confirm",
     Code.RELEASED: "{0} chose to keep it",
-    Code.NO_RENDER: "Git may mark it to stay, and cannot be read: {0}",
+    Code.NO_RENDER: "its repository, which may have marked or moved it, cannot be read: {0}",
     Code.CRD: "a CRD outlives its app",
     Code.WANTED: "the app still wants it",
     Code.WANTED_BY: "the app {0} wants it",

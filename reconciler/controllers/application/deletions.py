@@ -15,7 +15,6 @@ from functools import partial
 import anyio
 
 from cache.informer import ListWatchError
-from cache.store import Unknown
 from queues.controller import AT_ONCE, RETRY, Done, RequeueAfter, Result, soonest
 from queues.rate_limit import Backoff
 from queues.work_queue import Priority
@@ -43,7 +42,6 @@ from reconciler.sync.actions import Decision
 from reconciler.sync.snapshot import Snapshot
 
 _FRESH_FOR = 10
-_OUTAGE_ROUNDS = 5  # about 12 s. After these, an app is deleted without its repository
 _WHILE_HELD = Backoff(first=1, limit=120)
 _WHILE_WAITING = Backoff(first=0.5, limit=5)
 
@@ -74,7 +72,6 @@ class DeletionChecker:
         self._failure = ""
         self._fresh_until = 0.0
         self._passes_since_job = 0
-        self._outages = 0  # rounds in a row in which a repository did not answer
         self._rounds, self._last_round_at, self._paused_until = 0, 0.0, 0.0
         self._next_pass: Result = Done()
         self._passed: tuple[object, Verification] | None = None  # for one attempt, a render is verified once
@@ -204,12 +201,7 @@ class DeletionChecker:
         is_dropped = any(request.cause == Cause.APP_DELETION for request in query.requests)
         removal = await dependencies.removal_of(observed.app) if is_dropped and dependencies.removal_of else None
         newest = partial(self._newest, reader, query) if query.needs_newest else None
-        if is_dropped:
-            query = replace(query, waits_for_git=self._outages < _OUTAGE_ROUNDS)
         found = await gather(query, reader, dependencies.other_apps, dependencies.direct_reader, verification, newest)
-        self._outages = self._outages + 1 if found.newest.unavailable or isinstance(found.others, Unknown) else 0
-        if is_dropped and query.waits_for_git and found.newest.unavailable:
-            raise LockstepError(f"Git may mark it to stay, and cannot be read: {found.newest.problem}")
         return replace(found, removal=removal), anyio.current_time()
 
     async def _verify(self, reader: DirectReader, query: Query, synced: Rendered) -> Verification:

@@ -51,7 +51,6 @@ class Query:
     is_given: bool = False  # it came with the operation, so there is no second render
     is_chosen: bool = False  # by the user, unless it turns out to be the target after all
     needs_newest: bool = False
-    waits_for_git: bool = True  # if another app of its repository cannot be rendered in an outage
     is_forecast: bool = False  # nothing is going to be deleted on its strength
     creations: Sequence[tuple[Manifest, Options]] = ()
     workloads: Sequence[ObjectKey] = ()  # that the sync has yet to update
@@ -278,10 +277,13 @@ async def gather(
     if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
         since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
     pruning = query.pruning.desired if query.pruning else None
-    others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=query.waits_for_git)
-    others = await claimed_elsewhere(_strays(query, verification), reader) or others
+    others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=True)
+    claimed = await claimed_elsewhere(_strays(query, verification), reader)
     newest = await render_newest() if render_newest else NO_NEWEST
+    if with_app and newest.unavailable and isinstance(others, Unknown):
+        # The outage holds the app's deletion. A person can end a hold, but not a wait for a repository that is gone.
+        others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=False)
     finder = CascadeFinder(reader, locate)
     cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}
     apps = await other_apps.overview() if reader.context.itself else {}
-    return Findings(verification, newest, others, apps, cascades, refusals, users, None)
+    return Findings(verification, newest, claimed or others, apps, cascades, refusals, users, None)

@@ -138,7 +138,8 @@ class OtherApps:
         """At least the apps that want one of these objects of the reader's app, or something in it.
 
         `desired` is that app's render, which may have children. `since` gives, for each of its repositories, the
-        revision at which it still had the objects, or "".
+        revision at which it still had the objects, or "". Without `waits_for_git`, an app that fails for an outage of
+        one of those is taken by its status.
         """
         if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
@@ -248,7 +249,9 @@ class _Search:
                     self.found[key] = rendered.app
                 return revisions != summary.revisions
         except RepositoryUnavailableError as error:
-            needs_repository = self.waits_for_git and normalize(error.git_url) in self.since
+            needs_repository = normalize(error.git_url) in self.since
+            if needs_repository and not self.waits_for_git:
+                return False
             problem, is_shared = str(error), needs_repository and self.reader.app.project == summary.project
         except InvalidSpecError:
             return False

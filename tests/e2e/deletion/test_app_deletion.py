@@ -5,7 +5,19 @@ from structlog.testing import capture_logs
 
 from reconciler.model.times import format_time
 from tests.support.controller import ARGO, config_map, open_world
-from tests.support.deleting import CASCADING, deleted, helm_kept, intact, secret
+from tests.support.deleting import (
+    CASCADING,
+    answer,
+    codes,
+    deleted,
+    existing,
+    held,
+    helm_kept,
+    intact,
+    maps,
+    owner_of,
+    secret,
+)
 from tests.support.syncing import (
     completed,
     definition,
@@ -203,17 +215,41 @@ async def test_a_finished_hook_that_the_cache_never_saw_keeps_no_finalizer(world
         await eventually(released)
 
 
-async def test_an_app_is_deleted_with_redis_and_git_down(kube, own_git_server, fault_proxy, redis_server):
+async def test_with_redis_and_git_down_an_app_is_deleted_once_approved(kube, own_git_server, fault_proxy, redis_server):
     repo = own_git_server.create("apps")
     async with open_world(kube, repo, fault_proxy, redis_url=redis_server.url) as world:
-        app = await world.app({"a.yaml": config_map("a")}, metadata=CASCADING)
+        app = await world.app({"a/a.yaml": config_map("a")}, source={"path": "a"}, metadata=CASCADING)
+        neighbour = await world.app({"b/b.yaml": config_map("b")}, name="neighbour", source={"path": "b"})
         await app.synced()
+        await neighbour.synced()
         await redis_server.stop()
         await own_git_server.stop()
         await world.controller.restart()
         await app.delete()
+        assert codes((await held(app, "a"))["a"]) == {"NoRender"}
+        await answer(app)
         await deleted(app)
-        assert await world.names("ConfigMap") == set()
+        assert await world.names("ConfigMap") == {"b"}
+
+
+async def test_a_deletion_in_an_outage_heeds_what_was_pushed_meanwhile(kube, own_git_server, fault_proxy):
+    repo = own_git_server.create("apps")
+    async with open_world(kube, repo, fault_proxy) as world:
+        app = await world.app({"a/a.yaml": maps(["goes", "marked", "moved"])}, source={"path": "a"}, metadata=CASCADING)
+        taker = await world.app({"b/b.yaml": maps("b")}, name="taker", source={"path": "b"})
+        await app.synced()
+        await taker.synced()
+        marked, moved = await existing(world, *maps(["marked", "moved"]))
+        await own_git_server.stop()
+        left = [config_map("goes"), config_map("marked", sync_options="Delete=false")]
+        repo.commit({"a/a.yaml": left, "b/b.yaml": maps(["b", "moved"])})
+        await app.delete()
+        await held(app, "goes", "marked", "moved")
+        await own_git_server.start()
+        await deleted(app)
+        await intact(world, marked, moved)
+        assert await owner_of(world, moved) == taker.name
+        assert await world.names("ConfigMap") == {"b", "marked", "moved"}
 
 
 async def test_an_unknown_cluster_lets_the_app_go_and_a_missing_project_does_not(world):

@@ -129,18 +129,19 @@ def test_an_apps_options_mark_what_leaves_it(cause, option, expected):
     assert verdict(OLD, cause=cause, options=options(option)) == expected
 
 
-@pytest.mark.parametrize(
-    ("entry", "expected"),
-    [
-        ({"status": "Synced"}, "Permit"),
-        ({"status": "Synced", "requiresDeletionConfirmation": True}, "Hold Confirm"),
-        ({"status": "OutOfSync"}, "Hold NoRender"),
-        ({"status": "OutOfSync", "requiresPruning": True}, "Permit"),
-    ],
-)
-def test_with_git_down_the_status_says_whether_git_may_have_a_mark(entry, expected):
+@pytest.mark.parametrize("cached", [None, desired(obj("old"))], ids=["no render", "an earlier render"])
+def test_with_git_down_an_apps_deletion_is_held(cached):
     down = Newest((), "Git is down", unavailable=True)
-    assert verdict(OLD, cause=APP, desired=None, newest=down, listed={OLD.key: entry}) == expected
+    listed = {OLD.key: {"status": "Synced"}}
+    assert verdict(OLD, cause=APP, desired=cached, newest=down, listed=listed) == "Hold NoRender"
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"), [({}, "Permit"), ({"requiresDeletionConfirmation": True}, "Hold Confirm")]
+)
+def test_once_an_apps_folder_has_left_git_the_status_says_what_needs_confirming(entry, expected):
+    gone = Newest((), "no such path", unavailable=False)
+    assert verdict(OLD, cause=APP, desired=None, newest=gone, listed={OLD.key: entry}) == expected
 
 
 def test_a_crd_outlives_its_app():

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
@@ -58,14 +59,24 @@ async def deploy_fleet(
 
 async def deploy(trial: Trial, outcome: Outcome, apps: list[App]) -> None:
     """From the creation of the first Application until all are Synced and Healthy."""
+    await _time_commit(trial, outcome, apps, trial.create, _deploy_as_floor)
+
+
+async def _time_commit(
+    trial: Trial,
+    outcome: Outcome,
+    apps: list[App],
+    trigger: Callable[[App], Awaitable[object]],
+    as_floor: Callable[[Trial, list[App]], Awaitable[float]],
+) -> None:
     revision = await trial.commit(*apps)
     async with trial.meter.measuring(outcome):
         began = time.monotonic()
         if trial.controller:
-            await for_each(apps, trial.create)
+            await for_each(apps, trigger)
             ended = await trial.until_apps(apps, settled_at(revision), "synced", lengthy=True)
         else:
-            ended = await _deploy_as_floor(trial, apps)
+            ended = await as_floor(trial, apps)
         outcome.figures["seconds"] = ended - began
     await trial.verify(apps)
 
@@ -151,22 +162,14 @@ async def rollout(trial: Trial, outcome: Outcome) -> None:
     """Until every app is Healthy, which for Lockstep alone means that its old Pods have gone."""
     apps = fleet_of(trial, outcome)
     apps[:] = [replace(app, contents=web_service(app.name, trial.sizes.pods_per_app, release="2")) for app in apps]
-    revision = await trial.commit(*apps)
-    async with trial.meter.measuring(outcome):
-        began = time.monotonic()
-        if trial.controller:
-            await for_each(apps, trial.refresh)
-            ended = await trial.until_apps(apps, settled_at(revision), "rolled out", lengthy=True)
-        else:
-            done = trial.deployments.expect(
-                [app.name for app in apps], lambda seen: seen.metadata.generation > 1 and rolled_out(seen)
-            )
-            await for_each(
-                apps, lambda app: trial.floor_api.apply(app.objects()[-1], app.namespace), at_once=_FLOOR_WRITES
-            )
-            ended = await trial.finish(done, "rolled out", lengthy=True)
-        outcome.figures["seconds"] = ended - began
-    await trial.verify(apps)
+    await _time_commit(trial, outcome, apps, trial.refresh, _roll_out_as_floor)
+
+
+async def _roll_out_as_floor(trial: Trial, apps: list[App]) -> float:
+    names = [app.name for app in apps]
+    done = trial.deployments.expect(names, lambda seen: seen.metadata.generation > 1 and rolled_out(seen))
+    await for_each(apps, lambda app: trial.floor_api.apply(app.objects()[-1], app.namespace), at_once=_FLOOR_WRITES)
+    return await trial.finish(done, "rolled out", lengthy=True)
 
 
 async def idle(trial: Trial, outcome: Outcome) -> None:

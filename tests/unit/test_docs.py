@@ -1,9 +1,11 @@
-"""The manual points only at pages, headings and source files that exist."""
+"""The manual points only at pages, headings and source files that exist, and agrees with them."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from reconciler.sandbox.controller import MALLOC
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -37,3 +39,8 @@ def test_the_source_files_that_a_page_names_exist(page):
     paths = [re.sub(r"^app/", "controllers/application/", each) for each in named]
 
     assert [each for each in paths if not (ROOT / each).exists() and not (ROOT / "reconciler" / each).exists()] == []
+
+
+@pytest.mark.parametrize("path", ["deploy/Dockerfile", "docs/how-to/operations.md"])
+def test_the_image_and_the_manual_have_the_allocator_settings_that_are_measured(path):
+    assert dict(re.findall(r"(MALLOC_\w+)=(\d+)", (ROOT / path).read_text())) == MALLOC

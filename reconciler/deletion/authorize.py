@@ -143,7 +143,7 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
             elif reason.code == Code.MARKED or not evidence.confirmed:
                 yield Objection(reason, live)
     if cause == Cause.APP_DELETION and evidence.findings:
-        yield from _marks_out_of_reach(live, evidence, evidence.findings)
+        yield from _out_of_reach(live, evidence, evidence.findings)
 
 
 def _marks(
@@ -161,9 +161,11 @@ def mark_against_pruning(annotations: SyncAnnotations, app_options: Options) -> 
     return next((reason.args[0] for reason in _marks(annotations, app_options, ("Prune",), ())), "")
 
 
-def _marks_out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcomes:
-    if findings.newest.unavailable:  # a commit that was never fetched may mark the object, or move it
-        yield Objection(because(Code.NO_RENDER, findings.newest.problem), live)
+def _out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcomes:
+    others = () if isinstance(findings.others, Unknown) else findings.others
+    own = findings.newest.problem if findings.newest.unavailable else ""
+    if outage := own or next((each.outage for each in others if each.outage), ""):
+        yield Objection(because(Code.NO_RENDER, outage), live)
     if findings.newest.renders or evidence.desired or evidence.confirmed:
         return
     # With no render, the status says what Git had. Any hold sets that field too, so then the hold says it.
@@ -449,6 +451,10 @@ def review(requests: Sequence[Request], evidence: Evidence, now: float, approved
     verdicts = {request.id: authorize(request, evidence) for request in requests}
     kept = {uid for (_, uid), verdict in verdicts.items() if isinstance(verdict, Keep) and not verdict.disown}
     held = evidence.held.where(lambda each: each.uid not in kept)
+    # A held prune is checked again apart from its sync. For an app's deletion, this is the only check.
+    free = {uid for (cause, uid), verdict in verdicts.items() if cause == Cause.APP_DELETION and verdict == UNCONFIRMED}
+    if ended := {each.uid for each in held.waiting} & free:
+        held = held.changing(lambda each: each.without_reasons() if each.uid in ended else each)
     if found := [verdict.held for verdict in verdicts.values() if isinstance(verdict, Hold)]:
         held = held.including(found, now, approved_at)
         if len(held.answered) < len(evidence.held.answered):  # the set has grown, so no approval counts

@@ -62,6 +62,7 @@ class OtherApp(NamedTuple):
     leaving: bool
     problem: str = ""  # why it no longer renders, since the commits that the asking app is syncing
     key: ObjectKey | None = None  # its Application, if it has a problem
+    outage: str = ""  # why there is no telling what it renders now
 
 
 class AppInfo(NamedTuple):

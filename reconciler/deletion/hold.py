@@ -112,6 +112,9 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             return 1
         return 2 if self.codes - GENERAL else 3
 
+    def without_reasons(self) -> "HeldObject":
+        return replace(self, reasons=(), takes=())
+
     def sentences(self) -> Iterator[str]:
         for reason in self.reasons:
             yield str(reason) if reason.code in GENERAL else f"{self.key} would be deleted, and {reason}"

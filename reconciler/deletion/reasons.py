@@ -69,7 +69,7 @@ RENDER_DOUBTS = frozenset(
 )
 SIZE = frozenset({Code.SHRINK, Code.SET_SHRINK, Code.MANY_APPS})
 SET_DOUBTS = frozenset({Code.STILL_GENERATED, Code.SET_FAILS, Code.SET_EMPTY, Code.UNCREATED})
-GENERAL = RENDER_DOUBTS | SIZE | SET_DOUBTS  # these are not about the object itself
+GENERAL = RENDER_DOUBTS | SIZE | SET_DOUBTS | {Code.NO_RENDER}  # these are not about the object itself
 
 _SENTENCES = {
     Code.UNCHECKED: "it is being checked",
@@ -81,7 +81,7 @@ _SENTENCES = {
     Code.MARKED: "it is marked {0}",
     Code.CONFIRM: "it has {0}=confirm",
     Code.RELEASED: "{0} chose to keep it",
-    Code.NO_RENDER: "its repository, which may have marked or moved it, cannot be read: {0}",
+    Code.NO_RENDER: "an outage may hide a commit that marks or moves objects: {0}",
     Code.CRD: "a CRD outlives its app",
     Code.WANTED: "the app still wants it",
     Code.WANTED_BY: "the app {0} wants it",

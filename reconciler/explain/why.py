@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from reconciler.deletion.hold import held_set_of
+from reconciler.deletion.reasons import Code
 from reconciler.explain.advice import DO, worded
 from reconciler.explain.causes import causes_of, kubectl_name
 from reconciler.explain.children import chain_name
@@ -195,6 +196,8 @@ class Diagnosis:
                 step += " If not, the hold ends with the next sync."
             elif self.app.deleted_at is None:
                 step += " If not, bring them back in the source."
+            elif any(Code.NO_RENDER in each.codes for each in held_set_of(self.app).waiting):
+                step = f"Wait: the hold ends with the outage. Only if the repository is gone for good, {DO}."
             details = [
                 f"It would delete {each.ref.key}"
                 + f", and with it {some_of(taken.ref.key for taken in each.takes)}" * bool(each.takes)

@@ -126,11 +126,18 @@ class Renderer(anyio.AsyncContextManagerMixin):
         """
         with self._redacted_errors():
             check_sources(request.sources)
-            resolved = []
+            resolved, failures = [], []
             for source, override in zip_longest(request.sources, revisions[: len(request.sources)]):
                 find = self._charts.resolve if is_packaged(source) else partial(self._git.resolve, prefetch=prefetch)
                 wanted = source | {"targetRevision": override} if override else source
-                resolved.append(await _retry_if_damaged(partial(find, wanted, request.project, not_before)))
+                try:
+                    resolved.append(await _retry_if_damaged(partial(find, wanted, request.project, not_before)))
+                except RepositoryUnavailableError:
+                    raise
+                except RenderError as error:  # it must not hide the outage of a later source, which holds deletions
+                    failures.append(error)
+            if failures:
+                raise failures[0]
             return tuple(resolved)
 
     async def render(

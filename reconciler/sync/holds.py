@@ -78,7 +78,7 @@ def after_recheck(held: HeldSet, verdicts: Mapping[tuple[Cause, str], Verdict], 
     free = {uid for (_, uid), verdict in verdicts.items() if is_unconfirmed(verdict)}
     if not prunes_by_itself:
         return held.where(lambda each: each.uid not in free)
-    return held.changing(lambda each: replace(each, reasons=(), takes=()) if each.uid in free else each)
+    return held.changing(lambda each: each.without_reasons() if each.uid in free else each)
 
 
 def made_by(held: HeldSet, app: Application, *, chosen: bool) -> HeldSet:

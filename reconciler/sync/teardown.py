@@ -27,12 +27,12 @@ from reconciler.sync.progress import Progress, TaskState
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.step import Moves, describe_failures, gone_wait, remove_hook, run_waves, verdict_on
 
-_HOOK_FINALIZERS = {
+FINALIZER_BY_PHASE = {
     Phase.PRE_DELETE: "pre-delete-finalizer.argocd.argoproj.io",
     Phase.POST_DELETE: "post-delete-finalizer.argocd.argoproj.io",
 }
-_CLEAN_UP = tuple(f"{name}/cleanup" for name in _HOOK_FINALIZERS.values())
-HOOK_FINALIZERS = frozenset({*_HOOK_FINALIZERS.values(), *_CLEAN_UP})
+_CLEAN_UP = tuple(f"{name}/cleanup" for name in FINALIZER_BY_PHASE.values())
+HOOK_FINALIZERS = frozenset({*FINALIZER_BY_PHASE.values(), *_CLEAN_UP})
 FINALIZERS = HOOK_FINALIZERS.union(RESOURCES_FINALIZERS)
 
 _RERUN = Backoff(first=5, limit=300)
@@ -50,7 +50,7 @@ def deletion_run(app: Application) -> Run:
 def finalizers_for(present: Sequence[str], desired: Desired) -> list[str]:
     """The app's finalizers, in step with the deletion hooks that it renders."""
     finalizers = list(present)
-    for phase, name in _HOOK_FINALIZERS.items():
+    for phase, name in FINALIZER_BY_PHASE.items():
         pair = (name, f"{name}/cleanup")
         if desired.has_hooks(phase):
             finalizers += [each for each in pair if each not in finalizers]
@@ -61,7 +61,7 @@ def finalizers_for(present: Sequence[str], desired: Desired) -> list[str]:
 
 def hook_phases(finalizers: Sequence[str]) -> list[Phase]:
     """Those whose hooks have yet to run. Only they need a render."""
-    return [phase for phase, name in _HOOK_FINALIZERS.items() if name in finalizers]
+    return [phase for phase, name in FINALIZER_BY_PHASE.items() if name in finalizers]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def tear_down(teardown: Teardown, desired: Desired | None, progress: Progress, s
     progress, phases = settle_hooks(progress, snapshot), hook_phases(teardown.finalizers)
     is_past_objects = any(task.phase == Phase.POST_DELETE for task in progress.results)
     if phases and not cascades(teardown.finalizers) and not is_past_objects:
-        return TeardownStep(Decision(progress), frozenset(_HOOK_FINALIZERS.values()))
+        return TeardownStep(Decision(progress), frozenset(FINALIZER_BY_PHASE.values()))
     if Phase.PRE_DELETE in phases:
         # Such a hook may uninstall the very data that is about to be held.
         ahead = (
@@ -141,7 +141,7 @@ def _run_hooks(
         result for result in progress.results.values() if result.state == TaskState.FAILED and result.id.phase == phase
     ]
     if not failed:
-        finished = frozenset() if moves else frozenset({_HOOK_FINALIZERS[phase]})
+        finished = frozenset() if moves else frozenset({FINALIZER_BY_PHASE[phase]})
         return TeardownStep(proceed(progress, [*others, *moves], snapshot.now), finished)
     error = f"{phase} hooks: {describe_failures(failed)}"
     progress = replace(progress, failure=error, failed_at=progress.failed_at or snapshot.now)
@@ -225,4 +225,4 @@ def _is_needed_by_hooks(key: ObjectKey | None, desired: Desired | None, teardown
 
 
 def _is_deletion_hook(live: Live) -> bool:
-    return bool(live.annotations.phases & _HOOK_FINALIZERS.keys())
+    return bool(live.annotations.phases & FINALIZER_BY_PHASE.keys())

@@ -277,13 +277,11 @@ async def gather(
     if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
         since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
     pruning = query.pruning.desired if query.pruning else None
-    others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=True)
-    claimed = await claimed_elsewhere(_strays(query, verification), reader)
+    # An outage holds an app's deletion, since no person could end a wait for a repository that is gone.
+    others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=not with_app)
+    others = await claimed_elsewhere(_strays(query, verification), reader) or others
     newest = await render_newest() if render_newest else NO_NEWEST
-    if with_app and newest.unavailable and isinstance(others, Unknown):
-        # The outage holds the app's deletion. A person can end a hold, but not a wait for a repository that is gone.
-        others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=False)
     finder = CascadeFinder(reader, locate)
     cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}
     apps = await other_apps.overview() if reader.context.itself else {}
-    return Findings(verification, newest, claimed or others, apps, cascades, refusals, users, None)
+    return Findings(verification, newest, others, apps, cascades, refusals, users, None)

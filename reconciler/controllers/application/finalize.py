@@ -26,7 +26,7 @@ from reconciler.sync.actions import RemoveFinalizer, proceed
 from reconciler.sync.hooks import releases
 from reconciler.sync.snapshot import Snapshot
 from reconciler.sync.status import StatusPatch
-from reconciler.sync.teardown import FINALIZERS, Teardown, deletion_run, hook_phases, tear_down
+from reconciler.sync.teardown import FINALIZER_BY_PHASE, FINALIZERS, Teardown, deletion_run, hook_phases, tear_down
 
 log = structlog.get_logger()
 
@@ -52,6 +52,8 @@ async def step(app: ManagedApp, state: Finalizing, observed: Observed) -> Step:
     )
     found, patch = next_step(observed.snapshot), observed.patch
     if found.needs:
+        way_out = f"To skip them, take off the finalizer {FINALIZER_BY_PHASE[found.needs]}"
+        patch = replace(patch, deletion_wait=f"waiting for a usable render of its {found.needs} hooks. {way_out}")
         return _blocked(state, patch, refusal or patch.error or app.target.error)
     decision = found.decision
     failures = (failure.message for failure in decision.progress.failures.values() if failure.tries > 2)

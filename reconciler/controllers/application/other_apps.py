@@ -138,8 +138,8 @@ class OtherApps:
         """At least the apps that want one of these objects of the reader's app, or something in it.
 
         `desired` is that app's render, which may have children. `since` gives, for each of its repositories, the
-        revision at which it still had the objects, or "". Without `waits_for_git`, an app that fails for an outage of
-        one of those is taken by its status.
+        revision at which it still had the objects, or "". An outage that keeps one of the apps from rendering makes
+        the answer Unknown, or without `waits_for_git` is reported for that app.
         """
         if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
@@ -147,7 +147,7 @@ class OtherApps:
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
-        search = _Search(self, self._renderer, reader, since, waits_for_git) if self._renderer else None
+        search = _Search(self, self._renderer, reader, since) if self._renderer else None
         found = search.found if search else {}
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
@@ -184,7 +184,13 @@ class OtherApps:
         if search is None:
             return [other for _, other in sorted(found.items())]
         await search.render_coming_children(desired)
-        return search.outage or [other for _, other in sorted(found.items())] + search.broken
+        others = [other for _, other in sorted(found.items())] + search.broken
+        for key, problem in sorted(search.outages.items()):
+            if waits_for_git:
+                return Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
+            placement = replace(reader.context.placement, namespace="", instance=key.instance(self.namespace))
+            others.append(OtherApp(placement, frozenset(), leaving=False, outage=problem))
+        return others
 
     async def _indexed(self) -> list[tuple[AppKey, AppRecord, _Indexed]]:
         records, index = list(self.applications.records()), self._index
@@ -216,11 +222,10 @@ class _Search:
     renderer: Renderer
     reader: DirectReader
     since: Mapping[str, str]
-    waits_for_git: bool
     began: float = field(default_factory=anyio.current_time)
     found: dict[AppKey, OtherApp] = field(default_factory=dict)
     broken: list[OtherApp] = field(default_factory=list)
-    outage: Unknown | None = None
+    outages: dict[AppKey, str] = field(default_factory=dict)
     _resolved: dict[_Summary, tuple[str, ...]] = field(default_factory=dict)
     _children: list[tuple[Application, bool]] = field(default_factory=list)  # and whether these commits brought each
 
@@ -250,8 +255,6 @@ class _Search:
                 return revisions != summary.revisions
         except RepositoryUnavailableError as error:
             needs_repository = normalize(error.git_url) in self.since
-            if needs_repository and not self.waits_for_git:
-                return False
             problem, is_shared = str(error), needs_repository and self.reader.app.project == summary.project
         except InvalidSpecError:
             return False
@@ -260,7 +263,7 @@ class _Search:
                 self._note_broken(read(), str(error))
             return False
         if is_shared or not summary.failing:
-            self.outage = Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
+            self.outages[key] = problem
         return False
 
     async def behind_their_sources(self, examples: Mapping[_Summary, AppRecord]) -> set[_Summary]:

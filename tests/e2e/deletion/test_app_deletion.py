@@ -252,6 +252,63 @@ async def test_a_deletion_in_an_outage_heeds_what_was_pushed_meanwhile(kube, own
         assert await world.names("ConfigMap") == {"b", "marked", "moved"}
 
 
+async def test_an_outage_that_only_a_neighbour_notices_holds_the_deletion(kube, own_git_server, fault_proxy):
+    repo = own_git_server.create("apps")
+    pinned = {"path": "a", "targetRevision": repo.commit({"a/a.yaml": maps("a"), "b/b.yaml": maps("b")})}
+    async with open_world(kube, repo, fault_proxy) as world:
+        app = await world.app(source=pinned, metadata=CASCADING)
+        neighbour = await world.app(name="neighbour", source={"path": "b"})
+        await app.synced()
+        await neighbour.synced()
+        await own_git_server.stop()
+        await app.delete()
+        assert codes((await held(app, "a"))["a"]) == {"NoRender"}
+        await answer(app)
+        await deleted(app)
+
+
+async def test_a_source_whose_branch_is_gone_hides_no_outage_of_the_next(world, own_git_server):
+    second = own_git_server.create("second")
+    second.commit({"b/b.yaml": maps("b")})
+    world.repo.commit({"a/a.yaml": maps("a")}, branch="feature")
+    sources = [
+        {"repoURL": world.repo.url, "path": "a", "targetRevision": "feature"},
+        {"repoURL": second.url, "path": "b", "targetRevision": "main"},
+    ]
+    app = await world.app(sources=sources, metadata=CASCADING)
+    await app.synced()
+    await own_git_server.stop()
+    world.repo.git("update-ref", "-d", "refs/heads/feature")
+    await app.delete()
+    assert codes((await held(app, "a", "b"))["b"]) == {"NoRender"}
+
+
+async def test_after_an_outage_only_what_has_another_reason_stays_held(kube, own_git_server, fault_proxy):
+    async with open_world(kube, own_git_server.create("apps"), fault_proxy) as world:
+        objects = [config_map("plain"), config_map("asks", sync_options="Delete=confirm")]
+        app = await world.app({"a.yaml": objects}, metadata=CASCADING)
+        await app.synced()
+        await own_git_server.stop()
+        await app.delete()
+        await held(app, "plain", "asks")
+        await own_git_server.start()
+        assert codes((await held(app, "asks"))["asks"]) == {"Confirm"}
+
+
+async def test_hooks_that_an_outage_keeps_from_running_name_the_way_out(kube, own_git_server, fault_proxy):
+    async with open_world(kube, own_git_server.create("apps"), fault_proxy) as world:
+        app = await world.app({"a.yaml": [config_map("a"), config_map("h", hook="PreDelete")]}, metadata=CASCADING)
+        await app.synced()
+        await own_git_server.stop()
+        await world.controller.restart()
+        await app.delete()
+        await app.until(lambda status: "take off the finalizer pre-delete-finalizer" in status["health"]["message"])
+        await app.patch({"metadata": CASCADING})
+        await held(app, "a")
+        await answer(app)
+        await deleted(app)
+
+
 async def test_an_unknown_cluster_lets_the_app_go_and_a_missing_project_does_not(world):
     lost = await world.app({"a.yaml": config_map("a")}, destination={"name": "nowhere"}, metadata=CASCADING)
     blocked = await world.app(name="blocked", project="nope", metadata=CASCADING)

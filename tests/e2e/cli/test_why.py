@@ -67,6 +67,17 @@ async def test_why_names_the_finalizer_that_holds_up_a_deletion(world, cli):
     assert f"`kubectl edit -n {world.namespace} configmap a`" in said
 
 
+async def test_why_advises_to_wait_out_an_outage_that_holds_a_deletion(world, cli, own_git_server):
+    repo = own_git_server.create("apps")
+    repo.commit({"a.yaml": config_map("a")})
+    app = await world.app(source={"repoURL": repo.url}, metadata={"finalizers": [CASCADE]})
+    await app.synced()
+    await own_git_server.stop()
+    await app.delete()
+    said = await says(cli, app, "Wait: the hold ends with the outage")
+    assert f"gone for good, run `lockstep approve {app.name} -n {world.home}`" in said
+
+
 async def test_why_tells_a_bad_spec_a_sync_window_and_a_missing_controller(world, cli):
     app = await world.app({"a.yaml": config_map("a")}, project="frozen")
     await says(cli, app, "InvalidSpecError: the project frozen does not exist")

@@ -77,6 +77,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (55494, "owner"),
         (74755, "waves"),
         (75345, "namespace"),
+        (85341, "flaky_renderer"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -91,6 +92,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "findings that waited for a watch",
         "a kept object whose mark is taken off",
         "a hold that ends without an answer",
+        "a render that is disproved after preflight",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

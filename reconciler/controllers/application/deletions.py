@@ -8,7 +8,7 @@ a DELETE, such as a hook or a revert, is followed by new findings. If nothing ob
 3. A Permit, from those reads, in that same pass.
 """
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
@@ -89,14 +89,19 @@ class DeletionChecker:
     def next_pass(self) -> Result:
         return self._next_pass
 
-    def take_disproof(self, keys: Sequence[ObjectKey]) -> tuple[Render, str] | None:
-        """The render that shows the first to be wrong, if any. Two that disprove each other take turns slowly."""
+    def disproof(self, keys: Iterable[ObjectKey]) -> tuple[Render, str] | None:
+        """The render that shows the first to be wrong, if any."""
         verification = self.findings.verification if self.findings else None
-        if not (verification and self._second and (reason := verification.disproof(keys))):
-            return None
-        self._drop_findings()
-        self._paused_until = anyio.current_time() + _WHILE_HELD.delay(self._doubts - 1)
-        return self._second, str(reason)
+        if verification and self._second and (reason := verification.disproof(keys)):
+            return self._second, str(reason)
+        return None
+
+    def take_disproof(self, keys: Sequence[ObjectKey]) -> tuple[Render, str] | None:
+        """For a sync that starts over with it. Two renders that disprove each other take turns slowly."""
+        if found := self.disproof(keys):
+            self._drop_findings()
+            self._paused_until = anyio.current_time() + _WHILE_HELD.delay(self._doubts - 1)
+        return found
 
     async def decide(
         self,

@@ -190,9 +190,10 @@ class Verifier:
     load_baseline: Callable[[], Awaitable[Baseline | None]]
 
     async def verify(self, keys: Sequence[ObjectKey], times: int, *, again: bool) -> tuple[Verification, Render]:
-        """Also gives the last render. Without `again`, a second render is taken to agree with the first."""
+        """Also gives the second render. Without `again`, a second render is taken to agree with the first."""
         sources, render, desired = self.synced.sources, self.synced.render, self.synced.desired
         found = await self._with_baseline(Verification.assumed(desired, sources), times)
+        differing = None
         # After the baseline, which then shows that a fault was over before these began.
         for _ in range(times if again else 0):
             try:
@@ -200,9 +201,11 @@ class Verifier:
                 found = replace(found, second=(await self.reader.prepare(sources, render)).desired)
             except LockstepError as error:
                 return replace(found, second=str(error)), render
-            if found.disproof(keys) or not found.renders_agree:
-                break
-        return found, render
+            if found.disproof(keys):
+                return found, render
+            if not found.renders_agree:  # a person can overrule that, so the search for the objects goes on
+                differing = differing or (found, render)
+        return differing or (found, render)
 
     async def _with_baseline(self, found: Verification, times: int) -> Verification:
         baseline = None

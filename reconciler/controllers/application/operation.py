@@ -136,6 +136,11 @@ async def _run(this: "_Pass", state: Running, operation: Operation, observed: Ob
     assert observed.rendered
     observed = replace(observed, patch=replace(observed.patch, applying=observed.rendered.desired))
     state, decision, observed = await _run_waves(this.app, state, operation, observed)
+    # It is too late for this attempt to start over, but the next must not begin from a render known to be wrong.
+    target, tasks = this.app.target, state.plan.tasks() if state.plan else ()
+    pruned = (task.key for task in tasks if task.manifest is None)
+    if (disproof := this.app.deletions.disproof(pruned)) and target.render == state.render:
+        target.correct(state.sources.items, disproof[0])
     return _conclude(replace(this, state=state, patch=observed.patch), decision, observed)
 
 

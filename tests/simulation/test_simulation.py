@@ -58,7 +58,7 @@ def test_every_oracle_holds_through_every_kind_of_fault():
 @pytest.mark.parametrize("check", CHECK_NAMES)
 def test_an_object_is_lost_without_each_check_of_deletions(check):
     scenario, oracle = NOTICED_BY[check]
-    report = simulate("--without", check, "--scenario", scenario, "--seeds", "100", "--fail-fast", status=1)
+    report = simulate("--without", check, "--scenario", scenario, "--seeds", "500", "--fail-fast", status=1)
     assert re.match(rf"seed \d+ \({scenario}\): {oracle}: ", report), report
 
 

@@ -179,7 +179,7 @@ class DeletionOracle:
         created = next(change.version for change in self._server.changes[key] if uid_of(change.new) == uid_of(obj))
         states = (change.new for change in self._server.changes[Key.of(app)] if change.version > created)
         was_compared = any(status_of(each).get("sync", {}).get("revision") == revision for each in states)
-        was_whole = not any(self._world.renderer.lacks[app["spec"]["source"]["path"], revision])  # or it is no baseline
+        was_whole = not any(key in lost for lost in self._world.renderer.lacks[app["spec"]["source"]["path"], revision])
         return set(item.options) if item and was_compared and was_whole and not self._was_skipped(app, key) else set()
 
     def _was_skipped(self, app, key):

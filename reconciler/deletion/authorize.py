@@ -142,6 +142,8 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
                 yield Keep(reason)
             elif reason.code == Code.MARKED or not evidence.confirmed:
                 yield Objection(reason, live)
+    if cause in (Cause.PRUNE, Cause.APP_DELETION):
+        yield from (Objection(doubt, live) for doubt in evidence.doubts_about_marks(live))
     if cause == Cause.APP_DELETION and evidence.findings:
         yield from _out_of_reach(live, evidence, evidence.findings)
 
@@ -161,11 +163,17 @@ def mark_against_pruning(annotations: SyncAnnotations, app_options: Options) -> 
     return next((reason.args[0] for reason in _marks(annotations, app_options, ("Prune",), ())), "")
 
 
+def outlives_its_app(annotations: SyncAnnotations, app_options: Options) -> bool:
+    return any(_marks(annotations, app_options, ("Delete",), ()))
+
+
 def _out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcomes:
     others = () if isinstance(findings.others, Unknown) else findings.others
     own = findings.newest.problem if findings.newest.unavailable else ""
     if outage := own or next((each.outage for each in others if each.outage), ""):
         yield Objection(because(Code.NO_RENDER, outage), live)
+    for other in (each for each in others if each.problem):
+        yield Objection(because(Code.UNREAD, f"the app {other.placement.instance}: {other.problem}"), live)
     if findings.newest.renders or evidence.desired or evidence.confirmed:
         return
     # With no render, the status says what Git had. Any hold sets that field too, so then the hold says it.
@@ -296,6 +304,8 @@ def _spare(descendant: Descendant, request: Request, evidence: Evidence, finding
         for reason in _marks(annotations, evidence.options if is_ours else NO_OPTIONS, names, ("Prune", "Delete")):
             if reason.code == Code.MARKED or not (is_ours and evidence.confirmed):
                 yield Objection(reason, live)
+    # An app's deletion is held for that object itself, and then for all.
+    yield from (Objection(doubt, live) for doubt in (() if is_app_deletion else evidence.doubts_about_marks(live)))
     if (answer := evidence.held.answer_for(live.uid)) and answer.action == Action.KEEP:
         yield Objection(because(Code.RELEASED, answer.user), live)
     if not is_ours:
@@ -410,7 +420,8 @@ def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
         may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
-        return may_be_data or reason.code in (Code.CONFIRM, Code.NO_RENDER, Code.DATA, *SET_DOUBTS, *SIZE)
+        unknown_marks = (Code.NO_RENDER, Code.UNREAD, Code.LONG_HISTORY)
+        return may_be_data or reason.code in (Code.CONFIRM, Code.DATA, *unknown_marks, *SET_DOUBTS, *SIZE)
     return not request.is_for_hook
 
 

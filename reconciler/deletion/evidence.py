@@ -60,7 +60,7 @@ class OtherApp(NamedTuple):
     placement: Placement
     wants: Set[ObjectKey]
     leaving: bool
-    problem: str = ""  # why it no longer renders, since the commits that the asking app is syncing
+    problem: str = ""  # why it does not render, since commits that may have moved objects to it
     key: ObjectKey | None = None  # its Application, if it has a problem
     outage: str = ""  # why there is no telling what it renders now
 
@@ -90,12 +90,23 @@ class Newest(NamedTuple):
 NO_NEWEST = Newest((), "", unavailable=False)  # for a deletion that does not depend on the app's target
 
 
+class History(NamedTuple):
+    """Of objects that the app's render lacks."""
+
+    annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # in the last commits that had each
+    doubts: Mapping[ObjectKey, Reason]  # why those commits may have been missed
+
+
+NO_HISTORY = History({}, {})
+
+
 @dataclass(frozen=True)
 class Findings:
     """The evidence that takes Git or many reads, and so is gathered in the background."""
 
     verification: Verification | None  # for prunes
     newest: Newest
+    history: History
     others: Sequence[OtherApp] | Unknown
     apps: Mapping[ObjectKey, AppInfo]  # every Application, if they are in the destination cluster
     cascades: Mapping[str, Cascade]  # by the UID of the requested object
@@ -137,13 +148,20 @@ class Evidence:
         return cascade.descendants if cascade else ()
 
     def annotations_in_git(self, key: ObjectKey) -> list[SyncAnnotations]:
-        """An object that is to be pruned was last in the baseline."""
+        """In the app's renders, in the baseline, and when it left Git."""
         found = self.findings
         before = found.verification.baseline_render if found and found.verification else None
         renders = (self.desired, before, *(found.newest.renders if found else ()))
-        return [
-            each.manifests[key].annotations for each in renders if isinstance(each, Desired) and key in each.manifests
-        ]
+        manifests = (each.manifests.get(key) for each in renders if isinstance(each, Desired))
+        earlier = found.history.annotations.get(key, ()) if found else ()
+        return [*(each.annotations for each in manifests if each), *earlier]
+
+    def doubts_about_marks(self, live: Live) -> list[Reason]:
+        """A history that was too long stays so, and is not searched again."""
+        held = self.held.by_uid.get(live.uid)
+        known = [reason for reason in held.reasons if reason.code == Code.LONG_HISTORY] if held else []
+        found = self.findings.history.doubts.get(live.key) if self.findings else None
+        return known or ([found] if found else [])
 
     def is_guarded(self, live: Live, app_options: Options | None = None) -> bool:
         """PruneGuard=false opts out of the data and size checks."""

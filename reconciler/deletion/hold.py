@@ -15,7 +15,7 @@ from itertools import accumulate, takewhile
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.deletion.reasons import GENERAL, RENDER_DOUBTS, Code, Reason
+from reconciler.deletion.reasons import GENERAL, IN_HISTORY, RENDER_DOUBTS, Code, Reason
 from reconciler.model.application import DELETION_APPROVED, AppKey, Application, command_for
 from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import Condition, ConditionType, messages_of, some_of, with_conditions
@@ -100,7 +100,7 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def is_explained(self) -> bool:
         """Whether Git is known to have removed it, so that the baseline may move past that commit."""
-        marked = any(reason.code in (Code.MARKED, Code.CONFIRM) for reason in self.reasons)
+        marked = any(reason.code in IN_HISTORY for reason in self.reasons)
         return self.cause == Cause.PRUNE and not self.doubts_render and not marked
 
     @property

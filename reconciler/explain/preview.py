@@ -17,12 +17,12 @@ from reconciler.cluster.cascades import Locate
 from reconciler.cluster.differ import Diff, estimate, served
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered, observe
-from reconciler.controllers.application.evidence import Query, Verifier, forecast_query, gather
+from reconciler.controllers.application.evidence import Query, Verifier, forecast_query, gather, history_of_prunes
 from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.application.preflight import forecast_of
 from reconciler.controllers.application.status import load_baseline
 from reconciler.deletion.authorize import Review, review
-from reconciler.deletion.evidence import Findings, Request
+from reconciler.deletion.evidence import NO_NEWEST, Findings, History, Newest, Request
 from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.deletion.reasons import Code
 from reconciler.diff import IgnoreRules, differs, respect_ignored
@@ -234,6 +234,11 @@ class Previewer:
             reader, self.rendering, target, partial(load_baseline, home, reader.app, query.observed.patch.explained)
         )
         verification, _ = await verifier.verify([each.live.key for each in query.requests], 1, again=False)
+        history = await history_of_prunes(query, reader, self.rendering, verification)
+
+        async def read_git() -> tuple[Newest, History]:
+            return NO_NEWEST, history
+
         async with background_tasks() as tasks:
             applications = Applications(home, namespace, tasks, lambda _: None)
             applications.include_namespaces(reader.context.settings.app_namespaces)
@@ -241,7 +246,9 @@ class Previewer:
                 while (doubt := applications.doubt) and not doubt.lasting:
                     await anyio.sleep(0.02)
             other_apps = OtherApps(applications, namespace, None)
-            findings = await gather(query, reader, other_apps, self.locate, verification, None)
+            findings = await gather(
+                query, reader, other_apps, self.locate, verification, verification.baseline, read_git
+            )
         if isinstance(findings.others, Unknown):
             self.notes.append(f"Other apps may want these objects, but {findings.others.reason}")
             findings = replace(findings, others=())

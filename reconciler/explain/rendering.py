@@ -57,6 +57,19 @@ class Rendering:
             return await self.resolved(request, revisions)
         return await self.renderer.render(self._redirected(request), revisions, fresh=fresh, store=store)
 
+    async def resolve(
+        self, request: RenderRequest, *, not_before: float, revisions: Sequence[str] = ()
+    ) -> tuple[str, ...]:
+        return await self.renderer.resolve(self._redirected(request), not_before=not_before, revisions=revisions)
+
+    async def earlier(
+        self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, any_file: bool
+    ) -> list[tuple[str, ...]]:
+        return await self.renderer.earlier(self._redirected(request), revisions, since, any_file=any_file)
+
+    async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
+        return await self.renderer.added_lines(self._redirected(request), revisions, since)
+
     async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
         url = self.clones.get(source["repoURL"], source["repoURL"])
         return await self.renderer.folder_id(request, source | {"repoURL": url}, revision)

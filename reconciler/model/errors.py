@@ -13,6 +13,10 @@ class RenderError(LockstepError):
     """A source gave no objects that can be trusted."""
 
 
+class RevisionNotFoundError(RenderError):
+    """A Git repository has answered, and has no such branch, tag or commit."""
+
+
 class RepositoryUnavailableError(RenderError):
     """A repository could not be reached, which may pass by itself. `git_url` is set if all of a Git one is affected."""
 

@@ -35,6 +35,7 @@ class SourceRender:
     source_type: str  # Directory, Helm, Kustomize or Plugin; empty for a source that is only a `ref`
     manifests: tuple[bytes, ...]  # one JSON object each, since bytes take a fifth of the memory of dicts
     cache_key: str = ""
+    took_whole_commit: bool = False  # the tool needed a file that could not be foreseen
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cache.store import Unknown
-from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Request
+from reconciler.deletion.evidence import NO_HISTORY, NO_NEWEST, Evidence, Findings, Request
 from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.deletion.removal import Member, Removal
 from reconciler.model.application import Application, cascades
@@ -74,6 +74,6 @@ def evidence_of(removal: Removal | None, held: HeldSet, *, fresh: bool) -> Evide
         confirmed=False,
         generated=True,
         overdue=False,
-        findings=Findings(None, NO_NEWEST, unknown, {}, {}, {}, {}, removal) if removal else None,
+        findings=Findings(None, NO_NEWEST, NO_HISTORY, unknown, {}, {}, {}, {}, removal) if removal else None,
         fresh=fresh,
     )

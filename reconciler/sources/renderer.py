@@ -24,10 +24,12 @@ from queues.tasks import background_tasks
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
 from reconciler.model.render import Render, RenderRequest, SourceRender
+from reconciler.model.repo_urls import normalize
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import DamagedCloneError
 from reconciler.sources.git.github_app import AppTokens
+from reconciler.sources.git.history import Span
 from reconciler.sources.git.network import Network, Observer
 from reconciler.sources.git.store import Clones, GitStore
 from reconciler.sources.job import Content, Job, PackageTree
@@ -37,7 +39,7 @@ from reconciler.sources.remote.client import RemoteToolbox
 from reconciler.sources.singleflight import SingleFlight
 from reconciler.sources.slots import Ceiling, Slots, SlotsPerGroup
 from reconciler.sources.specs import check_sources, is_only_ref, is_packaged
-from reconciler.sources.tools.context import Context, Recipe
+from reconciler.sources.tools.context import Context, Inputs, Recipe
 from reconciler.sources.tools.detect import prepare
 from reconciler.sources.tools.directory import DirectoryRecipe
 from reconciler.sources.tools.own_chart import OwnChart
@@ -178,8 +180,71 @@ class Renderer(anyio.AsyncContextManagerMixin):
         """Equal for two revisions if the files under the source's path are."""
         with self._redacted_errors():
             async with self._open(source, request, revision) as content:
-                path = posixpath.normpath(source.get("path") or ".").strip("/")
-                return await content.identify(None if path in ("", ".") else frozenset({path}))
+                return await content.identify(frozenset({path}) if (path := _folder_of(source)) else None)
+
+    async def earlier(
+        self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, any_file: bool
+    ) -> list[tuple[str, ...]]:
+        """The revisions from before the last change to what the render reads, for each repository and side of a merge.
+
+        Only those after `since` count, where "" sets no bound.
+        """
+        changes = await self._ask_history(request, revisions, since, any_file, Span.before_last_change)
+        return [
+            tuple(parent if index in moved else revision for index, revision in enumerate(revisions))
+            for moved, parents in changes
+            for parent in parents
+        ]
+
+    async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
+        """In the files that the render reads."""
+        changes = await self._ask_history(request, revisions, since, False, Span.added_lines)
+        return "\n".join(lines for _, lines in changes if lines)
+
+    async def _ask_history(
+        self,
+        request: RenderRequest,
+        revisions: tuple[str, ...],
+        since: tuple[str, ...],
+        any_file: bool,
+        ask: Callable[[Span], Awaitable[T]],
+    ) -> list[tuple[list[int], T]]:
+        """Sources at the same commit of one repository share an answer, which comes with their indices."""
+
+        async def attempt() -> list[tuple[list[int], T]]:
+            found = []
+            read = None if any_file else await self._paths_read(request, revisions, since)
+            for (_, before, revision), indices in groups.items():
+                paths = None if read is None else frozenset().union(*(read[index] for index in indices))
+                async with self._git.span(request.sources[indices[0]], request, before, revision, paths) as span:
+                    found.append((indices, await ask(span)))
+            return found
+
+        with self._redacted_errors():
+            check_sources(request.sources)
+            groups: dict[tuple[str, str, str], list[int]] = {}
+            for index, (source, before, revision) in enumerate(zip(request.sources, since, revisions, strict=True)):
+                if before != revision and not is_packaged(source):
+                    groups.setdefault((normalize(source["repoURL"]), before, revision), []).append(index)
+            return await _retry_if_damaged(attempt) if groups else []
+
+    async def _paths_read(self, request: RenderRequest, *candidates: tuple[str, ...]) -> list[set[str]]:
+        """For each source, at the first of these revisions that tells. "" is the whole repository."""
+        read = [set() if is_only_ref(source) else {_folder_of(source)} for source in request.sources]
+        by_ref = {source.get("ref"): paths for source, paths in zip(request.sources, read, strict=True)}
+        for revisions in filter(all, candidates):
+            with suppress(RenderError, InvalidSpecError):
+                async with self._open_all(request, revisions, fresh=False) as (contents, refs):
+                    for source, revision, content, paths in zip(
+                        request.sources, revisions, contents, read, strict=True
+                    ):
+                        if not is_only_ref(source):
+                            inputs = _usual_inputs(await self._prepare(request, source, revision, content, refs))
+                            paths |= {""} if inputs.paths is None else inputs.paths
+                            for name, files in inputs.ref_paths.items():
+                                by_ref[name] |= files
+                return read
+        return [{""} for _ in read]
 
     async def read_tree(
         self, request: RenderRequest, revision: str, read: Callable[[Tree], Awaitable[T]], *, fresh: bool
@@ -221,19 +286,9 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 await self._cache.distrust(source.cache_key)
 
     async def _render(self, request: RenderRequest, revisions: Sequence[str], fresh: bool, store: bool) -> Render:
-        async with AsyncExitStack() as opened:
-            pinned = list(zip(request.sources, revisions, strict=True))
-            contents = [
-                await opened.enter_async_context(self._open(source, request, revision, fresh))
-                for source, revision in pinned
-            ]
-            refs = {
-                source["ref"]: content
-                for source, content in zip(request.sources, contents, strict=True)
-                if source.get("ref") and not source.get("chart")
-            }
+        async with self._open_all(request, revisions, fresh) as (contents, refs):
             rendered = []
-            for index, (source, revision) in enumerate(pinned):
+            for index, (source, revision) in enumerate(zip(request.sources, revisions, strict=True)):
                 if is_only_ref(source):
                     rendered.append(SourceRender(revision, "", ()))
                     continue
@@ -242,6 +297,23 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 job = Job(request, source, revision, recipe, contents[index], refs)
                 rendered.append(await self._cached_or_run(job, partial(make_recipe, large=True), fresh, store))
         return Render(tuple(rendered))
+
+    @asynccontextmanager
+    async def _open_all(
+        self, request: RenderRequest, revisions: Sequence[str], fresh: bool
+    ) -> AsyncIterator[tuple[list[Content], dict[str, Content]]]:
+        """Each source's files, and those behind each `$ref`."""
+        async with AsyncExitStack() as opened:
+            contents = [
+                await opened.enter_async_context(self._open(source, request, revision, fresh))
+                for source, revision in zip(request.sources, revisions, strict=True)
+            ]
+            refs = {
+                source["ref"]: content
+                for source, content in zip(request.sources, contents, strict=True)
+                if source.get("ref") and not source.get("chart")
+            }
+            yield contents, refs
 
     @asynccontextmanager
     async def _open(
@@ -293,7 +365,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
             for key in () if fresh else keys:
                 if cached := await self._cache.get(key):
                     self.stats.cache_hits += 1
-                    return SourceRender(job.revision, cached.source_type, cached.manifests, key)
+                    return SourceRender(job.revision, cached.source_type, cached.manifests, key, key != narrow)
             with suppress(OutputLimitError):
                 return await run(job)
             async with self._large_renders.take(job.source["repoURL"]):
@@ -308,7 +380,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
                 await self._cache.delete(outdated)
             if store:
                 await self._cache.put(key, CachedRender(job.recipe.source_type, manifests))
-            return SourceRender(job.revision, job.recipe.source_type, manifests, key)
+            return SourceRender(job.revision, job.recipe.source_type, manifests, key, key != narrow)
 
         if fresh:
             return await produce()
@@ -348,6 +420,20 @@ class Renderer(anyio.AsyncContextManagerMixin):
             raise
         except OSError as error:
             raise RenderError(f"cannot use the work folder {self._work_dir}: {error.strerror}") from error
+
+
+def _folder_of(source: Obj) -> str:
+    path = posixpath.normpath(source.get("path") or ".").strip("/")
+    return "" if path == "." else path
+
+
+def _usual_inputs(recipe: Recipe) -> Inputs:
+    """A plugin is given the whole commit, but only a change in its folder explains what it drops."""
+    if not isinstance(recipe, PluginRecipe):
+        return recipe.inputs
+    if recipe.may_decline and not isinstance(recipe.otherwise, LockstepError):
+        return recipe.otherwise.inputs
+    return replace(recipe.inputs, paths=frozenset())
 
 
 async def _retry_if_damaged(work: Callable[[], Awaitable[T]]) -> T:

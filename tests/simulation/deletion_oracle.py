@@ -32,7 +32,6 @@ from tests.simulation.objects import (
     operation_state,
     options_of,
     stamp_of,
-    status_of,
     tracked_by,
 )
 from tests.simulation.server import LOCKSTEP, owners_of, uid_of
@@ -119,9 +118,8 @@ class DeletionOracle:
             yield "ours", f"belongs to {name_of(app)}, which is not pruning it"
             return
         yield from self._faults_of_wanting(deletion)
-        yield from self._faults_of_marks(
-            deletion, STOPS_PRUNE, {"Prune=confirm"}, self._last_seen_options(app, key, obj)
-        )
+        in_git = self._last_options_in_git(deletion, operation_state(app)["syncResult"]["revision"])
+        yield from self._faults_of_marks(deletion, STOPS_PRUNE, {"Prune=confirm"}, in_git)
         yield from self._faults_of_data(deletion)
         if not self._is_approved(deletion):
             if self._mass_removals.includes(app, key, obj) and not self._is_unguarded(deletion, obj):
@@ -172,23 +170,14 @@ class DeletionOracle:
                 return True
         return False
 
-    def _last_seen_options(self, app, key, obj):
-        """The object's options in the last commit that had it, if the object has been compared with that commit."""
-        had = [(revision, self._git.wanted_by(app, revision).get(key)) for revision in self._git.commits]
-        revision, item = next(((revision, item) for revision, item in reversed(had) if item), ("", None))
-        created = next(change.version for change in self._server.changes[key] if uid_of(change.new) == uid_of(obj))
-        states = (change.new for change in self._server.changes[Key.of(app)] if change.version > created)
-        was_compared = any(status_of(each).get("sync", {}).get("revision") == revision for each in states)
-        was_whole = not any(key in lost for lost in self._world.renderer.lacks[app["spec"]["source"]["path"], revision])
-        return set(item.options) if item and was_compared and was_whole and not self._was_skipped(app, key) else set()
-
-    def _was_skipped(self, app, key):
-        """Whether a sync has left it for its live mark. Whoever takes that mark off then means it to go."""
-        history = (operation_state(change.new) for change in self._server.changes[Key.of(app)] if change.new)
-        results = (each for state in history for each in state.get("syncResult", {}).get("resources", ()))
-        own = [each for each in results if (each["kind"], each["name"]) == (key.kind, key.name)]
-        latest = next((each for each in reversed(own) if each.get("status")), {})
-        return latest.get("message") in {f"ignored ({mark})" for mark in STOPS_PRUNE}
+    def _last_options_in_git(self, deletion, until):
+        """In the last commit that had the object, whether or not the controller ever saw that commit."""
+        commits = list(self._git.commits)
+        for revision in reversed(commits[: commits.index(until) + 1]):
+            if item := self._git.wanted_by(deletion.app, revision).get(deletion.key):
+                is_hidden = self._is_hidden(deletion, deletion.app["spec"]["source"]["path"], [revision])
+                return set() if is_hidden else set(item.options)
+        return set()
 
     def _faults_of_marks(self, deletion, stops, confirms, in_git):
         cause, _, obj, app, _ = deletion
@@ -236,10 +225,7 @@ class DeletionOracle:
             yield "taken along", "a CRD outlives its app"
         for other in self._wanting(deletion, key):
             yield "wanted", f"the newest render of {other} has it"
-        in_git = set.intersection(*(set(item.options if item else ()) for item in window.items(name_of(app), key)))
-        source = app["spec"]["source"]
-        if self._is_hidden(deletion, source["path"], [self._git.revision_of(source)]):
-            in_git = set()
+        in_git = set.intersection(*(self._last_options_in_git(deletion, head) for head in window.heads()))
         yield from self._faults_of_marks(deletion, STOPS_APP_DELETION, CONFIRMS, in_git)
 
     def _judge_taken_along(self, deletion, key, obj, *, is_direct):

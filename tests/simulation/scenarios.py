@@ -203,6 +203,24 @@ async def marks(stage):
     await stage.settle()
 
 
+@scenario(3, fits_one_namespace=True)
+async def last_marks(stage):
+    """One push marks an object, perhaps unmarks it again, and removes it. Then it is pruned, or its app is deleted."""
+    plain = stage.item(stage.one_of("ConfigMap", "ConfigMap", PVC))
+    await stage.begin(shop=[stage.item(), plain])
+    for _ in range(stage.random.randint(1, 3)):
+        stage.commit("shop", add=[stage.marked(plain, stage.random.choice(_MARKS)) if stage.chance(0.7) else plain])
+        stage.commit("shop", remove=[plain] * stage.chance(0.3), add=stage.items(0, 1))
+    stage.commit("shop", remove=[plain])
+    stage.commit("shop", add=stage.items(0, 1))
+    if is_deployed := stage.chance(0.7):
+        stage.deploy("shop")
+        await stage.settle()
+    if not is_deployed or stage.chance(0.4):
+        stage.user.delete_app("shop")
+    await stage.settle()
+
+
 @scenario(7, fits_one_namespace=True)
 async def volume(stage):
     """A PVC is pruned, renamed, or recreated for a change that it cannot take."""

@@ -78,6 +78,8 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (74755, "waves"),
         (75345, "namespace"),
         (85341, "flaky_renderer"),
+        (98138, "marks"),
+        (519, "marks"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -93,6 +95,8 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a kept object whose mark is taken off",
         "a hold that ends without an answer",
         "a render that is disproved after preflight",
+        "a mark that was never synced",
+        "an object that an older sync makes after the baseline has passed it",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

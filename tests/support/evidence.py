@@ -5,7 +5,7 @@ from dataclasses import replace
 from reconciler.deletion.authorize import Hold, Permit, authorize
 from reconciler.deletion.baseline import Baseline, Verification
 from reconciler.deletion.cascade import Cascade, Descendant
-from reconciler.deletion.evidence import Evidence, Findings, Newest, OtherApp, Request, SyncScope
+from reconciler.deletion.evidence import NO_HISTORY, Evidence, Findings, Newest, OtherApp, Request, SyncScope
 from reconciler.deletion.hold import Cause, HeldSet
 from reconciler.diff.desired import Placement
 from reconciler.model.application import Sources
@@ -62,7 +62,8 @@ def evidence_for(
         verification = changed(Verification(render, sources, render, baseline, before, frozenset()))
         size = len({each.key for each in owned} - changes.get("held", HeldSet()).explained)
         scope = changed(SyncScope(going, owned, len(created), size, allow_empty=False, pruning=True))
-    findings = changed(Findings(verification, Newest([render], "", unavailable=False), (), {}, cascades, {}, {}, None))
+    target = Newest([render], "", unavailable=False)
+    findings = changed(Findings(verification, target, NO_HISTORY, (), {}, cascades, {}, {}, None))
     found = Evidence(
         instance="shop",
         itself=ObjectKey(*APPLICATION, "argocd", "shop"),

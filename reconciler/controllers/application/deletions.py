@@ -23,13 +23,13 @@ from reconciler.cluster.clusters import Cluster
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
 from reconciler.controllers.application.dependencies import Dependencies
-from reconciler.controllers.application.evidence import Query, Verifier, gather
+from reconciler.controllers.application.evidence import Query, Verifier, gather, history_of_app, history_of_prunes
 from reconciler.controllers.application.status import StatusWriter
 from reconciler.controllers.application.target import Target
 from reconciler.controllers.jobs import Job
 from reconciler.deletion.authorize import UNCHECKED, UNCONFIRMED, Hold, Review, Verdict, Wait, is_unconfirmed, review
-from reconciler.deletion.baseline import IN_A_ROW, Verification
-from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Newest, Request
+from reconciler.deletion.baseline import IN_A_ROW, Baseline, Verification
+from reconciler.deletion.evidence import NO_HISTORY, NO_NEWEST, Evidence, Findings, History, Newest, Request
 from reconciler.deletion.hold import Cause
 from reconciler.deletion.reasons import Code, because
 from reconciler.kube.errors import KubeError
@@ -74,7 +74,7 @@ class DeletionChecker:
         self._passes_since_job = 0
         self._rounds, self._last_round_at, self._paused_until = 0, 0.0, 0.0
         self._next_pass: Result = Done()
-        self._passed: tuple[object, Verification] | None = None  # for one attempt, a render is verified once
+        self._passed: tuple[object, Verification, History] | None = None  # once for each attempt
         self._doubts = 0  # verifications in a row that did not pass
         self._second: Render | None = None  # of the last of them
 
@@ -200,31 +200,55 @@ class DeletionChecker:
         dependencies, observed, began = self._dependencies, query.observed, anyio.current_time()
         await cluster.rediscover()
         reader = DirectReader(observed.app, observed.context, cluster.client, cluster.known_discovery())
-        verification = await self._verify(reader, query, query.pruning) if query.pruning else None
+        is_dropped = any(request.cause == Cause.APP_DELETION for request in query.requests)
+        verification, history = (
+            await self._verify(reader, query, query.pruning) if query.pruning else (None, NO_HISTORY)
+        )
+        baseline = verification.baseline if verification else None
+        if is_dropped:
+            baseline = await self._last_baseline(reader.app)
+
+        async def read_git() -> tuple[Newest, History]:
+            newest = await self._newest(reader, query) if query.needs_newest else NO_NEWEST
+            if is_dropped:
+                return newest, await history_of_app(query, reader, dependencies.renderer, baseline, newest)
+            return newest, history
+
         if query.needs_newest or not query.is_forecast:
             await dependencies.applications.catch_up(began)
-        is_dropped = any(request.cause == Cause.APP_DELETION for request in query.requests)
         removal = await dependencies.removal_of(observed.app) if is_dropped and dependencies.removal_of else None
-        newest = partial(self._newest, reader, query) if query.needs_newest else None
-        found = await gather(query, reader, dependencies.other_apps, dependencies.direct_reader, verification, newest)
+        other_apps, locate = dependencies.other_apps, dependencies.direct_reader
+        found = await gather(query, reader, other_apps, locate, verification, baseline, read_git)
         return replace(found, removal=removal), anyio.current_time()
 
-    async def _verify(self, reader: DirectReader, query: Query, synced: Rendered) -> Verification:
+    async def _last_baseline(self, app: Application) -> Baseline | None:
+        """The garbage collector may have taken the ConfigMap of an app that is being deleted."""
+        try:
+            baseline = await self._status.baseline(app, frozenset())
+        except LockstepError as error:
+            if isinstance(error, KubeError) and error.transient:
+                raise
+            baseline = None
+        return baseline or Baseline.in_sync_result(app)
+
+    async def _verify(self, reader: DirectReader, query: Query, synced: Rendered) -> tuple[Verification, History]:
         if query.is_verified:
-            return Verification.assumed(synced.desired, synced.sources)
+            return Verification.assumed(synced.desired, synced.sources), NO_HISTORY
         if self._passed and self._passed[0] == query.inputs and self._passed[1].first is synced.desired:
-            return self._passed[1]
+            return self._passed[1:]
         renderer, patch = self._dependencies.renderer, query.observed.patch
         keys = [request.live.key for request in query.requests if request.cause == Cause.PRUNE]
         is_doubted = self._doubts or synced.uses_plugin or any(each.doubts_render for each in patch.held.objects)
         verifier = Verifier(reader, renderer, synced, partial(self._status.baseline, reader.app, patch.explained))
         found, second = await verifier.verify(keys, IN_A_ROW if is_doubted else 1, again=not query.is_given)
-        if found.disproof(keys) or not found.renders_agree or found.baseline_doubt:
+        is_disproved = found.disproof(keys)
+        history = NO_HISTORY if is_disproved else await history_of_prunes(query, reader, renderer, found)
+        if is_disproved or not found.renders_agree or found.baseline_doubt:
             self._doubts, self._second = self._doubts + 1, second
             await renderer.distrust(synced.render)
         else:
-            self._doubts, self._passed = 0, (query.inputs, found)
-        return found
+            self._doubts, self._passed = 0, (query.inputs, found, history)
+        return found, history
 
     async def _newest(self, reader: DirectReader, query: Query) -> Newest:
         renderer, sources, synced = self._dependencies.renderer, reader.app.sources, query.pruning

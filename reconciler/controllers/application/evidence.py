@@ -6,27 +6,30 @@ first, and what can change quickest is read last. The controller and `lockstep d
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from cache.store import Unknown
 from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
+from reconciler.controllers.application.history import HistorySearch, Renders
 from reconciler.controllers.application.other_apps import OtherApps, last_deployed
 from reconciler.controllers.application.other_installs import claimed_elsewhere
 from reconciler.controllers.application.replacements import refusals_of, users_among
+from reconciler.deletion.authorize import mark_against_pruning, outlives_its_app
 from reconciler.deletion.baseline import Baseline, Verification, at_any_revision
-from reconciler.deletion.evidence import NO_NEWEST, Evidence, Findings, Newest, Request, SyncScope
+from reconciler.deletion.evidence import NO_HISTORY, Evidence, Findings, History, Newest, Request, SyncScope
 from reconciler.deletion.hold import Cause
+from reconciler.deletion.reasons import Code, because
 from reconciler.diff.desired import Desired, Manifest
 from reconciler.kube.errors import KubeError
+from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import DELETION_APPROVED, Application, Sources, listed_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.live import Live
-from reconciler.model.objects import APPLICATION, Obj, ObjectKey
+from reconciler.model.objects import APPLICATION, ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
-from reconciler.model.render import Render, RenderRequest
+from reconciler.model.render import Render
 from reconciler.model.times import parse_time
 from reconciler.sync.plan import Plan
 from reconciler.sync.preflight import size_of
@@ -172,14 +175,6 @@ def _with_careful_prune(asked: Options, in_spec: Options, operation: Operation) 
     return Options({"Prune": careful}).over(asked) if careful in ("false", "confirm") and not is_overruled else asked
 
 
-class Renders(Protocol):
-    async def render(
-        self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
-    ) -> Render: ...
-
-    async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object: ...
-
-
 @dataclass(frozen=True)
 class Verifier:
     """Renders the baseline and then the synced revision again, past every cache."""
@@ -261,30 +256,68 @@ def _strays(query: Query, verification: Verification | None) -> list[ObjectKey]:
     ]
 
 
+async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders, found: Verification) -> History:
+    """Of all that has left the render, since one prune may take another object along."""
+    synced, second, before = query.pruning, found.second, found.baseline_render
+    if synced is None or found.baseline_doubt or not isinstance(second, Desired) or not isinstance(before, Desired):
+        return NO_HISTORY  # then nothing goes without an answer
+    unmarked = _unmarked(query, [synced.desired, second], mark_against_pruning)
+    if not (sought := {key: live for key, live in unmarked.items() if key not in query.evidence.held.explained}):
+        return NO_HISTORY
+    search = HistorySearch(reader, renders, found.baseline, sought)
+    return await search.for_prunes(synced, before, is_chosen=query.is_chosen or query.is_given)
+
+
+async def history_of_app(
+    query: Query, reader: DirectReader, renders: Renders, baseline: Baseline | None, newest: Newest
+) -> History:
+    if newest.unavailable or not (sought := _unmarked(query, newest.renders, outlives_its_app)):
+        return NO_HISTORY
+    try:
+        return await HistorySearch(reader, renders, baseline, sought).for_app_deletion(newest.problem)
+    except LockstepError as error:  # no person could end a wait
+        code = Code.NO_RENDER if isinstance(error, RepositoryUnavailableError) else Code.UNREAD
+        return History({}, dict.fromkeys(sought, because(code, error)))
+
+
+def _unmarked(
+    query: Query, renders: Sequence[Desired], is_marked: Callable[[SyncAnnotations, Options], object]
+) -> dict[ObjectKey, Live]:
+    """The app's objects that the renders lack, and that only a mark in Git's history could save."""
+    asked = (each.live for each in query.requests if each.cause in (Cause.PRUNE, Cause.APP_DELETION))
+    return {
+        live.key: live
+        for live in (*query.observed.snapshot.owned(), *asked)
+        if live.annotations.ordinary and not live.terminating and not query.evidence.doubts_about_marks(live)
+        if not any(render.mentions(live.key) for render in renders)
+        if not is_marked(live.annotations, query.evidence.options)
+    }
+
+
 async def gather(
     query: Query,
     reader: DirectReader,
     other_apps: OtherApps,
     locate: Locate,
     verification: Verification | None,
-    render_newest: Callable[[], Awaitable[Newest]] | None,
+    baseline: Baseline | None,
+    read_git: Callable[[], Awaitable[tuple[Newest, History]]],
 ) -> Findings:
     app, keys = reader.app, [request.live.key for request in query.requests]
     refusals = await refusals_of(query.creations, keys, reader)
     users = await users_among(query.workloads, keys, reader)
-    since = last_deployed(app, verification.baseline if verification else None)
-    desired, with_app = (
-        query.evidence.desired,
-        [each.live for each in query.requests if each.cause == Cause.APP_DELETION],
-    )
-    if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
-        since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
-    pruning = query.pruning.desired if query.pruning else None
-    # An outage holds an app's deletion, since no person could end a wait for a repository that is gone.
-    others = await other_apps.wanting(keys, reader, pruning, since, waits_for_git=not with_app)
+    if with_app := [each.live for each in query.requests if each.cause == Cause.APP_DELETION]:
+        desired, since = query.evidence.desired, last_deployed(app, None)
+        earlier = [since, last_deployed(app, baseline)]  # either may be the older
+        if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
+            since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
+        others = await other_apps.wanting(keys, reader, None, since, deleted_app_at=earlier)
+    else:
+        pruning = query.pruning.desired if query.pruning else None
+        others = await other_apps.wanting(keys, reader, pruning, last_deployed(app, baseline), deleted_app_at=())
     others = await claimed_elsewhere(_strays(query, verification), reader) or others
-    newest = await render_newest() if render_newest else NO_NEWEST
+    newest, history = await read_git()
     finder = CascadeFinder(reader, locate)
     cascades = {each.live.uid: await finder.of(each) for each in query.requests if each.needs_findings}
     apps = await other_apps.overview() if reader.context.itself else {}
-    return Findings(verification, newest, others, apps, cascades, refusals, users, None)
+    return Findings(verification, newest, history, others, apps, cascades, refusals, users, None)

@@ -7,10 +7,12 @@ those that a parent is about to create. Any other counts if its repository answe
 the object just as well, so an app whose folder has changed, or that uses a plugin, is rendered past every cache.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import anyio
@@ -49,6 +51,7 @@ _PLUGIN_TIMEOUT = 300  # for all its renders, each of which may take 90 s
 _MOST_NAMES = 20  # beyond this many, reading every app is cheaper than searching each for the names
 _YIELD_EVERY = 200
 _MOST_FOLDERS = 4096
+_NAME = re.compile(r"\w(?:[\w.:-]*\w)?")
 
 
 class _Summary(NamedTuple):
@@ -133,13 +136,16 @@ class OtherApps:
         desired: Desired | None,
         since: Mapping[str, str],
         *,
-        waits_for_git: bool,
+        deleted_app_at: Sequence[Mapping[str, str]],
     ) -> Sequence[OtherApp] | Unknown:
         """At least the apps that want one of these objects of the reader's app, or something in it.
 
         `desired` is that app's render, which may have children. `since` gives, for each of its repositories, the
         revision at which it still had the objects, or "". An outage that keeps one of the apps from rendering makes
-        the answer Unknown, or without `waits_for_git` is reported for that app.
+        the answer Unknown.
+
+        For an app that is being deleted, `deleted_app_at` gives the revisions after which an object may have moved.
+        An outage is then reported for each app, since no person could end a wait for a repository that is gone.
         """
         if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
@@ -147,7 +153,7 @@ class OtherApps:
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
-        search = _Search(self, self._renderer, reader, since) if self._renderer else None
+        search = _Search(self, self._renderer, reader, keys, since, deleted_app_at) if self._renderer else None
         found = search.found if search else {}
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
@@ -186,7 +192,7 @@ class OtherApps:
         await search.render_coming_children(desired)
         others = [other for _, other in sorted(found.items())] + search.broken
         for key, problem in sorted(search.outages.items()):
-            if waits_for_git:
+            if not deleted_app_at:
                 return Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
             placement = replace(reader.context.placement, namespace="", instance=key.instance(self.namespace))
             others.append(OtherApp(placement, frozenset(), leaving=False, outage=problem))
@@ -221,7 +227,9 @@ class _Search:
     apps: OtherApps
     renderer: Renderer
     reader: DirectReader
+    keys: Collection[ObjectKey]
     since: Mapping[str, str]
+    deleted_app_at: Sequence[Mapping[str, str]]
     began: float = field(default_factory=anyio.current_time)
     found: dict[AppKey, OtherApp] = field(default_factory=dict)
     broken: list[OtherApp] = field(default_factory=list)
@@ -259,7 +267,8 @@ class _Search:
         except InvalidSpecError:
             return False
         except LockstepError as error:
-            if is_new or await self._rendered_before(read(), summary):
+            may_have_gained = self._has_come_to_name_them if self.deleted_app_at else self._rendered_before
+            if is_new or await may_have_gained(read(), summary):
                 self._note_broken(read(), str(error))
             return False
         if is_shared or not summary.failing:
@@ -347,13 +356,25 @@ class _Search:
         is_level = not set(revisions_within(asker.status.get("sync"))).isdisjoint(resolved)
         if not is_level and set(summary.targets).isdisjoint(_Summary.of(asker).targets):
             return False
-        before = tuple(
-            now if source.get("chart") else self.since.get(_repository(source)) or now
-            for source, now in zip(app.sources.items, resolved, strict=False)
-        )
+        before = _taken_back(app.sources, resolved, self.since)
         with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
             return before != resolved and bool(await self._render(app, before, afresh=False))
         return False
+
+    async def _has_come_to_name_them(self, app: Application, summary: _Summary) -> bool:
+        """Whether its files have gained the name of one of the objects, or of the asking app's folder.
+
+        Apps often break and go together, and the last sync may be long ago, so a failure alone says too little.
+        """
+        if not (resolved := self._resolved.get(summary)):
+            return False
+        earlier = dict.fromkeys(_taken_back(app.sources, resolved, each) for each in self.deleted_app_at)
+        try:
+            added = [await self.renderer.added_lines(self._context_of(app)[1], resolved, each) for each in earlier]
+        except LockstepError:
+            return True
+        folders = (PurePosixPath(source.get("path") or "").name for source in self.reader.app.sources.items)
+        return not {*folders, *(key.name for key in self.keys)}.isdisjoint(_NAME.findall("\n".join(added)))
 
     def _note_broken(self, app: Application, problem: str) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
@@ -372,6 +393,11 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
     earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
+
+
+def _taken_back(sources: Sources, revisions: Sequence[str], to: Mapping[str, str]) -> tuple[str, ...]:
+    pairs = zip(sources.items, revisions, strict=False)
+    return tuple(now if source.get("chart") else to.get(_repository(source)) or now for source, now in pairs)
 
 
 def _fingerprint(render: Render) -> list[str]:

@@ -139,6 +139,13 @@ class Clone:
         async for file in anyio.Path(self.folder, "objects", "pack").glob("tmp_*"):
             await file.unlink(missing_ok=True)
 
+    async def shallow_commits(self) -> frozenset[str]:
+        """Those whose parents have not been fetched."""
+        try:
+            return frozenset((await anyio.Path(self.folder, "shallow").read_text()).split())
+        except FileNotFoundError:
+            return frozenset()
+
     async def find_commit(self, name: str) -> str | None:
         """The full id for a full or short one, if that commit is here."""
         if self.damaged or not self.folder.exists():

@@ -6,7 +6,9 @@ likely, the fetch runs beside the listing instead of after it.
 """
 
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -22,6 +24,7 @@ from reconciler.sources.singleflight import SingleFlight
 log = structlog.get_logger()
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*")
+_DEEPEN_BY = 100  # commits
 _FAILURE_LASTS = 5  # seconds
 _PREFETCH_COOLDOWN = 5  # seconds without a prefetch, since a thousand apps may ask one after another
 _FETCHES_PER_MAINTENANCE = 20  # even to find nothing to do, it adds a process to a fetch
@@ -80,6 +83,14 @@ class Repository:
         if commit is None:
             raise self._missing_commit(remote, oid)
         return commit
+
+    async def deepen(self, remote: Remote, commit: str) -> None:
+        """Brings ancestors of a commit at which a shallow clone ends."""
+        async with self._fetching:
+            self.size = None
+            await self._fetch_commit(remote, commit, _DEEPEN_BY)
+            if commit in await self.clone.shallow_commits():  # the server offers only branches and tags
+                await self._fetch_everything(remote, commit)
 
     async def large_file(self, remote: Remote, pointer: bytes) -> bytes:
         try:
@@ -163,7 +174,10 @@ class Repository:
 
     async def _fetch(self, remote: Remote, commit: str) -> None:
         """Without a depth, one fetch brings every branch and tag, whichever of them other apps follow."""
-        steps = [self._fetch_everything, self._fetch_commit]
+        steps: list[Callable[[Remote, str], Awaitable[None]]] = [
+            self._fetch_everything,
+            partial(self._fetch_commit, depth=remote.access.depth),
+        ]
         for step in reversed(steps) if remote.access.depth else steps:
             await step(remote, commit)
             if await self.clone.find_commit(commit):
@@ -179,11 +193,11 @@ class Repository:
         self._fetches += 1
         await self._network.fetch(remote, self.clone.folder, options, _BRANCHES_AND_TAGS)
 
-    async def _fetch_commit(self, remote: Remote, commit: str) -> None:
+    async def _fetch_commit(self, remote: Remote, commit: str, depth: int) -> None:
         """Reaches what no branch or tag does: a pull request, or a commit that was pushed over."""
         if not is_commit(commit):
             return
-        options = [f"--depth={remote.access.depth}"] if remote.access.depth else []
+        options = [f"--depth={depth}"] if depth else []
         try:
             await self._network.fetch(remote, self.clone.folder, options, [f"+{commit}:refs/origin/wanted"])
         except GitError as error:

@@ -2,7 +2,7 @@
 
 import re
 
-from reconciler.model.errors import InvalidSpecError, RenderError
+from reconciler.model.errors import InvalidSpecError, RenderError, RevisionNotFoundError
 from reconciler.sources import semver
 
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}")
@@ -56,14 +56,14 @@ class Refs:
         return self._highest[constraint, tag_prefix]
 
 
-def not_found(url: str, revision: str, tag_prefix: str) -> RenderError:
+def not_found(url: str, revision: str, tag_prefix: str) -> RevisionNotFoundError:
     if revision in ("", "HEAD"):
-        return RenderError(f"{url} has no HEAD: it is empty, or its default branch does not exist")
+        return RevisionNotFoundError(f"{url} has no HEAD: it is empty, or its default branch does not exist")
     if is_commit(revision):
-        return RenderError(f"{url} has no commit {revision}")
+        return RevisionNotFoundError(f"{url} has no commit {revision}")
     if is_short_commit(revision):
-        return RenderError(f"{url} has no branch, tag or single commit {revision!r}")
+        return RevisionNotFoundError(f"{url} has no branch, tag or single commit {revision!r}")
     if semver.is_range(revision):
         prefixed = f" with the prefix {tag_prefix!r}" if tag_prefix else ""
-        return RenderError(f"{url} has no tag{prefixed} in the range {revision!r}")
-    return RenderError(f"{url} has no branch or tag {revision!r}")
+        return RevisionNotFoundError(f"{url} has no tag{prefixed} in the range {revision!r}")
+    return RevisionNotFoundError(f"{url} has no branch or tag {revision!r}")

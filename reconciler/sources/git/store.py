@@ -18,6 +18,7 @@ from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import repo_permitted
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import Clone, Memo
+from reconciler.sources.git.history import Span
 from reconciler.sources.git.network import Network
 from reconciler.sources.git.remote import Remote, remote_for, submodule_address
 from reconciler.sources.git.repository import Repository
@@ -71,6 +72,19 @@ class GitStore:
                         raise type(error)(f"submodule {path}: {error}") from None
                     waiting.append(path)
             yield GitTree(mounts, memo, self._export_bytes)
+
+    @asynccontextmanager
+    async def span(
+        self, source: Obj, request: RenderRequest, since: str, until: str, paths: frozenset[str] | None
+    ) -> AsyncIterator[Span]:
+        """No paths, None, means every file."""
+        async with self.open(source, request, until, fresh=False) as tree:
+            tracked = {""} if paths is None else await tree.tracked_as(paths)
+            remote = self._remote(source, request.project)
+            with self._clones.use(remote) as repository:
+                if since:
+                    await repository.commit(remote, since, self._memo)
+                yield Span(repository, remote, since, until, () if "" in tracked else sorted(tracked))
 
     async def subject(self, source: Obj, project: str, commit: str) -> str:
         """The first line of the commit's message."""

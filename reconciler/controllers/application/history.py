@@ -1,0 +1,257 @@
+"""Finds the marks that objects had when they left Git.
+
+One commit may mark an object to stay and the next remove it, with no sync or even no poll in between. So each change to
+the app's files is undone in turn, newest first, until a render has the object again.
+"""
+
+import math
+import re
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import anyio
+
+from reconciler.cluster.direct_reader import DirectReader
+from reconciler.cluster.observe import Rendered
+from reconciler.deletion.baseline import IN_A_ROW, Baseline
+from reconciler.deletion.evidence import History
+from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.diff.desired import Desired
+from reconciler.kube.errors import KubeError
+from reconciler.model.annotations import SyncAnnotations
+from reconciler.model.application import Application, Sources, revisions_within
+from reconciler.model.errors import LockstepError, RepositoryUnavailableError, RevisionNotFoundError
+from reconciler.model.live import Live
+from reconciler.model.objects import Obj, ObjectKey
+from reconciler.model.render import Render, RenderRequest
+from reconciler.model.repo_urls import normalize
+from reconciler.model.times import parse_time
+from reconciler.sources.process import ProcessError
+
+MOST_CHANGES = 50
+# A mark, or a chart's value that usually makes one.
+_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\b", re.IGNORECASE)
+
+Revisions = tuple[str, ...]
+
+
+class Renders(Protocol):
+    """The methods of a Renderer that the evidence for a deletion takes."""
+
+    async def resolve(
+        self, request: RenderRequest, *, not_before: float, revisions: Sequence[str] = ()
+    ) -> Revisions: ...
+
+    async def render(
+        self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
+    ) -> Render: ...
+
+    async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object: ...
+
+    async def earlier(
+        self, request: RenderRequest, revisions: Revisions, since: Revisions, *, any_file: bool
+    ) -> list[Revisions]: ...
+
+    async def added_lines(self, request: RenderRequest, revisions: Revisions, since: Revisions) -> str: ...
+
+
+class _Seen(NamedTuple):
+    """All that is kept of a render, since there may be many."""
+
+    annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # of the objects sought that it has
+    took_whole_commit: bool
+
+
+@dataclass
+class HistorySearch:
+    """For one use. Raises LockstepError for trouble that says nothing about a commit, such as an outage."""
+
+    reader: DirectReader
+    renders: Renders
+    baseline: Baseline | None
+    sought: Mapping[ObjectKey, Live]
+    _found: dict[ObjectKey, list[SyncAnnotations]] = field(default_factory=dict)
+    _doubts: dict[ObjectKey, Reason] = field(default_factory=dict)
+    _outcomes: dict[tuple[bool, Revisions], _Seen | LockstepError] = field(default_factory=dict)
+
+    async def for_prunes(self, synced: Rendered, at_baseline: Desired, *, is_chosen: bool) -> History:
+        """The app's own branch is searched too if the sync has left it."""
+        assert self.baseline
+        sources, revisions = synced.sources, synced.render.revisions
+        self._outcomes[self._is_baselines(sources), revisions] = self._seen_in([synced.desired], synced.render)
+        self._outcomes[True, self.baseline.revisions] = self._seen_in([at_baseline], synced.render)
+        if is_chosen or not self._is_baselines(sources):
+            await self._search_from_tip(self.baseline.sources)
+        await self._search(sources, revisions, self._since(sources, revisions), self.sought)
+        await self._search_behind(self.baseline.sources, self.baseline.revisions)
+        return History(self._found, self._doubts)
+
+    async def for_app_deletion(self, problem: str) -> History:
+        """`problem` says why the newest revision does not render, if so."""
+        sources, baseline = self.reader.app.sources, self.baseline
+        if baseline and not self._is_baselines(sources):
+            await self._search_from_tip(baseline.sources)
+        tip = await self._search_from_tip(sources)
+        if start := baseline.revisions if baseline else tip:
+            await self._search_behind(baseline.sources if baseline else sources, start)
+        if problem and await self._may_hide_marks(sources, tip):
+            self._doubts = dict.fromkeys(self.sought, because(Code.UNREAD, problem))
+        return History(self._found, self._doubts)
+
+    async def _may_hide_marks(self, sources: Sources, tip: Revisions | None) -> bool:
+        """For a newest revision that does not render. Commits that only take things away mark nothing."""
+        outcomes, since = self._outcomes.values(), tip and self._since(sources, tip)
+        if not any(isinstance(each, _Seen) for each in outcomes):
+            return tip != since or not all(isinstance(each, RevisionNotFoundError) for each in outcomes)
+        if not tip or not since:
+            return self._is_baselines(sources)
+        if isinstance(self._outcomes.get((self._is_baselines(sources), tip)), _Seen):
+            return False  # all but a branch that is gone
+        return bool(await self.renders.added_lines(self.reader.request_for(sources), tip, since))
+
+    async def _search_from_tip(self, sources: Sources) -> Revisions | None:
+        """None if the sources lead nowhere."""
+        try:
+            self.reader.context.check_sources(sources)
+            tip = await self._resolve(sources)
+        except LockstepError as error:
+            self._outcomes[self._is_baselines(sources), ()] = self._lasting(error)
+            return None
+        await self._search(sources, tip, self._since(sources, tip), self.sought)
+        return tip
+
+    async def _search_behind(self, sources: Sources, start: Revisions) -> None:
+        """From the baseline back to the sync that made each object.
+
+        The baseline lacks an object whose prune has been held, or that a rollback has brought back. The bound is for
+        those that no render ever has again, such as one with a random name.
+        """
+        keys_by_bound = defaultdict(list)
+        for key, live in self.sought.items():
+            entry = _last_sync_before(self.reader.app, live.created_at)
+            at = dict(zip(map(_origin, Sources.within(entry).items), revisions_within(entry), strict=False))
+            keys_by_bound[tuple(at.get(_origin(source), "") for source in sources.items)].append(key)
+        for since, keys in keys_by_bound.items():
+            await self._search(sources, start, since, keys)
+
+    async def _resolve(self, sources: Sources) -> Revisions:
+        """A source whose branch is gone stays at the baseline, since the others may have moved on."""
+        resolve = partial(self.renders.resolve, self.reader.request_for(sources), not_before=anyio.current_time())
+        try:
+            return await resolve()
+        except RevisionNotFoundError:
+            if not (self.baseline and self._is_baselines(sources)):
+                raise
+        tip = self.baseline.revisions
+        for index in range(len(tip)):
+            with suppress(RevisionNotFoundError):
+                tip = await resolve(revisions=(*tip[:index], "", *tip[index + 1 :]))
+        return tip
+
+    async def _search(self, sources: Sources, start: Revisions, since: Revisions, among: Iterable[ObjectKey]) -> None:
+        """For the objects that have not been found yet. Each side of a merge is searched for what that side lacks."""
+        asked: dict[Revisions, set[ObjectKey]] = defaultdict(set)
+        queue = deque([(start, set(among) - self._found.keys())])
+        while queue:
+            revisions, keys = queue.popleft()
+            if not (keys := keys - asked[revisions]):
+                continue
+            asked[revisions] |= keys
+            if revisions != start and len(self._outcomes) > MOST_CHANGES:
+                self._doubt(keys - self._found.keys(), because(Code.LONG_HISTORY, MOST_CHANGES))
+                continue
+            if isinstance(outcome := await self._render(sources, revisions), _Seen):
+                for key in keys & outcome.annotations.keys():
+                    self._found.setdefault(key, []).extend(outcome.annotations[key])
+                keys = keys - outcome.annotations.keys()
+            if keys:
+                queue += [(each, keys) for each in await self._step_back(sources, revisions, since, outcome, keys)]
+
+    async def _step_back(
+        self,
+        sources: Sources,
+        revisions: Revisions,
+        since: Revisions,
+        outcome: _Seen | LockstepError,
+        keys: Set[ObjectKey],
+    ) -> list[Revisions]:
+        """A commit that does not render is passed over, unless it may render at another time or spells a mark."""
+        if isinstance(outcome, RepositoryUnavailableError | ProcessError):
+            self._doubt(keys, because(Code.UNREAD, outcome))
+            return []
+        is_broken = isinstance(outcome, LockstepError)
+        if is_broken and self.baseline and self._is_baselines(sources) and revisions == self.baseline.revisions:
+            return []  # it did render once, so nothing older would now
+        request = self.reader.request_for(sources)
+        any_file = any(isinstance(each, _Seen) and each.took_whole_commit for each in self._outcomes.values())
+        try:
+            earlier = await self.renders.earlier(request, revisions, since, any_file=any_file)
+            for before in (earlier or [since]) if is_broken else ():
+                if _MAY_MARK.search(await self.renders.added_lines(request, revisions, before)):
+                    self._doubt(keys, because(Code.UNREAD, outcome))
+        except LockstepError as error:
+            self._doubt(keys, because(Code.UNREAD, self._lasting(error)))
+            return []
+        return earlier
+
+    async def _render(self, sources: Sources, revisions: Revisions) -> _Seen | LockstepError:
+        place = self._is_baselines(sources), revisions
+        if place not in self._outcomes:
+            try:
+                renders = [each async for each in self._afresh(sources, revisions)]
+                self._outcomes[place] = self._seen_in([each.desired for each in renders], renders[0].render)
+            except LockstepError as error:
+                self._outcomes[place] = self._lasting(error)
+        return self._outcomes[place]
+
+    async def _afresh(self, sources: Sources, revisions: Revisions) -> AsyncIterator[Rendered]:
+        """A partial render would hide a mark, so no cache is read, and a plugin gets several tries."""
+        self.reader.context.check_sources(sources)
+        for _ in range(IN_A_ROW):
+            render = await self.renders.render(self.reader.request_for(sources), revisions, fresh=True, store=False)
+            yield (rendered := await self.reader.prepare(sources, render))
+            if not rendered.uses_plugin or all(map(rendered.desired.mentions, self.sought)):
+                return
+
+    def _seen_in(self, renders: Sequence[Desired], example: Render) -> _Seen:
+        annotations: dict[ObjectKey, list[SyncAnnotations]] = {}
+        for manifests in (each.manifests for each in renders):
+            for key in self.sought.keys() & manifests.keys():
+                annotations.setdefault(key, []).append(manifests[key].annotations)
+        return _Seen(annotations, any(source.took_whole_commit for source in example.sources))
+
+    def _doubt(self, keys: Iterable[ObjectKey], reason: Reason) -> None:
+        self._doubts = dict.fromkeys(keys, reason) | self._doubts
+
+    def _since(self, sources: Sources, revisions: Revisions) -> Revisions:
+        """Where the baseline had each source's repository. One that it did not have has no past in this app."""
+        if self.baseline is None or not all(revisions):  # such as a checkout
+            return revisions
+        if self._is_baselines(sources):
+            return self.baseline.revisions
+        before = dict(zip(map(_origin, self.baseline.sources.items), self.baseline.revisions, strict=True))
+        return tuple(before.get(_origin(source), own) for source, own in zip(sources.items, revisions, strict=True))
+
+    def _is_baselines(self, sources: Sources) -> bool:
+        return self.baseline is not None and self.baseline.sources.same_as(sources)
+
+    def _lasting(self, error: LockstepError) -> LockstepError:
+        """Raises what will pass. A repository that the app has left, or that an old commit names, may be gone."""
+        in_use = {url for url, _ in map(_origin, self.reader.app.sources.items)}
+        is_outage = isinstance(error, RepositoryUnavailableError) and normalize(error.git_url) in in_use
+        if is_outage or (isinstance(error, KubeError) and error.transient):
+            raise error
+        return error
+
+
+def _last_sync_before(app: Application, time: float) -> Obj | None:
+    entries = reversed(app.status.get("history") or [])
+    return next((each for each in entries if (parse_time(each.get("deployStartedAt")) or math.inf) <= time), None)
+
+
+def _origin(source: Obj) -> tuple[str, str]:
+    return normalize(source.get("repoURL") or ""), source.get("chart") or ""

@@ -142,6 +142,10 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
                 yield Keep(reason)
             elif reason.code == Code.MARKED or not evidence.confirmed:
                 yield Objection(reason, live)
+    # The parent has been held for a live mark, but does not read its child's Git.
+    if cause == Cause.APP_DELETION and evidence.is_child and not live.annotations.options.off("Prune"):
+        if any(each.options.off("Prune") for each in evidence.annotations_in_git(live.key)):
+            yield Objection(Reason(Code.MARKED_IN_CHILD), live)
     if cause in (Cause.PRUNE, Cause.APP_DELETION):
         yield from (Objection(doubt, live) for doubt in evidence.doubts_about_marks(live))
     if cause == Cause.APP_DELETION and evidence.findings:
@@ -173,7 +177,7 @@ def _out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcome
     if outage := own or next((each.outage for each in others if each.outage), ""):
         yield Objection(because(Code.NO_RENDER, outage), live)
     for other in (each for each in others if each.problem):
-        yield Objection(because(Code.UNREAD, f"the app {other.placement.instance}: {other.problem}"), live)
+        yield Objection(because(Code.BROKEN_COMMIT, f"the app {other.placement.instance}: {other.problem}"), live)
     if findings.newest.renders or evidence.desired or evidence.confirmed:
         return
     # With no render, the status says what Git had. Any hold sets that field too, so then the hold says it.
@@ -420,8 +424,8 @@ def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
         may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
-        unknown_marks = (Code.NO_RENDER, Code.UNREAD, Code.LONG_HISTORY)
-        return may_be_data or reason.code in (Code.CONFIRM, Code.DATA, *unknown_marks, *SET_DOUBTS, *SIZE)
+        marks = (Code.CONFIRM, Code.MARKED_IN_CHILD, Code.NO_RENDER, Code.BROKEN_COMMIT, Code.UNREAD_COMMIT)
+        return may_be_data or reason.code in (*marks, Code.LONG_HISTORY, Code.DATA, *SET_DOUBTS, *SIZE)
     return not request.is_for_hook
 
 

@@ -94,7 +94,7 @@ class History(NamedTuple):
     """Of objects that the app's render lacks."""
 
     annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # in the last commits that had each
-    doubts: Mapping[ObjectKey, Reason]  # why those commits may have been missed
+    doubts: Mapping[ObjectKey, Sequence[Reason]]  # why those commits may have been missed
 
 
 NO_HISTORY = History({}, {})
@@ -139,6 +139,7 @@ class Evidence:
     held: HeldSet
     confirmed: bool  # Argo CD's annotation is no older than the operation, or than the app's deletion
     generated: bool  # the app is an ApplicationSet's, so a generator may have deleted it and no person
+    is_child: bool  # the app is being deleted and is another app's, which may have pruned it
     overdue: bool  # passing trouble has lasted too long to wait for
     findings: Findings | None
     fresh: bool  # the findings are new, and the Application and the object have just been read directly
@@ -156,12 +157,11 @@ class Evidence:
         earlier = found.history.annotations.get(key, ()) if found else ()
         return [*(each.annotations for each in manifests if each), *earlier]
 
-    def doubts_about_marks(self, live: Live) -> list[Reason]:
+    def doubts_about_marks(self, live: Live) -> Sequence[Reason]:
         """A history that was too long stays so, and is not searched again."""
         held = self.held.by_uid.get(live.uid)
         known = [reason for reason in held.reasons if reason.code == Code.LONG_HISTORY] if held else []
-        found = self.findings.history.doubts.get(live.key) if self.findings else None
-        return known or ([found] if found else [])
+        return known or (self.findings.history.doubts.get(live.key, ()) if self.findings else ())
 
     def is_guarded(self, live: Live, app_options: Options | None = None) -> bool:
         """PruneGuard=false opts out of the data and size checks."""

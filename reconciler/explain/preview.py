@@ -246,9 +246,7 @@ class Previewer:
                 while (doubt := applications.doubt) and not doubt.lasting:
                     await anyio.sleep(0.02)
             other_apps = OtherApps(applications, namespace, None)
-            findings = await gather(
-                query, reader, other_apps, self.locate, verification, verification.baseline, read_git
-            )
+            findings = await gather(query, reader, other_apps, self.locate, verification, read_git)
         if isinstance(findings.others, Unknown):
             self.notes.append(f"Other apps may want these objects, but {findings.others.reason}")
             findings = replace(findings, others=())

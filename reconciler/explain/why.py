@@ -198,7 +198,7 @@ class Diagnosis:
                 step += " If not, bring them back in the source."
             elif any(Code.NO_RENDER in each.codes for each in held_set_of(self.app).waiting):
                 step = f"Wait: the hold ends with the outage. Only if the repository is gone for good, {DO}."
-            elif any(Code.UNREAD in each.codes for each in held_set_of(self.app).waiting):
+            elif any(Code.BROKEN_COMMIT in each.codes for each in held_set_of(self.app).waiting):
                 step = f"Mend what does not render, and the hold ends. If no object is meant to stay, {DO}."
             details = [
                 f"It would delete {each.ref.key}"

@@ -73,6 +73,7 @@ def evidence_of(removal: Removal | None, held: HeldSet, *, fresh: bool) -> Evide
         held=held,
         confirmed=False,
         generated=True,
+        is_child=False,
         overdue=False,
         findings=Findings(None, NO_NEWEST, NO_HISTORY, unknown, {}, {}, {}, {}, removal) if removal else None,
         fresh=fresh,

@@ -187,7 +187,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
     ) -> list[tuple[str, ...]]:
         """The revisions from before the last change to what the render reads, for each repository and side of a merge.
 
-        Only those after `since` count, where "" sets no bound.
+        None is older than `since`, where "" sets no bound.
         """
         changes = await self._ask_history(request, revisions, since, any_file, Span.before_last_change)
         return [
@@ -197,7 +197,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
         ]
 
     async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
-        """In the files that the render reads."""
+        """In the files that either render reads. Where `since` is "", every line counts."""
         changes = await self._ask_history(request, revisions, since, False, Span.added_lines)
         return "\n".join(lines for _, lines in changes if lines)
 
@@ -216,6 +216,8 @@ class Renderer(anyio.AsyncContextManagerMixin):
             read = None if any_file else await self._paths_read(request, revisions, since)
             for (_, before, revision), indices in groups.items():
                 paths = None if read is None else frozenset().union(*(read[index] for index in indices))
+                if paths == frozenset():
+                    continue
                 async with self._git.span(request.sources[indices[0]], request, before, revision, paths) as span:
                     found.append((indices, await ask(span)))
             return found
@@ -229,7 +231,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
             return await _retry_if_damaged(attempt) if groups else []
 
     async def _paths_read(self, request: RenderRequest, *candidates: tuple[str, ...]) -> list[set[str]]:
-        """For each source, at the first of these revisions that tells. "" is the whole repository."""
+        """For each source, its folder and what else it reads at any of these revisions. "" is the whole repository."""
         read = [set() if is_only_ref(source) else {_folder_of(source)} for source in request.sources]
         by_ref = {source.get("ref"): paths for source, paths in zip(request.sources, read, strict=True)}
         for revisions in filter(all, candidates):
@@ -243,8 +245,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
                             paths |= {""} if inputs.paths is None else inputs.paths
                             for name, files in inputs.ref_paths.items():
                                 by_ref[name] |= files
-                return read
-        return [{""} for _ in read]
+        return read
 
     async def read_tree(
         self, request: RenderRequest, revision: str, read: Callable[[Tree], Awaitable[T]], *, fresh: bool

@@ -45,13 +45,13 @@ class Renderer:
 
     async def earlier(self, request, revisions, since, *, any_file):
         folder, commits = request.sources[0]["path"], list(self._git.commits)
-        span = commits[commits.index(since[0]) + 1 if since[0] else 0 : commits.index(revisions[0]) + 1]
+        span = commits[commits.index(since[0]) if since[0] else 0 : commits.index(revisions[0]) + 1]
         now = self._git.folder(folder, revisions[0])
         return [(each,) for each in reversed(span) if self._git.folder(folder, each) != now][:1]
 
     async def added_lines(self, request, revisions, since):
         folder = request.sources[0]["path"]
-        before = self._git.folder(folder, since[0])
+        before = self._git.folder(folder, since[0]) if since[0] else ()
         return "\n".join(str(item.manifest()) for item in self._git.folder(folder, revisions[0]) if item not in before)
 
     async def locate(self, *_):

@@ -75,6 +75,7 @@ def evidence_for(
         held=HeldSet(),
         confirmed=False,
         generated=False,
+        is_child=False,
         overdue=False,
         findings=findings,
         fresh=True,

@@ -23,7 +23,14 @@ from reconciler.cluster.clusters import Cluster
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
 from reconciler.controllers.application.dependencies import Dependencies
-from reconciler.controllers.application.evidence import Query, Verifier, gather, history_of_app, history_of_prunes
+from reconciler.controllers.application.evidence import (
+    Query,
+    Verifier,
+    gather,
+    history_as_held,
+    history_of_app,
+    history_of_prunes,
+)
 from reconciler.controllers.application.status import StatusWriter
 from reconciler.controllers.application.target import Target
 from reconciler.controllers.jobs import Job
@@ -204,9 +211,7 @@ class DeletionChecker:
         verification, history = (
             await self._verify(reader, query, query.pruning) if query.pruning else (None, NO_HISTORY)
         )
-        baseline = verification.baseline if verification else None
-        if is_dropped:
-            baseline = await self._last_baseline(reader.app)
+        baseline = await self._last_baseline(reader.app) if is_dropped else None
 
         async def read_git() -> tuple[Newest, History]:
             newest = await self._newest(reader, query) if query.needs_newest else NO_NEWEST
@@ -218,7 +223,7 @@ class DeletionChecker:
             await dependencies.applications.catch_up(began)
         removal = await dependencies.removal_of(observed.app) if is_dropped and dependencies.removal_of else None
         other_apps, locate = dependencies.other_apps, dependencies.direct_reader
-        found = await gather(query, reader, other_apps, locate, verification, baseline, read_git)
+        found = await gather(query, reader, other_apps, locate, verification, read_git)
         return replace(found, removal=removal), anyio.current_time()
 
     async def _last_baseline(self, app: Application) -> Baseline | None:
@@ -233,7 +238,7 @@ class DeletionChecker:
 
     async def _verify(self, reader: DirectReader, query: Query, synced: Rendered) -> tuple[Verification, History]:
         if query.is_verified:
-            return Verification.assumed(synced.desired, synced.sources), NO_HISTORY
+            return Verification.assumed(synced.desired, synced.sources), history_as_held(query)
         if self._passed and self._passed[0] == query.inputs and self._passed[1].first is synced.desired:
             return self._passed[1:]
         renderer, patch = self._dependencies.renderer, query.observed.patch

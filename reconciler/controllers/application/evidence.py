@@ -19,7 +19,7 @@ from reconciler.deletion.authorize import mark_against_pruning, outlives_its_app
 from reconciler.deletion.baseline import Baseline, Verification, at_any_revision
 from reconciler.deletion.evidence import NO_HISTORY, Evidence, Findings, History, Newest, Request, SyncScope
 from reconciler.deletion.hold import Cause
-from reconciler.deletion.reasons import Code, because
+from reconciler.deletion.reasons import IN_HISTORY, Code, because
 from reconciler.diff.desired import Desired, Manifest
 from reconciler.kube.errors import KubeError
 from reconciler.model.annotations import SyncAnnotations
@@ -73,6 +73,7 @@ def hooks_query(observed: Observed, requests: Sequence[Request]) -> Query:
         held=observed.patch.held,
         confirmed=False,
         generated=observed.app.is_generated,
+        is_child=False,
         overdue=False,
         findings=None,
         fresh=False,
@@ -129,11 +130,13 @@ def sync_query(
 
 def deletion_query(observed: Observed, requests: Sequence[Request]) -> Query:
     app, began = observed.app, observed.app.deleted_at or 0
+    itself = Live.of(ObjectKey(*APPLICATION, *app.key), "", app.raw, observed.context.settings.tracking)
     evidence = replace(
         hooks_query(observed, ()).evidence,
         desired=observed.target.desired if observed.target else None,
         listed={listed_key(entry): entry for entry in app.listed_resources},
         confirmed=_is_confirmed(app, began),
+        is_child=bool(itself.tracked_by),
         overdue=observed.snapshot.now >= began + _NAMESPACE_TIMEOUT,
     )
     # A child app needs its project and Namespaces only until it has gone.
@@ -268,6 +271,14 @@ async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders
     return await search.for_prunes(synced, before, is_chosen=query.is_chosen or query.is_given)
 
 
+def history_as_held(query: Query) -> History:
+    """For a check that reads no Git: what held a cascade still stands for the objects that have left the render."""
+    held, desired = query.evidence.held, query.evidence.desired
+    left = {live.key for live in query.observed.snapshot.extras(desired)} - held.explained if desired else set()
+    taken = (each for entry in held.objects for each in entry.takes if each.key in left)
+    return History({}, {each.key: [why for why in each.reasons if why.code in IN_HISTORY] for each in taken})
+
+
 async def history_of_app(
     query: Query, reader: DirectReader, renders: Renders, baseline: Baseline | None, newest: Newest
 ) -> History:
@@ -276,8 +287,8 @@ async def history_of_app(
     try:
         return await HistorySearch(reader, renders, baseline, sought).for_app_deletion(newest.problem)
     except LockstepError as error:  # no person could end a wait
-        code = Code.NO_RENDER if isinstance(error, RepositoryUnavailableError) else Code.UNREAD
-        return History({}, dict.fromkeys(sought, because(code, error)))
+        code = Code.NO_RENDER if isinstance(error, RepositoryUnavailableError) else Code.BROKEN_COMMIT
+        return History({}, {key: [because(code, error)] for key in sought})
 
 
 def _unmarked(
@@ -300,21 +311,17 @@ async def gather(
     other_apps: OtherApps,
     locate: Locate,
     verification: Verification | None,
-    baseline: Baseline | None,
     read_git: Callable[[], Awaitable[tuple[Newest, History]]],
 ) -> Findings:
     app, keys = reader.app, [request.live.key for request in query.requests]
     refusals = await refusals_of(query.creations, keys, reader)
     users = await users_among(query.workloads, keys, reader)
-    if with_app := [each.live for each in query.requests if each.cause == Cause.APP_DELETION]:
-        desired, since = query.evidence.desired, last_deployed(app, None)
-        earlier = [since, last_deployed(app, baseline)]  # either may be the older
-        if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
-            since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
-        others = await other_apps.wanting(keys, reader, None, since, deleted_app_at=earlier)
-    else:
-        pruning = query.pruning.desired if query.pruning else None
-        others = await other_apps.wanting(keys, reader, pruning, last_deployed(app, baseline), deleted_app_at=())
+    since, desired = last_deployed(app, verification.baseline if verification else None), query.evidence.desired
+    with_app = [each.live for each in query.requests if each.cause == Cause.APP_DELETION]
+    if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
+        since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
+    pruning = query.pruning.desired if query.pruning else None
+    others = await other_apps.wanting(keys, reader, pruning, since, is_app_deletion=bool(with_app))
     others = await claimed_elsewhere(_strays(query, verification), reader) or others
     newest, history = await read_git()
     finder = CascadeFinder(reader, locate)

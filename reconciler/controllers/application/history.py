@@ -33,8 +33,9 @@ from reconciler.model.times import parse_time
 from reconciler.sources.process import ProcessError
 
 MOST_CHANGES = 50
+_CLOCK_SKEW = 60  # seconds, between the controller and a cluster
 # A mark, or a chart's value that usually makes one.
-_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\b", re.IGNORECASE)
+_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\"?:|:\W*keep\b", re.IGNORECASE)
 
 Revisions = tuple[str, ...]
 
@@ -63,6 +64,7 @@ class _Seen(NamedTuple):
     """All that is kept of a render, since there may be many."""
 
     annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # of the objects sought that it has
+    relocated: Set[ObjectKey]  # those that it has in the app's present namespace instead
     took_whole_commit: bool
 
 
@@ -75,7 +77,7 @@ class HistorySearch:
     baseline: Baseline | None
     sought: Mapping[ObjectKey, Live]
     _found: dict[ObjectKey, list[SyncAnnotations]] = field(default_factory=dict)
-    _doubts: dict[ObjectKey, Reason] = field(default_factory=dict)
+    _doubts: dict[ObjectKey, list[Reason]] = field(default_factory=dict)
     _outcomes: dict[tuple[bool, Revisions], _Seen | LockstepError] = field(default_factory=dict)
 
     async def for_prunes(self, synced: Rendered, at_baseline: Desired, *, is_chosen: bool) -> History:
@@ -99,7 +101,7 @@ class HistorySearch:
         if start := baseline.revisions if baseline else tip:
             await self._search_behind(baseline.sources if baseline else sources, start)
         if problem and await self._may_hide_marks(sources, tip):
-            self._doubts = dict.fromkeys(self.sought, because(Code.UNREAD, problem))
+            self._doubts = {key: [because(Code.BROKEN_COMMIT, problem)] for key in self.sought}
         return History(self._found, self._doubts)
 
     async def _may_hide_marks(self, sources: Sources, tip: Revisions | None) -> bool:
@@ -109,9 +111,9 @@ class HistorySearch:
             return tip != since or not all(isinstance(each, RevisionNotFoundError) for each in outcomes)
         if not tip or not since:
             return self._is_baselines(sources)
-        if isinstance(self._outcomes.get((self._is_baselines(sources), tip)), _Seen):
-            return False  # all but a branch that is gone
-        return bool(await self.renders.added_lines(self.reader.request_for(sources), tip, since))
+        spec = self._is_baselines(sources)
+        good = (at for (of, at), outcome in self._outcomes.items() if of == spec and isinstance(outcome, _Seen))
+        return bool(await self.renders.added_lines(self.reader.request_for(sources), tip, next(good, since)))
 
     async def _search_from_tip(self, sources: Sources) -> Revisions | None:
         """None if the sources lead nowhere."""
@@ -130,11 +132,13 @@ class HistorySearch:
         The baseline lacks an object whose prune has been held, or that a rollback has brought back. The bound is for
         those that no render ever has again, such as one with a random name.
         """
-        keys_by_bound = defaultdict(list)
-        for key, live in self.sought.items():
-            entry = _last_sync_before(self.reader.app, live.created_at)
-            at = dict(zip(map(_origin, Sources.within(entry).items), revisions_within(entry), strict=False))
-            keys_by_bound[tuple(at.get(_origin(source), "") for source in sources.items)].append(key)
+        keys_by_bound, missing = defaultdict(list), self.sought.keys() - self._found.keys()
+        if missing and isinstance(outcome := await self._render(sources, start), _Seen):
+            missing -= outcome.relocated
+        for key in sorted(missing):
+            for entry in _syncs_around(self.reader.app, self.sought[key].created_at) or [{}]:
+                at = dict(zip(map(_origin, Sources.within(entry).items), revisions_within(entry), strict=False))
+                keys_by_bound[tuple(at.get(_origin(source), "") for source in sources.items)].append(key)
         for since, keys in keys_by_bound.items():
             await self._search(sources, start, since, keys)
 
@@ -153,11 +157,16 @@ class HistorySearch:
         return tip
 
     async def _search(self, sources: Sources, start: Revisions, since: Revisions, among: Iterable[ObjectKey]) -> None:
-        """For the objects that have not been found yet. Each side of a merge is searched for what that side lacks."""
+        """Each side of a merge is searched for what that side lacks.
+
+        So is each repository. Several go back together only as a last resort, since there are so many combinations.
+        """
         asked: dict[Revisions, set[ObjectKey]] = defaultdict(set)
-        queue = deque([(start, set(among) - self._found.keys())])
-        while queue:
-            revisions, keys = queue.popleft()
+        queue, last_resort = deque([(start, set(among))]), deque[tuple[Revisions, set[ObjectKey]]]()
+        while queue or last_resort:
+            keys_to_skip = () if queue else self._found.keys()
+            revisions, keys = (queue or last_resort).popleft()
+            keys = keys.difference(keys_to_skip)
             if not (keys := keys - asked[revisions]):
                 continue
             asked[revisions] |= keys
@@ -168,8 +177,9 @@ class HistorySearch:
                 for key in keys & outcome.annotations.keys():
                     self._found.setdefault(key, []).extend(outcome.annotations[key])
                 keys = keys - outcome.annotations.keys()
-            if keys:
-                queue += [(each, keys) for each in await self._step_back(sources, revisions, since, outcome, keys)]
+            for earlier in await self._step_back(sources, revisions, since, outcome, keys) if keys else ():
+                moved = set(earlier) - set(start)
+                (queue if len(moved) <= 1 else last_resort).append((earlier, keys))
 
     async def _step_back(
         self,
@@ -180,8 +190,9 @@ class HistorySearch:
         keys: Set[ObjectKey],
     ) -> list[Revisions]:
         """A commit that does not render is passed over, unless it may render at another time or spells a mark."""
+        unread = partial(because, Code.UNREAD_COMMIT, ", ".join(revision[:12] for revision in revisions))
         if isinstance(outcome, RepositoryUnavailableError | ProcessError):
-            self._doubt(keys, because(Code.UNREAD, outcome))
+            self._doubt(keys, unread(outcome))
             return []
         is_broken = isinstance(outcome, LockstepError)
         if is_broken and self.baseline and self._is_baselines(sources) and revisions == self.baseline.revisions:
@@ -192,9 +203,9 @@ class HistorySearch:
             earlier = await self.renders.earlier(request, revisions, since, any_file=any_file)
             for before in (earlier or [since]) if is_broken else ():
                 if _MAY_MARK.search(await self.renders.added_lines(request, revisions, before)):
-                    self._doubt(keys, because(Code.UNREAD, outcome))
+                    self._doubt(keys, unread(outcome))
         except LockstepError as error:
-            self._doubt(keys, because(Code.UNREAD, self._lasting(error)))
+            self._doubt(keys, unread(self._lasting(error)))
             return []
         return earlier
 
@@ -222,10 +233,14 @@ class HistorySearch:
         for manifests in (each.manifests for each in renders):
             for key in self.sought.keys() & manifests.keys():
                 annotations.setdefault(key, []).append(manifests[key].annotations)
-        return _Seen(annotations, any(source.took_whole_commit for source in example.sources))
+        render, namespace = renders[0], renders[0].placement.namespace
+        relocated = {
+            key for key in self.sought.keys() - annotations if render.mentions(key._replace(namespace=namespace))
+        }
+        return _Seen(annotations, relocated, any(source.took_whole_commit for source in example.sources))
 
     def _doubt(self, keys: Iterable[ObjectKey], reason: Reason) -> None:
-        self._doubts = dict.fromkeys(keys, reason) | self._doubts
+        self._doubts = {key: [reason] for key in keys} | self._doubts
 
     def _since(self, sources: Sources, revisions: Revisions) -> Revisions:
         """Where the baseline had each source's repository. One that it did not have has no past in this app."""
@@ -248,9 +263,11 @@ class HistorySearch:
         return error
 
 
-def _last_sync_before(app: Application, time: float) -> Obj | None:
-    entries = reversed(app.status.get("history") or [])
-    return next((each for each in entries if (parse_time(each.get("deployStartedAt")) or math.inf) <= time), None)
+def _syncs_around(app: Application, time: float) -> list[Obj]:
+    """The entries of its history that were under way at that time, or else the last before it."""
+    entries = app.status.get("history") or []
+    begun = [each for each in entries if (parse_time(each.get("deployStartedAt")) or math.inf) <= time + _CLOCK_SKEW]
+    return [each for each in begun if (parse_time(each.get("deployedAt")) or 0) >= time - _CLOCK_SKEW] or begun[-1:]
 
 
 def _origin(source: Obj) -> tuple[str, str]:

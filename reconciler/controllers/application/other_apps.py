@@ -136,16 +136,14 @@ class OtherApps:
         desired: Desired | None,
         since: Mapping[str, str],
         *,
-        deleted_app_at: Sequence[Mapping[str, str]],
+        is_app_deletion: bool,
     ) -> Sequence[OtherApp] | Unknown:
         """At least the apps that want one of these objects of the reader's app, or something in it.
 
         `desired` is that app's render, which may have children. `since` gives, for each of its repositories, the
         revision at which it still had the objects, or "". An outage that keeps one of the apps from rendering makes
-        the answer Unknown.
-
-        For an app that is being deleted, `deleted_app_at` gives the revisions after which an object may have moved.
-        An outage is then reported for each app, since no person could end a wait for a repository that is gone.
+        the answer Unknown. For an app's deletion it is reported for that app instead, since no person could end a wait
+        for a repository that is gone.
         """
         if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
@@ -153,7 +151,7 @@ class OtherApps:
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
-        search = _Search(self, self._renderer, reader, keys, since, deleted_app_at) if self._renderer else None
+        search = _Search(self, self._renderer, reader, keys, since, is_app_deletion) if self._renderer else None
         found = search.found if search else {}
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
@@ -182,7 +180,7 @@ class OtherApps:
             indexed.summary: record
             for _, record, indexed in apps
             if record.destination.rstrip("/") in here
-            and not indexed.summary.failing
+            and not (indexed.summary.failing and namespaces.isdisjoint(indexed.namespaces))
             and not is_related(record, indexed)
         }
         behind = await search.behind_their_sources(unrelated) if search else set()
@@ -192,7 +190,7 @@ class OtherApps:
         await search.render_coming_children(desired)
         others = [other for _, other in sorted(found.items())] + search.broken
         for key, problem in sorted(search.outages.items()):
-            if not deleted_app_at:
+            if not is_app_deletion:
                 return Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
             placement = replace(reader.context.placement, namespace="", instance=key.instance(self.namespace))
             others.append(OtherApp(placement, frozenset(), leaving=False, outage=problem))
@@ -229,7 +227,7 @@ class _Search:
     reader: DirectReader
     keys: Collection[ObjectKey]
     since: Mapping[str, str]
-    deleted_app_at: Sequence[Mapping[str, str]]
+    is_app_deletion: bool
     began: float = field(default_factory=anyio.current_time)
     found: dict[AppKey, OtherApp] = field(default_factory=dict)
     broken: list[OtherApp] = field(default_factory=list)
@@ -267,8 +265,9 @@ class _Search:
         except InvalidSpecError:
             return False
         except LockstepError as error:
-            may_have_gained = self._has_come_to_name_them if self.deleted_app_at else self._rendered_before
-            if is_new or await may_have_gained(read(), summary):
+            # Apps often break and go together, so for a deletion a failure alone says too little.
+            broke_now = is_new or (not self.is_app_deletion and await self._rendered_before(read(), summary))
+            if broke_now or await self._has_come_to_name_them(read(), summary):
                 self._note_broken(read(), str(error))
             return False
         if is_shared or not summary.failing:
@@ -356,25 +355,29 @@ class _Search:
         is_level = not set(revisions_within(asker.status.get("sync"))).isdisjoint(resolved)
         if not is_level and set(summary.targets).isdisjoint(_Summary.of(asker).targets):
             return False
-        before = _taken_back(app.sources, resolved, self.since)
+        before = tuple(
+            now if source.get("chart") else self.since.get(_repository(source)) or now
+            for source, now in zip(app.sources.items, resolved, strict=False)
+        )
         with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
             return before != resolved and bool(await self._render(app, before, afresh=False))
         return False
 
     async def _has_come_to_name_them(self, app: Application, summary: _Summary) -> bool:
-        """Whether its files have gained the name of one of the objects, or of the asking app's folder.
-
-        Apps often break and go together, and the last sync may be long ago, so a failure alone says too little.
-        """
+        """Whether its files have gained, since its last sync, one of the objects' names or the asking app's folder."""
         if not (resolved := self._resolved.get(summary)):
             return False
-        earlier = dict.fromkeys(_taken_back(app.sources, resolved, each) for each in self.deleted_app_at)
+        synced = last_deployed(app, None)
         try:
-            added = [await self.renderer.added_lines(self._context_of(app)[1], resolved, each) for each in earlier]
+            since = tuple(synced[_repository(source)] for source in app.sources.items)
+            added = await self.renderer.added_lines(self._context_of(app)[1], resolved, since)
         except LockstepError:
-            return True
+            return False  # its failure is not about the files
+        words = set(_NAME.findall(added))
+        namespaces = {"", _namespace(app.raw.get("spec")), *words}
         folders = (PurePosixPath(source.get("path") or "").name for source in self.reader.app.sources.items)
-        return not {*folders, *(key.name for key in self.keys)}.isdisjoint(_NAME.findall("\n".join(added)))
+        names_folder = any(re.search(rf"\.\./\S*\b{re.escape(folder)}\b", added) for folder in folders if folder)
+        return any(key.namespace in namespaces and (names_folder or key.name in words) for key in self.keys)
 
     def _note_broken(self, app: Application, problem: str) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
@@ -393,11 +396,6 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
     earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
-
-
-def _taken_back(sources: Sources, revisions: Sequence[str], to: Mapping[str, str]) -> tuple[str, ...]:
-    pairs = zip(sources.items, revisions, strict=False)
-    return tuple(now if source.get("chart") else to.get(_repository(source)) or now for source, now in pairs)
 
 
 def _fingerprint(render: Render) -> list[str]:

@@ -3,22 +3,29 @@
 import pytest
 
 from reconciler.controllers.application import history
-from tests.support.controller import config_map
+from tests.support.controller import ARGO, config_map
 from tests.support.deleting import (
     BROKEN,
     CASCADING,
     answer,
+    app_of,
+    child_app,
     claim,
     codes,
     deleted,
     existing,
     held,
+    held_in,
+    helm_kept,
     intact,
     maps,
     no_hold,
     owner_of,
+    secret,
+    takes,
     vanished,
 )
+from tests.support.syncing import namespace, placed
 
 KEPT = config_map("old", sync_options="Prune=false,Delete=false")
 TEMPLATE = """\
@@ -78,18 +85,20 @@ async def test_a_mark_that_was_taken_back_holds_nothing(world):
     await vanished(world, old)
 
 
-async def test_a_mark_counts_on_a_merged_branch(world, tmp_path):
+@pytest.mark.parametrize("meanwhile", [{"shop/b.yaml": maps("b")}, {"shop/old.yaml": None}], ids=["other", "same"])
+async def test_a_mark_counts_on_a_merged_branch(world, tmp_path, meanwhile):
     app, old = await deployed(world)
     world.repo.commit({"shop/old.yaml": KEPT}, branch="release")
     world.repo.commit({"shop/old.yaml": None}, branch="release")
-    world.repo.commit({"shop/b.yaml": maps("b")})
+    world.repo.commit(meanwhile)
     checkout = world.repo.clone(tmp_path / "checkout")
     checkout.git("merge", "--no-edit", "origin/release")
     checkout.git("push")
     await prune_is_held(world, app, old)
 
 
-async def test_a_mark_counts_in_a_base_that_the_overlay_has_dropped(world):
+@pytest.mark.parametrize(("base", "code"), [("../base", "Marked"), ("../bsae", "UnreadCommit")])
+async def test_a_mark_counts_in_a_base_that_the_overlay_has_dropped(world, base, code):
     files = {
         "base/kustomization.yaml": {"resources": ["old.yaml"]},
         "base/old.yaml": config_map("old"),
@@ -97,20 +106,25 @@ async def test_a_mark_counts_in_a_base_that_the_overlay_has_dropped(world):
         "shop/a.yaml": config_map("a"),
     }
     app, old = await deployed(world, files)
-    world.repo.commit({"base/old.yaml": KEPT})
+    world.repo.commit({"base/old.yaml": KEPT, "shop/kustomization.yaml": {"resources": ["a.yaml", base]}})
     world.repo.commit({"shop/kustomization.yaml": {"resources": ["a.yaml"]}})
     world.repo.commit({"base/old.yaml": config_map("old")})
-    await prune_is_held(world, app, old)
+    await prune_is_held(world, app, old, code)
 
 
-async def test_a_mark_counts_that_values_in_another_repository_made(world, own_git_server):
+@pytest.mark.parametrize("is_marked", [False, True])
+async def test_a_mark_counts_that_values_in_another_repository_made(world, own_git_server, is_marked):
     values = own_git_server.create("values")
     values.commit({"shop.yaml": {"enabled": True}})
     app, old = await deployed(world, CHART, sources=with_values(world, values))
-    values.commit({"shop.yaml": {"enabled": True, "precious": True}})
+    if is_marked:
+        values.commit({"shop.yaml": {"enabled": True, "precious": True}})
     values.commit({"shop.yaml": {"enabled": False}})
-    world.repo.commit({"chart/templates/b.yaml": maps("b")})
-    await prune_is_held(world, app, old)
+    for number in range(9):
+        values.commit({"shop.yaml": {"number": number}})
+        world.repo.commit({"chart/templates/b.yaml": maps("b", str(number))})
+    await app.sync(prune=True)
+    await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
 
 
 async def test_a_mark_counts_in_the_folder_that_the_app_has_left(world):
@@ -118,6 +132,75 @@ async def test_a_mark_counts_in_the_folder_that_the_app_has_left(world):
     world.repo.commit({"shop/old.yaml": KEPT, "next/a.yaml": config_map("a")})
     await app.patch({"spec": {"source": {"path": "next"}}})
     await prune_is_held(world, app, old)
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+async def test_a_mark_counts_between_two_pinned_revisions(world, is_deleted):
+    first = world.repo.commit({"shop/a.yaml": config_map("a"), "shop/old.yaml": config_map("old")})
+    app, old = await deployed(world, {"README.md": "Docs"}, source={"path": "shop", "targetRevision": first})
+    world.repo.commit({"shop/old.yaml": KEPT})
+    await app.patch({"spec": {"source": {"targetRevision": world.repo.commit({"shop/old.yaml": None})}}})
+    if is_deleted:
+        await app.delete()
+        await deleted(app)
+        await intact(world, old)
+    else:
+        await prune_is_held(world, app, old)
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+async def test_a_leftover_goes_once_its_live_mark_is_off_unless_git_had_that_too(world, in_git):
+    app, old = await deployed(world, {"shop/a.yaml": maps("a"), "shop/old.yaml": KEPT if in_git else maps(["old"])})
+    for mark in ("Prune=false", None):
+        patch = {"metadata": {"annotations": {ARGO + "sync-options": mark}}}
+        await world.kube.patch("ConfigMap", "old", world.namespace, patch)
+        await app.push({"shop/old.yaml": None})
+        assert (await app.sync(prune=True))["phase"] == "Succeeded"
+    if in_git:
+        assert codes((await held(app, "old"))["old"]) == {"Marked"}
+        await answer(app)
+    await vanished(world, old)
+
+
+async def test_a_namespace_stays_held_for_the_last_mark_of_an_object_in_it(world):
+    space = namespace(name := f"{world.namespace}-own")
+    inner = placed(config_map("inner"), name)
+    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/own.yaml": [space, inner]})
+    before = await existing(world, space, inner)
+    world.repo.commit({"shop/own.yaml": [space, helm_kept(inner)]})
+    await app.push({"shop/own.yaml": None})
+    await app.sync(prune=True)
+    stranger = await world.kube.create(secret("stranger"), name)
+    await app.until(lambda status: "stranger" in takes(held_in(status).get(name, {})))  # so it has been checked again
+    assert takes((await held(app, name, "inner"))[name])["inner"] == {"Marked"}
+    await intact(world, *before, stranger)
+
+
+async def test_a_move_to_another_namespace_takes_no_search(world, monkeypatch):
+    monkeypatch.setattr(history, "MOST_CHANGES", 4)
+    app, old = await deployed(world)
+    for number in range(6):
+        world.repo.commit({"shop/a.yaml": config_map("a", str(number))})
+    await app.sync()
+    await app.synced(world.repo.git("rev-parse", "main"))
+    await app.patch({"spec": {"destination": {"namespace": await world.kube.create_namespace(f"{world.namespace}-2")}}})
+    await app.sync(prune=True)
+    await vanished(world, old)
+
+
+async def test_a_pruned_child_app_is_held_for_a_mark_that_only_git_had(world):
+    child = child_app(world, "shop", automated=None)
+    files = {"root/a.yaml": maps("a"), "root/shop.yaml": child, "shop/old.yaml": config_map("old")}
+    parent = await world.app(files, name="parent", source={"path": "root"})
+    await existing(world, child)
+    await (app := app_of(world, child)).sync()
+    [old] = await existing(world, config_map("old"))
+    world.repo.commit({"shop/old.yaml": config_map("old", sync_options="Prune=false")})
+    await parent.push({"root/shop.yaml": None, "shop/old.yaml": None})
+    assert codes((await held(app, "old"))["old"]) == {"MarkedInChild"}
+    await answer(app, action="Keep")
+    await deleted(app)
+    await intact(world, old)
 
 
 async def test_a_rollback_heeds_a_mark_in_a_commit_that_no_poll_saw(world):
@@ -130,7 +213,7 @@ async def test_a_rollback_heeds_a_mark_in_a_commit_that_no_poll_saw(world):
 @pytest.mark.parametrize(("marks", "is_held"), [(True, True), (False, False)])
 async def test_a_commit_that_never_rendered_holds_the_prune_only_if_it_spells_a_mark(world, marks, is_held):
     app, old = await deployed(world)
-    world.repo.commit({"shop/typo.yaml": BROKEN} | ({"shop/old.yaml": KEPT} if marks else {}))
+    world.repo.commit({"shop/typo.yaml": "# keep this sorted\n" + BROKEN} | ({"shop/old.yaml": KEPT} if marks else {}))
     world.repo.commit({"shop/typo.yaml": None, "shop/old.yaml": None})
     if is_held:
         await prune_is_held(world, app, old, "UnreadCommit")
@@ -197,7 +280,7 @@ async def test_an_app_whose_newest_commit_is_broken_is_held_until_it_is_mended(w
     app, old = await deployed(world)
     world.repo.commit({"shop/old.yaml": KEPT, "shop/typo.yaml": BROKEN})
     await app.delete()
-    assert codes((await held(app, "a", "old"))["old"]) == {"UnreadCommit"}
+    assert codes((await held(app, "a", "old"))["old"]) == {"BrokenCommit"}
     world.repo.commit({"shop/typo.yaml": None})
     await deleted(app)
     await intact(world, old)
@@ -216,6 +299,7 @@ async def test_an_app_whose_newest_commit_is_broken_goes_once_approved(world):
 
 async def test_an_app_goes_whose_values_file_has_left_git(world):
     app, _ = await deployed(world, CHART | {"shop.yaml": {"enabled": True}}, sources=with_values(world, world.repo))
+    world.repo.commit({"chart/templates/a.yaml": config_map("a", "2")})
     await app.push({"shop.yaml": None, "another.yaml": {"precious": True}})
     await world.controller.restart()
     await app.delete()
@@ -247,18 +331,36 @@ async def test_a_move_to_an_app_that_does_not_render_holds_the_deletion(world, i
     if is_synced:
         await app.sync()
     await app.delete()
-    assert codes((await held(app, "a", "old"))["old"]) == {"UnreadCommit"}
+    assert codes((await held(app, "a", "old"))["old"]) == {"BrokenCommit"}
     world.repo.commit({"taker/typo.yaml": None})
     await deleted(app)
     await intact(world, old)
     assert await owner_of(world, old) == taker.name
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
+async def test_a_move_to_an_app_of_another_repository_that_does_not_render_is_held(world, own_git_server, is_deleted):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/b.yaml": maps("b")})
+    taker = await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})
+    await taker.synced()
+    other.commit({"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
+    await taker.refresh()
+    await taker.condition("ComparisonError")
+    world.repo.commit({"shop/old.yaml": None})
+    await (app.delete() if is_deleted else app.request_sync(prune=True))
+    entries = await held(app, "old", *["a"] * is_deleted, idle=False)
+    assert codes(entries["old"]) == {"BrokenCommit" if is_deleted else "OtherAppFails"}
+    await intact(world, old)
+
+
 async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(world):
     app, old = await deployed(world)
     neighbour = await world.app({"next/b.yaml": maps("b")}, name="neighbour", source={"path": "next"})
     await neighbour.synced()
-    await neighbour.push({"next/typo.yaml": BROKEN})
+    await world.app(name="lost", source={"path": "nowhere"})
+    await neighbour.push({"next/typo.yaml": BROKEN, "README.md": "The old shop is closing."})
     await app.delete()
     await deleted(app)
     await vanished(world, old)

@@ -24,7 +24,8 @@ async def test_commits_to_other_files_are_passed_over(renderer, repo):
     last = repo.commit({"README.md": "two", "app*/map.yaml": config_map("other")})
     repo.commit({"application/map.yaml": config_map("other")})
     assert await earlier(renderer, app(repo.url), first) == [before]
-    assert await earlier(renderer, app(repo.url), before) == []
+    assert await earlier(renderer, app(repo.url), before) == [before]
+    assert await earlier(renderer, app(repo.url), last) == []
     assert await earlier(renderer, app(repo.url), first, any_file=True) == [last]
     assert await earlier(renderer, app(repo.url, "app*"), last) == []
 
@@ -87,6 +88,8 @@ async def test_added_lines_are_those_of_the_files_that_the_render_reads(renderer
     added = repo.commit({"app/notes.txt": "one\n++ two\n", "README.md": "three"})
     removed = repo.commit({MAP: None, "app/notes.txt": None, "README.md": "four"})
     request = app(repo.url)
+    own = await renderer.added_lines(request, (first,), ("",))
+    assert "name: first" in own
     assert await renderer.added_lines(request, (added,), (first,)) == ">one\n>++ two"
-    assert await renderer.added_lines(request, (added,), ("",)) == ">one\n>++ two"
+    assert await renderer.added_lines(request, (added,), ("",)) == f"{own}\n>one\n>++ two"
     assert await renderer.added_lines(request, (removed,), (added,)) == ""

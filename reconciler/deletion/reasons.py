@@ -97,7 +97,7 @@ _SENTENCES = {
     Code.WANTED_BY: "the app {0} wants it",
     Code.PRUNING_OFF: "pruning is off",
     Code.NEWEST_FAILS: "the newest revision may want it, and does not render: {0}",
-    Code.OTHER_FAILS: "objects may have moved to the app {0}, which does not render since these commits: {1}",
+    Code.OTHER_FAILS: "objects may have moved to the app {0}, which does not render: {1}",
     Code.IN_USE: "the app {0} needs it for {1}",
     Code.APP_LEAVING: "the app {0}, which is being deleted, still uses it",
     Code.DISPROVED: "a second render has {0}, which the first lacked",

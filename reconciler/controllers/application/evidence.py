@@ -264,11 +264,21 @@ async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders
     synced, second, before = query.pruning, found.second, found.baseline_render
     if synced is None or found.baseline_doubt or not isinstance(second, Desired) or not isinstance(before, Desired):
         return NO_HISTORY  # then nothing goes without an answer
-    unmarked = _unmarked(query, [synced.desired, second], mark_against_pruning)
-    if not (sought := {key: live for key, live in unmarked.items() if key not in query.evidence.held.explained}):
+    sought = {
+        key: live
+        for key, live in _unmarked(query, [synced.desired, second], mark_against_pruning).items()
+        if key not in query.evidence.held.explained and not _follows_destination(key, before, query.observed.snapshot)
+    }
+    if not sought:
         return NO_HISTORY
     search = HistorySearch(reader, renders, found.baseline, sought)
     return await search.for_prunes(synced, before, is_chosen=query.is_chosen or query.is_given)
+
+
+def _follows_destination(key: ObjectKey, baseline: Desired, snapshot: Snapshot) -> bool:
+    """Whether it has not left Git at all, but is about to be made anew in the app's new namespace."""
+    successor = key._replace(namespace=baseline.placement.namespace)
+    return not baseline.mentions(key) and baseline.mentions(successor) and snapshot.lookup(successor) is None
 
 
 def history_as_held(query: Query) -> History:

@@ -35,7 +35,7 @@ from reconciler.sources.process import ProcessError
 MOST_CHANGES = 50
 _CLOCK_SKEW = 60  # seconds, between the controller and a cluster
 # A mark, or a chart's value that usually makes one.
-_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\"?:|:\W*keep\b", re.IGNORECASE)
+_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\W*true|:\W*keep\b", re.IGNORECASE)
 
 Revisions = tuple[str, ...]
 
@@ -64,7 +64,6 @@ class _Seen(NamedTuple):
     """All that is kept of a render, since there may be many."""
 
     annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # of the objects sought that it has
-    relocated: Set[ObjectKey]  # those that it has in the app's present namespace instead
     took_whole_commit: bool
 
 
@@ -132,10 +131,8 @@ class HistorySearch:
         The baseline lacks an object whose prune has been held, or that a rollback has brought back. The bound is for
         those that no render ever has again, such as one with a random name.
         """
-        keys_by_bound, missing = defaultdict(list), self.sought.keys() - self._found.keys()
-        if missing and isinstance(outcome := await self._render(sources, start), _Seen):
-            missing -= outcome.relocated
-        for key in sorted(missing):
+        keys_by_bound = defaultdict(list)
+        for key in sorted(self.sought.keys() - self._found.keys()):
             for entry in _syncs_around(self.reader.app, self.sought[key].created_at) or [{}]:
                 at = dict(zip(map(_origin, Sources.within(entry).items), revisions_within(entry), strict=False))
                 keys_by_bound[tuple(at.get(_origin(source), "") for source in sources.items)].append(key)
@@ -201,7 +198,9 @@ class HistorySearch:
         any_file = any(isinstance(each, _Seen) and each.took_whole_commit for each in self._outcomes.values())
         try:
             earlier = await self.renders.earlier(request, revisions, since, any_file=any_file)
-            for before in (earlier or [since]) if is_broken else ():
+            # Under a spec that the app has left, a commit may fail just because it is meant for the next.
+            is_suspect = is_broken and sources.same_as(self.reader.app.sources)
+            for before in (earlier or [since]) if is_suspect else ():
                 if _MAY_MARK.search(await self.renders.added_lines(request, revisions, before)):
                     self._doubt(keys, unread(outcome))
         except LockstepError as error:
@@ -233,11 +232,7 @@ class HistorySearch:
         for manifests in (each.manifests for each in renders):
             for key in self.sought.keys() & manifests.keys():
                 annotations.setdefault(key, []).append(manifests[key].annotations)
-        render, namespace = renders[0], renders[0].placement.namespace
-        relocated = {
-            key for key in self.sought.keys() - annotations if render.mentions(key._replace(namespace=namespace))
-        }
-        return _Seen(annotations, relocated, any(source.took_whole_commit for source in example.sources))
+        return _Seen(annotations, any(source.took_whole_commit for source in example.sources))
 
     def _doubt(self, keys: Iterable[ObjectKey], reason: Reason) -> None:
         self._doubts = {key: [reason] for key in keys} | self._doubts

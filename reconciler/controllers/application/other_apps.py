@@ -7,12 +7,10 @@ those that a parent is about to create. Any other counts if its repository answe
 the object just as well, so an app whose folder has changed, or that uses a plugin, is rendered past every cache.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import anyio
@@ -24,6 +22,7 @@ from reconciler.cluster.applications import Applications, AppRecord
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
+from reconciler.controllers.application.broken_apps import names_any, text_gained
 from reconciler.deletion.baseline import IN_A_ROW, Baseline
 from reconciler.deletion.cascade import holds_data
 from reconciler.deletion.evidence import AppInfo, OtherApp
@@ -51,7 +50,6 @@ _PLUGIN_TIMEOUT = 300  # for all its renders, each of which may take 90 s
 _MOST_NAMES = 20  # beyond this many, reading every app is cheaper than searching each for the names
 _YIELD_EVERY = 200
 _MOST_FOLDERS = 4096
-_NAME = re.compile(r"\w(?:[\w.:-]*\w)?")
 
 
 class _Summary(NamedTuple):
@@ -364,20 +362,15 @@ class _Search:
         return False
 
     async def _has_come_to_name_them(self, app: Application, summary: _Summary) -> bool:
-        """Whether its files have gained, since its last sync, one of the objects' names or the asking app's folder."""
+        """Whether it has gained one of the objects' names since its last sync, in a namespace that it may deploy to."""
         if not (resolved := self._resolved.get(summary)):
             return False
-        synced = last_deployed(app, None)
         try:
-            since = tuple(synced[_repository(source)] for source in app.sources.items)
-            added = await self.renderer.added_lines(self._context_of(app)[1], resolved, since)
+            text = await text_gained(self.renderer, self._context_of(app)[1], resolved, _last_synced(app))
         except LockstepError:
             return False  # its failure is not about the files
-        words = set(_NAME.findall(added))
-        namespaces = {"", _namespace(app.raw.get("spec")), *words}
-        folders = (PurePosixPath(source.get("path") or "").name for source in self.reader.app.sources.items)
-        names_folder = any(re.search(rf"\.\./\S*\b{re.escape(folder)}\b", added) for folder in folders if folder)
-        return any(key.namespace in namespaces and (names_folder or key.name in words) for key in self.keys)
+        namespaces = {_namespace(app.raw.get("spec")), *(listed_key(each).namespace for each in app.listed_resources)}
+        return names_any(text, self.keys, namespaces)
 
     def _note_broken(self, app: Application, problem: str) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
@@ -396,6 +389,11 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
     earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
     return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
+
+
+def _last_synced(app: Application) -> tuple[str, ...]:
+    synced = last_deployed(app, None)
+    return tuple(synced[_repository(source)] for source in app.sources.items)
 
 
 def _fingerprint(render: Render) -> list[str]:

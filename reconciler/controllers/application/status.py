@@ -1,7 +1,8 @@
 """Saves an app's status, and with it the baseline that prunes are verified against.
 
-Mostly the status itself shows the baseline. Just before a status that no longer does is written, the baseline goes
-into a ConfigMap. So a restart in the middle of a bad render cannot make that render the reference.
+Mostly the status itself shows the baseline. Just before a status that no longer does, or that has a new leftover, is
+written, the baseline goes into a ConfigMap. So a restart in the middle of a bad render cannot make that render the
+reference.
 """
 
 import math
@@ -26,7 +27,7 @@ from reconciler.sync.status import StatusPatch, build_status, is_only_progress, 
 
 log = structlog.get_logger()
 
-_NONE: Set[ObjectKey] = frozenset()
+_NONE: Set[ObjectKey] = frozenset()  # shared, since there may be 50,000 writers
 _KEY = "baseline.v1.json"
 _PROGRESS_EVERY = 3  # seconds. Each Pod of a rollout changes its message several times
 
@@ -47,7 +48,7 @@ class StatusWriter:
         self._namespace = controller_namespace
         self._request: tuple[str, str] | None = None  # the refresh request that the target is answering
         self._baseline: Baseline | None = None  # as it is in the ConfigMap
-        self._explained: Set[ObjectKey] = _NONE  # at the last save
+        self._explained = _NONE  # at the last save
         self._due_at = math.inf  # of a write that has been put off
 
     def read_directly(self, key: AppKey) -> None:
@@ -64,18 +65,20 @@ class StatusWriter:
         whole = build_status(stored, patch, self._namespace, now)
         app = truncated_to_fit(whole, now, lists_everything=patch.comparison is not None and patch.error is None)
         due_at, self._due_at = min(self._due_at, now + _PROGRESS_EVERY), math.inf
-        is_put_off = app.raw != stored.raw and now < due_at and is_only_progress(stored, app)
-        is_due, explained = app.raw != stored.raw and not is_put_off, patch.explained
-        self._due_at = due_at if is_put_off else math.inf
-        # The same status no longer shows the baseline once a leftover has lost its mark.
-        if (is_due or not self._explained <= explained) and not Baseline.in_status(app, explained):
-            earlier = Baseline.in_status(stored, explained | self._explained)
-            baseline = Baseline.in_status(whole, explained) or earlier or _from_argo_cd(stored)
+        if app.raw == stored.raw:
+            return True
+        if now < due_at and is_only_progress(stored, app):
+            self._due_at = due_at
+            return True
+        explained = patch.explained
+        # A leftover may lose its mark at any time, and then the same status no longer shows a baseline.
+        if not explained <= self._explained or not Baseline.in_status(app, explained):
+            baseline = (
+                Baseline.in_status(whole, explained) or Baseline.in_status(stored, explained) or _from_argo_cd(stored)
+            )
             if baseline and baseline != self._baseline and not await self._save_baseline(stored, baseline):
                 return False
         self._explained = explained or _NONE
-        if not is_due:
-            return True
         if not await self._applications.save(app):
             return False
         self.is_verified, self._request = True, app.refresh_request

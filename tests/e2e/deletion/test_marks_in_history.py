@@ -3,7 +3,8 @@
 import pytest
 
 from reconciler.controllers.application import history
-from tests.support.controller import ARGO, config_map
+from reconciler.model.application import IN_CLUSTER_SERVER
+from tests.support.controller import ARGO, annotated, config_map, open_world
 from tests.support.deleting import (
     BROKEN,
     CASCADING,
@@ -25,7 +26,7 @@ from tests.support.deleting import (
     takes,
     vanished,
 )
-from tests.support.syncing import namespace, placed
+from tests.support.syncing import FlakyPlugin, namespace, placed
 
 KEPT = config_map("old", sync_options="Prune=false,Delete=false")
 TEMPLATE = """\
@@ -153,7 +154,9 @@ async def test_a_leftover_goes_once_its_live_mark_is_off_unless_git_had_that_too
     app, old = await deployed(world, {"shop/a.yaml": maps("a"), "shop/old.yaml": KEPT if in_git else maps(["old"])})
     for mark in ("Prune=false", None):
         patch = {"metadata": {"annotations": {ARGO + "sync-options": mark}}}
+        await world.controller.stop()
         await world.kube.patch("ConfigMap", "old", world.namespace, patch)
+        await world.controller.start()
         await app.push({"shop/old.yaml": None})
         assert (await app.sync(prune=True))["phase"] == "Succeeded"
     if in_git:
@@ -201,6 +204,17 @@ async def test_a_pruned_child_app_is_held_for_a_mark_that_only_git_had(world):
     await answer(app, action="Keep")
     await deleted(app)
     await intact(world, old)
+
+
+async def test_a_plugin_that_falters_once_hides_no_mark(kube, git_repo, fault_proxy, tmp_path):
+    plugin = FlakyPlugin(tmp_path)
+    async with open_world(kube, git_repo, fault_proxy, plugins=tmp_path) as world:
+        app, old = await deployed(world, source=plugin.source | {"path": "shop"})
+        await world.controller.stop()
+        plugin.play("a.yaml", revision=world.repo.commit({"shop/old.yaml": KEPT}))
+        world.repo.commit({"shop/old.yaml": None})
+        await world.controller.start()
+        await prune_is_held(world, app, old)
 
 
 async def test_a_rollback_heeds_a_mark_in_a_commit_that_no_poll_saw(world):
@@ -265,9 +279,11 @@ async def test_an_object_outlives_its_app_for_a_mark_that_it_had_when_it_left_gi
 
 
 async def test_a_volume_whose_prune_is_held_outlives_its_app_for_its_last_mark(world):
-    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/data.yaml": claim("data")})
-    [data] = await existing(world, claim("data"))
-    world.repo.commit({"shop/data.yaml": claim("data", sync_options="Delete=false")})
+    """Its namesake in the app's own namespace is another object."""
+    volume = placed(claim("data"), await world.kube.create_namespace(f"{world.namespace}-2"))
+    app, _ = await deployed(world, {"shop/all.yaml": [config_map("old"), claim("data")], "shop/data.yaml": volume})
+    [data] = await existing(world, volume)
+    world.repo.commit({"shop/data.yaml": annotated(volume, sync_options="Delete=false")})
     world.repo.commit({"shop/data.yaml": None})
     await app.sync(prune=True)
     assert codes((await held(app, "data"))["data"]) == {"Data"}
@@ -353,6 +369,33 @@ async def test_a_move_to_an_app_of_another_repository_that_does_not_render_is_he
     entries = await held(app, "old", *["a"] * is_deleted, idle=False)
     assert codes(entries["old"]) == {"BrokenCommit" if is_deleted else "OtherAppFails"}
     await intact(world, old)
+
+
+def overlay(name, *resources):
+    kustomization = {"resources": ["own.yaml", *resources]}
+    return {f"{name}/kustomization.yaml": kustomization, f"{name}/own.yaml": config_map(f"of-{name}")}
+
+
+@pytest.mark.parametrize("typo", [{"taker/own.yaml": BROKEN}, {"taker/kustomization.yaml": "resources: [../base"}])
+async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletion(world, typo):
+    base = {"base/kustomization.yaml": {"resources": ["old.yaml"]}, "base/old.yaml": config_map("old")}
+    app, old = await deployed(world, base | overlay("shop", "../base") | overlay("taker"))
+    await (await world.app(name="taker", source={"path": "taker"})).synced()
+    world.repo.commit(overlay("shop") | overlay("taker", "../base") | typo)
+    await app.delete()
+    assert codes((await held(app, "of-shop", "old"))["old"]) == {"BrokenCommit"}
+    await intact(world, old)
+
+
+async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):
+    app, old = await deployed(world, {"shop/a.yaml": config_map("a", world.namespace), "shop/old.yaml": maps(["old"])})
+    world.repo.commit({"shop/typo.yaml": BROKEN}, branch="preview")
+    destination = {"server": IN_CLUSTER_SERVER, "namespace": "preview"}
+    preview = await world.app(name="pr", source={"path": "shop", "targetRevision": "preview"}, destination=destination)
+    await preview.condition("ComparisonError")
+    await app.push({"shop/old.yaml": None})
+    await app.sync(prune=True)
+    await vanished(world, old)
 
 
 async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(world):

@@ -1,0 +1,39 @@
+"""Tells from the text of its files whether objects may have moved to an app that does not render."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Set
+from contextlib import suppress
+from dataclasses import replace
+
+from reconciler.model.errors import RenderError
+from reconciler.model.objects import ObjectKey
+from reconciler.model.render import RenderRequest
+from reconciler.sources.renderer import Renderer
+from reconciler.sources.specs import is_packaged
+
+_VALUE = r"""["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""
+_NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
+_NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
+_RELATIVE_PATH = re.compile(r"\.\./[\w./-]+")
+_MOST_PATHS = 20
+
+
+async def text_gained(
+    renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
+) -> str:
+    """The added lines, and all of each path that they refer to, such as a Kustomize base. Raises LockstepError."""
+    texts = [await renderer.added_lines(request, revisions, since)]
+    paths = sorted(set(_RELATIVE_PATH.findall(texts[0])))[:_MOST_PATHS]
+    for source, revision in zip(request.sources, revisions, strict=True):
+        for path in paths if source.get("path") and not is_packaged(source) else ():
+            other = {"repoURL": source["repoURL"], "path": posixpath.normpath(f"{source['path']}/{path}")}
+            with suppress(RenderError):  # it may lead outside the repository
+                texts.append(await renderer.added_lines(replace(request, sources=(other,)), (revision,), ("",)))
+    return "\n".join(texts)
+
+
+def names_any(text: str, keys: Iterable[ObjectKey], namespaces: Set[str]) -> bool:
+    """In one of these namespaces, or in one that the text names."""
+    names, places = set(_NAME.findall(text)), {"", *namespaces, *_NAMESPACE.findall(text)}
+    return any(key.name in names and key.namespace in places for key in keys)

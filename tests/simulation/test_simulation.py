@@ -80,6 +80,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (85341, "flaky_renderer"),
         (98138, "marks"),
         (519, "marks"),
+        (15718, "last_marks"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -97,6 +98,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a render that is disproved after preflight",
         "a mark that was never synced",
         "an object that an older sync makes after the baseline has passed it",
+        "an object that is older than the app's history",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

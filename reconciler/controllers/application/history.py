@@ -259,10 +259,13 @@ class HistorySearch:
 
 
 def _syncs_around(app: Application, time: float) -> list[Obj]:
-    """The entries of its history that were under way at that time, or else the last before it."""
-    entries = app.status.get("history") or []
-    begun = [each for each in entries if (parse_time(each.get("deployStartedAt")) or math.inf) <= time + _CLOCK_SKEW]
-    return [each for each in begun if (parse_time(each.get("deployedAt")) or 0) >= time - _CLOCK_SKEW] or begun[-1:]
+    """The last entry of its history that began before then, and any that may have been under way. Or else none."""
+    entries = [(parse_time(each.get("deployStartedAt")) or math.inf, each) for each in app.status.get("history") or ()]
+    before = [each for began, each in entries if began <= time][-1:]
+    begun = (each for began, each in entries if began <= time + _CLOCK_SKEW)
+    return before and before + [
+        each for each in begun if (parse_time(each.get("deployedAt")) or 0) >= time - _CLOCK_SKEW
+    ]
 
 
 def _origin(source: Obj) -> tuple[str, str]:

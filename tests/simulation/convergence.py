@@ -49,6 +49,7 @@ class Calm:
         await self._until_none_of(self._unrest)
         if world.seen["missed event"] or world.seen["watch silence"] or world.random.random() < 0.2:
             world.note("every watch is listed again")
+            world.compacted_to = len(self._server.history)  # for those that are reconnecting just now
             for watch in world.watches:
                 watch.break_down("410")
         await asyncio.sleep(1 + world.longest_lag)

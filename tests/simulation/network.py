@@ -99,6 +99,8 @@ class Client:
         await self._travel(request, "lost request", writes=False)
         api.check_served(server, request.key.kind)
         watch = Watch(self, self._world, request, idle_timeout)
+        if int(params["resourceVersion"]) < self._world.compacted_to:
+            watch.break_down("410")
         for change in server.history[int(params["resourceVersion"]) :]:
             watch.send(change)
         server.observers.append(watch.send)

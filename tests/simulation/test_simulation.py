@@ -81,6 +81,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (98138, "marks"),
         (519, "marks"),
         (15718, "last_marks"),
+        (28261, "name_clash"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -99,6 +100,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "a mark that was never synced",
         "an object that an older sync makes after the baseline has passed it",
         "an object that is older than the app's history",
+        "a lost event, on a watch that is down when all are listed again",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

@@ -81,6 +81,7 @@ def simulate(seed, *, scenario=None, tracing=False):
 class World:
     def __init__(self, seed, scenario, tracing):
         self.random = chance = random.Random(seed)
+        self.compacted_to = 0  # a watch from an older version gets a 410
         (picked,) = chance.choices(list(SCENARIOS), [each.weight for each in SCENARIOS.values()])
         self.scenario = scenario = SCENARIOS[scenario or picked]
         self.setup = Setup(

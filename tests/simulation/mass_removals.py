@@ -3,6 +3,7 @@
 from tests.simulation.kinds import APPLICATION
 from tests.simulation.objects import (
     NO_GUARD,
+    STOPS_APP_DELETION,
     STOPS_PRUNE,
     STRANGER,
     attempt_of,
@@ -61,7 +62,7 @@ class MassRemovals:
         wanted = synced.union(*map(git.wanted_by, self._server.of_kind(APPLICATION)))
         lost = {key: obj for key, obj in had.items() if key not in wanted and is_selected(app, key) and self._goes(key)}
 
-        def weight(key, obj, counts=self._goes):
+        def weight(key, obj, counts=self._goes_with_its_app):
             is_parent = key.kind == APPLICATION and cascades(obj)
             taken = [each for each in inventory.get(key.name, {}).items() if is_parent and counts(each[0])]
             return 1 + sum(weight(*each, counts) for each in taken)
@@ -75,6 +76,10 @@ class MassRemovals:
         apps = sum(key.kind == APPLICATION and cascades(obj) for key, obj in lost.items())
         if apps >= _MANY or (shrinkage >= _MANY and shrinkage * 2 > before):
             self._members |= {uid_of(obj): git.head for obj in lost.values()}
+
+    def _goes_with_its_app(self, key):
+        states = (change.new for change in self._server.changes[key] if change.new)
+        return self._goes(key) and not any(options_of(state) & STOPS_APP_DELETION for state in states)
 
     def _goes(self, key):
         """False if a mark may have saved it, or if others have meddled so that it may not have been counted."""

@@ -82,6 +82,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         (519, "marks"),
         (15718, "last_marks"),
         (28261, "name_clash"),
+        (82039, "everything"),
     ],
     ids=[
         "an app that rendered nothing",
@@ -101,6 +102,7 @@ def test_an_object_is_lost_without_each_check_of_deletions(check):
         "an object that an older sync makes after the baseline has passed it",
         "an object that is older than the app's history",
         "a lost event, on a watch that is down when all are listed again",
+        "a child app's object that stays, and so is no part of a mass removal",
     ],
 )
 def test_a_seed_that_once_failed_passes(seed, scenario):

@@ -145,7 +145,7 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
     # The parent has been held for a live mark, but does not read its child's Git.
     if cause == Cause.APP_DELETION and evidence.is_child and not live.annotations.options.off("Prune"):
         if any(each.options.off("Prune") for each in evidence.annotations_in_git(live.key)):
-            yield Objection(Reason(Code.MARKED_IN_CHILD), live)
+            yield Objection(Reason(Code.PRUNE_DISABLED), live)
     if cause in (Cause.PRUNE, Cause.APP_DELETION):
         yield from (Objection(doubt, live) for doubt in evidence.doubts_about_marks(live))
     if cause == Cause.APP_DELETION and evidence.findings:
@@ -424,7 +424,7 @@ def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
         may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
-        marks = (Code.CONFIRM, Code.MARKED_IN_CHILD, Code.NO_RENDER, Code.BROKEN_COMMIT, Code.UNREAD_COMMIT)
+        marks = (Code.CONFIRM, Code.PRUNE_DISABLED, Code.NO_RENDER, Code.BROKEN_COMMIT, Code.UNREADABLE_HISTORY)
         return may_be_data or reason.code in (*marks, Code.LONG_HISTORY, Code.DATA, *SET_DOUBTS, *SIZE)
     return not request.is_for_hook
 

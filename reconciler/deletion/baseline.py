@@ -5,6 +5,7 @@ renderer works; and if the present revision then lacks an object again, past eve
 This prevents a prune after an empty or partial render.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Baseline:
     sources: Sources
     revisions: tuple[str, ...]
     counts: Mapping[GroupKind, int]
+    keys: frozenset[str]  # digests, so that those of any app fit in a ConfigMap
 
     @classmethod
     def in_status(cls, app: Application, explained: Set[ObjectKey] = frozenset()) -> "Baseline | None":
@@ -55,7 +57,11 @@ class Baseline:
     def _of(cls, sources: Sources, revisions: tuple[str, ...], entries: Iterable[Obj]) -> "Baseline | None":
         if not revisions or len(revisions) != len(sources.items):
             return None
-        return cls(sources, revisions, Counter(listed_key(entry).group_kind for entry in entries))
+        keys = [listed_key(entry) for entry in entries]
+        return cls(sources, revisions, Counter(key.group_kind for key in keys), frozenset(map(_digest, keys)))
+
+    def had(self, key: ObjectKey) -> bool:
+        return _digest(key) in self.keys
 
     def __str__(self) -> str:
         return ", ".join(revision[:12] for revision in self.revisions)
@@ -140,6 +146,10 @@ class Verification:
 
 def at_any_revision(source: Obj) -> Sources:
     return Sources((source | {"targetRevision": ""},))
+
+
+def _digest(key: ObjectKey) -> str:
+    return hashlib.sha256("/".join(key).encode()).hexdigest()[:16]
 
 
 def _place(source: Obj) -> tuple[object, ...]:

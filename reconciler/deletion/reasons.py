@@ -20,8 +20,8 @@ class Code(StrEnum):
     RELEASED = "Released"
     NO_RENDER = "NoRender"
     BROKEN_COMMIT = "BrokenCommit"
-    UNREAD_COMMIT = "UnreadCommit"
-    MARKED_IN_CHILD = "MarkedInChild"
+    UNREADABLE_HISTORY = "UnreadableHistory"
+    PRUNE_DISABLED = "PruneDisabled"
     LONG_HISTORY = "LongHistory"
     CRD = "CustomResourceDefinition"
     # Still unwanted.
@@ -73,7 +73,7 @@ RENDER_DOUBTS = frozenset(
 )
 SIZE = frozenset({Code.SHRINK, Code.SET_SHRINK, Code.MANY_APPS})
 # Only Git's history shows these, so the baseline must not move past them.
-IN_HISTORY = frozenset({Code.MARKED, Code.CONFIRM, Code.UNREAD_COMMIT, Code.LONG_HISTORY})
+IN_HISTORY = frozenset({Code.MARKED, Code.CONFIRM, Code.UNREADABLE_HISTORY, Code.LONG_HISTORY})
 SET_DOUBTS = frozenset({Code.STILL_GENERATED, Code.SET_FAILS, Code.SET_EMPTY, Code.UNCREATED})
 GENERAL = RENDER_DOUBTS | SIZE | SET_DOUBTS | {Code.NO_RENDER, Code.BROKEN_COMMIT}  # not about one object
 
@@ -89,8 +89,8 @@ _SENTENCES = {
     Code.RELEASED: "{0} chose to keep it",
     Code.NO_RENDER: "an outage may hide a commit that marks or moves objects: {0}",
     Code.BROKEN_COMMIT: "a commit that may mark or move objects does not render: {0}",
-    Code.UNREAD_COMMIT: "its marks in Git are not known, since the history cannot be followed past {0}: {1}",
-    Code.MARKED_IN_CHILD: "Git marks it Prune=false, and a parent app may have pruned its app",
+    Code.UNREADABLE_HISTORY: "its marks in Git are not known, since the history cannot be followed past {0}: {1}",
+    Code.PRUNE_DISABLED: "Git marks it Prune=false, and a parent app may have pruned its app",
     Code.LONG_HISTORY: "its marks in Git are not known, since it is in none of the last {0} changes to the app",
     Code.CRD: "a CRD outlives its app",
     Code.WANTED: "the app still wants it",

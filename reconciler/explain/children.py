@@ -14,7 +14,7 @@ from reconciler.model.application_set import ApplicationSet
 from reconciler.model.errors import LockstepError
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import APPLICATION, Obj, ObjectKey, text
-from reconciler.model.repo_urls import normalize
+from reconciler.model.repo_urls import repository_of
 from reconciler.sync.comparison import SYNCED
 
 ReadApp = Callable[[AppKey], Awaitable[Application]]
@@ -139,4 +139,4 @@ def most_urgent(children: dict[AppKey, Child]) -> list[Application]:
 def branch_of(source: Obj) -> tuple[str, str, str]:
     """Sources with the same one move together."""
     target = text(source, "targetRevision").removeprefix("refs/heads/") or "HEAD"
-    return normalize(text(source, "repoURL")), text(source, "chart"), target
+    return repository_of(source), text(source, "chart"), target

@@ -17,10 +17,12 @@ from reconciler.cluster.cascades import Locate
 from reconciler.cluster.differ import Diff, estimate, served
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered, observe
-from reconciler.controllers.application.evidence import Query, Verifier, forecast_query, gather, history_of_prunes
+from reconciler.controllers.application.evidence import Query, forecast_query, gather
+from reconciler.controllers.application.history import history_of_prunes
 from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.application.preflight import forecast_of
 from reconciler.controllers.application.status import load_baseline
+from reconciler.controllers.application.verifier import Verifier
 from reconciler.deletion.authorize import Review, review
 from reconciler.deletion.evidence import NO_NEWEST, Findings, History, Newest, Request
 from reconciler.deletion.hold import Cause, HeldSet

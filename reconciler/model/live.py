@@ -22,7 +22,7 @@ class Live:
     finalizers: tuple[str, ...] = ()
     annotations: SyncAnnotations = SyncAnnotations()
     stamp: str = ""
-    created_at: float = 0  # for an app's objects alone
+    created_at: float = 0  # for hooks alone
     health: Health | None = None  # None: the kind has no check
     reacts_unseen: bool = False  # it has a health rule, but nothing shows which spec its status speaks of
     health_failed: bool = False  # its health script gave no answer, which says nothing about the object
@@ -37,20 +37,18 @@ class Live:
         """From the object's metadata alone, and so with no health."""
         metadata, annotations = obj["metadata"], annotations_of(obj)
         managers = (entry.get("manager") or "" for entry in metadata.get("managedFields") or ())
-        tracked_by = tracking.tracked_by(key, labels_of(obj), annotations, managers)
-        created = metadata.get("creationTimestamp") if tracked_by or HOOK_STAMP in annotations else None
         return cls(
             key,
             intern(api_version),
             metadata.get("uid", ""),
             int(metadata.get("resourceVersion", 0)),
-            tracked_by=intern(tracked_by),
+            tracked_by=intern(tracking.tracked_by(key, labels_of(obj), annotations, managers)),
             dependent=bool(metadata.get("ownerReferences")),
             terminating="deletionTimestamp" in metadata,
             finalizers=tuple(metadata.get("finalizers") or ()),
             annotations=parse_annotations(annotations),
             stamp=annotations.get(HOOK_STAMP, ""),
-            created_at=parse_time(created) or 0,
+            created_at=(parse_time(metadata.get("creationTimestamp")) or 0) if HOOK_STAMP in annotations else 0,
         )
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from reconciler.model.globs import matches
+from reconciler.model.objects import Obj, text
 
 _SCP_FORM = re.compile(r"([^/:]+@(?:\[[^\]]*\]|[^/:]+)):/?(.*)", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/?#]*@)?(\[[^\]]*\]|[^/:?#]*)")
@@ -19,6 +20,10 @@ def normalize(url: str) -> str:
     if scp := _SCP_FORM.fullmatch(url):
         return f"{scp[1]}/{scp[2]}".rstrip("/")
     return url.removeprefix("ssh://")
+
+
+def repository_of(source: Obj) -> str:
+    return normalize(text(source, "repoURL"))
 
 
 def host_of(url: str) -> str:

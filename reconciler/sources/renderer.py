@@ -24,12 +24,12 @@ from queues.tasks import background_tasks
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
 from reconciler.model.render import Render, RenderRequest, SourceRender
-from reconciler.model.repo_urls import normalize
+from reconciler.model.repo_urls import repository_of
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import DamagedCloneError
 from reconciler.sources.git.github_app import AppTokens
-from reconciler.sources.git.history import Span
+from reconciler.sources.git.history import CommitRange
 from reconciler.sources.git.network import Network, Observer
 from reconciler.sources.git.store import Clones, GitStore
 from reconciler.sources.job import Content, Job, PackageTree
@@ -187,9 +187,14 @@ class Renderer(anyio.AsyncContextManagerMixin):
     ) -> list[tuple[str, ...]]:
         """The revisions from before the last change to what the render reads, for each repository and side of a merge.
 
-        None is older than `since`, where "" sets no bound.
+        A chart goes back to the previous version in its range. None is older than `since`, where "" sets no bound.
         """
-        changes = await self._ask_history(request, revisions, since, any_file, Span.before_last_change)
+        changes = await self._ask_history(request, revisions, since, any_file, CommitRange.before_last_change)
+        for index, (source, before, revision) in enumerate(zip(request.sources, since, revisions, strict=True)):
+            if before != revision and is_packaged(source):
+                with self._redacted_errors():
+                    version = await self._charts.previous(source, request.project, revision, before)
+                changes.append(([index], [version] if version else []))
         return [
             tuple(parent if index in moved else revision for index, revision in enumerate(revisions))
             for moved, parents in changes
@@ -197,9 +202,14 @@ class Renderer(anyio.AsyncContextManagerMixin):
         ]
 
     async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
-        """In the files that either render reads. Where `since` is "", every line counts."""
-        changes = await self._ask_history(request, revisions, since, False, Span.added_lines)
-        return "\n".join(lines for _, lines in changes if lines)
+        """In the files that either render reads. Where `since` is "", every line counts.
+
+        A chart or an image that has changed counts as one line, with its version.
+        """
+        changes = await self._ask_history(request, revisions, since, False, CommitRange.added_lines)
+        moves = zip(request.sources, since, revisions, strict=True)
+        versions = [f">{revision}" for source, before, revision in moves if before != revision and is_packaged(source)]
+        return "\n".join([*(lines for _, lines in changes if lines), *versions])
 
     async def _ask_history(
         self,
@@ -207,19 +217,18 @@ class Renderer(anyio.AsyncContextManagerMixin):
         revisions: tuple[str, ...],
         since: tuple[str, ...],
         any_file: bool,
-        ask: Callable[[Span], Awaitable[T]],
+        ask: Callable[[CommitRange], Awaitable[T]],
     ) -> list[tuple[list[int], T]]:
         """Sources at the same commit of one repository share an answer, which comes with their indices."""
 
         async def attempt() -> list[tuple[list[int], T]]:
             found = []
-            read = None if any_file else await self._paths_read(request, revisions, since)
+            read = [{""}] * len(revisions) if any_file else await self._paths_read(request, revisions, since)
             for (_, before, revision), indices in groups.items():
-                paths = None if read is None else frozenset().union(*(read[index] for index in indices))
-                if paths == frozenset():
-                    continue
-                async with self._git.span(request.sources[indices[0]], request, before, revision, paths) as span:
-                    found.append((indices, await ask(span)))
+                if paths := frozenset().union(*(read[index] for index in indices)):
+                    source = request.sources[indices[0]]
+                    async with self._git.commit_range(source, request, before, revision, paths) as commits:
+                        found.append((indices, await ask(commits)))
             return found
 
         with self._redacted_errors():
@@ -227,7 +236,7 @@ class Renderer(anyio.AsyncContextManagerMixin):
             groups: dict[tuple[str, str, str], list[int]] = {}
             for index, (source, before, revision) in enumerate(zip(request.sources, since, revisions, strict=True)):
                 if before != revision and not is_packaged(source):
-                    groups.setdefault((normalize(source["repoURL"]), before, revision), []).append(index)
+                    groups.setdefault((repository_of(source), before, revision), []).append(index)
             return await _retry_if_damaged(attempt) if groups else []
 
     async def _paths_read(self, request: RenderRequest, *candidates: tuple[str, ...]) -> list[set[str]]:

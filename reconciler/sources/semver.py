@@ -60,6 +60,13 @@ def highest(candidates: Iterable[str], constraint: str) -> str | None:
     return best[1] if best else None
 
 
+def between(candidates: Iterable[str], lowest: str, limit: str) -> list[str]:
+    """The versions from `lowest`, unless that is no version, up to but without `limit`."""
+    low, high = _parse_version(lowest), _parse_version(limit)
+    versions = ((_parse_version(text), text) for text in candidates)
+    return [text for version, text in versions if version and high and (low or version) <= version < high]
+
+
 def _parse_version(text: str) -> _Version | None:
     found = _VERSION.fullmatch(text) if len(text) <= _LONGEST else None
     return _make_version([int(part or 0) for part in found.group(1, 2, 3)], found[4]) if found else None

@@ -11,7 +11,7 @@ from functools import cached_property
 from reconciler.model.application import AppKey, Application, Sources, revisions_within
 from reconciler.model.health import HealthStatus
 from reconciler.model.objects import Obj, dig, text
-from reconciler.model.repo_urls import normalize
+from reconciler.model.repo_urls import repository_of
 from reconciler.sync import record
 from reconciler.sync.comparison import SYNCED
 
@@ -61,7 +61,7 @@ def commits_ahead(other: Application, sources: Sources, revisions: Sequence[str]
 
 
 def _may_share_branch(first: Obj, second: Obj) -> bool:
-    if normalize(text(first, "repoURL")) != normalize(text(second, "repoURL")):
+    if repository_of(first) != repository_of(second):
         return False
     names = {text(each, "targetRevision").strip().removeprefix("refs/heads/") or "HEAD" for each in (first, second)}
     return first.get("chart") == second.get("chart") and (len(names) == 1 or "HEAD" in names)

@@ -225,7 +225,7 @@ def verdict_on(request: Request, progress: Progress, snapshot: Snapshot) -> Perm
 def remove_hook(live: Live, progress: Progress, snapshot: Snapshot) -> list[Delete | Wait]:
     """For a hook of this attempt that is no longer needed."""
     verdict = verdict_on(
-        Request(live, Cause.HOOK_CLEANUP, predates_sync=not live.stamp or live.created_at < int(progress.began)),
+        Request(live, Cause.HOOK_CLEANUP, predates_sync=live.created_at < int(progress.began)),
         progress,
         snapshot,
     )

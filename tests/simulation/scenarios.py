@@ -9,7 +9,6 @@ from tests.simulation.fleets import DEPENDS_ON, MEMBER
 from tests.simulation.kinds import APPLICATION, PVC, WIDGET_CRD
 from tests.simulation.manifests import NEVER_READY, Item
 from tests.simulation.objects import MARKS, NO_GUARD, automation_of
-from tests.simulation.server import now
 
 _SYNC_PHASES = (*["PreSync", "PostSync"] * 3, "Sync", "SyncFail", "PreSync,PostSync", "PreSync,PostSync")
 _DELETION_PHASES = ("PreDelete", "PostDelete")
@@ -209,7 +208,6 @@ async def last_marks(stage):
     """One push marks an object, perhaps unmarks it again, and removes it. Then it is pruned, or its app is deleted."""
     plain = stage.item(stage.one_of("ConfigMap", "ConfigMap", PVC))
     await stage.begin(shop=[stage.item(), plain])
-    await asyncio.sleep(max(0, 1 - now()))  # timestamps have whole seconds, and cannot order what happens within one
     for _ in range(stage.random.randint(1, 3)):
         stage.commit("shop", add=[stage.marked(plain, stage.random.choice(_MARKS)) if stage.chance(0.7) else plain])
         stage.commit("shop", remove=[plain] * stage.chance(0.3), add=stage.items(0, 1))

@@ -58,7 +58,7 @@ def evidence_for(
     cascades = {each.uid: Cascade((), ()) for each in going} | {going[0].uid: Cascade(takes, failures)}
     verification = scope = None
     if cause == Cause.PRUNE:
-        baseline, sources = Baseline(ONE, ("r",), before.counts), TWO if more_sources else ONE
+        baseline, sources = Baseline(ONE, ("r",), before.counts, frozenset()), TWO if more_sources else ONE
         verification = changed(Verification(render, sources, render, baseline, before, frozenset()))
         size = len({each.key for each in owned} - changes.get("held", HeldSet()).explained)
         scope = changed(SyncScope(going, owned, len(created), size, allow_empty=False, pruning=True))

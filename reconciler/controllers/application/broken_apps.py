@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Iterable, Set
-from contextlib import suppress
 from dataclasses import replace
 
 from reconciler.model.errors import RenderError
@@ -16,7 +15,7 @@ _VALUE = r"""["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""
 _NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
 _NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
 _RELATIVE_PATH = re.compile(r"\.\./[\w./-]+")
-_MOST_PATHS = 20
+_MOST_PATHS = 200
 
 
 async def text_gained(
@@ -24,11 +23,12 @@ async def text_gained(
 ) -> str:
     """The added lines, and all of each path that they refer to, such as a Kustomize base. Raises LockstepError."""
     texts = [await renderer.added_lines(request, revisions, since)]
-    paths = sorted(set(_RELATIVE_PATH.findall(texts[0])))[:_MOST_PATHS]
+    if len(paths := sorted(set(_RELATIVE_PATH.findall(texts[0])))) > _MOST_PATHS:
+        raise RenderError(f"its new lines refer to more than {_MOST_PATHS} paths")
     for source, revision in zip(request.sources, revisions, strict=True):
         for path in paths if source.get("path") and not is_packaged(source) else ():
             other = {"repoURL": source["repoURL"], "path": posixpath.normpath(f"{source['path']}/{path}")}
-            with suppress(RenderError):  # it may lead outside the repository
+            if other["path"].split("/")[0] != "..":
                 texts.append(await renderer.added_lines(replace(request, sources=(other,)), (revision,), ("",)))
     return "\n".join(texts)
 

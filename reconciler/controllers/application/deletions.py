@@ -23,16 +23,11 @@ from reconciler.cluster.clusters import Cluster
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
 from reconciler.controllers.application.dependencies import Dependencies
-from reconciler.controllers.application.evidence import (
-    Query,
-    Verifier,
-    gather,
-    history_as_held,
-    history_of_app,
-    history_of_prunes,
-)
+from reconciler.controllers.application.evidence import Query, gather
+from reconciler.controllers.application.history import history_as_held, history_of_app, history_of_prunes
 from reconciler.controllers.application.status import StatusWriter
 from reconciler.controllers.application.target import Target
+from reconciler.controllers.application.verifier import Verifier, render_afresh
 from reconciler.controllers.jobs import Job
 from reconciler.deletion.authorize import UNCHECKED, UNCONFIRMED, Hold, Review, Verdict, Wait, is_unconfirmed, review
 from reconciler.deletion.baseline import IN_A_ROW, Baseline, Verification
@@ -211,11 +206,11 @@ class DeletionChecker:
         verification, history = (
             await self._verify(reader, query, query.pruning) if query.pruning else (None, NO_HISTORY)
         )
-        baseline = await self._last_baseline(reader.app) if is_dropped else None
 
         async def read_git() -> tuple[Newest, History]:
             newest = await self._newest(reader, query) if query.needs_newest else NO_NEWEST
             if is_dropped:
+                baseline = partial(self._last_baseline, reader.app)
                 return newest, await history_of_app(query, reader, dependencies.renderer, baseline, newest)
             return newest, history
 
@@ -268,8 +263,8 @@ class DeletionChecker:
             if synced:
                 self._target.refresh_unless_at(revisions)
             times = IN_A_ROW if synced and synced.uses_plugin else 1
-            renders = [await renderer.render(request, revisions, fresh=True, store=False) for _ in range(times)]
-            return Newest([(await reader.prepare(sources, each)).desired for each in renders], "", unavailable=False)
+            renders = [await render_afresh(reader, renderer, sources, revisions) for _ in range(times)]
+            return Newest([each.desired for each in renders], "", unavailable=False)
         except LockstepError as error:
             is_outage = isinstance(error, RepositoryUnavailableError)
             return NO_NEWEST if query.is_chosen and not is_outage else Newest((), str(error), is_outage)

@@ -11,25 +11,18 @@ from cache.store import Unknown
 from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
-from reconciler.controllers.application.history import HistorySearch, Renders
 from reconciler.controllers.application.other_apps import OtherApps, last_deployed
 from reconciler.controllers.application.other_installs import claimed_elsewhere
 from reconciler.controllers.application.replacements import refusals_of, users_among
-from reconciler.deletion.authorize import mark_against_pruning, outlives_its_app
-from reconciler.deletion.baseline import Baseline, Verification, at_any_revision
-from reconciler.deletion.evidence import NO_HISTORY, Evidence, Findings, History, Newest, Request, SyncScope
+from reconciler.deletion.baseline import Verification
+from reconciler.deletion.evidence import Evidence, Findings, History, Newest, Request, SyncScope
 from reconciler.deletion.hold import Cause
-from reconciler.deletion.reasons import IN_HISTORY, Code, because
 from reconciler.diff.desired import Desired, Manifest
-from reconciler.kube.errors import KubeError
-from reconciler.model.annotations import SyncAnnotations
-from reconciler.model.application import DELETION_APPROVED, Application, Sources, listed_key
-from reconciler.model.errors import LockstepError, RepositoryUnavailableError
+from reconciler.model.application import DELETION_APPROVED, Application, listed_key
 from reconciler.model.live import Live
 from reconciler.model.objects import APPLICATION, ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
-from reconciler.model.render import Render
 from reconciler.model.times import parse_time
 from reconciler.sync.plan import Plan
 from reconciler.sync.preflight import size_of
@@ -178,76 +171,6 @@ def _with_careful_prune(asked: Options, in_spec: Options, operation: Operation) 
     return Options({"Prune": careful}).over(asked) if careful in ("false", "confirm") and not is_overruled else asked
 
 
-@dataclass(frozen=True)
-class Verifier:
-    """Renders the baseline and then the synced revision again, past every cache."""
-
-    reader: DirectReader
-    renders: Renders
-    synced: Rendered
-    load_baseline: Callable[[], Awaitable[Baseline | None]]
-
-    async def verify(self, keys: Sequence[ObjectKey], times: int, *, again: bool) -> tuple[Verification, Render]:
-        """Also gives the second render. Without `again`, a second render is taken to agree with the first."""
-        sources, render, desired = self.synced.sources, self.synced.render, self.synced.desired
-        found = await self._with_baseline(Verification.assumed(desired, sources), times)
-        differing = None
-        # After the baseline, which then shows that a fault was over before these began.
-        for _ in range(times if again else 0):
-            try:
-                render = await self._afresh(sources, render.revisions)
-                found = replace(found, second=(await self.reader.prepare(sources, render)).desired)
-            except LockstepError as error:
-                return replace(found, second=str(error)), render
-            if found.disproof(keys):
-                return found, render
-            if not found.renders_agree:  # a person can overrule that, so the search for the objects goes on
-                differing = differing or (found, render)
-        return differing or (found, render)
-
-    async def _with_baseline(self, found: Verification, times: int) -> Verification:
-        baseline = None
-        try:
-            if (baseline := await self.load_baseline()) is None:
-                return found
-            self.reader.context.check_sources(baseline.sources)
-            for _ in range(times):
-                render = await self._afresh(baseline.sources, baseline.revisions)
-                if baseline.doubt(again := (await self.reader.prepare(baseline.sources, render)).desired):
-                    break
-            unchanged = {
-                index for index in range(len(render.sources)) if await self._is_unchanged(baseline, render, index)
-            }
-        except LockstepError as error:
-            # An outage may pass, but a repository that the app has left may be gone for good.
-            is_still_used = baseline is not None and _urls(baseline.sources) <= _urls(self.synced.sources)
-            if isinstance(error, RepositoryUnavailableError) and is_still_used:
-                raise
-            if isinstance(error, KubeError) and error.transient:
-                raise
-            return replace(found, baseline=baseline, baseline_render=str(error))
-        return replace(found, baseline=baseline, baseline_render=again, unchanged_plugins=unchanged)
-
-    async def _is_unchanged(self, baseline: Baseline, render: Render, index: int) -> bool:
-        """Whether this source of the baseline is a plugin that gets the same folder and parameters now."""
-        if render.sources[index].source_type != "Plugin":
-            return False
-        before, sources, now = baseline.sources.items[index], self.synced.sources, self.synced.render
-        request = self.reader.request_for(sources)
-        for source, revision in zip(sources.items, now.revisions, strict=False):
-            if revision and at_any_revision(source).same_as(at_any_revision(before)):
-                earlier = await self.renders.folder_id(request, source, baseline.revisions[index])
-                return earlier == await self.renders.folder_id(request, source, revision)
-        return False
-
-    async def _afresh(self, sources: Sources, revisions: Sequence[str]) -> Render:
-        return await self.renders.render(self.reader.request_for(sources), revisions, fresh=True, store=False)
-
-
-def _urls(sources: Sources) -> set[str]:
-    return {source.get("repoURL", "") for source in sources.items}
-
-
 def _strays(query: Query, verification: Verification | None) -> list[ObjectKey]:
     """What is to be deleted outside the app's namespace, though no render of the app is known to have had it."""
     renders = query.evidence.desired, verification and verification.baseline_render
@@ -257,62 +180,6 @@ def _strays(query: Query, verification: Verification | None) -> list[ObjectKey]:
         if not each.is_for_hook and (key := each.live.key).namespace != query.observed.context.placement.namespace
         if not any(isinstance(render, Desired) and render.mentions(key) for render in renders)
     ]
-
-
-async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders, found: Verification) -> History:
-    """Of all that has left the render, since one prune may take another object along."""
-    synced, second, before = query.pruning, found.second, found.baseline_render
-    if synced is None or found.baseline_doubt or not isinstance(second, Desired) or not isinstance(before, Desired):
-        return NO_HISTORY  # then nothing goes without an answer
-    sought = {
-        key: live
-        for key, live in _unmarked(query, [synced.desired, second], mark_against_pruning).items()
-        if key not in query.evidence.held.explained and not _follows_destination(key, before, query.observed.snapshot)
-    }
-    if not sought:
-        return NO_HISTORY
-    search = HistorySearch(reader, renders, found.baseline, sought)
-    return await search.for_prunes(synced, before, is_chosen=query.is_chosen or query.is_given)
-
-
-def _follows_destination(key: ObjectKey, baseline: Desired, snapshot: Snapshot) -> bool:
-    """Whether it has not left Git at all, but is about to be made anew in the app's new namespace."""
-    successor = key._replace(namespace=baseline.placement.namespace)
-    return not baseline.mentions(key) and baseline.mentions(successor) and snapshot.lookup(successor) is None
-
-
-def history_as_held(query: Query) -> History:
-    """For a check that reads no Git: what held a cascade still stands for the objects that have left the render."""
-    held, desired = query.evidence.held, query.evidence.desired
-    left = {live.key for live in query.observed.snapshot.extras(desired)} - held.explained if desired else set()
-    taken = (each for entry in held.objects for each in entry.takes if each.key in left)
-    return History({}, {each.key: [why for why in each.reasons if why.code in IN_HISTORY] for each in taken})
-
-
-async def history_of_app(
-    query: Query, reader: DirectReader, renders: Renders, baseline: Baseline | None, newest: Newest
-) -> History:
-    if newest.unavailable or not (sought := _unmarked(query, newest.renders, outlives_its_app)):
-        return NO_HISTORY
-    try:
-        return await HistorySearch(reader, renders, baseline, sought).for_app_deletion(newest.problem)
-    except LockstepError as error:  # no person could end a wait
-        code = Code.NO_RENDER if isinstance(error, RepositoryUnavailableError) else Code.BROKEN_COMMIT
-        return History({}, {key: [because(code, error)] for key in sought})
-
-
-def _unmarked(
-    query: Query, renders: Sequence[Desired], is_marked: Callable[[SyncAnnotations, Options], object]
-) -> dict[ObjectKey, Live]:
-    """The app's objects that the renders lack, and that only a mark in Git's history could save."""
-    asked = (each.live for each in query.requests if each.cause in (Cause.PRUNE, Cause.APP_DELETION))
-    return {
-        live.key: live
-        for live in (*query.observed.snapshot.owned(), *asked)
-        if live.annotations.ordinary and not live.terminating and not query.evidence.doubts_about_marks(live)
-        if not any(render.mentions(live.key) for render in renders)
-        if not is_marked(live.annotations, query.evidence.options)
-    }
 
 
 async def gather(

@@ -4,60 +4,38 @@ One commit may mark an object to stay and the next remove it, with no sync or ev
 the app's files is undone in turn, newest first, until a render has the object again.
 """
 
-import math
 import re
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import anyio
 
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.deletion.baseline import IN_A_ROW, Baseline
-from reconciler.deletion.evidence import History
-from reconciler.deletion.reasons import Code, Reason, because
+from reconciler.controllers.application.evidence import Query
+from reconciler.controllers.application.verifier import Renders, Revisions, render_afresh
+from reconciler.deletion.authorize import mark_against_pruning, outlives_its_app
+from reconciler.deletion.baseline import IN_A_ROW, Baseline, Verification
+from reconciler.deletion.evidence import NO_HISTORY, History, Newest
+from reconciler.deletion.hold import Cause
+from reconciler.deletion.reasons import IN_HISTORY, Code, Reason, because
 from reconciler.diff.desired import Desired
 from reconciler.kube.errors import KubeError
 from reconciler.model.annotations import SyncAnnotations
-from reconciler.model.application import Application, Sources, revisions_within
+from reconciler.model.application import Sources
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError, RevisionNotFoundError
-from reconciler.model.live import Live
 from reconciler.model.objects import Obj, ObjectKey
-from reconciler.model.render import Render, RenderRequest
-from reconciler.model.repo_urls import normalize
-from reconciler.model.times import parse_time
+from reconciler.model.options import Options
+from reconciler.model.render import Render
+from reconciler.model.repo_urls import normalize, repository_of
 from reconciler.sources.process import ProcessError
 
 MOST_CHANGES = 50
-_CLOCK_SKEW = 60  # seconds, between the controller and a cluster
-# A mark, or a chart's value that usually makes one.
-_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\W*true|:\W*keep\b", re.IGNORECASE)
-
-Revisions = tuple[str, ...]
-
-
-class Renders(Protocol):
-    """The methods of a Renderer that the evidence for a deletion takes."""
-
-    async def resolve(
-        self, request: RenderRequest, *, not_before: float, revisions: Sequence[str] = ()
-    ) -> Revisions: ...
-
-    async def render(
-        self, request: RenderRequest, revisions: Sequence[str], *, fresh: bool = False, store: bool = True
-    ) -> Render: ...
-
-    async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object: ...
-
-    async def earlier(
-        self, request: RenderRequest, revisions: Revisions, since: Revisions, *, any_file: bool
-    ) -> list[Revisions]: ...
-
-    async def added_lines(self, request: RenderRequest, revisions: Revisions, since: Revisions) -> str: ...
+_MARK = re.compile(r"(prune|delete)=(false|confirm)|helm.sh/resource-policy", re.IGNORECASE)
 
 
 class _Seen(NamedTuple):
@@ -65,6 +43,58 @@ class _Seen(NamedTuple):
 
     annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # of the objects sought that it has
     took_whole_commit: bool
+    is_plain: bool  # every source is a directory, so a mark has to be spelt out in its files
+
+
+async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders, found: Verification) -> History:
+    """Of all that has left the render, since one prune may take another object along."""
+    synced, second, before = query.pruning, found.second, found.baseline_render
+    if synced is None or found.baseline_doubt or not isinstance(second, Desired) or not isinstance(before, Desired):
+        return NO_HISTORY  # then nothing goes without an answer
+    sought = _unmarked(query, [synced.desired, second], mark_against_pruning) - query.evidence.held.explained
+    if not sought:
+        return NO_HISTORY
+    search = HistorySearch(reader, renders, found.baseline, sought)
+    return await search.for_prunes(synced, before, is_chosen=query.is_chosen or query.is_given)
+
+
+def history_as_held(query: Query) -> History:
+    """For a check that reads no Git: what held a cascade still stands for the objects that have left the render."""
+    held, desired = query.evidence.held, query.evidence.desired
+    left = {live.key for live in query.observed.snapshot.extras(desired)} - held.explained if desired else set()
+    taken = (each for entry in held.objects for each in entry.takes if each.key in left)
+    return History({}, {each.key: [why for why in each.reasons if why.code in IN_HISTORY] for each in taken})
+
+
+async def history_of_app(
+    query: Query,
+    reader: DirectReader,
+    renders: Renders,
+    load_baseline: Callable[[], Awaitable[Baseline | None]],
+    newest: Newest,
+) -> History:
+    if newest.unavailable or not (sought := _unmarked(query, newest.renders, outlives_its_app)):
+        return NO_HISTORY
+    baseline = await load_baseline()
+    try:
+        return await HistorySearch(reader, renders, baseline, sought).for_app_deletion(newest.problem)
+    except LockstepError as error:  # no person could end a wait
+        code = Code.NO_RENDER if isinstance(error, RepositoryUnavailableError) else Code.BROKEN_COMMIT
+        return History({}, {key: [because(code, error)] for key in sought})
+
+
+def _unmarked(
+    query: Query, renders: Sequence[Desired], is_marked: Callable[[SyncAnnotations, Options], object]
+) -> set[ObjectKey]:
+    """The app's objects that the renders lack, and that only a mark in Git's history could save."""
+    asked = (each.live for each in query.requests if each.cause in (Cause.PRUNE, Cause.APP_DELETION))
+    return {
+        live.key
+        for live in (*query.observed.snapshot.owned(), *asked)
+        if live.annotations.ordinary and not live.terminating and not query.evidence.doubts_about_marks(live)
+        if not any(render.mentions(live.key) for render in renders)
+        if not is_marked(live.annotations, query.evidence.options)
+    }
 
 
 @dataclass
@@ -74,18 +104,18 @@ class HistorySearch:
     reader: DirectReader
     renders: Renders
     baseline: Baseline | None
-    sought: Mapping[ObjectKey, Live]
+    sought: Set[ObjectKey]
     _found: dict[ObjectKey, list[SyncAnnotations]] = field(default_factory=dict)
     _doubts: dict[ObjectKey, list[Reason]] = field(default_factory=dict)
     _outcomes: dict[tuple[bool, Revisions], _Seen | LockstepError] = field(default_factory=dict)
 
     async def for_prunes(self, synced: Rendered, at_baseline: Desired, *, is_chosen: bool) -> History:
-        """The app's own branch is searched too if the sync has left it."""
+        """The app's own branch is searched too if the sync has left it, or is of a checkout."""
         assert self.baseline
         sources, revisions = synced.sources, synced.render.revisions
         self._outcomes[self._is_baselines(sources), revisions] = self._seen_in([synced.desired], synced.render)
         self._outcomes[True, self.baseline.revisions] = self._seen_in([at_baseline], synced.render)
-        if is_chosen or not self._is_baselines(sources):
+        if is_chosen or not all(revisions) or not self._is_baselines(sources):
             await self._search_from_tip(self.baseline.sources)
         await self._search(sources, revisions, self._since(sources, revisions), self.sought)
         await self._search_behind(self.baseline.sources, self.baseline.revisions)
@@ -126,18 +156,12 @@ class HistorySearch:
         return tip
 
     async def _search_behind(self, sources: Sources, start: Revisions) -> None:
-        """From the baseline back to the sync that made each object.
+        """For what the baseline never had, such as an object whose prune is held or that a rollback brought back.
 
-        The baseline lacks an object whose prune has been held, or that a rollback has brought back. The bound is for
-        those that no render ever has again, such as one with a random name.
+        What it once had and no longer renders, such as a random name, is in no older render either.
         """
-        keys_by_bound = defaultdict(list)
-        for key in sorted(self.sought.keys() - self._found.keys()):
-            for entry in _syncs_around(self.reader.app, self.sought[key].created_at) or [{}]:
-                at = dict(zip(map(_origin, Sources.within(entry).items), revisions_within(entry), strict=False))
-                keys_by_bound[tuple(at.get(_origin(source), "") for source in sources.items)].append(key)
-        for since, keys in keys_by_bound.items():
-            await self._search(sources, start, since, keys)
+        keys = [key for key in self.sought - self._found.keys() if not (self.baseline and self.baseline.had(key))]
+        await self._search(sources, start, ("",) * len(start), keys)
 
     async def _resolve(self, sources: Sources) -> Revisions:
         """A source whose branch is gone stays at the baseline, since the others may have moved on."""
@@ -186,8 +210,8 @@ class HistorySearch:
         outcome: _Seen | LockstepError,
         keys: Set[ObjectKey],
     ) -> list[Revisions]:
-        """A commit that does not render is passed over, unless it may render at another time or spells a mark."""
-        unread = partial(because, Code.UNREAD_COMMIT, ", ".join(revision[:12] for revision in revisions))
+        """A commit that does not render is passed over, unless it may render at another time or may hide a mark."""
+        unread = partial(because, Code.UNREADABLE_HISTORY, ", ".join(revision[:12] for revision in revisions))
         if isinstance(outcome, RepositoryUnavailableError | ProcessError):
             self._doubt(keys, unread(outcome))
             return []
@@ -201,12 +225,26 @@ class HistorySearch:
             # Under a spec that the app has left, a commit may fail just because it is meant for the next.
             is_suspect = is_broken and sources.same_as(self.reader.app.sources)
             for before in (earlier or [since]) if is_suspect else ():
-                if _MAY_MARK.search(await self.renders.added_lines(request, revisions, before)):
-                    self._doubt(keys, unread(outcome))
+                self._doubt(await self._may_have_marked(sources, revisions, before, keys), unread(outcome))
         except LockstepError as error:
             self._doubt(keys, unread(self._lasting(error)))
             return []
         return earlier
+
+    async def _may_have_marked(
+        self, sources: Sources, broken: Revisions, before: Revisions, keys: Set[ObjectKey]
+    ) -> Set[ObjectKey]:
+        """In a chart or a plugin, any line may switch on a mark of an object that was still there."""
+        added_lines = partial(self.renders.added_lines, self.reader.request_for(sources), broken)
+        if not (lines := await added_lines(before)):
+            return set()
+        if _MARK.search(lines) or not all(before):
+            return keys
+        if not isinstance(outcome := await self._render(sources, before), _Seen):
+            is_plain = all(each.is_plain for each in self._outcomes.values() if isinstance(each, _Seen))
+        else:
+            is_plain, keys = outcome.is_plain, keys & outcome.annotations.keys()
+        return set() if is_plain and not _MARK.search(await added_lines(("",) * len(broken))) else keys
 
     async def _render(self, sources: Sources, revisions: Revisions) -> _Seen | LockstepError:
         place = self._is_baselines(sources), revisions
@@ -222,17 +260,17 @@ class HistorySearch:
         """A partial render would hide a mark, so no cache is read, and a plugin gets several tries."""
         self.reader.context.check_sources(sources)
         for _ in range(IN_A_ROW):
-            render = await self.renders.render(self.reader.request_for(sources), revisions, fresh=True, store=False)
-            yield (rendered := await self.reader.prepare(sources, render))
+            yield (rendered := await render_afresh(self.reader, self.renders, sources, revisions))
             if not rendered.uses_plugin or all(map(rendered.desired.mentions, self.sought)):
                 return
 
     def _seen_in(self, renders: Sequence[Desired], example: Render) -> _Seen:
         annotations: dict[ObjectKey, list[SyncAnnotations]] = {}
         for manifests in (each.manifests for each in renders):
-            for key in self.sought.keys() & manifests.keys():
+            for key in self.sought & manifests.keys():
                 annotations.setdefault(key, []).append(manifests[key].annotations)
-        return _Seen(annotations, any(source.took_whole_commit for source in example.sources))
+        is_plain = all(source.source_type in ("Directory", "") for source in example.sources)
+        return _Seen(annotations, any(source.took_whole_commit for source in example.sources), is_plain)
 
     def _doubt(self, keys: Iterable[ObjectKey], reason: Reason) -> None:
         self._doubts = {key: [reason] for key in keys} | self._doubts
@@ -251,22 +289,12 @@ class HistorySearch:
 
     def _lasting(self, error: LockstepError) -> LockstepError:
         """Raises what will pass. A repository that the app has left, or that an old commit names, may be gone."""
-        in_use = {url for url, _ in map(_origin, self.reader.app.sources.items)}
+        in_use = set(map(repository_of, self.reader.app.sources.items))
         is_outage = isinstance(error, RepositoryUnavailableError) and normalize(error.git_url) in in_use
         if is_outage or (isinstance(error, KubeError) and error.transient):
             raise error
         return error
 
 
-def _syncs_around(app: Application, time: float) -> list[Obj]:
-    """The last entry of its history that began before then, and any that may have been under way. Or else none."""
-    entries = [(parse_time(each.get("deployStartedAt")) or math.inf, each) for each in app.status.get("history") or ()]
-    before = [each for began, each in entries if began <= time][-1:]
-    begun = (each for began, each in entries if began <= time + _CLOCK_SKEW)
-    return before and before + [
-        each for each in begun if (parse_time(each.get("deployedAt")) or 0) >= time - _CLOCK_SKEW
-    ]
-
-
 def _origin(source: Obj) -> tuple[str, str]:
-    return normalize(source.get("repoURL") or ""), source.get("chart") or ""
+    return repository_of(source), source.get("chart") or ""

@@ -38,9 +38,9 @@ from reconciler.model.application import (
 )
 from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
-from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, Obj, ObjectKey, dig
+from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, ObjectKey, dig
 from reconciler.model.render import Render, RenderRequest
-from reconciler.model.repo_urls import normalize
+from reconciler.model.repo_urls import normalize, repository_of
 from reconciler.model.sharing import shared
 from reconciler.sources.renderer import Renderer
 
@@ -71,7 +71,7 @@ class _Summary(NamedTuple):
         is_whole = all(each.get("status") == "Synced" for each in children)
         is_whole = is_whole and not messages_of(app.status, ConditionType.TRUNCATED)
         return cls(
-            tuple((_repository(each), each.get("targetRevision") or "") for each in app.sources.items),
+            tuple((repository_of(each), each.get("targetRevision") or "") for each in app.sources.items),
             dig(app.raw, "spec", "project") or "default",
             revisions_within(sync) if compared and is_whole else (),
             compared,
@@ -89,9 +89,8 @@ class _Indexed(NamedTuple):
     @classmethod
     def of(cls, record: AppRecord) -> "_Indexed":
         app = record.open()
-        keys = [listed_key(entry) for entry in app.listed_resources if not entry.get("hook")]
-        namespaces = frozenset({_namespace(app.raw.get("spec")), *(key.namespace for key in keys)})
-        return cls(record.version, shared(_Summary.of(app)), shared(namespaces), len(keys))
+        size = sum(not entry.get("hook") for entry in app.listed_resources)
+        return cls(record.version, shared(_Summary.of(app)), shared(_namespaces_of(app)), size)
 
 
 class _Rendered(NamedTuple):
@@ -305,18 +304,18 @@ class _Search:
     async def _resolve(self, app: Application, summary: _Summary) -> tuple[str, ...]:
         """A chart of another repository stays at the version that the status has."""
         known = zip(app.sources.items, summary.revisions, strict=False)
-        pinned = [at if each.get("chart") and _repository(each) not in self.since else "" for each, at in known]
+        pinned = [at if each.get("chart") and repository_of(each) not in self.since else "" for each, at in known]
         return await self.renderer.resolve(self._context_of(app)[1], not_before=self.began, revisions=pinned)
 
     async def _has_changed(self, sources: Sources, revisions: Sequence[str]) -> bool:
         """Whether one of its folders is not as it was when the asking app last had the objects."""
         request, known = self.reader.request_for(self.reader.app.sources), self.apps.folder_ids
         for source, revision in zip(sources.items, revisions, strict=False):
-            earlier = None if source.get("chart") else self.since.get(_repository(source))
+            earlier = None if source.get("chart") else self.since.get(repository_of(source))
             if earlier == "":
                 return True  # there is no telling
             if earlier and earlier != revision:
-                places = [(_repository(source), source.get("path") or "", each) for each in (earlier, revision)]
+                places = [(repository_of(source), source.get("path") or "", each) for each in (earlier, revision)]
                 ids = [known.get(place) or await self.renderer.folder_id(request, source, place[2]) for place in places]
                 known.update(zip(places, ids, strict=True))
                 if ids[0] != ids[1]:
@@ -354,7 +353,7 @@ class _Search:
         if not is_level and set(summary.targets).isdisjoint(_Summary.of(asker).targets):
             return False
         before = tuple(
-            now if source.get("chart") else self.since.get(_repository(source)) or now
+            now if source.get("chart") else self.since.get(repository_of(source)) or now
             for source, now in zip(app.sources.items, resolved, strict=False)
         )
         with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
@@ -365,12 +364,12 @@ class _Search:
         """Whether it has gained one of the objects' names since its last sync, in a namespace that it may deploy to."""
         if not (resolved := self._resolved.get(summary)):
             return False
-        try:
-            text = await text_gained(self.renderer, self._context_of(app)[1], resolved, _last_synced(app))
-        except LockstepError:
-            return False  # its failure is not about the files
-        namespaces = {_namespace(app.raw.get("spec")), *(listed_key(each).namespace for each in app.listed_resources)}
-        return names_any(text, self.keys, namespaces)
+        namespaces = _namespaces_of(app)
+        for since in (_last_synced(app), ("",) * len(resolved)):  # a forced push may have taken the first
+            with suppress(LockstepError):
+                text = await text_gained(self.renderer, self._context_of(app)[1], resolved, since)
+                return names_any(text, self.keys, namespaces)
+        return any(key.namespace in ("", *namespaces) for key in self.keys)  # files that cannot be read may have any
 
     def _note_broken(self, app: Application, problem: str) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
@@ -386,14 +385,14 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     entry = (app.status.get("history") or [last_sync])[-1]
     sources = baseline.sources if baseline else Sources.within(entry)
     revisions = baseline.revisions if baseline else revisions_within(entry)
-    pairs = {*zip(map(_repository, sources.items), revisions, strict=False)}
+    pairs = {*zip(map(repository_of, sources.items), revisions, strict=False)}
     earlier = {name: at for name, at in pairs if all(at == other for each, other in pairs if each == name)}
-    return {name: earlier.get(name, "") for name in map(_repository, app.sources.items)}
+    return {name: earlier.get(name, "") for name in map(repository_of, app.sources.items)}
 
 
 def _last_synced(app: Application) -> tuple[str, ...]:
     synced = last_deployed(app, None)
-    return tuple(synced[_repository(source)] for source in app.sources.items)
+    return tuple(synced[repository_of(source)] for source in app.sources.items)
 
 
 def _fingerprint(render: Render) -> list[str]:
@@ -405,8 +404,9 @@ def _allows_empty(app: Application) -> bool:
     return bool(dig(app.raw, "spec", "syncPolicy", "automated", "allowEmpty"))
 
 
-def _repository(source: Obj) -> str:
-    return normalize(source.get("repoURL") or "")
+def _namespaces_of(app: Application) -> frozenset[str]:
+    listed = (listed_key(entry).namespace for entry in app.listed_resources if not entry.get("hook"))
+    return frozenset({_namespace(app.raw.get("spec")), *listed})
 
 
 def _namespace(holder: object) -> str:

@@ -37,6 +37,7 @@ class _Stored(msgspec.Struct):
     plural: bool
     revisions: tuple[str, ...]
     census: list[tuple[str, str, int]]
+    keys: frozenset[str] = frozenset()
 
 
 class StatusWriter:
@@ -92,7 +93,7 @@ class StatusWriter:
 
     async def _save_baseline(self, app: Application, baseline: Baseline) -> bool:
         census = [(kind.group, kind.kind, count) for kind, count in sorted(baseline.counts.items())]
-        stored = _Stored(baseline.sources.items, baseline.sources.plural, baseline.revisions, census)
+        stored = _Stored(baseline.sources.items, baseline.sources.plural, baseline.revisions, census, baseline.keys)
         owner = {
             "apiVersion": APPLICATIONS.api_version,
             "kind": APPLICATIONS.kind,
@@ -103,7 +104,7 @@ class StatusWriter:
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": _name(app), "ownerReferences": [owner]},
-            "data": {_KEY: msgspec.json.encode(stored).decode()},
+            "data": {_KEY: msgspec.json.encode(stored, order="deterministic").decode()},
         }
         try:
             await self._applications.client.request(
@@ -138,7 +139,7 @@ async def load_baseline(
     except msgspec.MsgspecError:
         raise LockstepError(f"the ConfigMap {_name(app)}, which records it, is damaged") from None
     counts = {GroupKind(group, kind): count for group, kind, count in stored.census}
-    return Baseline(Sources(stored.sources, stored.plural), stored.revisions, counts)
+    return Baseline(Sources(stored.sources, stored.plural), stored.revisions, counts, stored.keys)
 
 
 def _from_argo_cd(app: Application) -> Baseline | None:

@@ -10,8 +10,8 @@ from reconciler.controllers.application_set.generations import Generate
 from reconciler.model.application import AppKey, Sources
 from reconciler.model.application_set import ApplicationSet
 from reconciler.model.errors import LockstepError
-from reconciler.model.objects import dig, text
-from reconciler.model.repo_urls import normalize
+from reconciler.model.objects import dig
+from reconciler.model.repo_urls import repository_of
 from reconciler.settings import Settings
 
 _TIMEOUT = 20
@@ -62,8 +62,8 @@ def _may_have_taken(other: ApplicationSet, appset: ApplicationSet, names: Collec
 
 def _deployed_from(appset: ApplicationSet) -> set[str]:
     sources = Sources.within(dig(appset.raw, "spec", "template", "spec"))
-    return {normalize(text(source, "repoURL")) for source in sources.items}
+    return {repository_of(source) for source in sources.items}
 
 
 def _generated_from(appset: ApplicationSet) -> set[str]:
-    return {normalize(text(spec, "repoURL")) for kind, spec in appset.leaves() if kind == "git"}
+    return {repository_of(spec) for kind, spec in appset.leaves() if kind == "git"}

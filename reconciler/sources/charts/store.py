@@ -4,6 +4,7 @@ It resolves version ranges, downloads charts into the chart cache, and fetches a
 credentials only if the app's project permits its repository.
 """
 
+import math
 import shutil
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
@@ -66,6 +67,18 @@ class ChartStore:
                 raise RenderError("a chart needs a targetRevision")
             return target if semver.is_version(target) else await self._highest(origin, target, not_before)
 
+    async def previous(self, source: Obj, project: str, version: str, oldest: str) -> str:
+        """The version that the source's range stood for before this one, unless that is below `oldest`. Or else ""."""
+        target = str(source.get("targetRevision") or "").strip()
+        if _is_oci_artifact(source) or not semver.is_range(target):
+            return ""
+        origin = self._origin_of(source, project)
+        with self._errors_about(origin):
+            versions = await self._versions(origin, -math.inf)  # any listing that had this version has those before
+            if version not in versions:
+                versions = await self._versions(origin, anyio.current_time())
+        return semver.highest(semver.between(versions, oldest, version), target) or ""
+
     @asynccontextmanager
     async def open(
         self, source: Obj, project: str, revision: str, fresh: bool = False
@@ -126,9 +139,12 @@ class ChartStore:
         return await self._registries.digest(artifact, target, not_before)
 
     async def _highest(self, origin: _Origin, target: str, not_before: float) -> str:
+        return _choose(await self._versions(origin, not_before), target)
+
+    async def _versions(self, origin: _Origin, not_before: float) -> Collection[str]:
         if isinstance(origin, Artifact):
-            return _choose(await self._registries.versions(origin, not_before), target)
-        return _choose(await self._repositories.versions(origin, not_before), target)
+            return await self._registries.versions(origin, not_before)
+        return await self._repositories.versions(origin, not_before)
 
     def _borrow(self, origin: _Origin, revision: str, fresh: bool) -> AbstractAsyncContextManager[Package]:
         if isinstance(origin, Artifact):

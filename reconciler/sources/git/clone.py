@@ -146,6 +146,18 @@ class Clone:
         except FileNotFoundError:
             return frozenset()
 
+    async def commit_gitlinks(self, parent: str, gitlinks: Mapping[str, str]) -> str:
+        """The commit is the same each time. It gets no ref, so Git removes it in the end."""
+        script = ["commit refs/scratch", "mark :1", "committer <> 0 +0000", "data 0", f"from {parent}"]
+        for path, oid in gitlinks.items():
+            quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+            script.append(f'M {SUBMODULE} {oid} "{quoted}"')
+        script += ["", "get-mark :1", "reset refs/scratch", ""]
+        completed = await git(["fast-import", "--quiet"], environment(self.folder), stdin="\n".join(script).encode())
+        if completed.returncode:
+            raise RenderError(f"cannot write to the clone in {self.folder.parent}: {complaint(completed)}")
+        return completed.stdout.decode().strip()
+
     async def find_commit(self, name: str) -> str | None:
         """The full id for a full or short one, if that commit is here."""
         if self.damaged or not self.folder.exists():

@@ -6,7 +6,7 @@ likely, the fetch runs beside the listing instead of after it.
 """
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -91,6 +91,11 @@ class Repository:
             await self._fetch_commit(remote, commit, _DEEPEN_BY)
             if commit in await self.clone.shallow_commits():  # the server offers only branches and tags
                 await self._fetch_everything(remote, commit)
+
+    async def with_submodules_at(self, parent: str, commits: Mapping[str, str]) -> str:
+        """A child of `parent` with submodules at other commits, by path."""
+        async with self._fetching:  # a fetch would remove the unfinished pack
+            return await self.clone.commit_gitlinks(parent, commits) if commits else parent
 
     async def large_file(self, remote: Remote, pointer: bytes) -> bytes:
         try:

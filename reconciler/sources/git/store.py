@@ -18,7 +18,7 @@ from reconciler.model.render import RenderRequest
 from reconciler.model.repo_urls import repo_permitted
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.clone import Clone, Memo
-from reconciler.sources.git.history import Span
+from reconciler.sources.git.history import CommitRange
 from reconciler.sources.git.network import Network
 from reconciler.sources.git.remote import Remote, remote_for, submodule_address
 from reconciler.sources.git.repository import Repository
@@ -74,17 +74,20 @@ class GitStore:
             yield GitTree(mounts, memo, self._export_bytes)
 
     @asynccontextmanager
-    async def span(
-        self, source: Obj, request: RenderRequest, since: str, until: str, paths: frozenset[str] | None
-    ) -> AsyncIterator[Span]:
-        """No paths, None, means every file."""
-        async with self.open(source, request, until, fresh=False) as tree:
-            tracked = {""} if paths is None else await tree.tracked_as(paths)
-            remote = self._remote(source, request.project)
-            with self._clones.use(remote) as repository:
-                if since:
-                    await repository.commit(remote, since, self._memo)
-                yield Span(repository, remote, since, until, () if "" in tracked else sorted(tracked))
+    async def commit_range(
+        self, source: Obj, request: RenderRequest, since: str, until: str, paths: frozenset[str]
+    ) -> AsyncIterator[CommitRange]:
+        with ExitStack() as in_use:
+
+            async def mount_submodule(parent: Remote, url: str, commit: str) -> Mount:
+                return await self._mount(self._submodule(parent, url, request), commit, in_use)
+
+            async with self.open(source, request, until, fresh=False) as tree:
+                tracked = paths if "" in paths else await tree.tracked_as(paths)
+                mount = await self._mount(self._remote(source, request.project), until, in_use)
+            yield CommitRange(
+                mount, since, until, tracked, self._memo, mount_submodule if self._with_submodules else None
+            )
 
     async def subject(self, source: Obj, project: str, commit: str) -> str:
         """The first line of the commit's message."""

@@ -97,11 +97,10 @@ class GitTree:
         return sorted((path, node.mode, node.oid) for path, node in nodes.items()), sorted(folders), mounts
 
     async def tracked_as(self, paths: frozenset[str]) -> set[str]:
-        """The paths by which the repository's history knows these: past symlinks, and a submodule as a whole."""
+        """The paths by which the repository's history knows these, past symlinks."""
         nodes, _ = await self._select(paths)
         ends = (self._symlinks.follow(path).end for path in paths)
-        every = {*paths, *nodes, *(end for end in ends if end is not None)}
-        return {next((top for top in _lineage(path) if top and top in self._mounts), path) for path in every}
+        return {*paths, *nodes, *(end for end in ends if end is not None)}
 
     async def export(self, paths: frozenset[str] | None, destination: Path) -> None:
         """Writes the files byte for byte as they were committed: no attribute of the repository applies."""

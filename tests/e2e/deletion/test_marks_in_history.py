@@ -1,9 +1,13 @@
 """A mark counts even if the next commit removes its object, and if no poll ever saw it."""
 
+import json
+
 import pytest
 
 from reconciler.controllers.application import history
 from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.sandbox.git import Symlink
+from tests.support.chartservers import BASIC, Helm, WebServer, chart_files
 from tests.support.controller import ARGO, annotated, config_map, open_world
 from tests.support.deleting import (
     BROKEN,
@@ -26,6 +30,7 @@ from tests.support.deleting import (
     takes,
     vanished,
 )
+from tests.support.engine import add_submodule
 from tests.support.syncing import FlakyPlugin, namespace, placed
 
 KEPT = config_map("old", sync_options="Prune=false,Delete=false")
@@ -98,7 +103,7 @@ async def test_a_mark_counts_on_a_merged_branch(world, tmp_path, meanwhile):
     await prune_is_held(world, app, old)
 
 
-@pytest.mark.parametrize(("base", "code"), [("../base", "Marked"), ("../bsae", "UnreadCommit")])
+@pytest.mark.parametrize(("base", "code"), [("../base", "Marked"), ("../bsae", "UnreadableHistory")])
 async def test_a_mark_counts_in_a_base_that_the_overlay_has_dropped(world, base, code):
     files = {
         "base/kustomization.yaml": {"resources": ["old.yaml"]},
@@ -126,6 +131,55 @@ async def test_a_mark_counts_that_values_in_another_repository_made(world, own_g
         world.repo.commit({"chart/templates/b.yaml": maps("b", str(number))})
     await app.sync(prune=True)
     await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+async def test_a_mark_counts_that_a_submodule_was_moved_past(world, own_git_server, is_marked):
+    part = own_git_server.create("part")
+    add_submodule(world.repo, "shop", part.url, part.commit({"a.yaml": maps("a"), "old.yaml": config_map("old")}))
+    app, old = await deployed(world, {"README.md": "Docs"})
+    part.commit({"old.yaml": KEPT if is_marked else config_map("old", "2")})
+    part.commit({"old.yaml": None})
+    add_submodule(world.repo, "shop", part.url, part.commit({"b.yaml": maps("b")}))
+    await app.sync(prune=True)
+    await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
+
+
+@pytest.fixture
+def charts(binaries, tmp_path):
+    """A chart repository. `publish(version, *objects)` adds a version of the chart that `source` names."""
+
+    def publish(version, *objects):
+        files = chart_files("a", version) | {"templates/more.yaml": "\n---\n".join(map(json.dumps, objects))}
+        Helm(binaries.helm, tmp_path).publish(server.folder, files)
+
+    with WebServer(tmp_path / "site").running() as server:
+        server.publish, server.source = publish, {"repoURL": server.url, "chart": "a", "targetRevision": "1.x"}
+        publish("1.0.0", config_map("old"))
+        yield server
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+async def test_a_mark_counts_in_a_chart_version_that_no_poll_saw(world, charts, is_marked):
+    app, old = await deployed(world, sources=[charts.source])
+    await world.controller.stop()
+    charts.publish("1.1.0", KEPT if is_marked else config_map("old", "2"))
+    charts.publish("1.2.0")
+    await world.controller.start()
+    await app.sync(prune=True)
+    await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
+
+
+async def test_an_app_is_held_while_its_chart_repository_refuses_it(world, charts):
+    app, old = await deployed(world, sources=[charts.source])
+    charts.authorization = BASIC
+    charts.publish("1.1.0", KEPT)
+    await app.delete()
+    assert codes((await held(app, "a", "old"))["old"]) == {"BrokenCommit"}
+    charts.authorization = None
+    await deleted(app)
+    await intact(world, old)
+    assert await world.names("ConfigMap") == {"old"}
 
 
 async def test_a_mark_counts_in_the_folder_that_the_app_has_left(world):
@@ -200,7 +254,7 @@ async def test_a_pruned_child_app_is_held_for_a_mark_that_only_git_had(world):
     [old] = await existing(world, config_map("old"))
     world.repo.commit({"shop/old.yaml": config_map("old", sync_options="Prune=false")})
     await parent.push({"root/shop.yaml": None, "shop/old.yaml": None})
-    assert codes((await held(app, "old"))["old"]) == {"MarkedInChild"}
+    assert codes((await held(app, "old"))["old"]) == {"PruneDisabled"}
     await answer(app, action="Keep")
     await deleted(app)
     await intact(world, old)
@@ -230,10 +284,21 @@ async def test_a_commit_that_never_rendered_holds_the_prune_only_if_it_spells_a_
     world.repo.commit({"shop/typo.yaml": "# keep this sorted\n" + BROKEN} | ({"shop/old.yaml": KEPT} if marks else {}))
     world.repo.commit({"shop/typo.yaml": None, "shop/old.yaml": None})
     if is_held:
-        await prune_is_held(world, app, old, "UnreadCommit")
+        await prune_is_held(world, app, old, "UnreadableHistory")
     else:
         await app.sync(prune=True)
         await vanished(world, old)
+
+
+@pytest.mark.parametrize("was_there", [True, False])
+async def test_a_chart_that_did_not_render_holds_the_prune_of_an_object_that_was_still_there(world, was_there):
+    values = "chart/values.yaml"
+    app, old = await deployed(world, CHART | {values: {"enabled": True}}, source={"path": "chart"})
+    world.repo.commit({values: {"enabled": was_there}})
+    world.repo.commit({values: {"enabled": was_there, "precious": True}, "chart/templates/typo.yaml": "{{ typo"})
+    world.repo.commit({values: {"enabled": False}, "chart/templates/typo.yaml": None})
+    await app.sync(prune=True)
+    await (prune_is_held(world, app, old, "UnreadableHistory") if was_there else vanished(world, old))
 
 
 async def test_only_changes_to_the_apps_own_files_count_towards_the_limit(world, monkeypatch):
@@ -251,16 +316,36 @@ async def test_only_changes_to_the_apps_own_files_count_towards_the_limit(world,
     await vanished(world, old)
 
 
-async def test_an_object_that_no_commit_has_is_not_sought_before_its_own_sync(world, monkeypatch):
+async def test_an_object_with_a_random_name_is_not_sought_before_the_baseline(world, monkeypatch):
     monkeypatch.setattr(history, "MOST_CHANGES", 4)
     named = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: job-{{ randNumeric 12 }} }\n"
     for number in range(6):
         world.repo.commit(CHART | {"chart/templates/b.yaml": maps("b", str(number))})
     app = await world.app({"chart/templates/job.yaml": named}, source={"path": "chart"}, metadata=CASCADING)
     await app.synced()
+    [first] = await world.names("ConfigMap") - {"a", "b"}
+    await app.patch({"spec": {"syncPolicy": {"automated": None}}})
+    await app.push({"chart/templates/b.yaml": maps("b")})
+    await world.controller.restart()  # so the baseline is read back
+    await app.sync(prune=True)
+    await vanished(world, config_map(first))
     await app.delete()
     await deleted(app)
     assert await world.names("ConfigMap") == set()
+
+
+async def test_a_baseline_that_was_stored_without_keys_still_serves(world):
+    app, old = await deployed(world)
+    revision = world.repo.git("rev-parse", "main")
+    await app.push({"shop/old.yaml": None})
+    await world.controller.stop()
+    found = await app.get()
+    stored = {"sources": [found["spec"]["source"]], "plural": False, "revisions": [revision]}
+    data = {"baseline.v1.json": json.dumps(stored | {"census": [["", "ConfigMap", 2]]})}
+    await world.kube.patch("ConfigMap", f"lockstep-baseline-{found['metadata']['uid']}", world.home, {"data": data})
+    await world.controller.start()
+    await app.sync(prune=True)
+    await vanished(world, old)
 
 
 @pytest.mark.parametrize("removed", [["shop/old.yaml"], ["shop/old.yaml", "shop/a.yaml"]], ids=["object", "folder"])
@@ -384,6 +469,30 @@ async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletio
     world.repo.commit(overlay("shop") | overlay("taker", "../base") | typo)
     await app.delete()
     assert codes((await held(app, "of-shop", "old"))["old"]) == {"BrokenCommit"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("trouble", ["forced push", "symlink", "many paths"])
+async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, own_git_server, trouble):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/b.yaml": maps("b"), "z/old.yaml": config_map("old")})
+    taker = await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})
+    await taker.synced()
+    moved = {"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN}
+    if trouble == "forced push":
+        [entry] = (await taker.status())["history"]
+        await taker.patch({"status": {"history": [entry | {"revision": "1" * 40}]}})
+    elif trouble == "symlink":
+        moved["taker/link"] = Symlink("/outside")
+    else:
+        moved = {"taker/kustomization.yaml": {"resources": [*(f"../base{n}" for n in range(21)), "../z"]}}
+    other.commit(moved)
+    await taker.refresh()
+    await taker.condition("ComparisonError")
+    world.repo.commit({"shop/old.yaml": None})
+    await app.request_sync(prune=True)
+    assert codes((await held(app, "old", idle=False))["old"]) == {"OtherAppFails"}
     await intact(world, old)
 
 

@@ -90,7 +90,7 @@ def test_an_empty_render_is_held_unless_allow_empty_is_set(after):
 @pytest.mark.parametrize(("had_objects", "expected"), [(True, "Hold EmptySource"), (False, "Permit")])
 def test_one_empty_source_of_two_holds_only_if_it_had_objects(had_objects, expected):
     before = desired(STAYS, obj("old"), more_sources=[some(had_objects, "extra")])
-    baseline = Baseline(TWO, ("r", "r"), {GroupKind("", "ConfigMap"): 2 + had_objects})
+    baseline = Baseline(TWO, ("r", "r"), {GroupKind("", "ConfigMap"): 2 + had_objects}, frozenset())
     assert verdict(OLD, more_sources=[[]], baseline=baseline, baseline_render=before) == expected
 
 

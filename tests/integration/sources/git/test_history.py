@@ -3,7 +3,8 @@
 import pytest
 
 from reconciler.sandbox.git import Symlink
-from tests.support.engine import add_submodule, app, app_of, config_map, credentials, latest, resolve
+from tests.support.chartservers import Helm, WebServer, chart_files
+from tests.support.engine import add_submodule, app, app_of, config_map, credentials, latest, names, resolve
 
 MAP = "app/map.yaml"
 
@@ -30,17 +31,68 @@ async def test_commits_to_other_files_are_passed_over(renderer, repo):
     assert await earlier(renderer, app(repo.url, "app*"), last) == []
 
 
-async def test_a_change_counts_behind_a_symlink_and_in_a_submodule(renderer, new_repo):
+async def test_a_change_counts_behind_a_symlink(renderer, new_repo):
     repo = new_repo({"app/map.yaml": Symlink("../shared/map.yaml"), "shared/map.yaml": config_map("first")})
     before = repo.commit({"README.md": "one"})
     repo.commit({"shared/map.yaml": config_map("second")})
     assert await earlier(renderer, app(repo.url)) == [before]
 
-    part = new_repo({MAP: config_map("first")})
-    add_submodule(repo, "vendor", part.url, head(part))
-    before = repo.commit({"README.md": "two"})
-    add_submodule(repo, "vendor", part.url, part.commit({MAP: config_map("second")}))
-    assert await earlier(renderer, app(repo.url, "vendor/app"), before) == [repo.git("rev-parse", "main~")]
+
+async def names_on_the_way_back(renderer, request, since):
+    found, revisions = [], [await resolve(renderer, request)]
+    while revisions:
+        found += names(await renderer.render(request, revisions))
+        revisions = [each for (each,) in await renderer.earlier(request, tuple(revisions), (since,), any_file=False)]
+    return found
+
+
+@pytest.mark.parametrize("folder", ["vendor", "third party/é"])
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_each_change_counts_that_a_submodule_was_moved_past(renderer, repo, new_repo, folder, is_nested):
+    part, outer = new_repo({MAP: config_map("first")}), new_repo({"README.md": "Docs"})
+
+    def move():
+        if is_nested:
+            add_submodule(outer, "inner", part.url, head(part))
+        add_submodule(repo, folder, *((outer.url, head(outer)) if is_nested else (part.url, head(part))))
+        return head(repo)
+
+    first = move()
+    for name in ("second", "third", "fourth"):
+        part.commit({"README.md": name})
+        part.commit({MAP: config_map(name)})
+    last = move()
+    request = app(repo.url, f"{folder}/inner/app" if is_nested else f"{folder}/app")
+    found = await names_on_the_way_back(renderer, request, first)
+    assert (found[:3], set(found[3:])) == (["fourth", "third", "second"], {"first"})
+    lines = await renderer.added_lines(request, (last,), (first,))
+    assert "name: fourth" in lines
+    assert ">fourth" not in lines
+    assert "kind: ConfigMap" in await renderer.added_lines(request, (last,), ("",))
+
+
+async def test_a_submodule_with_another_url_has_no_past(renderer, repo, new_repo):
+    for name in ("first", "second"):
+        part = new_repo({MAP: config_map("never")})
+        add_submodule(repo, "vendor", part.url, part.commit({MAP: config_map(name)}))
+    declared = repo.git("rev-parse", "main~")
+    repo.git("update-ref", "refs/heads/main", repo.git("commit-tree", "-m", "Fork", "-p", "main~2", "main^{tree}"))
+    assert await earlier(renderer, app(repo.url, "vendor/app")) == [repo.git("rev-parse", f"{declared}~")]
+
+
+@pytest.mark.parametrize(
+    ("target", "since", "versions"),
+    [("1.x", "1.1.0", ["1.10.0", "1.2.0", "1.1.0"]), (">=1.2 <2", "", ["1.10.0", "1.2.0"]), ("1.10.0", "", ["1.10.0"])],
+)
+async def test_a_chart_goes_back_through_its_range(binaries, renderer, tmp_path, target, since, versions):
+    published = ("1.0.0", "1.1.0", "1.2.0", "1.3.0-rc.1", "1.10.0", "2.0.0")
+    template = {"templates/config.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Chart.Version }} }}"}
+    Helm(binaries.helm, tmp_path).publish(
+        tmp_path / "site", *(chart_files("web", each) | template for each in published)
+    )
+    with WebServer(tmp_path / "site").running() as server:
+        request = app_of({"repoURL": server.url, "chart": "web", "targetRevision": target})
+        assert await names_on_the_way_back(renderer, request, since) == versions
 
 
 async def test_a_render_says_when_any_file_may_count(renderer, new_repo, monkeypatch):

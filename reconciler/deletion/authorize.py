@@ -442,8 +442,15 @@ def _held_object(request: Request, objections: Sequence[Objection], evidence: Ev
     digest = digest_of(manifest, evidence.options) if manifest and request.cause == Cause.RECREATE else ""
     if unlisted := [(each.uid, reason.code.value) for each in takes[_MOST_TAKEN:] for reason in each.reasons]:
         digest += hashlib.sha256(repr(sorted(unlisted)).encode()).hexdigest()[:16]
-    own = (*list(reasons.get(live.uid, ()))[:10], *more)
+    own = (*list(reasons.get(live.uid, {}) | _marks_for_later(request, evidence))[:10], *more)
     return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest)
+
+
+def _marks_for_later(request: Request, evidence: Evidence) -> dict[Reason, None]:
+    """A held prune also names the Delete marks that only Git has. That keeps the baseline where they can be found."""
+    in_git = evidence.annotations_in_git(request.live.key) if request.cause == Cause.PRUNE else ()
+    values = {each.options.get("Delete") for each in in_git} - {request.live.annotations.options.get("Delete")}
+    return {because(Code.MARKED, f"Delete={value}"): None for value in ("false", "confirm") if value in values}
 
 
 def digest_of(manifest: Manifest, options: Options) -> str:

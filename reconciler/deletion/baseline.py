@@ -15,7 +15,7 @@ from reconciler.deletion.reasons import Code, Reason, because
 from reconciler.diff.desired import Desired
 from reconciler.model.application import Application, Sources, listed_key, revisions_within
 from reconciler.model.conditions import ConditionType, messages_of, some_of
-from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig
+from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig, text
 
 # A renderer that works only now and then would pass one check by chance, given enough tries.
 IN_A_ROW = 3
@@ -27,6 +27,7 @@ class Baseline:
     revisions: tuple[str, ...]
     counts: Mapping[GroupKind, int]
     keys: frozenset[str]  # digests, so that those of any app fit in a ConfigMap
+    namespace: str = ""  # of the destination, if known
 
     @classmethod
     def in_status(cls, app: Application, explained: Set[ObjectKey] = frozenset()) -> "Baseline | None":
@@ -38,7 +39,8 @@ class Baseline:
         if any(entry.get("requiresPruning") and listed_key(entry) not in explained for entry in compared):
             return None
         wanted = (entry for entry in compared if not entry.get("requiresPruning"))
-        return cls._of(Sources.within(dig(sync, "comparedTo")), revisions_within(sync), wanted)
+        namespace = text(sync, "comparedTo", "destination", "namespace")
+        return cls._of(Sources.within(dig(sync, "comparedTo")), revisions_within(sync), wanted, namespace)
 
     @classmethod
     def in_sync_result(cls, app: Application) -> "Baseline | None":
@@ -54,11 +56,15 @@ class Baseline:
         return cls._of(Sources.within(result), revisions_within(result), rendered) if applied else None
 
     @classmethod
-    def _of(cls, sources: Sources, revisions: tuple[str, ...], entries: Iterable[Obj]) -> "Baseline | None":
+    def _of(
+        cls, sources: Sources, revisions: tuple[str, ...], entries: Iterable[Obj], namespace: str = ""
+    ) -> "Baseline | None":
         if not revisions or len(revisions) != len(sources.items):
             return None
         keys = [listed_key(entry) for entry in entries]
-        return cls(sources, revisions, Counter(key.group_kind for key in keys), frozenset(map(_digest, keys)))
+        return cls(
+            sources, revisions, Counter(key.group_kind for key in keys), frozenset(map(_digest, keys)), namespace
+        )
 
     def had(self, key: ObjectKey) -> bool:
         return _digest(key) in self.keys

@@ -64,7 +64,7 @@ class Rendering:
 
     async def earlier(
         self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, any_file: bool
-    ) -> list[tuple[str, ...]]:
+    ) -> dict[tuple[str, ...], bool]:
         return await self.renderer.earlier(self._redirected(request), revisions, since, any_file=any_file)
 
     async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:

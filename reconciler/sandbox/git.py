@@ -30,8 +30,15 @@ class Executable:
     text: str
 
 
+@dataclass(frozen=True)
+class Gitlink:
+    """The pointer of a submodule."""
+
+    commit: str
+
+
 # Objects are written as YAML documents. None deletes a file or a folder.
-Content: TypeAlias = str | bytes | Obj | Sequence[Obj] | Symlink | Executable | None
+Content: TypeAlias = str | bytes | Obj | Sequence[Obj] | Symlink | Executable | Gitlink | None
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -148,6 +155,8 @@ def _change(path: str, content: Content) -> bytes:
     match content:
         case None:
             return f"D {quoted}\n".encode()
+        case Gitlink(commit):
+            return f"M 160000 {commit} {quoted}\n".encode()
         case Symlink(target):
             mode, data = "120000", target.encode()
         case Executable(text):

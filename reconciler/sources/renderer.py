@@ -184,22 +184,23 @@ class Renderer(anyio.AsyncContextManagerMixin):
 
     async def earlier(
         self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, any_file: bool
-    ) -> list[tuple[str, ...]]:
+    ) -> dict[tuple[str, ...], bool]:
         """The revisions from before the last change to what the render reads, for each repository and side of a merge.
 
         A chart goes back to the previous version in its range. None is older than `since`, where "" sets no bound.
+        Each maps to False if it is a commit that was made here, to show a submodule at a commit that was skipped.
         """
         changes = await self._ask_history(request, revisions, since, any_file, CommitRange.before_last_change)
         for index, (source, before, revision) in enumerate(zip(request.sources, since, revisions, strict=True)):
             if before != revision and is_packaged(source):
                 with self._redacted_errors():
                     version = await self._charts.previous(source, request.project, revision, before)
-                changes.append(([index], [version] if version else []))
-        return [
-            tuple(parent if index in moved else revision for index, revision in enumerate(revisions))
+                changes.append(([index], {version: True} if version else {}))
+        return {
+            tuple(parent if index in moved else revision for index, revision in enumerate(revisions)): is_committed
             for moved, parents in changes
-            for parent in parents
-        ]
+            for parent, is_committed in parents.items()
+        }
 
     async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
         """In the files that either render reads. Where `since` is "", every line counts.

@@ -50,14 +50,18 @@ def highest(candidates: Iterable[str], constraint: str) -> str | None:
 
     A version counts as a range here, as in a chart's dependencies: `1.2` is `1.2.x`.
     """
+    return next(iter(fitting(candidates, constraint)), None)
+
+
+def fitting(candidates: Iterable[str], constraint: str) -> list[str]:
+    """Those in the range, highest first."""
     alternatives = _parse_range(constraint) or ()
-    fitting = (
-        (version, text)
+    versions = {
+        text: version
         for text in candidates
         if (version := _parse_version(text)) and any(_satisfies(version, terms) for terms in alternatives)
-    )
-    best = max(fitting, key=lambda pair: pair[0], default=None)
-    return best[1] if best else None
+    }
+    return sorted(versions, key=versions.__getitem__, reverse=True)
 
 
 def between(candidates: Iterable[str], lowest: str, limit: str) -> list[str]:

@@ -47,7 +47,7 @@ class Renderer:
         folder, commits = request.sources[0]["path"], list(self._git.commits)
         span = commits[commits.index(since[0]) if since[0] else 0 : commits.index(revisions[0]) + 1]
         now = self._git.folder(folder, revisions[0])
-        return [(each,) for each in reversed(span) if self._git.folder(folder, each) != now][:1]
+        return dict.fromkeys([(each,) for each in reversed(span) if self._git.folder(folder, each) != now][:1], True)
 
     async def added_lines(self, request, revisions, since):
         folder = request.sources[0]["path"]

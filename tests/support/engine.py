@@ -7,6 +7,7 @@ import anyio
 
 from cache.manifests import open_manifest_cache
 from reconciler.model.render import RenderRequest
+from reconciler.sandbox.git import Gitlink
 from reconciler.sources.credentials import SECRET_TYPE_LABEL, Credentials
 from reconciler.sources.options import RenderOptions
 from reconciler.sources.renderer import Renderer
@@ -72,9 +73,11 @@ def credentials(*secrets, known_hosts="", ca=""):
     return Credentials.from_secrets(objects, known_hosts, {"127.0.0.1": ca} if ca else {})
 
 
+def submodules(by_path, extra=""):
+    """The files of a commit that has these submodules, each as a URL and a commit."""
+    sections = (f'[submodule "{path}"]\n\tpath = {path}\n\turl = {url}\n{extra}' for path, (url, _) in by_path.items())
+    return {".gitmodules": "".join(sections)} | {path: Gitlink(commit) for path, (_, commit) in by_path.items()}
+
+
 def add_submodule(repo, path, url, commit, extra=""):
-    declared = repo.commit({".gitmodules": f'[submodule "part"]\n\tpath = {path}\n\turl = {url}\n{extra}'})
-    script = (
-        f"commit refs/heads/main\ncommitter T <t@localhost> now\ndata 0\nfrom {declared}\nM 160000 {commit} {path}\n"
-    )
-    repo.git("fast-import", "--quiet", "--date-format=now", stdin=script.encode())
+    return repo.commit(submodules({path: (url, commit)}, extra))

@@ -13,6 +13,7 @@ from reconciler.sources.specs import is_packaged
 
 _VALUE = r"""["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""
 _NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
+_TEMPLATED_NAME = re.compile(r"""name: *["']?([\w.-]*)\{\{.*\}\}([\w.-]*)""")  # what stands before and after
 _NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
 _RELATIVE_PATH = re.compile(r"\.\./[\w./-]+")
 _MOST_PATHS = 200
@@ -36,4 +37,10 @@ async def text_gained(
 def names_any(text: str, keys: Iterable[ObjectKey], namespaces: Set[str]) -> bool:
     """In one of these namespaces, or in one that the text names."""
     names, places = set(_NAME.findall(text)), {"", *namespaces, *_NAMESPACE.findall(text)}
-    return any(key.name in names and key.namespace in places for key in keys)
+    ends = {each for each in _TEMPLATED_NAME.findall(text) if any(each)}  # a template alone would match every name
+
+    def is_named(key: ObjectKey) -> bool:
+        fits = any(key.name.startswith(start) and key.name.endswith(end) for start, end in ends)
+        return key.name in names or (fits and f"kind: {key.kind}" in text)
+
+    return any(key.namespace in places and is_named(key) for key in keys)

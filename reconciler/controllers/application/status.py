@@ -38,6 +38,7 @@ class _Stored(msgspec.Struct):
     revisions: tuple[str, ...]
     census: list[tuple[str, str, int]]
     keys: frozenset[str] = frozenset()
+    namespace: str = ""
 
 
 class StatusWriter:
@@ -93,7 +94,14 @@ class StatusWriter:
 
     async def _save_baseline(self, app: Application, baseline: Baseline) -> bool:
         census = [(kind.group, kind.kind, count) for kind, count in sorted(baseline.counts.items())]
-        stored = _Stored(baseline.sources.items, baseline.sources.plural, baseline.revisions, census, baseline.keys)
+        stored = _Stored(
+            baseline.sources.items,
+            baseline.sources.plural,
+            baseline.revisions,
+            census,
+            baseline.keys,
+            baseline.namespace,
+        )
         owner = {
             "apiVersion": APPLICATIONS.api_version,
             "kind": APPLICATIONS.kind,
@@ -139,7 +147,7 @@ async def load_baseline(
     except msgspec.MsgspecError:
         raise LockstepError(f"the ConfigMap {_name(app)}, which records it, is damaged") from None
     counts = {GroupKind(group, kind): count for group, kind, count in stored.census}
-    return Baseline(Sources(stored.sources, stored.plural), stored.revisions, counts, stored.keys)
+    return Baseline(Sources(stored.sources, stored.plural), stored.revisions, counts, stored.keys, stored.namespace)
 
 
 def _from_argo_cd(app: Application) -> Baseline | None:

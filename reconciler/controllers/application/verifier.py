@@ -1,6 +1,6 @@
 """Renders the baseline and then the synced revision again, past every cache, for `deletion.baseline` to judge."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -31,7 +31,7 @@ class Renders(Protocol):
 
     async def earlier(
         self, request: RenderRequest, revisions: Revisions, since: Revisions, *, any_file: bool
-    ) -> list[Revisions]: ...
+    ) -> Mapping[Revisions, bool]: ...
 
     async def added_lines(self, request: RenderRequest, revisions: Revisions, since: Revisions) -> str: ...
 

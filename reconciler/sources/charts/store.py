@@ -4,9 +4,8 @@ It resolves version ranges, downloads charts into the chart cache, and fetches a
 credentials only if the app's project permits its repository.
 """
 
-import math
 import shutil
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -30,6 +29,7 @@ from reconciler.sources.transport import AccessDeniedError, NotFoundError, Reque
 
 _Origin: TypeAlias = IndexedChart | Artifact
 
+_LISTING_REUSED_FOR = 60  # seconds, on the way back through a range. Resolving it has just made one
 _GIB = 1024**3
 _VALUES_LIMIT = 10 * 1024 * 1024
 
@@ -68,16 +68,26 @@ class ChartStore:
             return target if semver.is_version(target) else await self._highest(origin, target, not_before)
 
     async def previous(self, source: Obj, project: str, version: str, oldest: str) -> str:
-        """The version that the source's range stood for before this one, unless that is below `oldest`. Or else ""."""
-        target = str(source.get("targetRevision") or "").strip()
-        if _is_oci_artifact(source) or not semver.is_range(target):
+        """What the source's range stood for before this version or digest. "" if nothing, or if `oldest` is newer."""
+        origin, target = self._origin_of(source, project), str(source.get("targetRevision") or "").strip()
+        if not semver.is_range(target):
             return ""
-        origin = self._origin_of(source, project)
         with self._errors_about(origin):
-            versions = await self._versions(origin, -math.inf)  # any listing that had this version has those before
-            if version not in versions:
-                versions = await self._versions(origin, anyio.current_time())
+            versions = await self._versions(origin, anyio.current_time() - _LISTING_REUSED_FOR)
+            if _is_oci_artifact(source) and isinstance(origin, Artifact):
+                return await self._previous_digest(origin, semver.fitting(versions, target), version, oldest)
         return semver.highest(semver.between(versions, oldest, version), target) or ""
+
+    async def _previous_digest(self, artifact: Artifact, tags: Sequence[str], digest: str, oldest: str) -> str:
+        is_passed = False
+        for tag in tags:
+            found = await self._registries.digest(artifact, tag, anyio.current_time() - _LISTING_REUSED_FOR)
+            if is_passed and found != digest:
+                return found
+            if found == oldest:
+                break
+            is_passed = found == digest
+        return ""
 
     @asynccontextmanager
     async def open(

@@ -146,13 +146,18 @@ class Clone:
         except FileNotFoundError:
             return frozenset()
 
-    async def commit_gitlinks(self, parent: str, gitlinks: Mapping[str, str]) -> str:
+    async def commit_gitlink(self, parent: str, files_of: str, path: str, oid: str) -> str:
         """The commit is the same each time. It gets no ref, so Git removes it in the end."""
         script = ["commit refs/scratch", "mark :1", "committer <> 0 +0000", "data 0", f"from {parent}"]
-        for path, oid in gitlinks.items():
-            quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
-            script.append(f'M {SUBMODULE} {oid} "{quoted}"')
-        script += ["", "get-mark :1", "reset refs/scratch", ""]
+        quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+        script += [
+            f'M 040000 {await self._tree_of(files_of)} ""',
+            f'M {SUBMODULE} {oid} "{quoted}"',
+            "",
+            "get-mark :1",
+            "reset refs/scratch",
+            "",
+        ]
         completed = await git(["fast-import", "--quiet"], environment(self.folder), stdin="\n".join(script).encode())
         if completed.returncode:
             raise RenderError(f"cannot write to the clone in {self.folder.parent}: {complaint(completed)}")
@@ -218,10 +223,12 @@ class Clone:
                     memo.put(key, commit, _ENTRY_WEIGHT * (2 + len(commit.symlinks) + len(commit.submodules)))
         return commit
 
+    async def _tree_of(self, commit: str) -> str:
+        [header] = await self.contents([f"{commit}^{{commit}}"])
+        return header[5:45].decode()
+
     async def _read_commit(self, oid: str, memo: Memo) -> Commit:
-        generation = self._generation
-        [header] = await self.contents([f"{oid}^{{commit}}"])
-        tree = header[5:45].decode()
+        generation, tree = self._generation, await self._tree_of(oid)
         listing = await git(["ls-tree", "-r", "-z", tree], environment(self.folder))
         if listing.returncode:
             raise self._damage(generation)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reconciler.model.errors import RenderError
+from reconciler.model.repo_urls import normalize
 from reconciler.sources.git.clone import Memo
 from reconciler.sources.git.command import complaint, environment, git
 from reconciler.sources.git.remote import Remote
@@ -25,53 +26,57 @@ class CommitRange:
     memo: Memo
     mount_submodule: Callable[[Remote, str, str], Awaitable[Mount]] | None  # by parent, URL and commit
 
-    async def before_last_change(self) -> list[str]:
-        """The parents of the last commit that changed the paths, less those from before `since`."""
+    async def before_last_change(self) -> dict[str, bool]:
+        """The parents of the last commit that changed the paths, less those from before `since`. Each maps to True.
+
+        What `_skipped_in_submodules` makes maps to False.
+        """
         commit = await self._last_change()
         parents = (await self._git("rev-parse", f"{commit}^@")).split() if commit else []
         parents = [each for each in parents if each == self.since or await self._list(each, "-1")]
-        return [each for parent in parents for each in await self._towards(parent, commit)]
+        made = [each for parent in parents for each in await self._skipped_in_submodules(parent, commit)]
+        return dict.fromkeys(parents, True) | dict.fromkeys(made, False)
 
     async def added_lines(self) -> str:
         """Each begins with ">"."""
         plain = ("-r", "--unified=0", "--text", "--no-renames", "--ignore-submodules", "--output-indicator-new=>")
         patch = await self._git("diff-tree", *plain, self.since or _EMPTY_TREE, self.until, *await self._pathspec())
-        inner = [await each.added_lines() for each in (await self._moved(self.since, self.until)).values()]
+        before, inner = await self._submodules(self.since), []
+        for top, (url, until) in self.mount.commit.submodules.items():
+            if commits := await self._in_submodule(top, url, _commit_of(url, top, before), until):
+                inner.append(await commits.added_lines())
         return "\n".join(line for line in "\n".join([patch, *inner]).split("\n") if line.startswith(">"))
 
-    async def _towards(self, parent: str, commit: str) -> list[str]:
+    async def _skipped_in_submodules(self, parent: str, commit: str) -> list[str]:
         """One commit may move a submodule past many of its own. To render those, commits are made that point at them.
 
-        They are children of `parent`, so the search goes on from each as from any other.
+        Each is a child of `parent`, so the search steps back from it as from any commit. A skipped commit may render
+        with the other files of `parent` or with those of `commit`, so both are tried.
         """
-        moved = {path: each for path, each in (await self._moved(parent, commit)).items() if each.since}
-        pointers = {path: each.until for path, each in moved.items()}
-        if not moved:
-            return [parent]
-        child = partial(self.mount.repository.with_submodules_at, parent)
-        bump = await child(pointers)
-        if await self._git("diff-tree", "--ignore-submodules=none", bump, commit):
-            return [bump]  # the commit's own changes are undone first
-        found = []
-        for path, inner in moved.items():
-            others = {other: oid for other, oid in pointers.items() if other != path}
-            for oid in await inner.before_last_change() or [inner.since]:
-                found.append(await child(others if oid == inner.since else others | {path: oid}))
-        return found
+        made, after = [], await self._submodules(commit)
+        moved = {
+            top: commits
+            for top, (url, since) in (await self._submodules(parent)).items()
+            if (commits := await self._in_submodule(top, url, since, _commit_of(url, top, after)))
+        }
+        for top, commits in moved.items():
+            pointing_at = partial(self.mount.repository.with_submodule_at, parent, top)
+            with_old_files = await pointing_at(commits.until, files_of=parent)
+            if await self._git("diff-tree", "--ignore-submodules=none", with_old_files, commit):
+                made.append(with_old_files)
+            if len(moved) == 1 and top in after:  # several go back one at a time, each from its `with_old_files`
+                earlier = [each for each in await commits.before_last_change() if each != commits.since]
+                made += [await pointing_at(each, files_of=commit) for each in earlier]
+        return made
 
-    async def _moved(self, before: str, after: str) -> dict[str, "CommitRange"]:
-        """By path, the submodules that changed. One that is new, or has another URL, has no `since`."""
-        ranges, old = {}, await self._submodules(before)
-        for top, (url, oid) in (await self._submodules(after)).items():
-            paths = {"" if _is_within(top, path) else path[len(top) + 1 :] for path in self._overlapping(top)}
-            if self.mount_submodule and paths and old.get(top) != (url, oid):
-                since = old[top][1] if top in old and old[top][0] == url else ""
-                mount = await self.mount_submodule(self.mount.remote, url, oid)
-                ranges[top] = replace(self, mount=mount, since=since, until=oid, paths=paths)
-        return ranges
-
-    def _overlapping(self, top: str) -> list[str]:
-        return [path for path in self.paths if _is_within(top, path) or _is_within(path, top)]
+    async def _in_submodule(self, top: str, url: str, since: str, until: str) -> "CommitRange | None":
+        """None if it has not moved, or has none of the paths."""
+        paths = {path[len(top) + 1 :] for path in self.paths if _is_within(path, top)}
+        paths |= {"" for path in self.paths if _is_within(top, path)}
+        if not (self.mount_submodule and paths and until) or since == until:
+            return None
+        mount = await self.mount_submodule(self.mount.remote, url, until)
+        return replace(self, mount=mount, since=since, until=until, paths=paths)
 
     async def _submodules(self, commit: str) -> Mapping[str, tuple[str, str]]:
         """Fetches the commit if need be."""
@@ -93,6 +98,8 @@ class CommitRange:
             ends = found or (await self._list(self.until, "--max-parents=0") if shallow else [])
             if cut := shallow.intersection(ends):
                 await repository.deepen(self.mount.remote, min(cut))
+            elif found and self.since in shallow and await self._git("rev-list", "-1", self.since, f"^{self.until}"):
+                await repository.deepen(self.mount.remote, self.since)  # after a move backwards, nothing is new
             elif shallow == await repository.clone.shallow_commits():
                 return "".join(found)
         raise RenderError(f"the last change is too far back for a shallow clone of {self.mount.remote.url}")
@@ -107,6 +114,12 @@ class CommitRange:
         if completed.returncode:
             raise RenderError(f"cannot read the history of {self.mount.remote.url}: {complaint(completed)}")
         return completed.stdout.decode(errors="replace")
+
+
+def _commit_of(url: str, top: str, submodules: Mapping[str, tuple[str, str]]) -> str:
+    """Of the same submodule, which may have been renamed. "" if there is none."""
+    same = {path: commit for path, (other, commit) in submodules.items() if normalize(other) == normalize(url)}
+    return same.get(top) or next(iter(same.values()), "")
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -6,7 +6,7 @@ likely, the fetch runs beside the listing instead of after it.
 """
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -92,10 +92,10 @@ class Repository:
             if commit in await self.clone.shallow_commits():  # the server offers only branches and tags
                 await self._fetch_everything(remote, commit)
 
-    async def with_submodules_at(self, parent: str, commits: Mapping[str, str]) -> str:
-        """A child of `parent` with submodules at other commits, by path."""
+    async def with_submodule_at(self, parent: str, path: str, commit: str, *, files_of: str) -> str:
+        """Makes a child of `parent` in the clone."""
         async with self._fetching:  # a fetch would remove the unfinished pack
-            return await self.clone.commit_gitlinks(parent, commits) if commits else parent
+            return await self.clone.commit_gitlink(parent, files_of, path, commit)
 
     async def large_file(self, remote: Remote, pointer: bytes) -> bytes:
         try:

@@ -82,11 +82,12 @@ class GitStore:
             async def mount_submodule(parent: Remote, url: str, commit: str) -> Mount:
                 return await self._mount(self._submodule(parent, url, request), commit, in_use)
 
-            async with self.open(source, request, until, fresh=False) as tree:
-                tracked = paths if "" in paths else await tree.tracked_as(paths)
-                mount = await self._mount(self._remote(source, request.project), until, in_use)
+            mount = await self._mount(self._remote(source, request.project), until, in_use)
+            with suppress(RenderError):  # a commit with a bad symlink has a history too
+                async with self.open(source, request, until, fresh=False) as tree:
+                    paths = paths if "" in paths else frozenset(await tree.tracked_as(paths))
             yield CommitRange(
-                mount, since, until, tracked, self._memo, mount_submodule if self._with_submodules else None
+                mount, since, until, paths, self._memo, mount_submodule if self._with_submodules else None
             )
 
     async def subject(self, source: Obj, project: str, commit: str) -> str:

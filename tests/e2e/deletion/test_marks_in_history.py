@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from reconciler.controllers.application import history
+from reconciler.controllers.application import history_search
 from reconciler.model.application import IN_CLUSTER_SERVER
 from reconciler.sandbox.git import Symlink
-from tests.support.chartservers import BASIC, Helm, WebServer, chart_files
 from tests.support.controller import ARGO, annotated, config_map, open_world
 from tests.support.deleting import (
     BROKEN,
@@ -30,45 +29,9 @@ from tests.support.deleting import (
     takes,
     vanished,
 )
-from tests.support.engine import add_submodule
+from tests.support.engine import submodules
+from tests.support.history import CHART, KEPT, deployed, prune_goes_through, prune_is_held, with_values
 from tests.support.syncing import FlakyPlugin, namespace, placed
-
-KEPT = config_map("old", sync_options="Prune=false,Delete=false")
-TEMPLATE = """\
-{{- if .Values.enabled }}
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: old
-  annotations: {helm.sh/resource-policy: "{{ if .Values.precious }}keep{{ end }}"}
-{{- end }}
-"""
-CHART = {
-    "chart/Chart.yaml": {"apiVersion": "v2", "name": "shop", "version": "1.0.0"},
-    "chart/templates/a.yaml": config_map("a"),
-    "chart/templates/old.yaml": TEMPLATE,
-}
-
-
-async def deployed(world, files=None, **spec):
-    """An app that does not sync by itself, with the objects `a` and `old`. Also gives the live `old`."""
-    files = files or {"shop/a.yaml": config_map("a"), "shop/old.yaml": config_map("old")}
-    spec = spec if "sources" in spec else {"source": {"path": "shop"}} | spec
-    app = await world.app(files, automated=None, metadata=CASCADING, **spec)
-    await app.sync()
-    await app.synced()
-    return app, *await existing(world, config_map("old"))
-
-
-def with_values(world, repo):
-    chart = {"repoURL": world.repo.url, "path": "chart", "helm": {"valueFiles": ["$values/shop.yaml"]}}
-    return [source | {"targetRevision": "main"} for source in (chart, {"repoURL": repo.url, "ref": "values"})]
-
-
-async def prune_is_held(world, app, old, code="Marked", **sync):
-    assert (await app.sync(prune=True, **sync))["phase"] == "Succeeded"
-    assert codes((await held(app, "old"))["old"]) == {code}
-    await intact(world, old)
 
 
 async def test_a_mark_that_no_poll_saw_holds_the_prune_until_an_answer(world):
@@ -133,59 +96,18 @@ async def test_a_mark_counts_that_values_in_another_repository_made(world, own_g
     await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
 
 
-@pytest.mark.parametrize("is_marked", [False, True])
-async def test_a_mark_counts_that_a_submodule_was_moved_past(world, own_git_server, is_marked):
-    part = own_git_server.create("part")
-    add_submodule(world.repo, "shop", part.url, part.commit({"a.yaml": maps("a"), "old.yaml": config_map("old")}))
-    app, old = await deployed(world, {"README.md": "Docs"})
-    part.commit({"old.yaml": KEPT if is_marked else config_map("old", "2")})
-    part.commit({"old.yaml": None})
-    add_submodule(world.repo, "shop", part.url, part.commit({"b.yaml": maps("b")}))
-    await app.sync(prune=True)
-    await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
-
-
-@pytest.fixture
-def charts(binaries, tmp_path):
-    """A chart repository. `publish(version, *objects)` adds a version of the chart that `source` names."""
-
-    def publish(version, *objects):
-        files = chart_files("a", version) | {"templates/more.yaml": "\n---\n".join(map(json.dumps, objects))}
-        Helm(binaries.helm, tmp_path).publish(server.folder, files)
-
-    with WebServer(tmp_path / "site").running() as server:
-        server.publish, server.source = publish, {"repoURL": server.url, "chart": "a", "targetRevision": "1.x"}
-        publish("1.0.0", config_map("old"))
-        yield server
-
-
-@pytest.mark.parametrize("is_marked", [False, True])
-async def test_a_mark_counts_in_a_chart_version_that_no_poll_saw(world, charts, is_marked):
-    app, old = await deployed(world, sources=[charts.source])
-    await world.controller.stop()
-    charts.publish("1.1.0", KEPT if is_marked else config_map("old", "2"))
-    charts.publish("1.2.0")
-    await world.controller.start()
-    await app.sync(prune=True)
-    await (prune_is_held(world, app, old) if is_marked else vanished(world, old))
-
-
-async def test_an_app_is_held_while_its_chart_repository_refuses_it(world, charts):
-    app, old = await deployed(world, sources=[charts.source])
-    charts.authorization = BASIC
-    charts.publish("1.1.0", KEPT)
-    await app.delete()
-    assert codes((await held(app, "a", "old"))["old"]) == {"BrokenCommit"}
-    charts.authorization = None
-    await deleted(app)
-    await intact(world, old)
-    assert await world.names("ConfigMap") == {"old"}
-
-
-async def test_a_mark_counts_in_the_folder_that_the_app_has_left(world):
+@pytest.mark.parametrize(("typo", "code"), [(None, "Marked"), (BROKEN, "UnreadableHistory")], ids=["sound", "broken"])
+async def test_a_mark_counts_in_the_folder_that_the_app_has_left(world, typo, code):
     app, old = await deployed(world)
-    world.repo.commit({"shop/old.yaml": KEPT, "next/a.yaml": config_map("a")})
+    world.repo.commit({"shop/old.yaml": KEPT, "shop/typo.yaml": typo, "next/a.yaml": config_map("a")})
     await app.patch({"spec": {"source": {"path": "next"}}})
+    await prune_is_held(world, app, old, code)
+
+
+async def test_a_mark_counts_in_the_namespace_that_the_app_has_left(world):
+    app, old = await deployed(world)
+    await app.push({"shop/old.yaml": KEPT})
+    await app.patch({"spec": {"destination": {"namespace": await world.kube.create_namespace(f"{world.namespace}-2")}}})
     await prune_is_held(world, app, old)
 
 
@@ -234,7 +156,7 @@ async def test_a_namespace_stays_held_for_the_last_mark_of_an_object_in_it(world
 
 
 async def test_a_move_to_another_namespace_takes_no_search(world, monkeypatch):
-    monkeypatch.setattr(history, "MOST_CHANGES", 4)
+    monkeypatch.setattr(history_search, "MOST_CHANGES", 4)
     app, old = await deployed(world)
     for number in range(6):
         world.repo.commit({"shop/a.yaml": config_map("a", str(number))})
@@ -295,14 +217,35 @@ async def test_a_chart_that_did_not_render_holds_the_prune_of_an_object_that_was
     values = "chart/values.yaml"
     app, old = await deployed(world, CHART | {values: {"enabled": True}}, source={"path": "chart"})
     world.repo.commit({values: {"enabled": was_there}})
-    world.repo.commit({values: {"enabled": was_there, "precious": True}, "chart/templates/typo.yaml": "{{ typo"})
+    for typo in ("{{ one", "{{ two"):
+        world.repo.commit({values: {"enabled": was_there, "precious": True}, "chart/templates/typo.yaml": typo})
     world.repo.commit({values: {"enabled": False}, "chart/templates/typo.yaml": None})
-    await app.sync(prune=True)
-    await (prune_is_held(world, app, old, "UnreadableHistory") if was_there else vanished(world, old))
+    await (prune_is_held(world, app, old, "UnreadableHistory") if was_there else prune_goes_through(world, app, old))
+
+
+async def test_a_typo_in_a_kustomization_holds_no_generated_config_map(world):
+    def kustomization(value, resource="old.yaml"):
+        generator = [{"name": "settings", "literals": [f"value={value}"]}]
+        return {"shop/kustomization.yaml": {"resources": [resource], "configMapGenerator": generator}}
+
+    app, _ = await deployed(world, kustomization(1) | {"shop/old.yaml": KEPT})
+    [generated] = await world.names("ConfigMap") - {"old"}
+    for files in (kustomization(2, "old.yml"), kustomization(2)):
+        world.repo.commit(files)
+    await prune_goes_through(world, app, config_map(generated))
+
+
+async def test_commits_that_lack_the_values_file_of_a_later_release_hold_nothing(world):
+    first = world.repo.commit(CHART | {"chart/values.yaml": {"enabled": True}})
+    app, old = await deployed(world, {"README.md": "Docs"}, source={"path": "chart", "targetRevision": first})
+    for files in ({"chart/templates/b.yaml": maps("b")}, {"chart/values.yaml": None}, {"chart/prod.yaml": {"size": 1}}):
+        last = world.repo.commit(files)
+    await app.patch({"spec": {"source": {"targetRevision": last, "helm": {"valueFiles": ["prod.yaml"]}}}})
+    await prune_goes_through(world, app, old)
 
 
 async def test_only_changes_to_the_apps_own_files_count_towards_the_limit(world, monkeypatch):
-    monkeypatch.setattr(history, "MOST_CHANGES", 4)
+    monkeypatch.setattr(history_search, "MOST_CHANGES", 4)
     app, old = await deployed(world, {"shop/all.yaml": maps(["a", "old", "recent"])})
     for number in range(6):
         world.repo.commit({"shop/all.yaml": maps(["a", "recent"], str(number))})
@@ -317,7 +260,7 @@ async def test_only_changes_to_the_apps_own_files_count_towards_the_limit(world,
 
 
 async def test_an_object_with_a_random_name_is_not_sought_before_the_baseline(world, monkeypatch):
-    monkeypatch.setattr(history, "MOST_CHANGES", 4)
+    monkeypatch.setattr(history_search, "MOST_CHANGES", 4)
     named = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: job-{{ randNumeric 12 }} }\n"
     for number in range(6):
         world.repo.commit(CHART | {"chart/templates/b.yaml": maps("b", str(number))})
@@ -332,6 +275,24 @@ async def test_an_object_with_a_random_name_is_not_sought_before_the_baseline(wo
     await app.delete()
     await deleted(app)
     assert await world.names("ConfigMap") == set()
+
+
+@pytest.mark.parametrize("suffix", ["randNumeric 12", ".Values.tag | default 0"], ids=["random", "parameter"])
+async def test_an_object_that_no_commit_explains_goes_after_a_sync_without_pruning(world, monkeypatch, suffix):
+    async def sync_with(tag, **sync):
+        await app.patch({"spec": {"source": {"helm": {"parameters": [{"name": "tag", "value": tag}]}}}})
+        await app.sync(**sync)
+
+    monkeypatch.setattr(history_search, "MOST_CHANGES", 3)
+    named = {"chart/templates/job.yaml": f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: job-{{{{ {suffix} }}}}"}
+    for number in range(5):
+        world.repo.commit(CHART | named | {"chart/templates/b.yaml": maps("b", str(number))})
+    app, _ = await deployed(world, {"chart/values.yaml": {"enabled": True}}, source={"path": "chart"})
+    first = await world.names("ConfigMap")
+    await sync_with("1")
+    [second] = await world.names("ConfigMap") - first
+    await sync_with("2", prune=True)
+    await vanished(world, config_map(second))
 
 
 async def test_a_baseline_that_was_stored_without_keys_still_serves(world):
@@ -371,10 +332,28 @@ async def test_a_volume_whose_prune_is_held_outlives_its_app_for_its_last_mark(w
     world.repo.commit({"shop/data.yaml": annotated(volume, sync_options="Delete=false")})
     world.repo.commit({"shop/data.yaml": None})
     await app.sync(prune=True)
-    assert codes((await held(app, "data"))["data"]) == {"Data"}
+    assert codes((await held(app, "data"))["data"]) == {"Data", "Marked"}
     await app.delete()
     await deleted(app)
     await intact(world, data)
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+async def test_a_held_volume_that_the_spec_dropped_goes_with_its_app_unless_git_marks_it(world, monkeypatch, is_marked):
+    monkeypatch.setattr(history_search, "MOST_CHANGES", 3)
+    for number in range(5):
+        world.repo.commit({"next/a.yaml": maps("a", str(number))})
+    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/data.yaml": claim("data")})
+    [data] = await existing(world, claim("data"))
+    await app.push({"shop/data.yaml": claim("data", sync_options="Delete=false" if is_marked else "Validate=true")})
+    await app.patch({"spec": {"source": {"path": "next"}}})
+    await app.sync(prune=True)
+    assert codes((await held(app, "data"))["data"]) == ({"Data", "Marked"} if is_marked else {"Data"})
+    await app.patch({"status": {"history": None}})  # as after ten more syncs
+    await world.controller.restart()
+    await app.delete()
+    await deleted(app)
+    await (intact(world, data) if is_marked else vanished(world, data))
 
 
 async def test_an_app_whose_newest_commit_is_broken_is_held_until_it_is_mended(world):
@@ -472,7 +451,7 @@ async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletio
     await intact(world, old)
 
 
-@pytest.mark.parametrize("trouble", ["forced push", "symlink", "many paths"])
+@pytest.mark.parametrize("trouble", ["forced push", "lost submodule", "many paths"])
 async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, own_git_server, trouble):
     app, old = await deployed(world)
     other = own_git_server.create("other")
@@ -483,8 +462,8 @@ async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, ow
     if trouble == "forced push":
         [entry] = (await taker.status())["history"]
         await taker.patch({"status": {"history": [entry | {"revision": "1" * 40}]}})
-    elif trouble == "symlink":
-        moved["taker/link"] = Symlink("/outside")
+    elif trouble == "lost submodule":
+        moved = submodules({"taker/part": (other.url, "1" * 40)})
     else:
         moved = {"taker/kustomization.yaml": {"resources": [*(f"../base{n}" for n in range(21)), "../z"]}}
     other.commit(moved)
@@ -507,12 +486,15 @@ async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):
     await vanished(world, old)
 
 
-async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(world):
+async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(world, own_git_server):
     app, old = await deployed(world)
     neighbour = await world.app({"next/b.yaml": maps("b")}, name="neighbour", source={"path": "next"})
     await neighbour.synced()
     await world.app(name="lost", source={"path": "nowhere"})
     await neighbour.push({"next/typo.yaml": BROKEN, "README.md": "The old shop is closing."})
+    other = own_git_server.create("other")
+    other.commit({"c.yaml": maps("c"), "python": Symlink("/usr/bin/python3")})
+    await (await world.app(name="linked", source={"repoURL": other.url})).condition("ComparisonError")
     await app.delete()
     await deleted(app)
     await vanished(world, old)

@@ -12,6 +12,10 @@ from reconciler.model.objects import ObjectKey
         ("fullnameOverride: 'data'", {"shop"}, True),
         ("name: data\napp: shop", {"preview"}, False),
         ("name: other\ndata:\n  key: data", {"shop"}, False),
+        ("kind: ConfigMap\nname: {{ .Release.Name }}ta", {"shop"}, True),
+        ("kind: Secret\nname: {{ .Release.Name }}ta", {"shop"}, False),
+        ("kind: ConfigMap\nname: {{ .Release.Name }}-2", {"shop"}, False),
+        ("kind: ConfigMap\nname: {{ .Release.Name }}", {"shop"}, False),
         ("name: data-2", {"shop"}, False),
     ],
 )

@@ -39,6 +39,19 @@ async def test_a_private_chart_needs_the_right_password(registry, pull, settings
         assert "wrong-password" not in str(caught.value)
 
 
+async def test_the_range_of_an_artifact_goes_back_by_digest(registry, store, settings):
+    def source(target):
+        return {"repoURL": f"oci://{registry.open}/charts/web", "targetRevision": target}
+
+    settings.use(secret(url=f"oci://{registry.open}", type="oci", insecureOCIForceHttp="true"))
+    first, second, third = [await store.resolve(source(tag), "default", 0) for tag in ("1.0.0", "1.2.0", "1.x")]
+    assert await store.previous(source("1.x"), "default", third, first) == second
+    assert await store.previous(source("1.x"), "default", second, first) == first
+    assert await store.previous(source("1.x"), "default", first, "") == ""
+    assert await store.previous(source("1.x"), "default", second, third) == ""
+    assert await store.previous(source("1.2.0"), "default", second, "") == ""
+
+
 async def test_a_public_chart_takes_one_anonymous_token(registry, pull):
     registry.token_server.seen.clear()
     assert (await pull(f"{registry.token}/public", "*"))[0] == "1.0.0"

@@ -39,11 +39,13 @@ async def test_a_change_counts_behind_a_symlink(renderer, new_repo):
 
 
 async def names_on_the_way_back(renderer, request, since):
-    found, revisions = [], [await resolve(renderer, request)]
-    while revisions:
+    """On every side of a merge, and each name once."""
+    found, passed = [], [(await resolve(renderer, request),)]
+    for revisions in passed:
         found += names(await renderer.render(request, revisions))
-        revisions = [each for (each,) in await renderer.earlier(request, tuple(revisions), (since,), any_file=False)]
-    return found
+        earlier = await renderer.earlier(request, revisions, (since,), any_file=False)
+        passed += [each for each in earlier if each not in passed]
+    return list(dict.fromkeys(found))
 
 
 @pytest.mark.parametrize("folder", ["vendor", "third party/é"])
@@ -63,21 +65,36 @@ async def test_each_change_counts_that_a_submodule_was_moved_past(renderer, repo
         part.commit({MAP: config_map(name)})
     last = move()
     request = app(repo.url, f"{folder}/inner/app" if is_nested else f"{folder}/app")
-    found = await names_on_the_way_back(renderer, request, first)
-    assert (found[:3], set(found[3:])) == (["fourth", "third", "second"], {"first"})
+    assert await names_on_the_way_back(renderer, request, first) == ["fourth", "first", "third", "second"]
     lines = await renderer.added_lines(request, (last,), (first,))
     assert "name: fourth" in lines
     assert ">fourth" not in lines
     assert "kind: ConfigMap" in await renderer.added_lines(request, (last,), ("",))
 
 
+@pytest.mark.parametrize("depth", ["0", "1"])
+@pytest.mark.parametrize(("before", "after", "passed"), [(2, 5, {2, 3, 4, 5}), (5, 4, {4, 5})])
+async def test_a_submodule_goes_back_no_further_than_its_pointer(
+    renderer, repo, new_repo, depth, before, after, passed
+):
+    part = new_repo({"README.md": "Docs"})
+    renderer.configure(credentials=credentials(*({"url": each.url, "depth": depth} for each in (repo, part))))
+    commits = [part.commit({MAP: config_map(f"v{number}")}) for number in range(6)]
+    request, url = app(repo.url, "vendor/app"), "../" + part.url.rpartition("/")[2]
+    add_submodule(repo, "vendor", url, commits[before])
+    first = head(repo)
+    await latest(renderer, request)
+    add_submodule(repo, "vendor", url, commits[after])
+    assert set(await names_on_the_way_back(renderer, request, first)) == {f"v{number}" for number in passed}
+    repo.commit({"README.md": "A fetch still works"})
+    assert names(await latest(renderer, request)) == [f"v{after}"]
+
+
 async def test_a_submodule_with_another_url_has_no_past(renderer, repo, new_repo):
     for name in ("first", "second"):
         part = new_repo({MAP: config_map("never")})
         add_submodule(repo, "vendor", part.url, part.commit({MAP: config_map(name)}))
-    declared = repo.git("rev-parse", "main~")
-    repo.git("update-ref", "refs/heads/main", repo.git("commit-tree", "-m", "Fork", "-p", "main~2", "main^{tree}"))
-    assert await earlier(renderer, app(repo.url, "vendor/app")) == [repo.git("rev-parse", f"{declared}~")]
+    assert await earlier(renderer, app(repo.url, "vendor/app")) == [repo.git("rev-parse", "main~")]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +136,7 @@ async def test_sources_at_one_commit_go_back_together(renderer, repo, new_repo):
         *({"repoURL": each.url, "path": path} for each, path in [(repo, "app"), (repo, "b"), (other, "app")])
     )
     found = await renderer.earlier(request, (now[0], *now), ("",) * 3, any_file=False)
-    assert found == [(before[0], before[0], now[1]), (now[0], now[0], before[1])]
+    assert list(found) == [(before[0], before[0], now[1]), (now[0], now[0], before[1])]
 
 
 @pytest.mark.parametrize("content", [config_map("second"), None], ids=["changed", "removed"])

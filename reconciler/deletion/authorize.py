@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from cache.store import Unknown
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app, sees_to_its_apps
 from reconciler.deletion.evidence import Evidence, Findings, Request
-from reconciler.deletion.hold import Action, Cause, HeldObject, HeldSet, Taken
+from reconciler.deletion.hold import HELM_KEEP, Action, Cause, HeldObject, HeldSet, Taken, marks_in
 from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
 from reconciler.diff.desired import Manifest, Placement
 from reconciler.model.annotations import SyncAnnotations
@@ -23,7 +23,6 @@ from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, O
 from reconciler.model.options import NO_OPTIONS, Options
 
 _MOST_TAKEN = 500  # listed for one held object
-_HELM_KEEP = "helm.sh/resource-policy: keep"
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ def not_marked(request: Request, evidence: Evidence) -> Outcomes:
     stops = marks if cause == Cause.SET_REMOVAL else marks[:1]
     for annotations in (live.annotations, *evidence.annotations_in_git(live.key)):
         for reason in _marks(annotations, options, stops, confirms=marks):
-            # A mark that only an earlier commit has would be forgotten, so a person has to settle it.
+            # Nothing on the object shows a mark that only an earlier commit has, so a person has to settle it.
             is_lasting = cause == Cause.APP_DELETION or (cause == Cause.PRUNE and annotations is live.annotations)
             if reason.code == Code.MARKED and is_lasting:
                 yield Keep(reason)
@@ -157,7 +156,7 @@ def _marks(
 ) -> Iterator[Reason]:
     options = annotations.options.over(app_options)
     if annotations.helm_keep:
-        yield because(Code.MARKED, _HELM_KEEP)
+        yield because(Code.MARKED, HELM_KEEP)
     yield from (because(Code.MARKED, f"{name}=false") for name in stops if options.off(name))
     yield from (because(Code.CONFIRM, name) for name in confirms if options.get(name) == "confirm")
 
@@ -203,7 +202,7 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
         yield Wait(because(Code.UNKNOWN, findings.others.reason))
     elif new_owner := evidence.wanted_elsewhere.get(live.key):
         yield Keep(because(Code.WANTED_BY, new_owner.placement.instance), disown=True, new_owner=new_owner.placement)
-    elif request.cause == Cause.PRUNE and live.key not in evidence.held.explained:
+    elif request.cause == Cause.PRUNE and not ((held := evidence.held.by_uid.get(live.uid)) and held.has_left_git):
         broken = (other for other in findings.others if other.problem and other.key not in evidence.going)
         yield from (
             Objection(because(Code.OTHER_FAILS, each.placement.instance, each.problem), live) for each in broken
@@ -442,15 +441,11 @@ def _held_object(request: Request, objections: Sequence[Objection], evidence: Ev
     digest = digest_of(manifest, evidence.options) if manifest and request.cause == Cause.RECREATE else ""
     if unlisted := [(each.uid, reason.code.value) for each in takes[_MOST_TAKEN:] for reason in each.reasons]:
         digest += hashlib.sha256(repr(sorted(unlisted)).encode()).hexdigest()[:16]
-    own = (*list(reasons.get(live.uid, {}) | _marks_for_later(request, evidence))[:10], *more)
-    return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest)
-
-
-def _marks_for_later(request: Request, evidence: Evidence) -> dict[Reason, None]:
-    """A held prune also names the Delete marks that only Git has. That keeps the baseline where they can be found."""
-    in_git = evidence.annotations_in_git(request.live.key) if request.cause == Cause.PRUNE else ()
-    values = {each.options.get("Delete") for each in in_git} - {request.live.annotations.options.get("Delete")}
-    return {because(Code.MARKED, f"Delete={value}"): None for value in ("false", "confirm") if value in values}
+    own = (*list(reasons.get(live.uid, ()))[:10], *more)
+    # What is still in Git may lose its marks, so only a prune adds to those that are stored.
+    stored = evidence.held.annotations_in_git.get(live.key, ())
+    marks = marks_in(evidence.annotations_in_git(live.key) if request.cause == Cause.PRUNE else stored)
+    return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest, marks=marks)
 
 
 def digest_of(manifest: Manifest, options: Options) -> str:
@@ -472,9 +467,11 @@ def review(requests: Sequence[Request], evidence: Evidence, now: float, approved
     """Authorizes each request, and brings the held set up to date."""
     verdicts = {request.id: authorize(request, evidence) for request in requests}
     kept = {uid for (_, uid), verdict in verdicts.items() if isinstance(verdict, Keep) and not verdict.disown}
-    held = evidence.held.where(lambda each: each.uid not in kept)
+    with_app = {uid for cause, uid in verdicts if cause == Cause.APP_DELETION}
+    # An app's deletion asks again and again, so stored marks stay until it is over.
+    held = evidence.held.where(lambda each: each.uid not in kept or (each.uid in with_app and bool(each.marks)))
     # A held prune is checked again apart from its sync. For an app's deletion, this is the only check.
-    free = {uid for (cause, uid), verdict in verdicts.items() if cause == Cause.APP_DELETION and verdict == UNCONFIRMED}
+    free = with_app & {uid for (_, uid), verdict in verdicts.items() if verdict == UNCONFIRMED or uid in kept}
     if ended := {each.uid for each in held.waiting} & free:
         held = held.changing(lambda each: each.without_reasons() if each.uid in ended else each)
     if found := [verdict.held for verdict in verdicts.values() if isinstance(verdict, Hold)]:

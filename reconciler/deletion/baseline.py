@@ -16,6 +16,7 @@ from reconciler.diff.desired import Desired
 from reconciler.model.application import Application, Sources, listed_key, revisions_within
 from reconciler.model.conditions import ConditionType, messages_of, some_of
 from reconciler.model.objects import GroupKind, Obj, ObjectKey, dig, text
+from reconciler.model.repo_urls import repository_of
 
 # A renderer that works only now and then would pass one check by chance, given enough tries.
 IN_A_ROW = 3
@@ -68,6 +69,19 @@ class Baseline:
 
     def had(self, key: ObjectKey) -> bool:
         return _digest(key) in self.keys
+
+    def revision_of(self, source: Obj, index: int) -> str:
+        """Where it had this source, or else the likeliest of the same repository. "" if it had none."""
+
+        def likeness(place: int) -> tuple[bool, ...]:
+            own = self.sources.items[place]
+            return *(
+                text(own, name) == text(source, name) for name in ("path", "ref", "targetRevision")
+            ), place == index
+
+        origins = [(repository_of(each), text(each, "chart")) for each in self.sources.items]
+        same = [place for place, each in enumerate(origins) if each == (repository_of(source), text(source, "chart"))]
+        return self.revisions[max(same, key=likeness)] if same else ""
 
     def __str__(self) -> str:
         return ", ".join(revision[:12] for revision in self.revisions)

@@ -155,7 +155,7 @@ class Evidence:
         renders = (self.desired, before, *(found.newest.renders if found else ()))
         manifests = (each.manifests.get(key) for each in renders if isinstance(each, Desired))
         earlier = found.history.annotations.get(key, ()) if found else ()
-        return [*(each.annotations for each in manifests if each), *earlier]
+        return [*(each.annotations for each in manifests if each), *earlier, *self.held.annotations_in_git.get(key, ())]
 
     def doubts_about_marks(self, live: Live) -> Sequence[Reason]:
         """A history that was too long stays so, and is not searched again."""

@@ -16,13 +16,16 @@ import msgspec
 from msgspec.structs import replace
 
 from reconciler.deletion.reasons import GENERAL, IN_HISTORY, RENDER_DOUBTS, Code, Reason
+from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import DELETION_APPROVED, AppKey, Application, command_for
 from reconciler.model.application_set import ApplicationSet
 from reconciler.model.conditions import Condition, ConditionType, messages_of, some_of, with_conditions
 from reconciler.model.objects import NAMESPACE, Obj, ObjectKey
+from reconciler.model.options import Options
 
 _BUDGET = 200_000  # bytes, of the 1.5 MiB that etcd allows an Application
 _MOST_NAMED = 30  # in a sentence
+HELM_KEEP = "helm.sh/resource-policy: keep"
 BY_ANNOTATION = "the deletion-approved annotation"
 
 
@@ -63,6 +66,7 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     takes: tuple[Taken, ...] = ()
     digest: str = ""  # digests of what a recreate would create, and of the objections beyond `takes`
     answer: Answer | None = None
+    marks: tuple[str, ...] = ()  # that it had when it left Git, since the baseline moves past that commit
 
     @cached_property
     def codes(self) -> frozenset[Code]:
@@ -98,10 +102,13 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return self.doubts_render or (self.cause == Cause.PRUNE and any(r.code == Code.CONFIRM for r in self.reasons))
 
     @property
+    def has_left_git(self) -> bool:
+        return self.cause == Cause.PRUNE and not self.doubts_render
+
+    @property
     def is_explained(self) -> bool:
-        """Whether Git is known to have removed it, so that the baseline may move past that commit."""
-        marked = any(reason.code in IN_HISTORY for reason in self.reasons)
-        return self.cause == Cause.PRUNE and not self.doubts_render and not marked
+        """Whether all is known about its removal from Git, so that the baseline may move past that commit."""
+        return self.has_left_git and not any(each.code in IN_HISTORY - {Code.MARKED} for each in self.reasons)
 
     @property
     def danger(self) -> int:
@@ -147,6 +154,10 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
     @cached_property
     def explained(self) -> frozenset[ObjectKey]:
         return frozenset(each.key for each in self.objects if each.is_explained)
+
+    @cached_property
+    def annotations_in_git(self) -> Mapping[ObjectKey, Sequence[SyncAnnotations]]:
+        return {each.key: list(map(_annotations_with, each.marks)) for each in self.objects}
 
     @property
     def stops_sync(self) -> bool:
@@ -228,6 +239,17 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
             else {}
         )
         return [Condition(kind, message) for kind, message in said.items() if message]
+
+
+def marks_in(found: Sequence[SyncAnnotations]) -> tuple[str, ...]:
+    options = {f"{name}={each.options.get(name)}" for each in found for name in ("Prune", "Delete")}
+    marks = sorted(option for option in options if option.endswith(("=false", "=confirm")))
+    return (*marks, HELM_KEEP) if any(each.helm_keep for each in found) else tuple(marks)
+
+
+def _annotations_with(mark: str) -> SyncAnnotations:
+    name, _, value = mark.partition("=")
+    return SyncAnnotations(helm_keep=True) if mark == HELM_KEEP else SyncAnnotations(options=Options({name: value}))
 
 
 def held_set_of(app: Application | ApplicationSet) -> HeldSet:

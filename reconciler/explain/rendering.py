@@ -67,8 +67,10 @@ class Rendering:
     ) -> dict[tuple[str, ...], bool]:
         return await self.renderer.earlier(self._redirected(request), revisions, since, any_file=any_file)
 
-    async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
-        return await self.renderer.added_lines(self._redirected(request), revisions, since)
+    async def added_lines(
+        self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, or_removed: bool = False
+    ) -> str:
+        return await self.renderer.added_lines(self._redirected(request), revisions, since, or_removed=or_removed)
 
     async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
         url = self.clones.get(source["repoURL"], source["repoURL"])

@@ -202,12 +202,15 @@ class Renderer(anyio.AsyncContextManagerMixin):
             for parent, is_committed in parents.items()
         }
 
-    async def added_lines(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
+    async def added_lines(
+        self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, or_removed: bool = False
+    ) -> str:
         """In the files that either render reads. Where `since` is "", every line counts.
 
         A chart or an image that has changed counts as one line, with its version.
         """
-        changes = await self._ask_history(request, revisions, since, False, CommitRange.added_lines)
+        ask = partial(CommitRange.added_lines, or_removed=or_removed)
+        changes = await self._ask_history(request, revisions, since, False, ask)
         moves = zip(request.sources, since, revisions, strict=True)
         versions = [f">{revision}" for source, before, revision in moves if before != revision and is_packaged(source)]
         return "\n".join([*(lines for _, lines in changes if lines), *versions])

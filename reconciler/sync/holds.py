@@ -33,11 +33,8 @@ def still_there(
 ) -> HeldSet:
     def stands(each: HeldObject) -> bool:
         live = snapshot.lookup(each.key)
-        if (
-            (deleting != (each.cause == Cause.APP_DELETION) and not each.is_kept)
-            or not is_visible(each.key)
-            or live is None
-        ):
+        is_due = deleting == (each.cause == Cause.APP_DELETION) or each.is_kept or each.is_explained
+        if not is_due or not is_visible(each.key) or live is None:
             return False
         if isinstance(live, Unknown):
             return True
@@ -46,7 +43,11 @@ def still_there(
         is_ours = each.cause == Cause.RECREATE or live.belongs_to(snapshot.instance)
         return live.uid == each.uid and not live.terminating and is_ours
 
-    return held.where(stands)
+    def as_record(each: HeldObject) -> HeldObject:
+        """An app's deletion ends the hold of a prune, and has a use for what that found in Git."""
+        return replace(each.without_reasons(), answer=None) if each.cause == Cause.PRUNE and not each.is_kept else each
+
+    return held.where(stands).changing(as_record) if deleting else held.where(stands)
 
 
 def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: Options) -> HeldSet:

@@ -49,7 +49,7 @@ class Renderer:
         now = self._git.folder(folder, revisions[0])
         return dict.fromkeys([(each,) for each in reversed(span) if self._git.folder(folder, each) != now][:1], True)
 
-    async def added_lines(self, request, revisions, since):
+    async def added_lines(self, request, revisions, since, *, or_removed=False):
         folder = request.sources[0]["path"]
         before = self._git.folder(folder, since[0]) if since[0] else ()
         return "\n".join(str(item.manifest()) for item in self._git.folder(folder, revisions[0]) if item not in before)

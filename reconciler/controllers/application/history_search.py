@@ -19,8 +19,7 @@ from reconciler.diff.desired import Desired
 from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import Sources, revisions_within
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError, RevisionNotFoundError
-from reconciler.model.objects import Obj, ObjectKey
-from reconciler.model.repo_urls import repository_of
+from reconciler.model.objects import ObjectKey
 from reconciler.sources.process import ProcessError
 
 MOST_CHANGES = 50
@@ -40,30 +39,30 @@ class HistorySearch:
         self._uncommitted: set[str] = set()  # revisions that were made for the search
         self._specs: list[Spec] = []
         self._present = self._spec(reader.app.sources)
-        self._baselines = self._spec(baseline.sources, baseline.namespace) if baseline else self._present
+        self._baseline_spec = self._spec(baseline.sources, baseline.namespace) if baseline else self._present
 
     async def for_prunes(self, synced: Rendered, at_baseline: Desired, *, is_chosen: bool) -> History:
-        """The app's own branch is searched too if the sync has left it, or is of a checkout."""
+        """The app's own branch is searched too if the sync has left it."""
         assert self._baseline
         spec, revisions = self._spec(synced.sources), synced.render.revisions
         spec.record(revisions, [synced.desired], synced.render)
-        if spec is self._baselines:
+        if spec is self._baseline_spec:
             spec.record(self._baseline.revisions, [at_baseline], synced.render)
-        if is_chosen or not all(revisions) or spec is not self._baselines:
-            await self._search_from_tip(self._baselines)
+        if is_chosen or spec is not self._baseline_spec:
+            await self._search_from_tip(self._baseline_spec)
         await self._search(spec, revisions, self._since(spec, revisions), self._sought)
         await self._search_behind(self._baseline.revisions, explained=frozenset())
-        self._doubt_broken_templates()
+        await self._doubt_broken_templates()
         return History(self._found, self._doubts)
 
     async def for_app_deletion(self, problem: str, explained: Set[ObjectKey]) -> History:
         """`problem` says why the newest revision does not render, if so."""
-        if self._baselines is not self._present:
-            await self._search_from_tip(self._baselines)
+        if self._baseline_spec is not self._present:
+            await self._search_from_tip(self._baseline_spec)
         tip = await self._search_from_tip(self._present)
         if start := self._baseline.revisions if self._baseline else tip:
             await self._search_behind(start, explained)
-        self._doubt_broken_templates(skipped=set(self._present.back_to_a_render(tip)) if tip else set())
+        await self._doubt_broken_templates()
         if problem and await self._tip_may_mark(tip):
             self._doubts = {key: [because(Code.BROKEN_COMMIT, problem)] for key in self._sought}
         return History(self._found, self._doubts)
@@ -71,25 +70,27 @@ class HistorySearch:
     async def _tip_may_mark(self, tip: Revisions | None) -> bool:
         """For a newest revision that does not render. An app whose files have merely been removed has to go."""
         spec, since = self._present, tip and self._since(self._present, tip)
-        if not any(each.seen for each in self._specs):
+        if not any(each.seen for each in self._specs):  # nothing renders, which is harmless if the revision is gone
             errors = (error for each in self._specs for error in each.outcomes.values())
             return tip != since or not all(isinstance(error, RevisionNotFoundError) for error in errors)
-        if not tip or not since:
+        if not tip or not since:  # it cannot be resolved, and yet these sources once were
             return self._baseline is not None and self._baseline.sources.same_as(spec.sources)
         return bool(await self._renders.added_lines(spec.request, tip, next(iter(spec.seen), since)))
 
-    def _doubt_broken_templates(self, skipped: Set[Revisions] = frozenset()) -> None:
-        """Any change to a chart may mark an object that was still there.
+    async def _doubt_broken_templates(self) -> None:
+        """Any edit of a chart or its values may mark an object that was still there.
 
         A revision that renders with other values, or that nobody committed, is not the one that is broken.
         """
         spec = self._present
         sound = self._uncommitted.union(*(at for each in self._specs for at in each.seen))
         for at, broken in spec.broken.items():
-            for before in spec.back_to_a_render(at) if at not in skipped else ():
+            for before in spec.back_to_a_render(at):
                 seen = spec.outcomes.get(before)
                 if isinstance(seen, Seen) and seen.is_templated and sound.isdisjoint(set(at) - set(before)):
-                    self._doubt(broken.sought & seen.annotations.keys(), _unreadable(at, spec.outcomes[at]))
+                    still_there = broken.sought & seen.annotations.keys()
+                    if still_there and await self._renders.added_lines(spec.request, at, before, or_removed=True):
+                        self._doubt(still_there, _unreadable(at, spec.outcomes[at]))
 
     async def _search_behind(self, start: Revisions, explained: Set[ObjectKey]) -> None:
         """For objects that the baseline never had, such as one whose prune is held or that a rollback brought back.
@@ -97,7 +98,7 @@ class HistorySearch:
         Some are in no revision, so the search may end in a doubt. That is dropped for a random name, and for what is
         `explained`: its marks were found when its prune was held.
         """
-        spec, doubted = self._baselines, set(self._doubts)
+        spec, doubted = self._baseline_spec, set(self._doubts)
         keys = {key for key in self._sought - self._found.keys() if not (self._baseline and self._baseline.had(key))}
         await self._search(spec, start, ("",) * len(start), keys)
         lost = keys - self._found.keys() - doubted
@@ -109,7 +110,7 @@ class HistorySearch:
         """For objects that an edit of the spec has dropped, and no commit."""
         for entry in reversed(self._reader.app.status.get("history") or ()):
             spec, synced = self._spec(Sources.within(entry)), revisions_within(entry)
-            seen = await spec.render(synced) if lost and spec is not self._baselines else None
+            seen = await spec.render(synced) if lost and spec is not self._baseline_spec else None
             if isinstance(seen, Seen) and (keys := lost & seen.keys):
                 self._drop_doubts(keys)
                 await self._search(spec, await spec.tip(self._baseline) or synced, synced, keys)
@@ -121,7 +122,10 @@ class HistorySearch:
         return tip
 
     async def _search(self, spec: Spec, start: Revisions, since: Revisions, keys: Set[ObjectKey]) -> None:
-        """Nothing orders two repositories, so once one has gone back to an object, each commit of the other counts."""
+        """With a chart and its values in two repositories, there is no telling which of them changed first.
+
+        So once one has gone back to where it had an object, the marks that each commit of the other makes count too.
+        """
         for found, its_keys in (await self._walk(spec, start, since, keys)).items():
             places = zip(found, start, since, strict=True)
             others = tuple(bound if bound and at == first else at for at, first, bound in places)
@@ -131,9 +135,9 @@ class HistorySearch:
     async def _walk(
         self, spec: Spec, start: Revisions, since: Revisions, among: Set[ObjectKey], *, stops_when_found: bool = True
     ) -> dict[Revisions, set[ObjectKey]]:
-        """Each side of a merge is searched for what that side lacks. Returns where the objects were found.
+        """Goes back on each side of a merge, and in each repository. Returns where the objects were found.
 
-        So is each repository. Several go back together only as a last resort, since there are so many combinations.
+        Several repositories go back together only as a last resort, since there are so many combinations.
         """
         asked: dict[Revisions, set[ObjectKey]] = defaultdict(set)
         found: dict[Revisions, set[ObjectKey]] = defaultdict(set)
@@ -166,7 +170,7 @@ class HistorySearch:
             self._doubt(keys, _unreadable(revisions, outcome))
             return []
         is_broken = isinstance(outcome, LockstepError)
-        if is_broken and self._baseline and spec is self._baselines and revisions == self._baseline.revisions:
+        if is_broken and self._baseline and spec is self._baseline_spec and revisions == self._baseline.revisions:
             return []  # it did render once, so nothing older would now
         any_file = any(seen.took_whole_commit for each in self._specs for seen in each.seen.values())
         try:
@@ -175,7 +179,7 @@ class HistorySearch:
                 if _MAY_MARK.search(await self._renders.added_lines(spec.request, revisions, before)):
                     self._doubt(keys, _unreadable(revisions, outcome))
         except LockstepError as error:
-            self._doubt(keys, _unreadable(revisions, spec.lasting(error)))
+            self._doubt(keys, _unreadable(revisions, spec.raise_if_transient(error)))
             return []
         for each, is_committed in earlier.items():
             self._uncommitted |= set() if is_committed else set(each) - set(revisions)
@@ -208,13 +212,9 @@ class HistorySearch:
             return revisions
         if baseline.sources.same_as(spec.sources):
             return baseline.revisions
-        before = dict(zip(map(_origin, baseline.sources.items), baseline.revisions, strict=True))
-        return tuple(before.get(_origin(each), own) for each, own in zip(spec.sources.items, revisions, strict=True))
+        pairs = enumerate(zip(spec.sources.items, revisions, strict=True))
+        return tuple(baseline.revision_of(source, index) or own for index, (source, own) in pairs)
 
 
 def _unreadable(revisions: Revisions, error: object) -> Reason:
     return because(Code.UNREADABLE_HISTORY, ", ".join(revision[:12] for revision in revisions), error)
-
-
-def _origin(source: Obj) -> tuple[str, str]:
-    return repository_of(source), source.get("chart") or ""

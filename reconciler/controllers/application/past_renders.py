@@ -47,7 +47,7 @@ class Spec:
     renders: Renders
     sources: Sources
     sought: Set[ObjectKey]
-    outcomes: dict[Revisions, Seen | LockstepError] = field(default_factory=dict)
+    outcomes: dict[Revisions, Seen | LockstepError] = field(default_factory=dict)  # under (), why there is no tip
     broken: dict[Revisions, Broken] = field(default_factory=dict)
 
     @property
@@ -64,7 +64,7 @@ class Spec:
                 renders = [each async for each in self._afresh(revisions)]
                 self.record(revisions, [each.desired for each in renders], renders[0].render)
             except LockstepError as error:
-                self.outcomes[revisions] = self.lasting(error)
+                self.outcomes[revisions] = self.raise_if_transient(error)
         return self.outcomes[revisions]
 
     def record(self, revisions: Revisions, renders: Sequence[Desired], example: Render) -> None:
@@ -92,7 +92,7 @@ class Spec:
             self.reader.context.check_sources(self.sources)
             return await self._resolve(baseline)
         except LockstepError as error:
-            self.outcomes[()] = self.lasting(error)
+            self.outcomes[()] = self.raise_if_transient(error)
             return None
 
     def back_to_a_render(self, start: Revisions) -> list[Revisions]:
@@ -103,8 +103,8 @@ class Spec:
                 passed += sorted(self.broken[revisions].earlier.difference(passed))
         return passed
 
-    def lasting(self, error: LockstepError) -> LockstepError:
-        """Raises what will pass. A repository that the app has left, or that an old commit names, may be gone."""
+    def raise_if_transient(self, error: LockstepError) -> LockstepError:
+        """Returns any other. A repository that the app has left, or that an old commit names, may be gone."""
         in_use = set(map(repository_of, self.reader.app.sources.items))
         is_outage = isinstance(error, RepositoryUnavailableError) and normalize(error.git_url) in in_use
         if is_outage or (isinstance(error, KubeError) and error.transient):

@@ -33,7 +33,9 @@ class Renders(Protocol):
         self, request: RenderRequest, revisions: Revisions, since: Revisions, *, any_file: bool
     ) -> Mapping[Revisions, bool]: ...
 
-    async def added_lines(self, request: RenderRequest, revisions: Revisions, since: Revisions) -> str: ...
+    async def added_lines(
+        self, request: RenderRequest, revisions: Revisions, since: Revisions, *, or_removed: bool = False
+    ) -> str: ...
 
 
 @dataclass(frozen=True)

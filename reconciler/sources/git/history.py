@@ -27,9 +27,9 @@ class CommitRange:
     mount_submodule: Callable[[Remote, str, str], Awaitable[Mount]] | None  # by parent, URL and commit
 
     async def before_last_change(self) -> dict[str, bool]:
-        """The parents of the last commit that changed the paths, less those from before `since`. Each maps to True.
+        """The parents of the last commit that changed the paths, less those from before `since`.
 
-        What `_skipped_in_submodules` makes maps to False.
+        With them come the commits of `_skipped_in_submodules`. Each maps to whether anybody committed it.
         """
         commit = await self._last_change()
         parents = (await self._git("rev-parse", f"{commit}^@")).split() if commit else []
@@ -37,14 +37,15 @@ class CommitRange:
         made = [each for parent in parents for each in await self._skipped_in_submodules(parent, commit)]
         return dict.fromkeys(parents, True) | dict.fromkeys(made, False)
 
-    async def added_lines(self) -> str:
-        """Each begins with ">"."""
-        plain = ("-r", "--unified=0", "--text", "--no-renames", "--ignore-submodules", "--output-indicator-new=>")
+    async def added_lines(self, *, or_removed: bool) -> str:
+        """Each begins with ">". Removed lines count only in a file that is still there."""
+        plain = ["-r", "--unified=0", "--text", "--no-renames", "--ignore-submodules", "--diff-filter=d"]
+        plain += ["--output-indicator-new=>", *(["--output-indicator-old=>"] if or_removed else [])]
         patch = await self._git("diff-tree", *plain, self.since or _EMPTY_TREE, self.until, *await self._pathspec())
         before, inner = await self._submodules(self.since), []
         for top, (url, until) in self.mount.commit.submodules.items():
             if commits := await self._in_submodule(top, url, _commit_of(url, top, before), until):
-                inner.append(await commits.added_lines())
+                inner.append(await commits.added_lines(or_removed=or_removed))
         return "\n".join(line for line in "\n".join([patch, *inner]).split("\n") if line.startswith(">"))
 
     async def _skipped_in_submodules(self, parent: str, commit: str) -> list[str]:

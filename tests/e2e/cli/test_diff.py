@@ -72,15 +72,17 @@ async def test_diff_foresees_the_holds_of_the_prune_guard(world, cli):
     assert "; and ".join(preview["holds"]) in await app.condition("PruneHeldWarning")
 
 
-async def test_diff_of_a_checkout_foresees_the_hold_for_a_mark_that_was_pushed_and_not_polled(world, cli, tmp_path):
-    app = await world.app({"a.yaml": config_map("a"), "old.yaml": config_map("old")})
+async def test_diff_foresees_the_hold_for_a_mark_that_was_pushed_and_not_polled(world, cli, tmp_path):
+    first = world.repo.commit({"a.yaml": config_map("a")})
+    app = await world.app({"old.yaml": config_map("old")})
     await app.synced()
     await world.controller.stop()
     world.repo.commit({"old.yaml": config_map("old", sync_options="Prune=false")})
     world.repo.clone(checkout := tmp_path / "checkout")
     (checkout / "old.yaml").unlink()
-    preview = (await cli("diff", app, "--local", str(checkout), "-o", "json", code=1)).json
-    assert [(each["ref"]["name"], each["held"]) for each in preview["objects"]] == [("old", True)]
+    for target in (("--local", str(checkout)), ("--revision", first)):
+        preview = (await cli("diff", app, *target, "-o", "json", code=1)).json
+        assert [(each["ref"]["name"], each["held"]) for each in preview["objects"]] == [("old", True)]
 
 
 async def test_diff_fails_where_the_sync_would(world, cli):

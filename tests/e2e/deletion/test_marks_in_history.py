@@ -125,6 +125,38 @@ async def test_a_mark_counts_between_two_pinned_revisions(world, is_deleted):
         await prune_is_held(world, app, old)
 
 
+async def test_a_mark_counts_between_two_pins_where_the_values_follow_a_branch_of_the_same_repository(world):
+    def sources(pin):
+        chart, values = with_values(world, world.repo)
+        return [chart | {"targetRevision": pin}, values]
+
+    first = world.repo.commit(CHART | {"shop.yaml": {"enabled": True}})
+    world.repo.commit({"chart/templates/old.yaml": KEPT})
+    second = world.repo.commit({"chart/templates/old.yaml": None})
+    app, old = await deployed(world, {"README.md": "Docs"}, sources=sources(first))
+    await app.patch({"spec": {"sources": sources(second)}})
+    await prune_is_held(world, app, old)
+
+
+async def test_a_hold_keeps_its_marks_and_stands_in_the_way_of_nothing(world, monkeypatch):
+    monkeypatch.setattr(history_search, "MOST_CHANGES", 3)
+    app, old = await deployed(
+        world, {"shop/old.yaml": config_map("old"), "shop/a.yaml": maps("a"), "next/b.yaml": maps("b")}
+    )
+    await (await world.app(name="next", source={"path": "next"})).synced()
+    world.repo.commit({"shop/old.yaml": KEPT})
+    world.repo.commit({"shop/old.yaml": None})
+    await prune_is_held(world, app, old)
+    for number in range(5):
+        world.repo.commit({"shop/a.yaml": maps("a", f"v{number}"), "next/typo.yaml": BROKEN})
+    await world.controller.restart()
+    await prune_is_held(world, app, old)
+    assert (await world.get("ConfigMap", "a"))["data"]["value"] == "v4"
+    await app.delete()
+    await deleted(app)
+    await intact(world, old)
+
+
 @pytest.mark.parametrize("in_git", [False, True])
 async def test_a_leftover_goes_once_its_live_mark_is_off_unless_git_had_that_too(world, in_git):
     app, old = await deployed(world, {"shop/a.yaml": maps("a"), "shop/old.yaml": KEPT if in_git else maps(["old"])})
@@ -332,7 +364,7 @@ async def test_a_volume_whose_prune_is_held_outlives_its_app_for_its_last_mark(w
     world.repo.commit({"shop/data.yaml": annotated(volume, sync_options="Delete=false")})
     world.repo.commit({"shop/data.yaml": None})
     await app.sync(prune=True)
-    assert codes((await held(app, "data"))["data"]) == {"Data", "Marked"}
+    assert codes((await held(app, "data"))["data"]) == {"Data"}
     await app.delete()
     await deleted(app)
     await intact(world, data)
@@ -348,8 +380,10 @@ async def test_a_held_volume_that_the_spec_dropped_goes_with_its_app_unless_git_
     await app.push({"shop/data.yaml": claim("data", sync_options="Delete=false" if is_marked else "Validate=true")})
     await app.patch({"spec": {"source": {"path": "next"}}})
     await app.sync(prune=True)
-    assert codes((await held(app, "data"))["data"]) == ({"Data", "Marked"} if is_marked else {"Data"})
+    assert codes((await held(app, "data"))["data"]) == {"Data"}
     await app.patch({"status": {"history": None}})  # as after ten more syncs
+    await app.push({"next/first.yaml": config_map("first", sync_wave="1")})  # so the deletion takes two rounds
+    await app.sync()
     await world.controller.restart()
     await app.delete()
     await deleted(app)

@@ -162,3 +162,10 @@ async def test_added_lines_are_those_of_the_files_that_the_render_reads(renderer
     assert await renderer.added_lines(request, (added,), (first,)) == ">one\n>++ two"
     assert await renderer.added_lines(request, (added,), ("",)) == f"{own}\n>one\n>++ two"
     assert await renderer.added_lines(request, (removed,), (added,)) == ""
+    assert await renderer.added_lines(request, (removed,), (added,), or_removed=True) == ""
+
+
+async def test_removed_lines_count_on_request(renderer, repo):
+    before, after = (repo.commit({"app/notes.txt": text}) for text in ("one\ntwo\n", "one\n"))
+    assert await renderer.added_lines(app(repo.url), (after,), (before,)) == ""
+    assert await renderer.added_lines(app(repo.url), (after,), (before,), or_removed=True) == ">two"

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 from cache.store import Unknown
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app, sees_to_its_apps
 from reconciler.deletion.evidence import Evidence, Findings, Request
-from reconciler.deletion.hold import HELM_KEEP, Action, Cause, HeldObject, HeldSet, Taken, marks_in
+from reconciler.deletion.hold import HELM_KEEP, Action, Cause, HeldObject, HeldSet, LastMarks, Taken, marks_in
 from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
 from reconciler.diff.desired import Manifest, Placement
 from reconciler.model.annotations import SyncAnnotations
@@ -442,10 +442,7 @@ def _held_object(request: Request, objections: Sequence[Objection], evidence: Ev
     if unlisted := [(each.uid, reason.code.value) for each in takes[_MOST_TAKEN:] for reason in each.reasons]:
         digest += hashlib.sha256(repr(sorted(unlisted)).encode()).hexdigest()[:16]
     own = (*list(reasons.get(live.uid, ()))[:10], *more)
-    # What is still in Git may lose its marks, so only a prune adds to those that are stored.
-    stored = evidence.held.annotations_in_git.get(live.key, ())
-    marks = marks_in(evidence.annotations_in_git(live.key) if request.cause == Cause.PRUNE else stored)
-    return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest, marks=marks)
+    return HeldObject(live.key, live.uid, request.cause, own, tuple(takes[:_MOST_TAKEN]), digest)
 
 
 def digest_of(manifest: Manifest, options: Options) -> str:
@@ -467,15 +464,16 @@ def review(requests: Sequence[Request], evidence: Evidence, now: float, approved
     """Authorizes each request, and brings the held set up to date."""
     verdicts = {request.id: authorize(request, evidence) for request in requests}
     kept = {uid for (_, uid), verdict in verdicts.items() if isinstance(verdict, Keep) and not verdict.disown}
-    with_app = {uid for cause, uid in verdicts if cause == Cause.APP_DELETION}
-    # An app's deletion asks again and again, so stored marks stay until it is over.
-    held = evidence.held.where(lambda each: each.uid not in kept or (each.uid in with_app and bool(each.marks)))
+    held = evidence.held.where(lambda each: each.uid not in kept)
     # A held prune is checked again apart from its sync. For an app's deletion, this is the only check.
-    free = with_app & {uid for (_, uid), verdict in verdicts.items() if verdict == UNCONFIRMED or uid in kept}
+    free = {uid for (cause, uid), verdict in verdicts.items() if cause == Cause.APP_DELETION and verdict == UNCONFIRMED}
     if ended := {each.uid for each in held.waiting} & free:
         held = held.changing(lambda each: each.without_reasons() if each.uid in ended else each)
     if found := [verdict.held for verdict in verdicts.values() if isinstance(verdict, Hold)]:
         held = held.including(found, now, approved_at)
+        explained = (each for each in found if each.key in held.explained)
+        marks = (LastMarks(each.key, each.uid, marks_in(evidence.annotations_in_git(each.key))) for each in explained)
+        held = held.with_last_marks([*held.last_marks, *(each for each in marks if each.marks)])
         if len(held.answered) < len(evidence.held.answered):  # the set has grown, so no approval counts
             return review(requests, replace(evidence, held=held), now, approved_at)
     return Review(verdicts, held)

@@ -75,9 +75,8 @@ class Baseline:
 
         def likeness(place: int) -> tuple[bool, ...]:
             own = self.sources.items[place]
-            return *(
-                text(own, name) == text(source, name) for name in ("path", "ref", "targetRevision")
-            ), place == index
+            is_same = at_any_revision(own).same_as(at_any_revision(source))
+            return is_same, *(text(own, name) == text(source, name) for name in ("path", "ref")), place == index
 
         origins = [(repository_of(each), text(each, "chart")) for each in self.sources.items]
         same = [place for place, each in enumerate(origins) if each == (repository_of(source), text(source, "chart"))]

@@ -66,7 +66,6 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     takes: tuple[Taken, ...] = ()
     digest: str = ""  # digests of what a recreate would create, and of the objections beyond `takes`
     answer: Answer | None = None
-    marks: tuple[str, ...] = ()  # that it had when it left Git, since the baseline moves past that commit
 
     @cached_property
     def codes(self) -> frozenset[Code]:
@@ -129,12 +128,21 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             yield from (f"deleting {self.key} would delete {taken.key}, and {reason}" for reason in taken.reasons)
 
 
+class LastMarks(msgspec.Struct, frozen=True):
+    """What an object had when it left Git. They outlast its hold, since the baseline has moved past that commit."""
+
+    key: ObjectKey
+    uid: str
+    marks: tuple[str, ...]
+
+
 class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", dict=True):
     since: float = 0
     objects: tuple[HeldObject, ...] = ()  # the most dangerous first
     unlisted: int = 0  # held too, and offered once there is room
     spent_approval: float | None = None  # the value of the annotation that is not for this set
     sync: Obj = {}  # what the sync that carries out an answer takes over from the one that was held
+    last_marks: tuple[LastMarks, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.objects)
@@ -157,7 +165,7 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
 
     @cached_property
     def annotations_in_git(self) -> Mapping[ObjectKey, Sequence[SyncAnnotations]]:
-        return {each.key: list(map(_annotations_with, each.marks)) for each in self.objects}
+        return {each.key: list(map(_annotations_with, each.marks)) for each in self.last_marks}
 
     @property
     def stops_sync(self) -> bool:
@@ -175,7 +183,17 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
 
     def where(self, keep: Callable[[HeldObject], bool]) -> "HeldSet":
         objects = tuple(filter(keep, self.objects))
-        return self if len(objects) == len(self.objects) else replace(self, objects=objects) if objects else HeldSet()
+        return (
+            self if len(objects) == len(self.objects) else replace(self, objects=objects) if objects else self.ended()
+        )
+
+    def ended(self) -> "HeldSet":
+        return HeldSet(last_marks=self.last_marks)
+
+    def with_last_marks(self, found: Iterable[LastMarks]) -> "HeldSet":
+        """Of two for one object, the later counts."""
+        last_marks = tuple({each.key: each for each in found}.values())
+        return self if last_marks == self.last_marks else replace(self, last_marks=last_marks)
 
     def changing(self, change: Callable[[HeldObject], HeldObject]) -> "HeldSet":
         return replace(self, objects=tuple(map(change, self.objects)))
@@ -208,6 +226,7 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
             unlisted,
             approved_at,
             self.sync,
+            self.last_marks,
         )
 
     @property
@@ -235,7 +254,7 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
     def conditions(self, app: AppKey) -> list[Condition]:
         said = (
             {ConditionType.HELD_SET: msgspec.json.encode(self).decode(), ConditionType.PRUNE_HELD: self.describe(app)}
-            if self
+            if self or self.last_marks
             else {}
         )
         return [Condition(kind, message) for kind, message in said.items() if message]

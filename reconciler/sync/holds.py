@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from cache.store import Unknown
 from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed, mark_against_pruning
 from reconciler.deletion.evidence import Request
-from reconciler.deletion.hold import Cause, HeldObject, HeldSet
+from reconciler.deletion.hold import Cause, HeldObject, HeldSet, LastMarks
 from reconciler.diff.desired import Desired
 from reconciler.model.application import Application, Sources, revisions_within
+from reconciler.model.live import Live
 from reconciler.model.objects import Obj, ObjectKey
 from reconciler.model.operation import Operation
 from reconciler.model.options import Options
@@ -33,8 +34,11 @@ def still_there(
 ) -> HeldSet:
     def stands(each: HeldObject) -> bool:
         live = snapshot.lookup(each.key)
-        is_due = deleting == (each.cause == Cause.APP_DELETION) or each.is_kept or each.is_explained
-        if not is_due or not is_visible(each.key) or live is None:
+        if (
+            (deleting != (each.cause == Cause.APP_DELETION) and not each.is_kept)
+            or not is_visible(each.key)
+            or live is None
+        ):
             return False
         if isinstance(live, Unknown):
             return True
@@ -43,11 +47,14 @@ def still_there(
         is_ours = each.cause == Cause.RECREATE or live.belongs_to(snapshot.instance)
         return live.uid == each.uid and not live.terminating and is_ours
 
-    def as_record(each: HeldObject) -> HeldObject:
-        """An app's deletion ends the hold of a prune, and has a use for what that found in Git."""
-        return replace(each.without_reasons(), answer=None) if each.cause == Cause.PRUNE and not each.is_kept else each
+    def is_there(each: LastMarks) -> bool:
+        live = snapshot.lookup(each.key)
+        is_same = isinstance(live, Live) and live.uid == each.uid and live.belongs_to(snapshot.instance)
+        return is_same or isinstance(live, Unknown) or not is_visible(each.key)
 
-    return held.where(stands).changing(as_record) if deleting else held.where(stands)
+    # An app's deletion ends the holds of prunes, and need not doubt what those found in Git, even if that is no mark.
+    unmarked = [LastMarks(each.key, each.uid, ()) for each in held.objects if deleting and each.is_explained]
+    return held.where(stands).with_last_marks(filter(is_there, [*unmarked, *held.last_marks]))
 
 
 def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: Options) -> HeldSet:
@@ -60,7 +67,9 @@ def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: 
             return each.key in changed and each.digest.startswith(digest_of(target.resources[each.key], options))
         return each.cause == Cause.APP_DELETION or not target.mentions(each.key)
 
-    return held if is_pinned(held) else held.where(stands)
+    if is_pinned(held):
+        return held
+    return held.where(stands).with_last_marks(each for each in held.last_marks if not target.mentions(each.key))
 
 
 def at_preflight(held: HeldSet, desired: Desired, operation: Operation, prunes: Sequence[Request]) -> HeldSet:

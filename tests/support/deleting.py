@@ -127,7 +127,7 @@ async def owner_of(world, obj):
 def held_in(status):
     """The stored entries that wait for an answer, by the name of their object and in their order."""
     stored = [json.loads(each["message"]) for each in status.get("conditions", ()) if each["type"] == HOLD]
-    entries = (entry for each in stored for entry in each["objects"] if "answer" not in entry)
+    entries = (entry for each in stored for entry in each.get("objects", ()) if "answer" not in entry)
     return {entry["key"][3]: entry for entry in entries if codes(entry) or any(map(codes, entry.get("takes", ())))}
 
 

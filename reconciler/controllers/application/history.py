@@ -52,7 +52,7 @@ async def history_of_app(
         return NO_HISTORY
     search = HistorySearch(reader, renders, await load_baseline(), sought)
     try:
-        return await search.for_app_deletion(newest.problem, query.evidence.held.explained)
+        return await search.for_app_deletion(newest.problem, query.evidence.held.annotations_in_git.keys())
     except LockstepError as error:  # no person could end a wait
         code = Code.NO_RENDER if isinstance(error, RepositoryUnavailableError) else Code.BROKEN_COMMIT
         return History({}, {key: [because(code, error)] for key in sought})

@@ -62,6 +62,9 @@ class HistorySearch:
         tip = await self._search_from_tip(self._present)
         if start := self._baseline.revisions if self._baseline else tip:
             await self._search_behind(start, explained)
+        self._drop_doubts(
+            [key for key, [why] in self._doubts.items() if key in explained and why.code == Code.LONG_HISTORY]
+        )
         await self._doubt_broken_templates()
         if problem and await self._tip_may_mark(tip):
             self._doubts = {key: [because(Code.BROKEN_COMMIT, problem)] for key in self._sought}

@@ -31,7 +31,7 @@ from reconciler.controllers.application.state import (
     state_for,
 )
 from reconciler.controllers.jobs import Job
-from reconciler.deletion.hold import HeldSet, held_set_of, with_held_set
+from reconciler.deletion.hold import held_set_of, with_held_set
 from reconciler.model.annotations import Phase
 from reconciler.model.application import DELETION_APPROVED, Application, Destination, Sources, convert, listed_key
 from reconciler.model.conditions import ConditionType
@@ -95,8 +95,8 @@ async def _observe_new_sync(app: ManagedApp, observed: Observed) -> tuple[State,
 def begin_requested(app: Application, now: float) -> Application:
     if app.requested_operation is None or app.operation_in_progress or app.deleted_at is not None:
         return app
-    if holds.is_pinned(held_set_of(app)) and not dig(app.requested_operation, "sync", "dryRun"):
-        app = with_held_set(app, HeldSet(), now)  # the revision that it is about has been left behind
+    if holds.is_pinned(held := held_set_of(app)) and not dig(app.requested_operation, "sync", "dryRun"):
+        app = with_held_set(app, held.ended(), now)  # the revision that it is about has been left behind
     return record.begin(app, now)
 
 
@@ -248,7 +248,7 @@ async def _with_hold(app: ManagedApp, state: State, observed: Observed, patch: S
     """Takes up answers, and lets go of what is gone, wanted again, or has lost its reason to be held."""
     stored, snapshot, target, held = observed.app, observed.snapshot, observed.target, patch.held
     if holds.is_pinned(held) and active_policy(stored) and not rollback_of(stored) and isinstance(state, Idle):
-        held = HeldSet()  # auto-sync leaves that revision behind
+        held = held.ended()  # auto-sync leaves that revision behind
     held = holds.still_there(
         held, snapshot, observed.context.may_be_extra, observed.context.options, deleting=stored.deleted_at is not None
     )

@@ -157,6 +157,36 @@ async def test_a_hold_keeps_its_marks_and_stands_in_the_way_of_nothing(world, mo
     await intact(world, old)
 
 
+async def pause_prunes(world, app):
+    await app.patch({"spec": {"syncPolicy": {"syncOptions": ["Prune=false"]}}})
+    await held(app)
+    await app.patch({"spec": {"syncPolicy": {"syncOptions": None}}})
+
+
+async def hold_a_rollback(world, app):
+    before = world.repo.git("rev-parse", "main")
+    await app.push({"shop/data.yaml": claim("data")})
+    await app.sync()
+    await app.sync(prune=True, revision=before)
+    await held(app, "old", "data")
+
+
+@pytest.mark.parametrize("end_the_hold", [pause_prunes, hold_a_rollback])
+async def test_marks_outlast_their_hold_and_their_commit_until_the_object_is_in_git_again(world, end_the_hold):
+    app, old = await deployed(world)
+    world.repo.commit({"shop/old.yaml": KEPT})
+    world.repo.commit({"shop/old.yaml": None})
+    await prune_is_held(world, app, old)
+    world.repo.git("update-ref", "refs/heads/main", "main~2")
+    await app.push({"shop/old.yaml": None, "README.md": "The two commits, squashed"})
+    await end_the_hold(world, app)
+    await prune_is_held(world, app, old)
+    await app.push({"shop/old.yaml": config_map("old")})
+    await no_hold(app)
+    await app.push({"shop/old.yaml": None})
+    await prune_goes_through(world, app, old)
+
+
 @pytest.mark.parametrize("in_git", [False, True])
 async def test_a_leftover_goes_once_its_live_mark_is_off_unless_git_had_that_too(world, in_git):
     app, old = await deployed(world, {"shop/a.yaml": maps("a"), "shop/old.yaml": KEPT if in_git else maps(["old"])})
@@ -382,7 +412,10 @@ async def test_a_held_volume_that_the_spec_dropped_goes_with_its_app_unless_git_
     await app.sync(prune=True)
     assert codes((await held(app, "data"))["data"]) == {"Data"}
     await app.patch({"status": {"history": None}})  # as after ten more syncs
-    await app.push({"next/first.yaml": config_map("first", sync_wave="1")})  # so the deletion takes two rounds
+    for number in range(5):
+        world.repo.commit(
+            {"next/first.yaml": config_map("first", str(number), sync_wave="1")}
+        )  # it goes a round earlier
     await app.sync()
     await world.controller.restart()
     await app.delete()

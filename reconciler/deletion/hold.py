@@ -183,9 +183,9 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
 
     def where(self, keep: Callable[[HeldObject], bool]) -> "HeldSet":
         objects = tuple(filter(keep, self.objects))
-        return (
-            self if len(objects) == len(self.objects) else replace(self, objects=objects) if objects else self.ended()
-        )
+        if len(objects) == len(self.objects):
+            return self
+        return replace(self, objects=objects) if objects else self.ended()
 
     def ended(self) -> "HeldSet":
         return HeldSet(last_marks=self.last_marks)

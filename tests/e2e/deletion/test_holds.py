@@ -10,6 +10,7 @@ from tests.support.deleting import (
     codes,
     existing,
     held,
+    held_in,
     intact,
     maps,
     no_hold,
@@ -191,7 +192,7 @@ async def test_a_hold_for_a_mark_in_git_ends_once_the_live_object_is_marked(worl
     await app.sync(prune=True)
     await held(app, "late")
     await world.kube.patch("ConfigMap", "late", world.namespace, marked)
-    await no_hold(app)
+    await app.until(lambda status: not held_in(status) and "PruneHeldWarning" not in str(status["conditions"]))
 
 
 async def test_a_claim_is_guarded_again_once_its_opt_out_has_been_removed(world):

@@ -13,6 +13,7 @@ from tests.support.deleting import (
     intact,
 )
 from tests.support.history import KEPT, TEMPLATE, deployed, prune_goes_through, prune_is_held
+from tests.support.marks import first_and_slow
 
 
 @pytest.fixture
@@ -35,10 +36,9 @@ def with_values_in_git(world, charts):
     return [chart, {"repoURL": world.repo.url, "ref": "values", "targetRevision": "main"}]
 
 
-@pytest.mark.parametrize(
-    ("template", "code"), [(config_map("old", "2"), ""), (KEPT, "Marked"), ("{{ fail 1 }}", "UnreadableHistory")]
-)
-async def test_a_chart_version_counts_that_no_poll_saw(world, charts, template, code):
+@pytest.mark.parametrize("code", first_and_slow("Marked", "UnreadableHistory", ""))
+async def test_a_chart_version_counts_that_no_poll_saw(world, charts, code):
+    template = {"Marked": KEPT, "UnreadableHistory": "{{ fail 1 }}", "": config_map("old", "2")}[code]
     app, old = await deployed(world, sources=[charts.source])
     await world.controller.stop()
     charts.publish("1.1.0", template)
@@ -54,6 +54,7 @@ async def test_a_version_that_needs_new_values_holds_nothing(world, charts):
     await prune_goes_through(world, app, old)
 
 
+@pytest.mark.slow
 async def test_a_mark_counts_in_values_that_may_have_been_the_last_for_the_old_version(world, charts):
     charts.publish("1.1.0", TEMPLATE)
     app, old = await deployed(world, {"shop.yaml": {"enabled": True}}, sources=with_values_in_git(world, charts))

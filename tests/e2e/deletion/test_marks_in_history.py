@@ -31,6 +31,7 @@ from tests.support.deleting import (
 )
 from tests.support.engine import submodules
 from tests.support.history import CHART, KEPT, deployed, prune_goes_through, prune_is_held, with_values
+from tests.support.marks import first_and_slow
 from tests.support.syncing import FlakyPlugin, namespace, placed
 
 
@@ -81,7 +82,7 @@ async def test_a_mark_counts_in_a_base_that_the_overlay_has_dropped(world, base,
     await prune_is_held(world, app, old, code)
 
 
-@pytest.mark.parametrize("is_marked", [False, True])
+@pytest.mark.parametrize("is_marked", first_and_slow(True, False))
 async def test_a_mark_counts_that_values_in_another_repository_made(world, own_git_server, is_marked):
     values = own_git_server.create("values")
     values.commit({"shop.yaml": {"enabled": True}})
@@ -171,7 +172,7 @@ async def hold_a_rollback(world, app):
     await held(app, "old", "data")
 
 
-@pytest.mark.parametrize("end_the_hold", [pause_prunes, hold_a_rollback])
+@pytest.mark.parametrize("end_the_hold", first_and_slow(pause_prunes, hold_a_rollback))
 async def test_marks_outlast_their_hold_and_their_commit_until_the_object_is_in_git_again(world, end_the_hold):
     app, old = await deployed(world)
     world.repo.commit({"shop/old.yaml": KEPT})
@@ -297,6 +298,7 @@ async def test_a_typo_in_a_kustomization_holds_no_generated_config_map(world):
     await prune_goes_through(world, app, config_map(generated))
 
 
+@pytest.mark.slow
 async def test_commits_that_lack_the_values_file_of_a_later_release_hold_nothing(world):
     first = world.repo.commit(CHART | {"chart/values.yaml": {"enabled": True}})
     app, old = await deployed(world, {"README.md": "Docs"}, source={"path": "chart", "targetRevision": first})
@@ -339,7 +341,9 @@ async def test_an_object_with_a_random_name_is_not_sought_before_the_baseline(wo
     assert await world.names("ConfigMap") == set()
 
 
-@pytest.mark.parametrize("suffix", ["randNumeric 12", ".Values.tag | default 0"], ids=["random", "parameter"])
+@pytest.mark.parametrize(
+    "suffix", first_and_slow("randNumeric 12", ".Values.tag | default 0"), ids=["random", "parameter"]
+)
 async def test_an_object_that_no_commit_explains_goes_after_a_sync_without_pruning(world, monkeypatch, suffix):
     async def sync_with(tag, **sync):
         await app.patch({"spec": {"source": {"helm": {"parameters": [{"name": "tag", "value": tag}]}}}})
@@ -518,7 +522,7 @@ async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletio
     await intact(world, old)
 
 
-@pytest.mark.parametrize("trouble", ["forced push", "lost submodule", "many paths"])
+@pytest.mark.parametrize("trouble", first_and_slow("lost submodule", "forced push", "many paths"))
 async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, own_git_server, trouble):
     app, old = await deployed(world)
     other = own_git_server.create("other")

@@ -11,6 +11,7 @@ from tests.support.deleting import (
 )
 from tests.support.engine import submodules
 from tests.support.history import CHART, KEPT, deployed, prune_goes_through, prune_is_held
+from tests.support.marks import first_and_slow
 
 
 @pytest.fixture
@@ -31,16 +32,18 @@ def overlay(path, **more):
     return {"shop/kustomization.yaml": {"resources": [f"../{path}"], **more}}
 
 
-@pytest.mark.parametrize(("top", "folder"), [("vendor", "base"), ("renamed", "base"), ("vendor", "renamed")])
-async def test_a_mark_counts_that_a_submodule_was_moved_past(world, part, top, folder):
+@pytest.mark.parametrize("path", first_and_slow("vendor/base", "renamed/base", "vendor/renamed"))
+async def test_a_mark_counts_that_a_submodule_was_moved_past(world, part, path):
+    top, folder = path.split("/")
     part.commit(base(a=maps("a"), old=config_map("old")))
     app, old = await deployed(world, overlay("vendor/base") | at_tip(vendor=part))
     for content in (config_map("old"), KEPT, None):
         part.commit({"base": None} | base(folder, a=maps("a"), old=content))
-    world.repo.commit({"vendor": None} | overlay(f"{top}/{folder}") | at_tip(**{top: part}))
+    world.repo.commit({"vendor": None} | overlay(path) | at_tip(**{top: part}))
     await prune_is_held(world, app, old)
 
 
+@pytest.mark.slow
 async def test_an_overlay_that_fits_only_the_new_base_holds_nothing(world, part):
     part.commit(base(a=maps("a"), old=config_map("old")))
     patches = [{"patch": json.dumps(config_map("old", "2"))}]
@@ -50,7 +53,7 @@ async def test_an_overlay_that_fits_only_the_new_base_holds_nothing(world, part)
     await prune_goes_through(world, app, old)
 
 
-@pytest.mark.parametrize("is_marked", [False, True])
+@pytest.mark.parametrize("is_marked", first_and_slow(True, False))
 async def test_the_last_commit_of_the_parent_counts_whatever_the_submodule_did_since(world, part, is_marked):
     part.commit({"shop.yaml": {"enabled": True}})
     source = {"path": "chart", "helm": {"valueFiles": ["../env/shop.yaml"]}}
@@ -63,6 +66,7 @@ async def test_the_last_commit_of_the_parent_counts_whatever_the_submodule_did_s
     await (prune_is_held(world, app, old) if is_marked else prune_goes_through(world, app, old))
 
 
+@pytest.mark.slow
 async def test_two_submodules_go_back_one_at_a_time(world, own_git_server, part, monkeypatch):
     monkeypatch.setattr(history_search, "MOST_CHANGES", 12)
     other = own_git_server.create("other")

@@ -12,6 +12,8 @@ import anyio
 from anyio import to_thread
 
 from queues.tasks import background_tasks, for_each
+from reconciler.deletion.hold import held_set_of
+from reconciler.deletion.reasons import Code
 from reconciler.kube.client import KubeClient
 from reconciler.kube.config import load_connection
 from reconciler.kube.errors import KubeError
@@ -23,9 +25,10 @@ from reconciler.loadtest.soak.audit import Audit, Fault
 from reconciler.loadtest.soak.chaos import Chaos
 from reconciler.loadtest.soak.fleet import MOVING, SET, SoakApp, application_set, set_files
 from reconciler.loadtest.tools import Tools
-from reconciler.model.application import REFRESH, Application
+from reconciler.model.application import DELETION_APPROVED, REFRESH, Application
 from reconciler.model.application_set import SET_REFRESH
 from reconciler.model.objects import Obj, dig, labels_of
+from reconciler.model.times import format_time
 from reconciler.sandbox.binaries import Binaries
 from reconciler.sandbox.cluster import CONTROL_NAMESPACE, Sandbox
 from reconciler.sandbox.controller import Controller
@@ -133,7 +136,7 @@ class _Soak:
             self._audit.checks_order = False  # what it has seen written is undone
             await self._sandbox.restore(backup)
             self._done["etcd restores"] += 1
-            stuck = await self._settle()
+            stuck = await self._settle(is_restored=True)
             self._check_requests(older_than=0)
         lines = [line for replica in self._replicas for line in replica.log.read_text(errors="replace").splitlines()]
         return Report(
@@ -224,12 +227,22 @@ class _Soak:
         for request in self._proxy.take_requests(before=time.monotonic() - older_than):
             self._audit.take(request)
 
-    async def _settle(self) -> list[str]:
+    async def _settle(self, *, is_restored: bool = False) -> list[str]:
         """Returns what is wrong with the apps that are not as in Git in time."""
         deadline = time.monotonic() + _SETTLING_LIMIT
         while (wrong := await self._unsettled()) and time.monotonic() < deadline:
+            if is_restored:
+                await self._approve_long_histories()
             await anyio.sleep(1 + len(self._apps) / 100)
         return wrong
+
+    async def _approve_long_histories(self) -> None:
+        """The backup has objects that left Git too many changes ago to find their marks. Those wait for a person."""
+        for app in map(Application, await self._api.list("Application")):
+            if {code for each in held_set_of(app).waiting for code in each.codes} == {Code.LONG_HISTORY}:
+                approval = {"metadata": {"annotations": {DELETION_APPROVED: format_time(time.time())}}}
+                await self._api.patch("Application", *app.key, approval)
+                self._done["approvals after the restore"] += 1
 
     async def _unsettled(self) -> list[str]:
         applications = {obj["metadata"]["name"]: Application(obj) for obj in await self._api.list("Application")}

@@ -112,7 +112,7 @@ async def test_a_mark_counts_in_the_namespace_that_the_app_has_left(world):
     await prune_is_held(world, app, old)
 
 
-@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
 async def test_a_mark_counts_between_two_pinned_revisions(world, is_deleted):
     first = world.repo.commit({"shop/a.yaml": config_map("a"), "shop/old.yaml": config_map("old")})
     app, old = await deployed(world, {"README.md": "Docs"}, source={"path": "shop", "targetRevision": first})
@@ -376,7 +376,7 @@ async def test_a_baseline_that_was_stored_without_keys_still_serves(world):
 
 
 @pytest.mark.parametrize("removed", [["shop/old.yaml"], ["shop/old.yaml", "shop/a.yaml"]], ids=["object", "folder"])
-@pytest.mark.parametrize("is_polled", [False, True])
+@pytest.mark.parametrize("is_polled", first_and_slow(False, True))
 async def test_an_object_outlives_its_app_for_a_mark_that_it_had_when_it_left_git(world, removed, is_polled):
     app, old = await deployed(world)
     world.repo.commit({"shop/old.yaml": KEPT})
@@ -473,7 +473,7 @@ async def test_a_source_whose_branch_is_gone_hides_no_mark_of_the_next(world):
     assert await world.names("ConfigMap") == {"old"}
 
 
-@pytest.mark.parametrize("is_synced", [False, True])
+@pytest.mark.parametrize("is_synced", first_and_slow(False, True))
 async def test_a_move_to_an_app_that_does_not_render_holds_the_deletion(world, is_synced):
     app, old = await deployed(world)
     taker = await world.app({"taker/b.yaml": maps("b")}, name="taker", source={"path": "taker"})
@@ -489,7 +489,7 @@ async def test_a_move_to_an_app_that_does_not_render_holds_the_deletion(world, i
     assert await owner_of(world, old) == taker.name
 
 
-@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
 async def test_a_move_to_an_app_of_another_repository_that_does_not_render_is_held(world, own_git_server, is_deleted):
     app, old = await deployed(world)
     other = own_git_server.create("other")

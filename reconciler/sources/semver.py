@@ -50,18 +50,23 @@ def highest(candidates: Iterable[str], constraint: str) -> str | None:
 
     A version counts as a range here, as in a chart's dependencies: `1.2` is `1.2.x`.
     """
-    return next(iter(fitting(candidates, constraint)), None)
+    versions = _in_range(candidates, constraint)
+    return max(versions, key=versions.__getitem__, default=None)
 
 
 def fitting(candidates: Iterable[str], constraint: str) -> list[str]:
     """Those in the range, highest first."""
+    versions = _in_range(candidates, constraint)
+    return sorted(versions, key=versions.__getitem__, reverse=True)
+
+
+def _in_range(candidates: Iterable[str], constraint: str) -> dict[str, _Version]:
     alternatives = _parse_range(constraint) or ()
-    versions = {
+    return {
         text: version
         for text in candidates
         if (version := _parse_version(text)) and any(_satisfies(version, terms) for terms in alternatives)
     }
-    return sorted(versions, key=versions.__getitem__, reverse=True)
 
 
 def between(candidates: Iterable[str], lowest: str, limit: str) -> list[str]:

@@ -32,14 +32,10 @@ class Baseline:
 
     @classmethod
     def in_status(cls, app: Application, explained: Set[ObjectKey] = frozenset()) -> "Baseline | None":
-        """If the status is whole, and lists nothing to prune but what is `explained` already."""
+        if not shows_baseline(app, explained):
+            return None
         sync = app.status.get("sync")
-        compared = [entry for entry in app.listed_resources if entry.get("status") and not entry.get("hook")]
-        if messages_of(app.status, ConditionType.TRUNCATED):
-            return None
-        if any(entry.get("requiresPruning") and listed_key(entry) not in explained for entry in compared):
-            return None
-        wanted = (entry for entry in compared if not entry.get("requiresPruning"))
+        wanted = (entry for entry in _compared(app) if not entry.get("requiresPruning"))
         namespace = text(sync, "comparedTo", "destination", "namespace")
         return cls._of(Sources.within(dig(sync, "comparedTo")), revisions_within(sync), wanted, namespace)
 
@@ -54,14 +50,13 @@ class Baseline:
         applied = [entry for entry in entries if entry.get("status") == "Synced" and not entry.get("hookType")]
         # CreateNamespace has a result, but is in no render.
         rendered = [entry for entry in applied if entry.get("kind") != "Namespace"]
-        return cls._of(Sources.within(result), revisions_within(result), rendered) if applied else None
+        sources, revisions = Sources.within(result), revisions_within(result)
+        return cls._of(sources, revisions, rendered) if applied and _names_revisions(sources, revisions) else None
 
     @classmethod
     def _of(
         cls, sources: Sources, revisions: tuple[str, ...], entries: Iterable[Obj], namespace: str = ""
-    ) -> "Baseline | None":
-        if not revisions or len(revisions) != len(sources.items):
-            return None
+    ) -> "Baseline":
         keys = [listed_key(entry) for entry in entries]
         return cls(
             sources, revisions, Counter(key.group_kind for key in keys), frozenset(map(_digest, keys)), namespace
@@ -75,7 +70,7 @@ class Baseline:
 
         def likeness(place: int) -> tuple[bool, ...]:
             own = self.sources.items[place]
-            is_same = at_any_revision(own).same_as(at_any_revision(source))
+            is_same = differ_only_in_revision(own, source)
             return is_same, *(text(own, name) == text(source, name) for name in ("path", "ref")), place == index
 
         origins = [(repository_of(each), text(each, "chart")) for each in self.sources.items]
@@ -157,14 +152,32 @@ class Verification:
             return False
         before = list(zip(self.baseline.sources.items, self.baseline_render.source_sizes, strict=True))
         source, present = self.sources.items[index], set(map(_place, self.sources.items))
-        same = [size for old, size in before if at_any_revision(old).same_as(at_any_revision(source))]
+        same = [size for old, size in before if differ_only_in_revision(old, source)]
         alike = [size for old, size in before if _place(old) == _place(source)]
         # Otherwise it may be an old source under a new path.
         return not any(same or alike or [size for old, size in before if _place(old) not in present])
 
 
-def at_any_revision(source: Obj) -> Sources:
-    return Sources((source | {"targetRevision": ""},))
+def differ_only_in_revision(source: Obj, other: Obj) -> bool:
+    unpinned = {"targetRevision": ""}
+    return Sources((source | unpinned,)).same_as(Sources((other | unpinned,)))
+
+
+def shows_baseline(app: Application, explained: Set[ObjectKey]) -> bool:
+    """Whether the status is whole, and lists nothing to prune but what is `explained` already."""
+    sync = app.status.get("sync")
+    sources, revisions = Sources.within(dig(sync, "comparedTo")), revisions_within(sync)
+    if not _names_revisions(sources, revisions) or messages_of(app.status, ConditionType.TRUNCATED):
+        return False
+    return all(listed_key(entry) in explained for entry in _compared(app) if entry.get("requiresPruning"))
+
+
+def _names_revisions(sources: Sources, revisions: tuple[str, ...]) -> bool:
+    return bool(revisions) and len(revisions) == len(sources.items)
+
+
+def _compared(app: Application) -> Iterator[Obj]:
+    return (entry for entry in app.listed_resources if entry.get("status") and not entry.get("hook"))
 
 
 def _digest(key: ObjectKey) -> str:

@@ -15,7 +15,7 @@ from itertools import accumulate, takewhile
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.deletion.reasons import GENERAL, IN_HISTORY, RENDER_DOUBTS, Code, Reason
+from reconciler.deletion.reasons import GENERAL, RENDER_DOUBTS, UNSETTLED_HISTORY, Code, Reason
 from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import DELETION_APPROVED, AppKey, Application, command_for
 from reconciler.model.application_set import ApplicationSet
@@ -107,7 +107,7 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def is_explained(self) -> bool:
         """Whether all is known about its removal from Git, so that the baseline may move past that commit."""
-        return self.has_left_git and not any(each.code in IN_HISTORY - {Code.MARKED} for each in self.reasons)
+        return self.has_left_git and not any(each.code in UNSETTLED_HISTORY for each in self.reasons)
 
     @property
     def danger(self) -> int:

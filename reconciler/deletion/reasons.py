@@ -72,8 +72,9 @@ RENDER_DOUBTS = frozenset(
     }
 )
 SIZE = frozenset({Code.SHRINK, Code.SET_SHRINK, Code.MANY_APPS})
-# Only Git's history shows these, so the baseline must not move past them.
-IN_HISTORY = frozenset({Code.MARKED, Code.CONFIRM, Code.UNREADABLE_HISTORY, Code.LONG_HISTORY})
+# The baseline must not move past these until a person has answered.
+UNSETTLED_HISTORY = frozenset({Code.CONFIRM, Code.UNREADABLE_HISTORY, Code.LONG_HISTORY})
+IN_HISTORY = UNSETTLED_HISTORY | {Code.MARKED}  # for an object that has left Git, only the history shows these
 SET_DOUBTS = frozenset({Code.STILL_GENERATED, Code.SET_FAILS, Code.SET_EMPTY, Code.UNCREATED})
 GENERAL = RENDER_DOUBTS | SIZE | SET_DOUBTS | {Code.NO_RENDER, Code.BROKEN_COMMIT}  # not about one object
 

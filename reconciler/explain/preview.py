@@ -236,7 +236,7 @@ class Previewer:
             reader, self.rendering, target, partial(load_baseline, home, reader.app, query.observed.patch.explained)
         )
         verification, _ = await verifier.verify([each.live.key for each in query.requests], 1, again=False)
-        history = await history_of_prunes(replace(query, is_chosen=True), reader, self.rendering, verification)
+        history = await history_of_prunes(query, reader, self.rendering, verification, from_tip=True)
 
         async def read_git() -> tuple[Newest, History]:
             return NO_NEWEST, history

@@ -14,7 +14,7 @@ from reconciler.explain.user_settings import KnownSettings
 from reconciler.manager.startup import private_cache_key
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
-from reconciler.model.render import Render, RenderRequest, SourceRender, encode_manifests
+from reconciler.model.render import Render, RenderRequest, SourceRender, Templating, encode_manifests
 from reconciler.model.repo_urls import normalize
 from reconciler.sources import local, process
 from reconciler.sources.credentials import Credentials
@@ -71,6 +71,9 @@ class Rendering:
         self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...], *, or_removed: bool = False
     ) -> str:
         return await self.renderer.added_lines(self._redirected(request), revisions, since, or_removed=or_removed)
+
+    async def templating(self, request: RenderRequest, revisions: tuple[str, ...]) -> Templating:
+        return await self.renderer.templating(self._redirected(request), revisions)
 
     async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
         url = self.clones.get(source["repoURL"], source["repoURL"])

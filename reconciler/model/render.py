@@ -3,11 +3,20 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 import msgspec
 
 from reconciler.model.objects import Obj
+
+
+class Templating(IntEnum):
+    """How far the objects of a render can be from the text of its files."""
+
+    NONE = 0  # plain manifests
+    PATCHES = 1  # Kustomize moves text between files, all of which are known
+    TEMPLATES = 2  # a tool computes text, or takes it from elsewhere
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from cache.manifests import CachedRender, ManifestCache
 from queues.tasks import background_tasks
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import Obj
-from reconciler.model.render import Render, RenderRequest, SourceRender
+from reconciler.model.render import Render, RenderRequest, SourceRender, Templating
 from reconciler.model.repo_urls import repository_of
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
@@ -215,6 +215,15 @@ class Renderer(anyio.AsyncContextManagerMixin):
         versions = [f">{revision}" for source, before, revision in moves if before != revision and is_packaged(source)]
         return "\n".join([*(lines for _, lines in changes if lines), *versions])
 
+    async def templating(self, request: RenderRequest, revisions: tuple[str, ...]) -> Templating:
+        """The most that any source does. One whose inputs cannot be told may do anything. Runs no tool."""
+        with self._redacted_errors():
+            check_sources(request.sources)
+            recipes = await self._recipes(request, revisions)
+        if len(recipes) < sum(not is_only_ref(source) for source in request.sources):
+            return Templating.TEMPLATES
+        return max((recipe.inputs.templating for recipe in recipes.values()), default=Templating.NONE)
+
     async def _ask_history(
         self,
         request: RenderRequest,
@@ -248,17 +257,22 @@ class Renderer(anyio.AsyncContextManagerMixin):
         read = [set() if is_only_ref(source) else {_folder_of(source)} for source in request.sources]
         by_ref = {source.get("ref"): paths for source, paths in zip(request.sources, read, strict=True)}
         for revisions in filter(all, candidates):
-            with suppress(RenderError, InvalidSpecError):
-                async with self._open_all(request, revisions, fresh=False) as (contents, refs):
-                    for source, revision, content, paths in zip(
-                        request.sources, revisions, contents, read, strict=True
-                    ):
-                        if not is_only_ref(source):
-                            inputs = _usual_inputs(await self._prepare(request, source, revision, content, refs))
-                            paths |= {""} if inputs.paths is None else inputs.paths
-                            for name, files in inputs.ref_paths.items():
-                                by_ref[name] |= files
+            for index, recipe in (await self._recipes(request, revisions)).items():
+                inputs = _usual_inputs(recipe)
+                read[index] |= {""} if inputs.paths is None else inputs.paths
+                for name, files in inputs.ref_paths.items():
+                    by_ref[name] |= files
         return read
+
+    async def _recipes(self, request: RenderRequest, revisions: tuple[str, ...]) -> dict[int, Recipe]:
+        """By the index of the source, up to the first that is too broken to have one."""
+        recipes = {}
+        with suppress(RenderError, InvalidSpecError):
+            async with self._open_all(request, revisions, fresh=False) as (contents, refs):
+                for index, (source, revision) in enumerate(zip(request.sources, revisions, strict=True)):
+                    if not is_only_ref(source):
+                        recipes[index] = await self._prepare(request, source, revision, contents[index], refs)
+        return recipes
 
     async def read_tree(
         self, request: RenderRequest, revision: str, read: Callable[[Tree], Awaitable[T]], *, fresh: bool

@@ -1,5 +1,6 @@
 """The shape of an Application's sources, and the rules for `ref`."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -55,3 +56,8 @@ def _mentions(source: Obj, ref: str) -> bool:
     paths = list(files) if isinstance(files, list) else []
     paths += [dig(each, "path") for each in parameters] if isinstance(parameters, list) else []
     return any(str(path).startswith(f"${ref}/") for path in paths)
+
+
+def as_text(sources: Sequence[Obj]) -> str:
+    """To search, with inline values and patches in lines, as a file would have them."""
+    return json.dumps(sources).replace("\\n", "\n").replace('\\"', '"')

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from reconciler.model.errors import RepositoryUnavailableError
-from reconciler.model.render import Render, SourceRender, encode_manifests
+from reconciler.model.render import Render, SourceRender, Templating, encode_manifests
 from tests.simulation.manifests import REPOSITORY
 from tests.simulation.server import now
 
@@ -53,6 +53,9 @@ class Renderer:
         folder = request.sources[0]["path"]
         before = self._git.folder(folder, since[0]) if since[0] else ()
         return "\n".join(str(item.manifest()) for item in self._git.folder(folder, revisions[0]) if item not in before)
+
+    async def templating(self, request, revisions):
+        return Templating.TEMPLATES if request.sources[0]["path"] in self.plugins else Templating.NONE
 
     async def locate(self, *_):
         return ""

@@ -241,8 +241,10 @@ class DeletionChecker:
         is_doubted = self._doubts or synced.uses_plugin or any(each.doubts_render for each in patch.held.objects)
         verifier = Verifier(reader, renderer, synced, partial(self._status.baseline, reader.app, patch.explained))
         found, second = await verifier.verify(keys, IN_A_ROW if is_doubted else 1, again=not query.is_given)
-        is_disproved = found.disproof(keys)
-        history = NO_HISTORY if is_disproved else await history_of_prunes(query, reader, renderer, found)
+        is_disproved, from_tip = found.disproof(keys), query.is_chosen or query.is_given
+        history = (
+            NO_HISTORY if is_disproved else await history_of_prunes(query, reader, renderer, found, from_tip=from_tip)
+        )
         if is_disproved or not found.renders_agree or found.baseline_doubt:
             self._doubts, self._second = self._doubts + 1, second
             await renderer.distrust(synced.render)

@@ -21,8 +21,13 @@ from reconciler.model.objects import ObjectKey
 from reconciler.model.options import Options
 
 
-async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders, found: Verification) -> History:
-    """Of all that has left the render, since one prune may take another object along."""
+async def history_of_prunes(
+    query: Query, reader: DirectReader, renders: Renders, found: Verification, *, from_tip: bool
+) -> History:
+    """Of all that has left the render, since one prune may take another object along.
+
+    `from_tip` is for a render that may not be the newest of the app's branch.
+    """
     synced, second, before = query.pruning, found.second, found.baseline_render
     if synced is None or found.baseline_doubt or not isinstance(second, Desired) or not isinstance(before, Desired):
         return NO_HISTORY  # then nothing goes without an answer
@@ -30,7 +35,7 @@ async def history_of_prunes(query: Query, reader: DirectReader, renders: Renders
     if not sought:
         return NO_HISTORY
     search = HistorySearch(reader, renders, found.baseline, sought)
-    return await search.for_prunes(synced, before, is_chosen=query.is_chosen or query.is_given)
+    return await search.for_prunes(synced, before, from_tip=from_tip)
 
 
 def history_as_held(query: Query) -> History:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.past_renders import Broken, Seen, Spec
+from reconciler.controllers.application.past_renders import BrokenRevision, PastRenders, RenderSummary
 from reconciler.controllers.application.verifier import Renders, Revisions
 from reconciler.deletion.baseline import Baseline
 from reconciler.deletion.evidence import History
@@ -20,7 +20,9 @@ from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import Sources, revisions_within
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError, RevisionNotFoundError
 from reconciler.model.objects import ObjectKey
+from reconciler.model.render import RenderRequest, Templating
 from reconciler.sources.process import ProcessError
+from reconciler.sources.specs import as_text
 
 MOST_CHANGES = 50
 # A mark, or a chart's value that usually makes one.
@@ -37,18 +39,18 @@ class HistorySearch:
         self._found: dict[ObjectKey, list[SyncAnnotations]] = {}
         self._doubts: dict[ObjectKey, list[Reason]] = {}
         self._uncommitted: set[str] = set()  # revisions that were made for the search
-        self._specs: list[Spec] = []
+        self._specs: list[PastRenders] = []
         self._present = self._spec(reader.app.sources)
         self._baseline_spec = self._spec(baseline.sources, baseline.namespace) if baseline else self._present
 
-    async def for_prunes(self, synced: Rendered, at_baseline: Desired, *, is_chosen: bool) -> History:
-        """The app's own branch is searched too if the sync has left it."""
+    async def for_prunes(self, synced: Rendered, at_baseline: Desired, *, from_tip: bool) -> History:
+        """The app's own branch is searched too, with `from_tip` or if the sync has other sources."""
         assert self._baseline
         spec, revisions = self._spec(synced.sources), synced.render.revisions
         spec.record(revisions, [synced.desired], synced.render)
         if spec is self._baseline_spec:
             spec.record(self._baseline.revisions, [at_baseline], synced.render)
-        if is_chosen or spec is not self._baseline_spec:
+        if from_tip or spec is not self._baseline_spec:
             await self._search_from_tip(self._baseline_spec)
         await self._search(spec, revisions, self._since(spec, revisions), self._sought)
         await self._search_behind(self._baseline.revisions, explained=frozenset())
@@ -62,7 +64,7 @@ class HistorySearch:
         tip = await self._search_from_tip(self._present)
         if start := self._baseline.revisions if self._baseline else tip:
             await self._search_behind(start, explained)
-        self._drop_doubts(
+        self._drop_doubts(  # the way back to the baseline may be too long as well
             [key for key, [why] in self._doubts.items() if key in explained and why.code == Code.LONG_HISTORY]
         )
         await self._doubt_broken_templates()
@@ -73,27 +75,37 @@ class HistorySearch:
     async def _tip_may_mark(self, tip: Revisions | None) -> bool:
         """For a newest revision that does not render. An app whose files have merely been removed has to go."""
         spec, since = self._present, tip and self._since(self._present, tip)
-        if not any(each.seen for each in self._specs):  # nothing renders, which is harmless if the revision is gone
+        if not any(each.rendered for each in self._specs):  # nothing renders, which is harmless if the revision is gone
             errors = (error for each in self._specs for error in each.outcomes.values())
             return tip != since or not all(isinstance(error, RevisionNotFoundError) for error in errors)
         if not tip or not since:  # it cannot be resolved, and yet these sources once were
             return self._baseline is not None and self._baseline.sources.same_as(spec.sources)
-        return bool(await self._renders.added_lines(spec.request, tip, next(iter(spec.seen), since)))
+        return bool(await self._renders.added_lines(spec.request, tip, next(iter(spec.rendered), since)))
 
     async def _doubt_broken_templates(self) -> None:
-        """Any edit of a chart or its values may mark an object that was still there.
+        """An edit that spells no mark may still switch one on, for an object that was still there.
 
         A revision that renders with other values, or that nobody committed, is not the one that is broken.
         """
         spec = self._present
-        sound = self._uncommitted.union(*(at for each in self._specs for at in each.seen))
+        sound = self._uncommitted.union(*(at for each in self._specs for at in each.rendered))
         for at, broken in spec.broken.items():
             for before in spec.back_to_a_render(at):
-                seen = spec.outcomes.get(before)
-                if isinstance(seen, Seen) and seen.is_templated and sound.isdisjoint(set(at) - set(before)):
-                    still_there = broken.sought & seen.annotations.keys()
-                    if still_there and await self._renders.added_lines(spec.request, at, before, or_removed=True):
+                summary = spec.outcomes.get(before)
+                if isinstance(summary, RenderSummary) and sound.isdisjoint(set(at) - set(before)):
+                    still_there = broken.sought & summary.annotations.keys()
+                    if still_there and await self._may_switch_a_mark_on(spec.request, at, before):
                         self._doubt(still_there, _unreadable(at, spec.outcomes[at]))
+
+    async def _may_switch_a_mark_on(self, request: RenderRequest, at: Revisions, before: Revisions) -> bool:
+        """Any value of a template may. A patch can only apply a mark that the files or the spec have somewhere."""
+        if not await self._renders.added_lines(request, at, before, or_removed=True):
+            return False
+        templating = max([await self._renders.templating(request, each) for each in (at, before)])
+        if templating == Templating.PATCHES:
+            files = await self._renders.added_lines(request, at, ("",) * len(at))
+            return bool(_MAY_MARK.search(files + as_text(request.sources)))
+        return templating == Templating.TEMPLATES
 
     async def _search_behind(self, start: Revisions, explained: Set[ObjectKey]) -> None:
         """For objects that the baseline never had, such as one whose prune is held or that a rollback brought back.
@@ -113,18 +125,18 @@ class HistorySearch:
         """For objects that an edit of the spec has dropped, and no commit."""
         for entry in reversed(self._reader.app.status.get("history") or ()):
             spec, synced = self._spec(Sources.within(entry)), revisions_within(entry)
-            seen = await spec.render(synced) if lost and spec is not self._baseline_spec else None
-            if isinstance(seen, Seen) and (keys := lost & seen.keys):
+            summary = await spec.render(synced) if lost and spec is not self._baseline_spec else None
+            if isinstance(summary, RenderSummary) and (keys := lost & summary.keys):
                 self._drop_doubts(keys)
                 await self._search(spec, await spec.tip(self._baseline) or synced, synced, keys)
                 lost = lost - keys
 
-    async def _search_from_tip(self, spec: Spec) -> Revisions | None:
+    async def _search_from_tip(self, spec: PastRenders) -> Revisions | None:
         if tip := await spec.tip(self._baseline):
             await self._search(spec, tip, self._since(spec, tip), self._sought)
         return tip
 
-    async def _search(self, spec: Spec, start: Revisions, since: Revisions, keys: Set[ObjectKey]) -> None:
+    async def _search(self, spec: PastRenders, start: Revisions, since: Revisions, keys: Set[ObjectKey]) -> None:
         """With a chart and its values in two repositories, there is no telling which of them changed first.
 
         So once one has gone back to where it had an object, the marks that each commit of the other makes count too.
@@ -136,7 +148,13 @@ class HistorySearch:
                 await self._walk(spec, found, others, its_keys, stops_when_found=False)
 
     async def _walk(
-        self, spec: Spec, start: Revisions, since: Revisions, among: Set[ObjectKey], *, stops_when_found: bool = True
+        self,
+        spec: PastRenders,
+        start: Revisions,
+        since: Revisions,
+        among: Set[ObjectKey],
+        *,
+        stops_when_found: bool = True,
     ) -> dict[Revisions, set[ObjectKey]]:
         """Goes back on each side of a merge, and in each repository. Returns where the objects were found.
 
@@ -154,7 +172,7 @@ class HistorySearch:
             if revisions != start and revisions not in spec.outcomes and len(spec.outcomes) > MOST_CHANGES:
                 self._doubt(keys - self._found.keys(), because(Code.LONG_HISTORY, MOST_CHANGES))
                 continue
-            if isinstance(outcome := await spec.render(revisions), Seen):
+            if isinstance(outcome := await spec.render(revisions), RenderSummary):
                 for key in keys & outcome.annotations.keys():
                     self._found.setdefault(key, []).extend(outcome.annotations[key])
                     found[revisions].add(key)
@@ -165,7 +183,7 @@ class HistorySearch:
         return found
 
     async def _step_back(
-        self, spec: Spec, revisions: Revisions, since: Revisions, keys: Set[ObjectKey]
+        self, spec: PastRenders, revisions: Revisions, since: Revisions, keys: Set[ObjectKey]
     ) -> list[Revisions]:
         """A commit that does not render is passed over, unless it may render at another time or spells a mark."""
         outcome = spec.outcomes[revisions]
@@ -175,7 +193,7 @@ class HistorySearch:
         is_broken = isinstance(outcome, LockstepError)
         if is_broken and self._baseline and spec is self._baseline_spec and revisions == self._baseline.revisions:
             return []  # it did render once, so nothing older would now
-        any_file = any(seen.took_whole_commit for each in self._specs for seen in each.seen.values())
+        any_file = any(summary.took_whole_commit for each in self._specs for summary in each.rendered.values())
         try:
             earlier = await self._renders.earlier(spec.request, revisions, since, any_file=any_file)
             for before in (earlier or [since]) if is_broken else ():
@@ -187,19 +205,19 @@ class HistorySearch:
         for each, is_committed in earlier.items():
             self._uncommitted |= set() if is_committed else set(each) - set(revisions)
         if is_broken:
-            broken = spec.broken.setdefault(revisions, Broken())
+            broken = spec.broken.setdefault(revisions, BrokenRevision())
             broken.earlier.update(earlier)
             broken.sought.update(keys)
         return list(earlier)
 
-    def _spec(self, sources: Sources, namespace: str = "") -> Spec:
+    def _spec(self, sources: Sources, namespace: str = "") -> PastRenders:
         context = self._reader.context
         placement = replace(context.placement, namespace=namespace or context.placement.namespace)
         for spec in self._specs:
             if spec.sources.same_as(sources) and spec.reader.context.placement == placement:
                 return spec
         reader = replace(self._reader, context=replace(context, placement=placement))
-        self._specs.append(Spec(reader, self._renders, sources, self._sought))
+        self._specs.append(PastRenders(reader, self._renders, sources, self._sought))
         return self._specs[-1]
 
     def _doubt(self, keys: Iterable[ObjectKey], reason: Reason) -> None:
@@ -209,7 +227,7 @@ class HistorySearch:
         for key in keys:
             self._doubts.pop(key, None)
 
-    def _since(self, spec: Spec, revisions: Revisions) -> Revisions:
+    def _since(self, spec: PastRenders, revisions: Revisions) -> Revisions:
         """Where the baseline had each source's repository. One that it did not have has no past in this app."""
         if (baseline := self._baseline) is None or not all(revisions):  # such as a checkout
             return revisions

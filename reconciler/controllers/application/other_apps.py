@@ -22,8 +22,8 @@ from reconciler.cluster.applications import Applications, AppRecord
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.broken_apps import names_any, text_gained
-from reconciler.deletion.baseline import IN_A_ROW, Baseline
+from reconciler.controllers.application.broken_apps import may_have_gained
+from reconciler.deletion.baseline import IN_A_ROW, Baseline, differ_only_in_revision
 from reconciler.deletion.cascade import holds_data
 from reconciler.deletion.evidence import AppInfo, OtherApp
 from reconciler.diff.desired import Desired
@@ -159,10 +159,10 @@ class OtherApps:
         async def look_at(item: tuple[AppKey, AppRecord, _Indexed]) -> None:
             key, record, indexed = item
             is_here, summary = record.destination.rstrip("/") in here, indexed.summary
-            may_have_gained = is_related(record, indexed) or (is_here and summary in behind)
+            is_candidate = is_related(record, indexed) or (is_here and summary in behind)
             # An empty render is never trusted, and where data is at stake no earlier one is.
             afresh = not indexed.size or not volumes.isdisjoint(indexed.namespaces)
-            if search and may_have_gained and not record.terminating:
+            if search and is_candidate and not record.terminating:
                 if await search.supersedes(key, record, summary, afresh=afresh):
                     return
             if is_here and (len(needles) > _MOST_NAMES or any(map(record.body.__contains__, needles))):
@@ -361,14 +361,14 @@ class _Search:
         return False
 
     async def _has_come_to_name_them(self, app: Application, summary: _Summary) -> bool:
-        """Whether it has gained one of the objects' names since its last sync, in a namespace that it may deploy to."""
+        """Since its last sync."""
         if not (resolved := self._resolved.get(summary)):
             return False
         namespaces = _namespaces_of(app)
-        for since in (_last_synced(app), ("",) * len(resolved)):  # a forced push may have taken the first
+        for since in dict.fromkeys([_last_synced(app), ("",) * len(resolved)]):  # a forced push may take the first
             with suppress(LockstepError):
-                text = await text_gained(self.renderer, self._context_of(app)[1], resolved, since)
-                return names_any(text, self.keys, namespaces)
+                request = self._context_of(app)[1]
+                return await may_have_gained(self.renderer, request, resolved, since, self.keys, namespaces)
         return any(key.namespace in ("", *namespaces) for key in self.keys)  # files that cannot be read may have any
 
     def _note_broken(self, app: Application, problem: str) -> None:
@@ -381,8 +381,7 @@ class _Search:
 
 def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, str]:
     """For each repository of the app, the revision at which it still had the objects, or "" if that is not known."""
-    last_sync = None if app.operation_in_progress else app.operation_state.get("syncResult")
-    entry = (app.status.get("history") or [last_sync])[-1]
+    entry = _last_sync(app)
     sources = baseline.sources if baseline else Sources.within(entry)
     revisions = baseline.revisions if baseline else revisions_within(entry)
     pairs = {*zip(map(repository_of, sources.items), revisions, strict=False)}
@@ -390,9 +389,17 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     return {name: earlier.get(name, "") for name in map(repository_of, app.sources.items)}
 
 
+def _last_sync(app: Application) -> object:
+    result = None if app.operation_in_progress else app.operation_state.get("syncResult")
+    return (app.status.get("history") or [result])[-1]
+
+
 def _last_synced(app: Application) -> tuple[str, ...]:
-    synced = last_deployed(app, None)
-    return tuple(synced[repository_of(source)] for source in app.sources.items)
+    """The revisions, or "" for each if the spec has changed in more than those. Any file may then be new to the app."""
+    entry = _last_sync(app)
+    revisions, before, now = revisions_within(entry), Sources.within(entry).items, app.sources.items
+    is_same = len(revisions) == len(before) == len(now) and all(map(differ_only_in_revision, before, now))
+    return revisions if is_same else ("",) * len(now)
 
 
 def _fingerprint(render: Render) -> list[str]:

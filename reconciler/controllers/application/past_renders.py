@@ -22,43 +22,42 @@ from reconciler.model.render import Render, RenderRequest
 from reconciler.model.repo_urls import normalize, repository_of
 
 
-class Seen(NamedTuple):
+class RenderSummary(NamedTuple):
     """All that is kept of a render, since there may be many."""
 
     keys: frozenset[ObjectKey]
     annotations: Mapping[ObjectKey, Sequence[SyncAnnotations]]  # of the objects sought that it has
     took_whole_commit: bool
-    is_templated: bool  # by Helm or a plugin, so any value may switch a mark on
 
 
 @dataclass
-class Broken:
-    """A revision that does not render."""
-
+class BrokenRevision:
     earlier: set[Revisions] = field(default_factory=set)
     sought: set[ObjectKey] = field(default_factory=set)  # no later render has these
 
 
 @dataclass
-class Spec:
-    """Sources and a destination. Raises LockstepError for trouble that says nothing about a commit."""
+class PastRenders:
+    """Of one spec: sources and a destination. Raises LockstepError for trouble that says nothing about a commit."""
 
     reader: DirectReader
     renders: Renders
     sources: Sources
     sought: Set[ObjectKey]
-    outcomes: dict[Revisions, Seen | LockstepError] = field(default_factory=dict)  # under (), why there is no tip
-    broken: dict[Revisions, Broken] = field(default_factory=dict)
+    outcomes: dict[Revisions, RenderSummary | LockstepError] = field(
+        default_factory=dict
+    )  # under (), why there is no tip
+    broken: dict[Revisions, BrokenRevision] = field(default_factory=dict)
 
     @property
     def request(self) -> RenderRequest:
         return self.reader.request_for(self.sources)
 
     @property
-    def seen(self) -> dict[Revisions, Seen]:
-        return {at: outcome for at, outcome in self.outcomes.items() if isinstance(outcome, Seen)}
+    def rendered(self) -> dict[Revisions, RenderSummary]:
+        return {at: outcome for at, outcome in self.outcomes.items() if isinstance(outcome, RenderSummary)}
 
-    async def render(self, revisions: Revisions) -> Seen | LockstepError:
+    async def render(self, revisions: Revisions) -> RenderSummary | LockstepError:
         if revisions not in self.outcomes:
             try:
                 renders = [each async for each in self._afresh(revisions)]
@@ -72,17 +71,16 @@ class Spec:
         for manifests in (each.manifests for each in renders):
             for key in self.sought & manifests.keys():
                 annotations.setdefault(key, []).append(manifests[key].annotations)
-        self.outcomes[revisions] = Seen(
+        self.outcomes[revisions] = RenderSummary(
             frozenset().union(*(each.resources for each in renders)),
             annotations,
             any(source.took_whole_commit for source in example.sources),
-            any(source.source_type in ("Helm", "Plugin") for source in example.sources),
         )
 
     async def kinds_with_random_names(self, revisions: Revisions) -> set[GroupKind]:
         """Compares the render in hand with a new one."""
         first, second = self.outcomes.pop(revisions), await self.render(revisions)
-        if isinstance(first, Seen) and isinstance(second, Seen):
+        if isinstance(first, RenderSummary) and isinstance(second, RenderSummary):
             return {key.group_kind for key in first.keys ^ second.keys}
         return set()
 

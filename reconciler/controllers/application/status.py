@@ -15,7 +15,7 @@ import structlog
 from queues.controller import RequeueAfter, requeue_at
 from reconciler.cluster.applications import Applications
 from reconciler.controllers.application.target import Target
-from reconciler.deletion.baseline import Baseline
+from reconciler.deletion.baseline import Baseline, shows_baseline
 from reconciler.kube.client import KubeClient
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resource import APPLICATIONS, CONFIG_MAPS
@@ -74,7 +74,7 @@ class StatusWriter:
             return True
         explained = patch.explained
         # A leftover may lose its mark at any time, and then the same status no longer shows a baseline.
-        if not explained <= self._explained or not Baseline.in_status(app, explained):
+        if not explained <= self._explained or not shows_baseline(app, explained):
             baseline = (
                 Baseline.in_status(whole, explained) or Baseline.in_status(stored, explained) or _from_argo_cd(stored)
             )

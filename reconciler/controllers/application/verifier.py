@@ -6,12 +6,12 @@ from typing import Protocol
 
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.deletion.baseline import Baseline, Verification, at_any_revision
+from reconciler.deletion.baseline import Baseline, Verification, differ_only_in_revision
 from reconciler.kube.errors import KubeError
 from reconciler.model.application import Sources
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError
 from reconciler.model.objects import Obj, ObjectKey
-from reconciler.model.render import Render, RenderRequest
+from reconciler.model.render import Render, RenderRequest, Templating
 
 Revisions = tuple[str, ...]
 
@@ -36,6 +36,8 @@ class Renders(Protocol):
     async def added_lines(
         self, request: RenderRequest, revisions: Revisions, since: Revisions, *, or_removed: bool = False
     ) -> str: ...
+
+    async def templating(self, request: RenderRequest, revisions: Revisions) -> Templating: ...
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Verifier:
         before, sources, now = baseline.sources.items[index], self.synced.sources, self.synced.render
         request = self.reader.request_for(sources)
         for source, revision in zip(sources.items, now.revisions, strict=False):
-            if revision and at_any_revision(source).same_as(at_any_revision(before)):
+            if revision and differ_only_in_revision(source, before):
                 earlier = await self.renders.folder_id(request, source, baseline.revisions[index])
                 return earlier == await self.renders.folder_id(request, source, revision)
         return False

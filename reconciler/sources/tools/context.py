@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from reconciler.model.errors import InvalidSpecError
-from reconciler.model.render import Capabilities, RenderRequest
+from reconciler.model.render import Capabilities, RenderRequest, Templating
 from reconciler.sources.charts.store import ChartStore
 from reconciler.sources.credentials import Credentials
 from reconciler.sources.git.github_app import AppTokens
@@ -39,6 +39,7 @@ class Inputs:
     ref_paths: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # Every other input as JSON: options after variable expansion, tool version, capabilities where they matter.
     fingerprint: object = None
+    templating: Templating = Templating.TEMPLATES
 
 
 class Recipe(Protocol):

@@ -13,6 +13,7 @@ from anyio import to_thread
 
 from reconciler.model import globs
 from reconciler.model.errors import RenderError
+from reconciler.model.render import Templating
 from reconciler.sources.options import MIB
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs
@@ -100,6 +101,7 @@ async def prepare_directory(context: Context) -> DirectoryRecipe:
     inputs = Inputs(
         paths=None if imports is None else imports.union(files),
         fingerprint={"files": files, "jsonnet": jsonnet.fingerprint() if programs else None},
+        templating=Templating.TEMPLATES if programs else Templating.NONE,
     )
     return DirectoryRecipe(inputs, files, jsonnet, context)
 

@@ -15,6 +15,7 @@ import msgspec
 
 from reconciler.model.errors import InvalidSpecError, RenderError
 from reconciler.model.objects import Obj
+from reconciler.model.render import Templating
 from reconciler.sources.tools import paths
 from reconciler.sources.tools.context import Context, Inputs, git_access
 from reconciler.sources.tools.known_inputs import Reads
@@ -84,6 +85,7 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
 
     read: frozenset[str] | None = None
     env: dict[str, str] = {}
+    templating = Templating.TEMPLATES
     if _has(flags, "--enable-alpha-plugins"):  # these are programs, which may read any file and variable
         fingerprint["env"] = env = (await context.toolbox.plugins(None)).variables | context.build_env
     else:
@@ -93,7 +95,10 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
             read = None if scanner.unknown else frozenset(scanner.paths)
         if scanner.remote or read is None:
             fingerprint["revision"] = context.revision
-    return KustomizeRecipe(Inputs(read, fingerprint=fingerprint), context, kustomize, flags, env, file, overridden)
+        elif not scanner.has_chart:
+            templating = Templating.PATCHES
+    inputs = Inputs(read, fingerprint=fingerprint, templating=templating)
+    return KustomizeRecipe(inputs, context, kustomize, flags, env, file, overridden)
 
 
 async def _program(version: str, context: Context) -> Program:

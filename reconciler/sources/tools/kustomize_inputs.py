@@ -40,6 +40,7 @@ class InputScanner:
     def __init__(self, tree: Tree, resolve: Callable[[str], str] = posixpath.normpath) -> None:
         self.paths: set[str] = set()
         self.remote = False
+        self.has_chart = False
         self.unknown: str | None = None  # a file whose plugin settings are computed, so their paths are not known
         self._tree, self._resolve = tree, resolve
         self._visited: set[tuple[str, str | None]] = set()
@@ -97,6 +98,7 @@ class InputScanner:
                 self._chart([settings], folder, file)
 
     def _chart(self, settings: list[Any], folder: str, file: str) -> None:
+        self.has_chart = True
         self.remote |= any(_strings(settings, "repo")) or any(_strings(settings, "chartRepoUrl"))
         self._files(settings, tuple(zip((*_CHART_FILES, "configHome", "helmHome"))), folder, file)
         for home in [home for home in _strings(settings, "chartHome") if home] or ["charts"]:

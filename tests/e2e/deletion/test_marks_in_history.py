@@ -291,11 +291,51 @@ async def test_a_typo_in_a_kustomization_holds_no_generated_config_map(world):
         generator = [{"name": "settings", "literals": [f"value={value}"]}]
         return {"shop/kustomization.yaml": {"resources": [resource], "configMapGenerator": generator}}
 
-    app, _ = await deployed(world, kustomization(1) | {"shop/old.yaml": KEPT})
+    app, _ = await deployed(world, kustomization(1) | {"shop/old.yaml": config_map("old")})
     [generated] = await world.names("ConfigMap") - {"old"}
     for files in (kustomization(2, "old.yml"), kustomization(2)):
         world.repo.commit(files)
     await prune_goes_through(world, app, config_map(generated))
+
+
+def kustomized(**fields):
+    return {"shop/kustomization.yaml": {"resources": ["a.yaml", "old.yaml"]} | fields}
+
+
+def patch_for(name):
+    marks = [{"op": "add", "path": "/metadata/annotations", "value": KEPT["metadata"]["annotations"]}]
+    return {"patch": json.dumps(marks), "target": {"name": name}}
+
+
+def inflated(**values):
+    chart = {"name": "chart", "valuesInline": {"enabled": True} | values}
+    return kustomized(resources=["a.yaml"], helmGlobals={"chartHome": "."}, helmCharts=[chart])
+
+
+COMPONENT = {"protect/kustomization.yaml": {"kind": "Component", "patches": [patch_for("old")]}}
+LOCAL_CHART = {f"shop/{path}": content for path, content in CHART.items() if "/a." not in path}
+LOCAL_CHART["shop/chart/values.yaml"] = {"precious": False}
+JSONNET = f"if import 'flag.libsonnet' then {json.dumps(KEPT)} else {json.dumps(config_map('old'))}"
+SWITCHES = {  # the files before the edit, and the edit
+    "component": (kustomized() | COMPONENT, kustomized(components=["../protect"])),
+    "unreadable kustomization": (kustomized() | COMPONENT, {"shop/kustomization.yaml": "components: [../protect"}),
+    "patch target": (kustomized(patches=[patch_for("none")]), kustomized(patches=[patch_for("old")])),
+    "helmCharts": (inflated() | LOCAL_CHART, inflated(precious=True)),
+    "Jsonnet": (
+        {"shop/old.yaml": None, "shop/old.jsonnet": JSONNET, "shop/flag.libsonnet": "false"},
+        {"shop/flag.libsonnet": "true"},
+    ),
+}
+
+
+@pytest.mark.parametrize("switch", first_and_slow(*SWITCHES))
+async def test_a_broken_commit_that_switches_on_a_mark_without_spelling_it_holds_the_prune(world, switch):
+    await world.configure({"kustomize.buildOptions": "--enable-helm"})
+    files, edit = SWITCHES[switch]
+    app, old = await deployed(world, {"shop/a.yaml": config_map("a"), "shop/old.yaml": config_map("old")} | files)
+    world.repo.commit(edit | {"shop/a.yaml": BROKEN})
+    world.repo.commit(dict.fromkeys([*files, "shop/old.yaml"]) | {"shop/a.yaml": config_map("a")})
+    await prune_is_held(world, app, old, "UnreadableHistory")
 
 
 @pytest.mark.slow
@@ -544,6 +584,46 @@ async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, ow
     await app.request_sync(prune=True)
     assert codes((await held(app, "old", idle=False))["old"]) == {"OtherAppFails"}
     await intact(world, old)
+
+
+def optional_chart(obj, name):
+    template = json.dumps(obj).replace(json.dumps(obj["metadata"]["name"]), name)
+    return {
+        "taker/Chart.yaml": {"apiVersion": "v2", "name": "taker", "version": "1.0.0"},
+        "taker/values.yaml": {"which": "old"},
+        "taker/templates/b.yaml": config_map("b"),
+        "taker/templates/moved.yaml": f"{{{{ if .Values.enabled }}}}\n{template}\n{{{{ end }}}}",
+    }
+
+
+@pytest.mark.parametrize("by", first_and_slow("commit", "spec"))
+async def test_a_move_to_a_broken_chart_that_makes_the_name_holds_the_deletion(world, by):
+    app, old = await deployed(world)
+    chart = optional_chart(config_map("old"), "{{ .Values.which }}")
+    taker = await world.app(chart, name="taker", source={"path": "taker"})
+    await taker.synced()
+    world.repo.commit({"shop/old.yaml": None})
+    if by == "commit":
+        world.repo.commit({"taker/values.yaml": "enabled: true\nwhich: old\n" + BROKEN})
+    else:
+        await taker.patch({"spec": {"source": {"helm": {"values": "enabled: true", "valueFiles": ["typo.yaml"]}}}})
+    await app.delete()
+    assert codes((await held(app, "a", "old"))["old"]) == {"BrokenCommit"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("has_volume", first_and_slow(False, True))
+async def test_a_broken_chart_that_cannot_make_the_name_holds_only_the_deletion_of_a_volume(world, has_volume):
+    files = {"shop/old.yaml": [config_map("old"), *[claim("data")] * has_volume]}
+    app, old = await deployed(world, files)
+    chart = optional_chart(claim("data"), "{{ .Values.which }}") | {"taker/values.yaml": None}
+    await (await world.app(chart, name="taker", source={"path": "taker"})).synced()
+    world.repo.commit({"taker/templates/typo.yaml": "{{ one"})
+    await app.delete()
+    if has_volume:
+        assert codes((await held(app, "data", "old"))["data"]) == {"BrokenCommit"}
+    else:
+        await vanished(world, old)
 
 
 async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):

@@ -19,12 +19,15 @@ _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 class CommitRange:
     """The commits that `until` has and `since` lacks. With no `since`, all of them."""
 
-    mount: Mount  # at `until`
+    mount: Mount
     since: str
-    until: str
     paths: Set[str]  # "" is every file. They may lead into submodules
     memo: Memo
     mount_submodule: Callable[[Remote, str, str], Awaitable[Mount]] | None  # by parent, URL and commit
+
+    @property
+    def until(self) -> str:
+        return self.mount.revision
 
     async def before_last_change(self) -> dict[str, bool]:
         """The parents of the last commit that changed the paths, less those from before `since`.
@@ -77,7 +80,7 @@ class CommitRange:
         if not (self.mount_submodule and paths and until) or since == until:
             return None
         mount = await self.mount_submodule(self.mount.remote, url, until)
-        return replace(self, mount=mount, since=since, until=until, paths=paths)
+        return replace(self, mount=mount, since=since, paths=paths)
 
     async def _submodules(self, commit: str) -> Mapping[str, tuple[str, str]]:
         """Fetches the commit if need be."""

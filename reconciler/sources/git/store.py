@@ -86,9 +86,7 @@ class GitStore:
             with suppress(RenderError):  # a commit with a bad symlink has a history too
                 async with self.open(source, request, until, fresh=False) as tree:
                     paths = paths if "" in paths else frozenset(await tree.tracked_as(paths))
-            yield CommitRange(
-                mount, since, until, paths, self._memo, mount_submodule if self._with_submodules else None
-            )
+            yield CommitRange(mount, since, paths, self._memo, mount_submodule if self._with_submodules else None)
 
     async def subject(self, source: Obj, project: str, commit: str) -> str:
         """The first line of the commit's message."""
@@ -104,7 +102,7 @@ class GitStore:
     async def _mount(self, remote: Remote, commit: str, in_use: ExitStack) -> Mount:
         """Even fresh renders share the list of a commit's symlinks and submodules, which takes a process to make."""
         repository = in_use.enter_context(self._clones.use(remote))
-        return Mount(repository, remote, await repository.commit(remote, commit, self._memo))
+        return Mount(repository, remote, commit, await repository.commit(remote, commit, self._memo))
 
     def _remote(self, source: Obj, project: str) -> Remote:
         return remote_for(source["repoURL"], self._credentials(), project)

@@ -33,6 +33,7 @@ class Mount:
 
     repository: Repository
     remote: Remote
+    revision: str
     commit: Commit
 
     async def expand(self, content: bytes) -> bytes:

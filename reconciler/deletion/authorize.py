@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from cache.store import Unknown
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app, sees_to_its_apps
-from reconciler.deletion.evidence import Evidence, Findings, Request
+from reconciler.deletion.evidence import Evidence, Findings, OtherApp, RenderFailure, Request
 from reconciler.deletion.hold import HELM_KEEP, Action, Cause, HeldObject, HeldSet, LastMarks, Taken, marks_in
 from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
 from reconciler.diff.desired import Manifest, Placement
@@ -175,8 +175,8 @@ def _out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcome
     own = findings.newest.problem if findings.newest.unavailable else ""
     if outage := own or next((each.outage for each in others if each.outage), ""):
         yield Objection(because(Code.NO_RENDER, outage), live)
-    for other in (each for each in others if each.problem):
-        yield Objection(because(Code.BROKEN_COMMIT, f"the app {other.placement.instance}: {other.problem}"), live)
+    for name, failure in _failures(others):
+        yield Objection(because(Code.BROKEN_COMMIT, f"the app {name}: {failure.problem}"), live)
     if findings.newest.renders or evidence.desired or evidence.confirmed:
         return
     # With no render, the status says what Git had. Any hold sets that field too, so then the hold says it.
@@ -202,13 +202,26 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
         yield Wait(because(Code.UNKNOWN, findings.others.reason))
     elif new_owner := evidence.wanted_elsewhere.get(live.key):
         yield Keep(because(Code.WANTED_BY, new_owner.placement.instance), disown=True, new_owner=new_owner.placement)
-    elif request.cause == Cause.PRUNE and not ((held := evidence.held.by_uid.get(live.uid)) and held.has_left_git):
-        broken = (other for other in findings.others if other.problem and other.key not in evidence.going)
-        yield from (
-            Objection(because(Code.OTHER_FAILS, each.placement.instance, each.problem), live) for each in broken
-        )
+    elif request.cause == Cause.PRUNE:
+        yield from _moved_to_broken_app(live, evidence, findings.others)
     if live.key.group_kind == APP_PROJECT:
         yield from _users_of_project(request, evidence, findings)
+
+
+def _moved_to_broken_app(live: Live, evidence: Evidence, others: Sequence[OtherApp]) -> Outcomes:
+    """Only a failure that came with the same commits doubts the whole sync."""
+    has_left_git = (held := evidence.held.by_uid.get(live.uid)) and held.has_left_git
+    for name, failure in _failures(others):
+        if failure.app in evidence.going:
+            continue
+        if failure.is_new and not has_left_git:
+            yield Objection(because(Code.OTHER_FAILS, name, failure.problem), live)
+        elif live.key in failure.may_want:
+            yield Objection(because(Code.MAY_HAVE_MOVED, name, failure.problem), live)
+
+
+def _failures(others: Sequence[OtherApp]) -> list[tuple[str, RenderFailure]]:
+    return [(other.placement.instance, other.failure) for other in others if other.failure]
 
 
 def _users_of_project(request: Request, evidence: Evidence, findings: Findings) -> Outcomes:

@@ -54,14 +54,22 @@ class Request:
         return not (self.is_for_hook and self.live.key.group_kind in _PLAIN_HOOKS)
 
 
+class RenderFailure(NamedTuple):
+    """Of an app that objects may have moved to."""
+
+    app: ObjectKey
+    problem: str
+    is_new: bool  # it began with the commits that dropped the objects
+    may_want: Set[ObjectKey]  # to judge by its files
+
+
 class OtherApp(NamedTuple):
     """Another app in the same cluster, and the objects that it renders."""
 
     placement: Placement
     wants: Set[ObjectKey]
     leaving: bool
-    problem: str = ""  # why it does not render, since commits that may have moved objects to it
-    key: ObjectKey | None = None  # its Application, if it has a problem
+    failure: RenderFailure | None = None
     outage: str = ""  # why there is no telling what it renders now
 
 

@@ -30,6 +30,7 @@ class Code(StrEnum):
     PRUNING_OFF = "PruningOff"
     NEWEST_FAILS = "NewestRenderFails"
     OTHER_FAILS = "OtherAppFails"
+    MAY_HAVE_MOVED = "MayHaveMoved"
     IN_USE = "InUse"
     APP_LEAVING = "AppLeaving"
     # Explained by Git.
@@ -99,6 +100,7 @@ _SENTENCES = {
     Code.PRUNING_OFF: "pruning is off",
     Code.NEWEST_FAILS: "the newest revision may want it, and does not render: {0}",
     Code.OTHER_FAILS: "objects may have moved to the app {0}, which does not render: {1}",
+    Code.MAY_HAVE_MOVED: "it may have moved to the app {0}, which does not render: {1}",
     Code.IN_USE: "the app {0} needs it for {1}",
     Code.APP_LEAVING: "the app {0}, which is being deleted, still uses it",
     Code.DISPROVED: "a second render has {0}, which the first lacked",

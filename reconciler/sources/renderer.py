@@ -47,6 +47,7 @@ from reconciler.sources.tools.plugin import PluginRecipe
 from reconciler.sources.tools.toolbox import LocalToolbox
 from reconciler.sources.tree import Tree
 from reconciler.sources.workspace import claim_workspace
+from reconciler.sources.yamlread import decode
 
 log = structlog.get_logger()
 
@@ -216,13 +217,25 @@ class Renderer(anyio.AsyncContextManagerMixin):
         return "\n".join([*(lines for _, lines in changes if lines), *versions])
 
     async def templating(self, request: RenderRequest, revisions: tuple[str, ...]) -> Templating:
-        """The most that any source does. One whose inputs cannot be told may do anything. Runs no tool."""
+        """The most that any source does. One whose files cannot be told or compared may do anything."""
         with self._redacted_errors():
             check_sources(request.sources)
             recipes = await self._recipes(request, revisions)
-        if len(recipes) < sum(not is_only_ref(source) for source in request.sources):
+        sources = [source for source in request.sources if not is_only_ref(source)]
+        if len(recipes) < len(sources) or any(map(is_packaged, sources)):
             return Templating.TEMPLATES
         return max((recipe.inputs.templating for recipe in recipes.values()), default=Templating.NONE)
+
+    async def patch_text(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
+        """The files that Kustomize reads, less the manifests that it has read in the same way since before."""
+        texts = []
+        with self._redacted_errors():
+            before = await self._recipes(request, since)
+            for index, recipe in (await self._recipes(request, revisions)).items():
+                known = recipe.inputs.manifests & before[index].inputs.manifests if index in before else frozenset()
+                async with self._open(request.sources[index], request, revisions[index]) as tree:
+                    texts += [await tree.read(path) or b"" for path in (recipe.inputs.paths or known) - known]
+        return "\n".join(decode(text).content for text in texts)
 
     async def _ask_history(
         self,

@@ -1,9 +1,10 @@
-"""Tells from the text of its files whether objects may have moved to an app that does not render."""
+"""Tells from the text of its files which objects may have moved to an app that does not render."""
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 from reconciler.deletion.cascade import holds_data
 from reconciler.model.errors import RenderError
@@ -16,32 +17,36 @@ _VALUE = r"""["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""
 _NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
 _TEMPLATED_NAME = re.compile(r"""name: *["']?([\w.-]*)\{\{.*\}\}([\w.-]*)""")  # what stands before and after
 _NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
-# What a chart begins its names with. The second form is that of a Helm parameter.
-_RELEASE = re.compile(r"(?:releasename|nameoverride|\bchart)\W+(?:value\W+)?([\w.-]+)", re.IGNORECASE)
+# What a chart begins its names with. A Helm parameter has "value" in between.
+_RELEASE = re.compile(r"""(?:releasename|nameoverride|\bchart)(?:", "value)?""" + _VALUE, re.IGNORECASE)
+_DOWNLOAD = re.compile(r"""(dependencies|helmChart\w+)"?:|[-\[,]\s*["']?(git::|\w+://|git@|github\.com[:/])""")
+_GENERATED_SUFFIX = re.compile(r"-[2456789bcdfghkmt]{10}$")  # Kustomize's hash
 _WORD = re.compile(r"[a-z0-9]+")
 _RELATIVE_PATH = re.compile(r"\.\./[\w./-]+")
 _MOST_PATHS = 200
 
 
-async def may_have_gained(
-    renderer: Renderer,
-    request: RenderRequest,
-    revisions: tuple[str, ...],
-    since: tuple[str, ...],
-    keys: Collection[ObjectKey],
-    namespaces: Set[str],
-) -> bool:
-    """One of the objects, in a namespace that it may deploy to. Raises LockstepError."""
+class AppText(NamedTuple):
+    """What may have changed the objects of an app since its last sync. Empty if nothing has."""
+
+    text: str
+    is_templated: bool = False  # a tool makes its names
+    is_partial: bool = False  # the tool also reads a chart or a base that is not among the files
+
+
+async def read_changes(
+    renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
+) -> AppText:
+    """Where `since` is "", every line is new. Raises LockstepError."""
     gained = await _text_gained(renderer, request, revisions, since)
-    if names_any(gained, keys, namespaces):
-        return True
     is_edited = gained or await renderer.added_lines(request, revisions, since, or_removed=True)
     if not is_edited or await renderer.templating(request, revisions) == Templating.NONE:
-        return False
+        return AppText(gained)
     # Any edit may switch on an object that the files have had all along.
     files = await renderer.added_lines(request, revisions, ("",) * len(revisions))
-    whole = "\n".join([gained, files, as_text(request.sources), f"releaseName: {request.app_name}"])
-    return names_any(whole, keys, namespaces) or may_build_any(whole, keys, namespaces)
+    text = "\n".join([gained, files, as_text(request.sources), f"releaseName: {request.app_name}"])
+    is_partial = any(map(is_packaged, request.sources)) or bool(_DOWNLOAD.search(text))
+    return AppText(text, is_templated=True, is_partial=is_partial)
 
 
 async def _text_gained(
@@ -59,31 +64,24 @@ async def _text_gained(
     return "\n".join(texts)
 
 
-def names_any(text: str, keys: Iterable[ObjectKey], namespaces: Set[str]) -> bool:
-    names = set(_NAME.findall(text))
+def possibly_wanted(app: AppText, namespaces: Set[str], keys: Iterable[ObjectKey], home: str) -> set[ObjectKey]:
+    """The app deploys to `namespaces`, and to those that it names. The objects' present app deploys to `home`."""
+    text, lowered = app.text, app.text.lower()
+    places = {*namespaces, *_NAMESPACE.findall(text)}
+    names, words = set(_NAME.findall(text)), set(_WORD.findall(lowered))
     ends = {each for each in _TEMPLATED_NAME.findall(text) if any(each)}  # a template alone would match every name
+    prefixes = tuple(f"{release}-" for release in _RELEASE.findall(text))
 
-    def is_named(key: ObjectKey) -> bool:
-        fits = any(key.name.startswith(start) and key.name.endswith(end) for start, end in ends)
-        return key.name in names or (fits and f"kind: {key.kind}" in text)
+    def can_be_made(key: ObjectKey, name: str) -> bool:
+        fits = any(name.startswith(start) and name.endswith(end) for start, end in ends)
+        has_parts = fits or words.issuperset(_WORD.findall(name))
+        return f"{name}-".startswith(prefixes) or (has_parts and key.kind.lower() in lowered)
 
-    return any(map(is_named, _within_reach(text, keys, namespaces)))
+    def is_wanted(key: ObjectKey) -> bool:
+        if app.is_partial and (key.namespace or home) in places:
+            return True
+        name = _GENERATED_SUFFIX.sub("", key.name)
+        # A volume cannot be made again, so any name counts.
+        return key.name in names or (app.is_templated and (holds_data(key) or can_be_made(key, name)))
 
-
-def may_build_any(text: str, keys: Iterable[ObjectKey], namespaces: Set[str]) -> bool:
-    """Whether a tool could put one of the names together. A volume cannot be made again, so any name counts."""
-    words, prefixes = _words(text), tuple(f"{release}-" for release in _RELEASE.findall(text))
-    return any(
-        holds_data(key) or f"{key.name}-".startswith(prefixes) or _words(f"{key.kind} {key.name}") <= words
-        for key in _within_reach(text, keys, namespaces)
-    )
-
-
-def _within_reach(text: str, keys: Iterable[ObjectKey], namespaces: Set[str]) -> list[ObjectKey]:
-    """Those in one of these namespaces, in one that the text names, or in none."""
-    places = {"", *namespaces, *_NAMESPACE.findall(text)}
-    return [key for key in keys if key.namespace in places]
-
-
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(text.lower()))
+    return {key for key in keys if (not key.namespace or key.namespace in places) and is_wanted(key)}

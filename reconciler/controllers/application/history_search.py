@@ -20,13 +20,14 @@ from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import Sources, revisions_within
 from reconciler.model.errors import LockstepError, RepositoryUnavailableError, RevisionNotFoundError
 from reconciler.model.objects import ObjectKey
-from reconciler.model.render import RenderRequest, Templating
+from reconciler.model.render import Templating
 from reconciler.sources.process import ProcessError
 from reconciler.sources.specs import as_text
 
 MOST_CHANGES = 50
-# A mark, or a chart's value that usually makes one.
-_MAY_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy|\bkeep\W*true|:\W*keep\b", re.IGNORECASE)
+_MARK = re.compile(r"(prune|delete)=(false|confirm)|resource-?policy", re.IGNORECASE)
+# Or a chart's value that usually makes one.
+_MAY_MARK = re.compile(_MARK.pattern + r"|\bkeep\W*true|:\W*keep\b", re.IGNORECASE)
 
 
 class HistorySearch:
@@ -94,17 +95,21 @@ class HistorySearch:
                 summary = spec.outcomes.get(before)
                 if isinstance(summary, RenderSummary) and sound.isdisjoint(set(at) - set(before)):
                     still_there = broken.sought & summary.annotations.keys()
-                    if still_there and await self._may_switch_a_mark_on(spec.request, at, before):
+                    if still_there and await self._may_switch_a_mark_on(at, before):
                         self._doubt(still_there, _unreadable(at, spec.outcomes[at]))
 
-    async def _may_switch_a_mark_on(self, request: RenderRequest, at: Revisions, before: Revisions) -> bool:
-        """Any value of a template may. A patch can only apply a mark that the files or the spec have somewhere."""
-        if not await self._renders.added_lines(request, at, before, or_removed=True):
-            return False
-        templating = max([await self._renders.templating(request, each) for each in (at, before)])
-        if templating == Templating.PATCHES:
-            files = await self._renders.added_lines(request, at, ("",) * len(at))
-            return bool(_MAY_MARK.search(files + as_text(request.sources)))
+    async def _may_switch_a_mark_on(self, at: Revisions, before: Revisions) -> bool:
+        """Any value of a template may. Kustomize can only apply a mark that is spelled somewhere."""
+        renders, request = self._renders, self._present.request
+        try:
+            if not await renders.added_lines(request, at, before, or_removed=True):
+                return False
+            templating = max([await renders.templating(request, each) for each in (at, before)])
+            if templating == Templating.PATCHES:
+                return bool(_MARK.search(await renders.patch_text(request, at, before) + as_text(request.sources)))
+        except LockstepError as error:
+            self._present.raise_if_transient(error)
+            return True
         return templating == Templating.TEMPLATES
 
     async def _search_behind(self, start: Revisions, explained: Set[ObjectKey]) -> None:

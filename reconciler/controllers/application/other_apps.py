@@ -22,10 +22,10 @@ from reconciler.cluster.applications import Applications, AppRecord
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.broken_apps import may_have_gained
+from reconciler.controllers.application.broken_apps import possibly_wanted, read_changes
 from reconciler.deletion.baseline import IN_A_ROW, Baseline, differ_only_in_revision
 from reconciler.deletion.cascade import holds_data
-from reconciler.deletion.evidence import AppInfo, OtherApp
+from reconciler.deletion.evidence import AppInfo, OtherApp, RenderFailure
 from reconciler.diff.desired import Desired
 from reconciler.model.application import (
     IN_CLUSTER_SERVER,
@@ -264,8 +264,7 @@ class _Search:
         except LockstepError as error:
             # Apps often break and go together, so for a deletion a failure alone says too little.
             broke_now = is_new or (not self.is_app_deletion and await self._rendered_before(read(), summary))
-            if broke_now or await self._has_come_to_name_them(read(), summary):
-                self._note_broken(read(), str(error))
+            await self._note_broken(read(), summary, str(error), broke_now=broke_now)
             return False
         if is_shared or not summary.failing:
             self.outages[key] = problem
@@ -360,23 +359,26 @@ class _Search:
             return before != resolved and bool(await self._render(app, before, afresh=False))
         return False
 
-    async def _has_come_to_name_them(self, app: Application, summary: _Summary) -> bool:
-        """Since its last sync."""
+    async def _possibly_wanted_by(self, app: Application, summary: _Summary) -> set[ObjectKey]:
         if not (resolved := self._resolved.get(summary)):
-            return False
-        namespaces = _namespaces_of(app)
+            return set()
+        namespaces, home = _namespaces_of(app), self.reader.context.placement.namespace
         for since in dict.fromkeys([_last_synced(app), ("",) * len(resolved)]):  # a forced push may take the first
             with suppress(LockstepError):
-                request = self._context_of(app)[1]
-                return await may_have_gained(self.renderer, request, resolved, since, self.keys, namespaces)
-        return any(key.namespace in ("", *namespaces) for key in self.keys)  # files that cannot be read may have any
+                changes = await read_changes(self.renderer, self._context_of(app)[1], resolved, since)
+                return possibly_wanted(changes, namespaces, self.keys, home)
+        return {key for key in self.keys if key.namespace in ("", *namespaces)}  # unreadable files may have any
 
-    def _note_broken(self, app: Application, problem: str) -> None:
+    async def _note_broken(self, app: Application, summary: _Summary, problem: str, *, broke_now: bool) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
         place = (destination.get("server") or destination.get("name") or "").rstrip("/")
-        if place in (context.cluster.server, context.cluster.name):
+        if place not in (context.cluster.server, context.cluster.name):
+            return
+        may_want = await self._possibly_wanted_by(app, summary)
+        if broke_now or may_want:
             placement = replace(context.placement, namespace="", instance=app.key.instance(self.apps.namespace))
-            self.broken.append(OtherApp(placement, frozenset(), False, problem, ObjectKey(*APPLICATION, *app.key)))
+            failure = RenderFailure(ObjectKey(*APPLICATION, *app.key), problem, broke_now, may_want)
+            self.broken.append(OtherApp(placement, frozenset(), leaving=False, failure=failure))
 
 
 def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, str]:

@@ -39,6 +39,8 @@ class Renders(Protocol):
 
     async def templating(self, request: RenderRequest, revisions: Revisions) -> Templating: ...
 
+    async def patch_text(self, request: RenderRequest, revisions: Revisions, since: Revisions) -> str: ...
+
 
 @dataclass(frozen=True)
 class Verifier:

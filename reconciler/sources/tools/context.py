@@ -40,6 +40,8 @@ class Inputs:
     # Every other input as JSON: options after variable expansion, tool version, capabilities where they matter.
     fingerprint: object = None
     templating: Templating = Templating.TEMPLATES
+    # Those of the paths that only have objects, and whose text goes into no other object.
+    manifests: frozenset[str] = frozenset()
 
 
 class Recipe(Protocol):

@@ -102,6 +102,7 @@ async def prepare_directory(context: Context) -> DirectoryRecipe:
         paths=None if imports is None else imports.union(files),
         fingerprint={"files": files, "jsonnet": jsonnet.fingerprint() if programs else None},
         templating=Templating.TEMPLATES if programs else Templating.NONE,
+        manifests=frozenset(() if programs else files),
     )
     return DirectoryRecipe(inputs, files, jsonnet, context)
 

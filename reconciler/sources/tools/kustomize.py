@@ -85,7 +85,7 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
 
     read: frozenset[str] | None = None
     env: dict[str, str] = {}
-    templating = Templating.TEMPLATES
+    templating, manifests = Templating.TEMPLATES, frozenset[str]()
     if _has(flags, "--enable-alpha-plugins"):  # these are programs, which may read any file and variable
         fingerprint["env"] = env = (await context.toolbox.plugins(None)).variables | context.build_env
     else:
@@ -96,8 +96,8 @@ async def prepare_kustomize(context: Context) -> KustomizeRecipe:
         if scanner.remote or read is None:
             fingerprint["revision"] = context.revision
         elif not scanner.has_chart:
-            templating = Templating.PATCHES
-    inputs = Inputs(read, fingerprint=fingerprint, templating=templating)
+            templating, manifests = Templating.PATCHES, scanner.manifests
+    inputs = Inputs(read, fingerprint=fingerprint, templating=templating, manifests=manifests)
     return KustomizeRecipe(inputs, context, kustomize, flags, env, file, overridden)
 
 

@@ -44,6 +44,13 @@ class InputScanner:
         self.unknown: str | None = None  # a file whose plugin settings are computed, so their paths are not known
         self._tree, self._resolve = tree, resolve
         self._visited: set[tuple[str, str | None]] = set()
+        self._resources: set[str] = set()
+        self._copies_fields = False
+
+    @property
+    def manifests(self) -> frozenset[str]:
+        """The files of resources, unless a field of one object may be copied to another."""
+        return frozenset(() if self._copies_fields else self._resources)
 
     async def walk(self, folder: str, kustomization: Obj | None = None, plugins_of: str | None = None) -> None:
         """`kustomization` replaces the folder's own. With `plugins_of`, its resources set up that folder's plugins."""
@@ -61,6 +68,7 @@ class InputScanner:
                 await self._kustomization(fields, folder, file, plugins_of)
 
     async def _kustomization(self, fields: Obj, folder: str, file: str, plugins_of: str | None) -> None:
+        self._copies_fields |= any(any(_values(fields, kind)) for kind in ("replacements", "vars", "transformers"))
         for kind in ("resources", "bases", "components"):
             for entry in _strings(fields, kind):
                 await self._resource(entry, folder, file, plugins_of)
@@ -82,7 +90,9 @@ class InputScanner:
             await self.walk(path, plugins_of=plugins_of)
             return
         self._add(path)
-        if plugins_of is not None and (data := await self._tree.read(path)):
+        if plugins_of is None:
+            self._resources.add(path)
+        elif data := await self._tree.read(path):
             self._plugins(data, plugins_of, path)
 
     def _plugins(self, data: bytes, folder: str, file: str) -> None:

@@ -291,7 +291,7 @@ async def test_a_typo_in_a_kustomization_holds_no_generated_config_map(world):
         generator = [{"name": "settings", "literals": [f"value={value}"]}]
         return {"shop/kustomization.yaml": {"resources": [resource], "configMapGenerator": generator}}
 
-    app, _ = await deployed(world, kustomization(1) | {"shop/old.yaml": config_map("old")})
+    app, _ = await deployed(world, kustomization(1) | {"shop/old.yaml": KEPT})
     [generated] = await world.names("ConfigMap") - {"old"}
     for files in (kustomization(2, "old.yml"), kustomization(2)):
         world.repo.commit(files)
@@ -316,10 +316,20 @@ COMPONENT = {"protect/kustomization.yaml": {"kind": "Component", "patches": [pat
 LOCAL_CHART = {f"shop/{path}": content for path, content in CHART.items() if "/a." not in path}
 LOCAL_CHART["shop/chart/values.yaml"] = {"precious": False}
 JSONNET = f"if import 'flag.libsonnet' then {json.dumps(KEPT)} else {json.dumps(config_map('old'))}"
+WITH_EXAMPLE = ["a.yaml", "old.yaml", "example.yaml"]
+COPY_OF_MARKS = {
+    "source": {"name": "example", "fieldPath": "metadata.annotations"},
+    "targets": [{"select": {"name": "old"}, "fieldPaths": ["metadata.annotations"], "options": {"create": True}}],
+}
 SWITCHES = {  # the files before the edit, and the edit
     "component": (kustomized() | COMPONENT, kustomized(components=["../protect"])),
     "unreadable kustomization": (kustomized() | COMPONENT, {"shop/kustomization.yaml": "components: [../protect"}),
     "patch target": (kustomized(patches=[patch_for("none")]), kustomized(patches=[patch_for("old")])),
+    "other manifest": (kustomized() | {"shop/kept.yaml": KEPT}, kustomized(resources=["a.yaml", "kept.yaml"])),
+    "replacement": (
+        kustomized(resources=WITH_EXAMPLE) | {"shop/example.yaml": config_map("example", sync_options="Prune=false")},
+        kustomized(resources=WITH_EXAMPLE, replacements=[COPY_OF_MARKS]),
+    ),
     "helmCharts": (inflated() | LOCAL_CHART, inflated(precious=True)),
     "Jsonnet": (
         {"shop/old.yaml": None, "shop/old.jsonnet": JSONNET, "shop/flag.libsonnet": "false"},
@@ -542,7 +552,7 @@ async def test_a_move_to_an_app_of_another_repository_that_does_not_render_is_he
     world.repo.commit({"shop/old.yaml": None})
     await (app.delete() if is_deleted else app.request_sync(prune=True))
     entries = await held(app, "old", *["a"] * is_deleted, idle=False)
-    assert codes(entries["old"]) == {"BrokenCommit" if is_deleted else "OtherAppFails"}
+    assert codes(entries["old"]) == {"BrokenCommit" if is_deleted else "MayHaveMoved"}
     await intact(world, old)
 
 
@@ -582,7 +592,7 @@ async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, ow
     await taker.condition("ComparisonError")
     world.repo.commit({"shop/old.yaml": None})
     await app.request_sync(prune=True)
-    assert codes((await held(app, "old", idle=False))["old"]) == {"OtherAppFails"}
+    assert codes((await held(app, "old", idle=False))["old"]) == {"MayHaveMoved"}
     await intact(world, old)
 
 
@@ -624,6 +634,37 @@ async def test_a_broken_chart_that_cannot_make_the_name_holds_only_the_deletion_
         assert codes((await held(app, "data", "old"))["data"]) == {"BrokenCommit"}
     else:
         await vanished(world, old)
+
+
+@pytest.mark.parametrize("is_wanted", first_and_slow(False, True))
+async def test_a_broken_neighbour_holds_only_what_it_may_want_and_only_until_it_is_mended(world, is_wanted):
+    files = {"shop/a.yaml": maps("a"), "shop/old.yaml": maps(["old", "unrelated"])}
+    app = await world.app(files | optional_chart(config_map("old"), "{{ .Values.which }}"), source={"path": "shop"})
+    taker = await world.app(name="taker", source={"path": "taker"})
+    await taker.synced()
+    await app.synced(await app.push({"taker/templates/typo.yaml": "{{ one"}))
+    [old] = await existing(world, config_map("old"))
+    await app.push({"shop/old.yaml": None, "shop/new.yaml": config_map("new")})
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    assert await world.names("ConfigMap") == {"a", "b", "new", "old"}
+    await app.push({"taker/templates/typo.yaml": None, "taker/values.yaml": {"which": "old", "enabled": is_wanted}})
+    await no_hold(app)
+    if is_wanted:
+        await app.synced()
+        assert await owner_of(world, old) == taker.name
+    await (intact if is_wanted else vanished)(world, old)
+
+
+@pytest.mark.slow
+async def test_a_move_to_a_broken_app_through_a_remote_base_is_held(world, own_git_server):
+    library = own_git_server.create("library")
+    library.commit({"base/kustomization.yaml": {"resources": ["old.yaml"]}, "base/old.yaml": config_map("old")})
+    app, old = await deployed(world)
+    await (await world.app(overlay("taker"), name="taker", source={"path": "taker"})).synced()
+    world.repo.commit(overlay("taker", "typo.yaml", f"{library.url}//base?ref=main") | {"shop/old.yaml": None})
+    await app.delete()
+    assert codes((await held(app, "a", "old"))["old"]) == {"BrokenCommit"}
+    await intact(world, old)
 
 
 async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):

@@ -1,8 +1,12 @@
 import pytest
 
-from reconciler.controllers.application.broken_apps import may_build_any, names_any
+from reconciler.controllers.application.broken_apps import AppText, possibly_wanted
 from reconciler.model.objects import ObjectKey
 from reconciler.sources.specs import as_text
+
+
+def may_want(app, name, namespaces=("shop",), kind="ConfigMap", namespace="shop"):
+    return bool(possibly_wanted(app, set(namespaces), [ObjectKey("", kind, namespace, name)], home="shop"))
 
 
 @pytest.mark.parametrize(
@@ -10,37 +14,40 @@ from reconciler.sources.specs import as_text
     [
         ("metadata:\n  name: data", {"shop"}, True),
         ('{"metadata": {"name": "data", "namespace": "shop"}}', set(), True),
-        ("fullnameOverride: 'data'", {"shop"}, True),
         ("name: data\napp: shop", {"preview"}, False),
-        ("name: other\ndata:\n  key: data", {"shop"}, False),
-        ("kind: ConfigMap\nname: {{ .Release.Name }}ta", {"shop"}, True),
-        ("kind: Secret\nname: {{ .Release.Name }}ta", {"shop"}, False),
-        ("kind: ConfigMap\nname: {{ .Release.Name }}-2", {"shop"}, False),
-        ("kind: ConfigMap\nname: {{ .Release.Name }}", {"shop"}, False),
+        ("kind: ConfigMap\nname: other\ndata:\n  key: data", {"shop"}, False),
         ("name: data-2", {"shop"}, False),
     ],
 )
-def test_a_text_names_an_object_by_a_field_and_in_its_namespace(text, namespaces, expected):
-    assert names_any(text, [ObjectKey("", "ConfigMap", "shop", "data")], namespaces) == expected
+def test_plain_manifests_name_an_object_by_a_field_and_in_its_namespace(text, namespaces, expected):
+    assert may_want(AppText(text), "data", namespaces) == expected
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("kind: ConfigMap\nname: {{ .Values.team }}-{{ .Values.part }}\nteam: web\npart: cache", True),
-        ("kind: ConfigMap\nnamePrefix: web-\nname: cache", True),
-        ("kind: Secret\nnamePrefix: web-\nname: cache", False),
         ("kind: ConfigMap\nname: {{ .Values.team }}\nteam: web", False),
+        ("kind: ConfigMap\nname: {{ .Release.Name }}che", True),
+        ("kind: Secret\nname: {{ .Release.Name }}che", False),
+        ("kind: ConfigMap\nname: {{ .Release.Name }}-2", False),
+        ("namePrefix: web-\nconfigMapGenerator:\n- name: cache", True),
+        ("namePrefix: web-\nsecretGenerator:\n- name: cache", False),
         ("releaseName: web", True),
         ("releaseName: we", False),
+        ('nameOverride: ""\nfullnameOverride: "web"', True),
         (as_text([{"helm": {"values": 'size: 1\nfullnameOverride: "web"'}}]), True),
         (as_text([{"helm": {"parameters": [{"name": "redis.fullnameOverride", "value": "web"}]}}]), True),
     ],
 )
-def test_a_tool_may_build_a_name_from_words_that_it_has_or_after_its_release(text, expected):
-    assert may_build_any(text, [ObjectKey("", "ConfigMap", "shop", "web-cache")], {"shop"}) == expected
+@pytest.mark.parametrize("name", ["web-cache", "web-cache-9d6k8bt5mf"])
+def test_a_tool_may_make_a_name_from_words_that_it_has_or_after_its_release(text, name, expected):
+    assert may_want(AppText(text, is_templated=True), name) == expected
 
 
 @pytest.mark.parametrize(("namespace", "expected"), [("shop", True), ("preview", False)])
-def test_a_tool_may_build_the_name_of_any_volume_in_its_namespace(namespace, expected):
-    assert may_build_any("", [ObjectKey("", "PersistentVolumeClaim", "shop", "data")], {namespace}) == expected
+def test_any_name_counts_for_a_volume_or_with_files_from_elsewhere(namespace, expected):
+    templated, partial = AppText("", is_templated=True), AppText("", is_templated=True, is_partial=True)
+    assert may_want(templated, "data", [namespace], kind="PersistentVolumeClaim") == expected
+    assert may_want(partial, "data", [namespace]) == expected
+    assert may_want(partial, "reader", [namespace], kind="ClusterRole", namespace="") == expected

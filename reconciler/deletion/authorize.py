@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from cache.store import Unknown
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app, sees_to_its_apps
-from reconciler.deletion.evidence import Evidence, Findings, OtherApp, RenderFailure, Request
+from reconciler.deletion.evidence import Evidence, Findings, Request
 from reconciler.deletion.hold import HELM_KEEP, Action, Cause, HeldObject, HeldSet, LastMarks, Taken, marks_in
 from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
 from reconciler.diff.desired import Manifest, Placement
@@ -175,8 +175,6 @@ def _out_of_reach(live: Live, evidence: Evidence, findings: Findings) -> Outcome
     own = findings.newest.problem if findings.newest.unavailable else ""
     if outage := own or next((each.outage for each in others if each.outage), ""):
         yield Objection(because(Code.NO_RENDER, outage), live)
-    for name, failure in _failures(others):
-        yield Objection(because(Code.BROKEN_COMMIT, f"the app {name}: {failure.problem}"), live)
     if findings.newest.renders or evidence.desired or evidence.confirmed:
         return
     # With no render, the status says what Git had. Any hold sets that field too, so then the hold says it.
@@ -202,26 +200,23 @@ def still_unwanted(request: Request, evidence: Evidence) -> Outcomes:
         yield Wait(because(Code.UNKNOWN, findings.others.reason))
     elif new_owner := evidence.wanted_elsewhere.get(live.key):
         yield Keep(because(Code.WANTED_BY, new_owner.placement.instance), disown=True, new_owner=new_owner.placement)
-    elif request.cause == Cause.PRUNE:
-        yield from _moved_to_broken_app(live, evidence, findings.others)
+    else:
+        yield from _moved_to_broken_app(live, request, evidence, findings)
     if live.key.group_kind == APP_PROJECT:
         yield from _users_of_project(request, evidence, findings)
 
 
-def _moved_to_broken_app(live: Live, evidence: Evidence, others: Sequence[OtherApp]) -> Outcomes:
-    """Only a failure that came with the same commits doubts the whole sync."""
-    has_left_git = (held := evidence.held.by_uid.get(live.uid)) and held.has_left_git
-    for name, failure in _failures(others):
-        if failure.app in evidence.going:
+def _moved_to_broken_app(live: Live, request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
+    """A failure that came with the same commits doubts the whole sync. Any other holds what that app may want."""
+    is_prune, held = request.cause == Cause.PRUNE, evidence.held.by_uid.get(live.uid)
+    may_stop_sync = is_prune and live is request.live and not (held and held.has_left_git)
+    for other in () if isinstance(findings.others, Unknown) else findings.others:
+        if (failure := other.failure) is None or (is_prune and failure.app in evidence.going):
             continue
-        if failure.is_new and not has_left_git:
-            yield Objection(because(Code.OTHER_FAILS, name, failure.problem), live)
-        elif live.key in failure.may_want:
-            yield Objection(because(Code.MAY_HAVE_MOVED, name, failure.problem), live)
-
-
-def _failures(others: Sequence[OtherApp]) -> list[tuple[str, RenderFailure]]:
-    return [(other.placement.instance, other.failure) for other in others if other.failure]
+        if failure.is_new and may_stop_sync:
+            yield Objection(because(Code.OTHER_FAILS, other.placement.instance, failure.problem), live)
+        elif failure.may_want(live.key) or (failure.is_new and not is_prune):
+            yield Objection(because(Code.MAY_HAVE_MOVED, other.placement.instance, failure.problem), live)
 
 
 def _users_of_project(request: Request, evidence: Evidence, findings: Findings) -> Outcomes:
@@ -324,6 +319,8 @@ def _spare(descendant: Descendant, request: Request, evidence: Evidence, finding
     yield from (Objection(doubt, live) for doubt in (() if is_app_deletion else evidence.doubts_about_marks(live)))
     if (answer := evidence.held.answer_for(live.uid)) and answer.action == Action.KEEP:
         yield Objection(because(Code.RELEASED, answer.user), live)
+    if is_ours and request.cause == Cause.PRUNE:
+        yield from _moved_to_broken_app(live, request, evidence, findings)
     if not is_ours:
         yield from _someone_elses(live, request, evidence, findings, may_be_untracked)
     elif live.key == evidence.itself or (
@@ -437,7 +434,14 @@ def _is_approvable(request: Request, reason: Reason) -> bool:
     if request.cause == Cause.APP_DELETION:
         may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
         marks = (Code.CONFIRM, Code.PRUNE_DISABLED, Code.NO_RENDER, Code.BROKEN_COMMIT, Code.UNREADABLE_HISTORY)
-        return may_be_data or reason.code in (*marks, Code.LONG_HISTORY, Code.DATA, *SET_DOUBTS, *SIZE)
+        return may_be_data or reason.code in (
+            *marks,
+            Code.LONG_HISTORY,
+            Code.MAY_HAVE_MOVED,
+            Code.DATA,
+            *SET_DOUBTS,
+            *SIZE,
+        )
     return not request.is_for_hook
 
 

@@ -55,12 +55,12 @@ class Request:
 
 
 class RenderFailure(NamedTuple):
-    """Of an app that objects may have moved to."""
+    """Of another app, which objects may have moved to."""
 
     app: ObjectKey
     problem: str
     is_new: bool  # it began with the commits that dropped the objects
-    may_want: Set[ObjectKey]  # to judge by its files
+    may_want: Callable[[ObjectKey], bool]  # to judge by its files
 
 
 class OtherApp(NamedTuple):

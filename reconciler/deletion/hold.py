@@ -6,7 +6,7 @@ controller rewrites annotations.
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property
@@ -173,6 +173,15 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
         return any(each.doubts_render for each in self.objects) and not any(
             each.doubts_render for each in self.answered
         )
+
+    def by_broken_app(self) -> Mapping[str, Set[ObjectKey]]:
+        """The objects that may have moved to each."""
+        found: dict[str, set[ObjectKey]] = {}
+        for each in self.objects:
+            for reason in each.reasons:
+                if reason.code in (Code.OTHER_FAILS, Code.MAY_HAVE_MOVED):
+                    found.setdefault(reason.args[0], set()).add(each.key)
+        return found
 
     def answer_for(self, uid: str) -> Answer | None:
         return self.by_uid[uid].answer if uid in self.by_uid else None

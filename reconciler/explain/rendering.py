@@ -75,8 +75,10 @@ class Rendering:
     async def templating(self, request: RenderRequest, revisions: tuple[str, ...]) -> Templating:
         return await self.renderer.templating(self._redirected(request), revisions)
 
-    async def patch_text(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
-        return await self.renderer.patch_text(self._redirected(request), revisions, since)
+    async def input_texts(
+        self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
+    ) -> list[tuple[str, bool]]:
+        return await self.renderer.input_texts(self._redirected(request), revisions, since)
 
     async def folder_id(self, request: RenderRequest, source: Obj, revision: str) -> object:
         url = self.clones.get(source["repoURL"], source["repoURL"])

@@ -226,16 +226,19 @@ class Renderer(anyio.AsyncContextManagerMixin):
             return Templating.TEMPLATES
         return max((recipe.inputs.templating for recipe in recipes.values()), default=Templating.NONE)
 
-    async def patch_text(self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]) -> str:
-        """The files that Kustomize reads, less the manifests that it has read in the same way since before."""
+    async def input_texts(
+        self, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
+    ) -> list[tuple[str, bool]]:
+        """Of each file that Kustomize reads, with whether it is a mere manifest, and was one at `since` too."""
         texts = []
         with self._redacted_errors():
             before = await self._recipes(request, since)
             for index, recipe in (await self._recipes(request, revisions)).items():
                 known = recipe.inputs.manifests & before[index].inputs.manifests if index in before else frozenset()
                 async with self._open(request.sources[index], request, revisions[index]) as tree:
-                    texts += [await tree.read(path) or b"" for path in (recipe.inputs.paths or known) - known]
-        return "\n".join(decode(text).content for text in texts)
+                    for path in recipe.inputs.paths or ():
+                        texts.append((decode(await tree.read(path) or b"").content, path in known))
+        return texts
 
     async def _ask_history(
         self,

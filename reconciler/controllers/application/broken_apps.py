@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,11 +64,15 @@ async def _text_gained(
     return "\n".join(texts)
 
 
-def possibly_wanted(app: AppText, namespaces: Set[str], keys: Iterable[ObjectKey], home: str) -> set[ObjectKey]:
+def names_in(text: str) -> set[str]:
+    return set(_NAME.findall(text))
+
+
+def possibly_wanted(app: AppText, namespaces: Set[str], home: str) -> Callable[[ObjectKey], bool]:
     """The app deploys to `namespaces`, and to those that it names. The objects' present app deploys to `home`."""
     text, lowered = app.text, app.text.lower()
     places = {*namespaces, *_NAMESPACE.findall(text)}
-    names, words = set(_NAME.findall(text)), set(_WORD.findall(lowered))
+    names, words = names_in(text), set(_WORD.findall(lowered))
     ends = {each for each in _TEMPLATED_NAME.findall(text) if any(each)}  # a template alone would match every name
     prefixes = tuple(f"{release}-" for release in _RELEASE.findall(text))
 
@@ -78,10 +82,12 @@ def possibly_wanted(app: AppText, namespaces: Set[str], keys: Iterable[ObjectKey
         return f"{name}-".startswith(prefixes) or (has_parts and key.kind.lower() in lowered)
 
     def is_wanted(key: ObjectKey) -> bool:
+        if key.namespace and key.namespace not in places:
+            return False
         if app.is_partial and (key.namespace or home) in places:
             return True
         name = _GENERATED_SUFFIX.sub("", key.name)
         # A volume cannot be made again, so any name counts.
         return key.name in names or (app.is_templated and (holds_data(key) or can_be_made(key, name)))
 
-    return {key for key in keys if (not key.namespace or key.namespace in places) and is_wanted(key)}
+    return is_wanted

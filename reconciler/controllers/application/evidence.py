@@ -198,7 +198,8 @@ async def gather(
     if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
         since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync
     pruning = query.pruning.desired if query.pruning else None
-    others = await other_apps.wanting(keys, reader, pruning, since, is_app_deletion=bool(with_app))
+    held = query.evidence.held.by_broken_app()
+    others = await other_apps.wanting(keys, reader, pruning, since, held, is_app_deletion=bool(with_app))
     others = await claimed_elsewhere(_strays(query, verification), reader) or others
     newest, history = await read_git()
     finder = CascadeFinder(reader, locate)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
+from reconciler.controllers.application.broken_apps import names_in
 from reconciler.controllers.application.past_renders import BrokenRevision, PastRenders, RenderSummary
 from reconciler.controllers.application.verifier import Renders, Revisions
 from reconciler.deletion.baseline import Baseline
@@ -95,10 +96,10 @@ class HistorySearch:
                 summary = spec.outcomes.get(before)
                 if isinstance(summary, RenderSummary) and sound.isdisjoint(set(at) - set(before)):
                     still_there = broken.sought & summary.annotations.keys()
-                    if still_there and await self._may_switch_a_mark_on(at, before):
+                    if still_there and await self._may_switch_a_mark_on(at, before, still_there):
                         self._doubt(still_there, _unreadable(at, spec.outcomes[at]))
 
-    async def _may_switch_a_mark_on(self, at: Revisions, before: Revisions) -> bool:
+    async def _may_switch_a_mark_on(self, at: Revisions, before: Revisions, keys: Set[ObjectKey]) -> bool:
         """Any value of a template may. Kustomize can only apply a mark that is spelled somewhere."""
         renders, request = self._renders, self._present.request
         try:
@@ -106,7 +107,8 @@ class HistorySearch:
                 return False
             templating = max([await renders.templating(request, each) for each in (at, before)])
             if templating == Templating.PATCHES:
-                return bool(_MARK.search(await renders.patch_text(request, at, before) + as_text(request.sources)))
+                texts = [*await renders.input_texts(request, at, before), (as_text(request.sources), False)]
+                return any(_may_apply_mark(text, keys, is_manifest=is_manifest) for text, is_manifest in texts)
         except LockstepError as error:
             self._present.raise_if_transient(error)
             return True
@@ -240,6 +242,13 @@ class HistorySearch:
             return baseline.revisions
         pairs = enumerate(zip(spec.sources.items, revisions, strict=True))
         return tuple(baseline.revision_of(source, index) or own for index, (source, own) in pairs)
+
+
+def _may_apply_mark(text: str, keys: Set[ObjectKey], *, is_manifest: bool) -> bool:
+    """A manifest marks only its own objects, whose names an overlay may extend."""
+    if not _MARK.search(text):
+        return False
+    return not is_manifest or any(name in key.name for name in names_in(text) for key in keys)
 
 
 def _unreadable(revisions: Revisions, error: object) -> Reason:

@@ -7,7 +7,7 @@ those that a parent is about to create. Any other counts if its repository answe
 the object just as well, so an app whose folder has changed, or that uses a plugin, is rendered past every cache.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -132,15 +132,17 @@ class OtherApps:
         reader: DirectReader,
         desired: Desired | None,
         since: Mapping[str, str],
+        held: Mapping[str, Set[ObjectKey]],
         *,
         is_app_deletion: bool,
     ) -> Sequence[OtherApp] | Unknown:
         """At least the apps that want one of these objects of the reader's app, or something in it.
 
         `desired` is that app's render, which may have children. `since` gives, for each of its repositories, the
-        revision at which it still had the objects, or "". An outage that keeps one of the apps from rendering makes
-        the answer Unknown. For an app's deletion it is reported for that app instead, since no person could end a wait
-        for a repository that is gone.
+        revision at which it still had the objects, or "". `held` has the objects that wait for each broken app.
+
+        An outage that keeps one of the apps from rendering makes the answer Unknown. For an app's deletion it is
+        reported for that app instead, since no person could end a wait for a repository that is gone.
         """
         if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
@@ -148,7 +150,7 @@ class OtherApps:
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
-        search = _Search(self, self._renderer, reader, keys, since, is_app_deletion) if self._renderer else None
+        search = _Search(self, self._renderer, reader, held, since, is_app_deletion) if self._renderer else None
         found = search.found if search else {}
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
@@ -159,7 +161,8 @@ class OtherApps:
         async def look_at(item: tuple[AppKey, AppRecord, _Indexed]) -> None:
             key, record, indexed = item
             is_here, summary = record.destination.rstrip("/") in here, indexed.summary
-            is_candidate = is_related(record, indexed) or (is_here and summary in behind)
+            is_suspected = bool(held) and key.instance(self.namespace) in held
+            is_candidate = is_suspected or is_related(record, indexed) or (is_here and summary in behind)
             # An empty render is never trusted, and where data is at stake no earlier one is.
             afresh = not indexed.size or not volumes.isdisjoint(indexed.namespaces)
             if search and is_candidate and not record.terminating:
@@ -222,7 +225,7 @@ class _Search:
     apps: OtherApps
     renderer: Renderer
     reader: DirectReader
-    keys: Collection[ObjectKey]
+    held: Mapping[str, Set[ObjectKey]]
     since: Mapping[str, str]
     is_app_deletion: bool
     began: float = field(default_factory=anyio.current_time)
@@ -239,7 +242,7 @@ class _Search:
 
         An outage is waited for until the app itself reports it, or for as long as it stops the asking app too.
         """
-        problem, is_shared = "its render takes too long", False
+        problem, is_outage = "its render takes too long", not summary.failing
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
@@ -257,17 +260,19 @@ class _Search:
                     self.found[key] = rendered.app
                 return revisions != summary.revisions
         except RepositoryUnavailableError as error:
-            needs_repository = normalize(error.git_url) in self.since
-            problem, is_shared = str(error), needs_repository and self.reader.app.project == summary.project
-        except InvalidSpecError:
-            return False
+            is_shared = normalize(error.git_url) in self.since and self.reader.app.project == summary.project
+            problem, is_outage = str(error), is_outage or is_shared
+        except InvalidSpecError as error:
+            problem, is_outage = str(error), False
         except LockstepError as error:
             # Apps often break and go together, so for a deletion a failure alone says too little.
             broke_now = is_new or (not self.is_app_deletion and await self._rendered_before(read(), summary))
-            await self._note_broken(read(), summary, str(error), broke_now=broke_now)
+            self._note_broken(read(), str(error), await self._possibly_wanted_by(read(), summary), is_new=broke_now)
             return False
-        if is_shared or not summary.failing:
+        if is_outage:
             self.outages[key] = problem
+        elif held := self._held_for(key):  # nothing shows that it no longer wants them
+            self._note_broken(read(), problem, held.__contains__)
         return False
 
     async def behind_their_sources(self, examples: Mapping[_Summary, AppRecord]) -> set[_Summary]:
@@ -359,25 +364,27 @@ class _Search:
             return before != resolved and bool(await self._render(app, before, afresh=False))
         return False
 
-    async def _possibly_wanted_by(self, app: Application, summary: _Summary) -> set[ObjectKey]:
+    async def _possibly_wanted_by(self, app: Application, summary: _Summary) -> Callable[[ObjectKey], bool]:
         if not (resolved := self._resolved.get(summary)):
-            return set()
+            return self._held_for(app.key).__contains__
         namespaces, home = _namespaces_of(app), self.reader.context.placement.namespace
         for since in dict.fromkeys([_last_synced(app), ("",) * len(resolved)]):  # a forced push may take the first
             with suppress(LockstepError):
                 changes = await read_changes(self.renderer, self._context_of(app)[1], resolved, since)
-                return possibly_wanted(changes, namespaces, self.keys, home)
-        return {key for key in self.keys if key.namespace in ("", *namespaces)}  # unreadable files may have any
+                return possibly_wanted(changes, namespaces, home)
+        return lambda key: key.namespace in ("", *namespaces)  # unreadable files may have any
 
-    async def _note_broken(self, app: Application, summary: _Summary, problem: str, *, broke_now: bool) -> None:
+    def _held_for(self, key: AppKey) -> Set[ObjectKey]:
+        return self.held.get(key.instance(self.apps.namespace), frozenset())
+
+    def _note_broken(
+        self, app: Application, problem: str, may_want: Callable[[ObjectKey], bool], *, is_new: bool = False
+    ) -> None:
         context, destination = self.reader.context, app.raw["spec"]["destination"]
         place = (destination.get("server") or destination.get("name") or "").rstrip("/")
-        if place not in (context.cluster.server, context.cluster.name):
-            return
-        may_want = await self._possibly_wanted_by(app, summary)
-        if broke_now or may_want:
+        if place in (context.cluster.server, context.cluster.name):
             placement = replace(context.placement, namespace="", instance=app.key.instance(self.apps.namespace))
-            failure = RenderFailure(ObjectKey(*APPLICATION, *app.key), problem, broke_now, may_want)
+            failure = RenderFailure(ObjectKey(*APPLICATION, *app.key), problem, is_new, may_want)
             self.broken.append(OtherApp(placement, frozenset(), leaving=False, failure=failure))
 
 

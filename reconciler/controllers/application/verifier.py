@@ -39,7 +39,9 @@ class Renders(Protocol):
 
     async def templating(self, request: RenderRequest, revisions: Revisions) -> Templating: ...
 
-    async def patch_text(self, request: RenderRequest, revisions: Revisions, since: Revisions) -> str: ...
+    async def input_texts(
+        self, request: RenderRequest, revisions: Revisions, since: Revisions
+    ) -> list[tuple[str, bool]]: ...
 
 
 @dataclass(frozen=True)

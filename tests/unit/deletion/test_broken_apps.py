@@ -6,7 +6,7 @@ from reconciler.sources.specs import as_text
 
 
 def may_want(app, name, namespaces=("shop",), kind="ConfigMap", namespace="shop"):
-    return bool(possibly_wanted(app, set(namespaces), [ObjectKey("", kind, namespace, name)], home="shop"))
+    return possibly_wanted(app, set(namespaces), home="shop")(ObjectKey("", kind, namespace, name))
 
 
 @pytest.mark.parametrize(

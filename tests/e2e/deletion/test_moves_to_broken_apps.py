@@ -1,0 +1,235 @@
+"""An object stays while an app that does not render may want it."""
+
+import json
+
+import pytest
+
+from reconciler.model.application import IN_CLUSTER_SERVER
+from reconciler.sandbox.git import Symlink
+from tests.support.controller import config_map
+from tests.support.deleting import (
+    BROKEN,
+    answer,
+    claim,
+    codes,
+    deleted,
+    existing,
+    held,
+    held_in,
+    intact,
+    maps,
+    no_hold,
+    owner_of,
+    takes,
+    vanished,
+)
+from tests.support.engine import submodules
+from tests.support.history import deployed
+from tests.support.marks import first_and_slow
+from tests.support.syncing import namespace, placed
+
+
+@pytest.mark.parametrize("is_synced", first_and_slow(False, True))
+async def test_a_move_to_an_app_that_does_not_render_holds_the_deletion(world, is_synced):
+    app, old = await deployed(world)
+    taker = await world.app({"taker/b.yaml": maps("b")}, name="taker", source={"path": "taker"})
+    await taker.synced()
+    world.repo.commit({"shop/old.yaml": None, "taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
+    if is_synced:
+        await app.sync()
+    await app.delete()
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    world.repo.commit({"taker/typo.yaml": None})
+    await deleted(app)
+    await intact(world, old)
+    assert await owner_of(world, old) == taker.name
+
+
+@pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
+async def test_a_move_to_an_app_of_another_repository_that_does_not_render_is_held(world, own_git_server, is_deleted):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/b.yaml": maps("b")})
+    taker = await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})
+    await taker.synced()
+    other.commit({"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
+    await taker.refresh()
+    await taker.condition("ComparisonError")
+    world.repo.commit({"shop/old.yaml": None})
+    await (app.delete() if is_deleted else app.request_sync(prune=True))
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+def overlay(name, *resources):
+    kustomization = {"resources": ["own.yaml", *resources]}
+    return {f"{name}/kustomization.yaml": kustomization, f"{name}/own.yaml": config_map(f"of-{name}")}
+
+
+@pytest.mark.parametrize("typo", [{"taker/own.yaml": BROKEN}, {"taker/kustomization.yaml": "resources: [../base"}])
+async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletion(world, typo):
+    base = {"base/kustomization.yaml": {"resources": ["old.yaml"]}, "base/old.yaml": config_map("old")}
+    app, old = await deployed(world, base | overlay("shop", "../base") | overlay("taker"))
+    await (await world.app(name="taker", source={"path": "taker"})).synced()
+    world.repo.commit(overlay("shop") | overlay("taker", "../base") | typo)
+    await app.delete()
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("trouble", first_and_slow("lost submodule", "forced push", "many paths"))
+async def test_a_move_to_an_app_whose_changes_are_hard_to_read_is_held(world, own_git_server, trouble):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/b.yaml": maps("b"), "z/old.yaml": config_map("old")})
+    taker = await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})
+    await taker.synced()
+    moved = {"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN}
+    if trouble == "forced push":
+        [entry] = (await taker.status())["history"]
+        await taker.patch({"status": {"history": [entry | {"revision": "1" * 40}]}})
+    elif trouble == "lost submodule":
+        moved = submodules({"taker/part": (other.url, "1" * 40)})
+    else:
+        moved = {"taker/kustomization.yaml": {"resources": [*(f"../base{n}" for n in range(21)), "../z"]}}
+    other.commit(moved)
+    await taker.refresh()
+    await taker.condition("ComparisonError")
+    world.repo.commit({"shop/old.yaml": None})
+    await app.request_sync(prune=True)
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+def optional_chart(obj, name):
+    template = json.dumps(obj).replace(json.dumps(obj["metadata"]["name"]), name)
+    return {
+        "taker/Chart.yaml": {"apiVersion": "v2", "name": "taker", "version": "1.0.0"},
+        "taker/values.yaml": {"which": "old"},
+        "taker/templates/b.yaml": config_map("b"),
+        "taker/templates/moved.yaml": f"{{{{ if .Values.enabled }}}}\n{template}\n{{{{ end }}}}",
+    }
+
+
+@pytest.mark.parametrize("by", first_and_slow("commit", "spec"))
+async def test_a_move_to_a_broken_chart_that_makes_the_name_holds_the_deletion(world, by):
+    app, old = await deployed(world)
+    chart = optional_chart(config_map("old"), "{{ .Values.which }}")
+    taker = await world.app(chart, name="taker", source={"path": "taker"})
+    await taker.synced()
+    world.repo.commit({"shop/old.yaml": None})
+    if by == "commit":
+        world.repo.commit({"taker/values.yaml": "enabled: true\nwhich: old\n" + BROKEN})
+    else:
+        await taker.patch({"spec": {"source": {"helm": {"values": "enabled: true", "valueFiles": ["typo.yaml"]}}}})
+    await app.delete()
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("has_volume", first_and_slow(False, True))
+async def test_a_broken_chart_that_cannot_make_the_name_holds_only_the_deletion_of_a_volume(world, has_volume):
+    files = {"shop/old.yaml": [config_map("old"), *[claim("data")] * has_volume]}
+    app, old = await deployed(world, files)
+    chart = optional_chart(claim("data"), "{{ .Values.which }}") | {"taker/values.yaml": None}
+    await (await world.app(chart, name="taker", source={"path": "taker"})).synced()
+    world.repo.commit({"taker/templates/typo.yaml": "{{ one"})
+    await app.delete()
+    if has_volume:
+        assert codes((await held(app, "data"))["data"]) == {"MayHaveMoved"}
+        await intact(world, old)
+    else:
+        await vanished(world, old)
+
+
+@pytest.mark.parametrize("is_wanted", first_and_slow(False, True))
+async def test_a_broken_neighbour_holds_only_what_it_may_want_and_only_until_it_is_mended(world, is_wanted):
+    files = {"shop/a.yaml": maps("a"), "shop/old.yaml": maps(["old", "unrelated"])}
+    app = await world.app(files | optional_chart(config_map("old"), "{{ .Values.which }}"), source={"path": "shop"})
+    taker = await world.app(name="taker", source={"path": "taker"})
+    await taker.synced()
+    await app.synced(await app.push({"taker/templates/typo.yaml": "{{ one"}))
+    [old] = await existing(world, config_map("old"))
+    await app.push({"shop/old.yaml": None, "shop/new.yaml": config_map("new")})
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    assert await world.names("ConfigMap") == {"a", "b", "new", "old"}
+    await app.push({"taker/templates/typo.yaml": None, "taker/values.yaml": {"which": "old", "enabled": is_wanted}})
+    await no_hold(app)
+    if is_wanted:
+        await app.synced()
+        assert await owner_of(world, old) == taker.name
+    await (intact if is_wanted else vanished)(world, old)
+
+
+@pytest.mark.slow
+async def test_a_move_to_a_broken_app_through_a_remote_base_is_held(world, own_git_server):
+    library = own_git_server.create("library")
+    library.commit({"base/kustomization.yaml": {"resources": ["old.yaml"]}, "base/old.yaml": config_map("old")})
+    app, old = await deployed(world)
+    await (await world.app(overlay("taker"), name="taker", source={"path": "taker"})).synced()
+    world.repo.commit(overlay("taker", "typo.yaml", f"{library.url}//base?ref=main") | {"shop/old.yaml": None})
+    await app.delete()
+    assert codes((await held(app, "a", "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("trouble", first_and_slow("repoURL", "targetRevision", "project"))
+@pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
+async def test_the_hold_stays_when_the_broken_app_can_no_longer_be_read(world, own_git_server, trouble, is_deleted):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
+    taker = await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})
+    await taker.condition("ComparisonError")
+    world.repo.commit({"shop/old.yaml": None})
+    await (app.delete() if is_deleted else app.request_sync(prune=True))
+    await held(app, "old")
+    wrong = {trouble: other.url.replace("other", "missing") if trouble == "repoURL" else "missing"}
+    await taker.patch({"spec": wrong if trouble == "project" else {"source": wrong}})
+    await taker.until(lambda status: "missing" in str(status["conditions"]))
+    await world.controller.restart()
+    await app.until(lambda status: "missing" in str(held_in(status)["old"]))
+    await intact(world, old)
+    await answer(app)
+    await vanished(world, old)
+
+
+@pytest.mark.parametrize("resources", first_and_slow("all", "the Namespace"))
+async def test_a_namespace_does_not_take_along_what_a_broken_app_may_want(world, resources):
+    space = namespace(name := f"{world.namespace}-own")
+    inner = placed(config_map("inner"), name)
+    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/own.yaml": [space, inner]})
+    before = await existing(world, space, inner)
+    taker = await world.app({"taker/in.yaml": inner, "taker/typo.yaml": BROKEN}, name="taker", source={"path": "taker"})
+    await taker.condition("ComparisonError")
+    await app.sync()
+    await app.push({"shop/own.yaml": None})
+    await app.sync(prune=True, **({} if resources == "all" else {"resources": [{"kind": "Namespace", "name": name}]}))
+    assert takes(held_in(await app.status())[name])["inner"] == {"MayHaveMoved"}
+    await intact(world, *before)
+
+
+async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):
+    app, old = await deployed(world, {"shop/a.yaml": config_map("a", world.namespace), "shop/old.yaml": maps(["old"])})
+    world.repo.commit({"shop/typo.yaml": BROKEN}, branch="preview")
+    destination = {"server": IN_CLUSTER_SERVER, "namespace": "preview"}
+    preview = await world.app(name="pr", source={"path": "shop", "targetRevision": "preview"}, destination=destination)
+    await preview.condition("ComparisonError")
+    await app.push({"shop/old.yaml": None})
+    await app.sync(prune=True)
+    await vanished(world, old)
+
+
+async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(world, own_git_server):
+    app, old = await deployed(world)
+    neighbour = await world.app({"next/b.yaml": maps("b")}, name="neighbour", source={"path": "next"})
+    await neighbour.synced()
+    await world.app(name="lost", source={"path": "nowhere"})
+    await neighbour.push({"next/typo.yaml": BROKEN, "README.md": "The old shop is closing."})
+    other = own_git_server.create("other")
+    other.commit({"c.yaml": maps("c"), "python": Symlink("/usr/bin/python3")})
+    await (await world.app(name="linked", source={"repoURL": other.url})).condition("ComparisonError")
+    await app.delete()
+    await deleted(app)
+    await vanished(world, old)
+    await no_hold(neighbour)

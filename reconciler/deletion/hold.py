@@ -177,10 +177,12 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
     def by_broken_app(self) -> Mapping[str, Set[ObjectKey]]:
         """The objects that may have moved to each."""
         found: dict[str, set[ObjectKey]] = {}
-        for each in self.objects:
-            for reason in each.reasons:
+        reasons = [(each.key, each.reasons) for each in self.objects]
+        reasons += [(taken.key, taken.reasons) for each in self.objects for taken in each.takes]
+        for key, its_reasons in reasons:
+            for reason in its_reasons:
                 if reason.code in (Code.OTHER_FAILS, Code.MAY_HAVE_MOVED):
-                    found.setdefault(reason.args[0], set()).add(each.key)
+                    found.setdefault(reason.args[0], set()).add(key)
         return found
 
     def answer_for(self, uid: str) -> Answer | None:

@@ -158,11 +158,13 @@ class OtherApps:
             is_neighbour = is_here and not summary.failing and not namespaces.isdisjoint(indexed.namespaces)
             return is_neighbour or not summary.compared or any(name in since for name, _ in summary.targets)
 
+        def is_waited_for(key: AppKey) -> bool:
+            return bool(held) and key.instance(self.namespace) in held
+
         async def look_at(item: tuple[AppKey, AppRecord, _Indexed]) -> None:
             key, record, indexed = item
             is_here, summary = record.destination.rstrip("/") in here, indexed.summary
-            is_suspected = bool(held) and key.instance(self.namespace) in held
-            is_candidate = is_suspected or is_related(record, indexed) or (is_here and summary in behind)
+            is_candidate = is_waited_for(key) or is_related(record, indexed) or (is_here and summary in behind)
             # An empty render is never trusted, and where data is at stake no earlier one is.
             afresh = not indexed.size or not volumes.isdisjoint(indexed.namespaces)
             if search and is_candidate and not record.terminating:
@@ -174,7 +176,11 @@ class OtherApps:
 
         # A parent in the controller's cluster may be about to create an app in this one.
         places = (*here, IN_CLUSTER_SERVER, "in-cluster")
-        apps = [each for each in await self._indexed() if each[1].destination.rstrip("/") in places]
+        apps = [
+            each
+            for each in await self._indexed()
+            if each[1].destination.rstrip("/") in places or is_waited_for(each[0])
+        ]
         apps = [each for each in apps if each[0] != reader.app.key]
         unrelated = {
             indexed.summary: record
@@ -267,12 +273,13 @@ class _Search:
         except LockstepError as error:
             # Apps often break and go together, so for a deletion a failure alone says too little.
             broke_now = is_new or (not self.is_app_deletion and await self._rendered_before(read(), summary))
-            self._note_broken(read(), str(error), await self._possibly_wanted_by(read(), summary), is_new=broke_now)
+            if self._deploys_here(read()):
+                self._note_broken(key, str(error), await self._possibly_wanted_by(read(), summary), is_new=broke_now)
             return False
         if is_outage:
             self.outages[key] = problem
-        elif held := self._held_for(key):  # nothing shows that it no longer wants them
-            self._note_broken(read(), problem, held.__contains__)
+        if held := self._held_for(key):  # nothing shows that it no longer wants them
+            self._note_broken(key, problem, held.__contains__)
         return False
 
     async def behind_their_sources(self, examples: Mapping[_Summary, AppRecord]) -> set[_Summary]:
@@ -377,15 +384,19 @@ class _Search:
     def _held_for(self, key: AppKey) -> Set[ObjectKey]:
         return self.held.get(key.instance(self.apps.namespace), frozenset())
 
+    def _deploys_here(self, app: Application) -> bool:
+        cluster, destination = self.reader.context.cluster, app.raw["spec"]["destination"]
+        return (destination.get("server") or destination.get("name") or "").rstrip("/") in (
+            cluster.server,
+            cluster.name,
+        )
+
     def _note_broken(
-        self, app: Application, problem: str, may_want: Callable[[ObjectKey], bool], *, is_new: bool = False
+        self, key: AppKey, problem: str, may_want: Callable[[ObjectKey], bool], *, is_new: bool = False
     ) -> None:
-        context, destination = self.reader.context, app.raw["spec"]["destination"]
-        place = (destination.get("server") or destination.get("name") or "").rstrip("/")
-        if place in (context.cluster.server, context.cluster.name):
-            placement = replace(context.placement, namespace="", instance=app.key.instance(self.apps.namespace))
-            failure = RenderFailure(ObjectKey(*APPLICATION, *app.key), problem, is_new, may_want)
-            self.broken.append(OtherApp(placement, frozenset(), leaving=False, failure=failure))
+        placement = replace(self.reader.context.placement, namespace="", instance=key.instance(self.apps.namespace))
+        failure = RenderFailure(ObjectKey(*APPLICATION, *key), problem, is_new, may_want)
+        self.broken.append(OtherApp(placement, frozenset(), leaving=False, failure=failure))
 
 
 def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, str]:

@@ -173,7 +173,7 @@ async def test_a_move_to_a_broken_app_through_a_remote_base_is_held(world, own_g
     await intact(world, old)
 
 
-@pytest.mark.parametrize("trouble", first_and_slow("repoURL", "targetRevision", "project"))
+@pytest.mark.parametrize("trouble", first_and_slow("repoURL", "targetRevision", "project", "destination"))
 @pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
 async def test_the_hold_stays_when_the_broken_app_can_no_longer_be_read(world, own_git_server, trouble, is_deleted):
     app, old = await deployed(world)
@@ -184,14 +184,36 @@ async def test_the_hold_stays_when_the_broken_app_can_no_longer_be_read(world, o
     world.repo.commit({"shop/old.yaml": None})
     await (app.delete() if is_deleted else app.request_sync(prune=True))
     await held(app, "old")
-    wrong = {trouble: other.url.replace("other", "missing") if trouble == "repoURL" else "missing"}
-    await taker.patch({"spec": wrong if trouble == "project" else {"source": wrong}})
+    specs = {
+        "repoURL": {"source": {"repoURL": other.url.replace("other", "missing")}},
+        "targetRevision": {"source": {"targetRevision": "missing"}},
+        "project": {"project": "missing"},
+        "destination": {"destination": {"server": None, "name": "missing"}},
+    }
+    await taker.patch({"spec": specs[trouble]})
     await taker.until(lambda status: "missing" in str(status["conditions"]))
     await world.controller.restart()
     await app.until(lambda status: "missing" in str(held_in(status)["old"]))
     await intact(world, old)
     await answer(app)
     await vanished(world, old)
+
+
+@pytest.mark.slow
+async def test_the_hold_outlasts_an_outage_that_the_broken_app_notices_late(world, own_git_server):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/b.yaml": maps("b")})
+    taker = await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})
+    await taker.synced()
+    other.commit({"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
+    await app.delete()
+    await held(app, "old")
+    await own_git_server.stop()
+    await app.until(lambda status: codes(held_in(status)["old"]) == {"MayHaveMoved", "NoRender"})
+    await taker.refresh()
+    await app.until(lambda status: codes(held_in(status)["old"]) == {"MayHaveMoved"})
+    await intact(world, old)
 
 
 @pytest.mark.parametrize("resources", first_and_slow("all", "the Namespace"))
@@ -204,8 +226,11 @@ async def test_a_namespace_does_not_take_along_what_a_broken_app_may_want(world,
     await taker.condition("ComparisonError")
     await app.sync()
     await app.push({"shop/own.yaml": None})
-    await app.sync(prune=True, **({} if resources == "all" else {"resources": [{"kind": "Namespace", "name": name}]}))
-    assert takes(held_in(await app.status())[name])["inner"] == {"MayHaveMoved"}
+    selection = {} if resources == "all" else {"resources": [{"kind": "Namespace", "name": name}]}
+    for project in ("default", "missing"):
+        await taker.patch({"spec": {"project": project}})
+        await app.sync(prune=True, **selection)
+        assert takes(held_in(await app.status())[name])["inner"] == {"MayHaveMoved"}
     await intact(world, *before)
 
 

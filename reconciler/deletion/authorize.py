@@ -14,7 +14,7 @@ from cache.store import Unknown
 from reconciler.deletion.cascade import Descendant, holds_data, is_cascading_app, sees_to_its_apps
 from reconciler.deletion.evidence import Evidence, Findings, Request
 from reconciler.deletion.hold import HELM_KEEP, Action, Cause, HeldObject, HeldSet, LastMarks, Taken, marks_in
-from reconciler.deletion.reasons import SET_DOUBTS, SIZE, Code, Reason, because
+from reconciler.deletion.reasons import SET_DOUBTS, SIZE, UNSETTLED_HISTORY, Code, Reason, because
 from reconciler.diff.desired import Manifest, Placement
 from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.health import HealthStatus
@@ -433,15 +433,9 @@ def _is_approvable(request: Request, reason: Reason) -> bool:
     """Otherwise the object just stays: a hook is applied over, and an app goes without it."""
     if request.cause == Cause.APP_DELETION:
         may_be_data = reason.code == Code.UNLISTED and request.live.key.group_kind != NAMESPACE
-        marks = (Code.CONFIRM, Code.PRUNE_DISABLED, Code.NO_RENDER, Code.BROKEN_COMMIT, Code.UNREADABLE_HISTORY)
-        return may_be_data or reason.code in (
-            *marks,
-            Code.LONG_HISTORY,
-            Code.MAY_HAVE_MOVED,
-            Code.DATA,
-            *SET_DOUBTS,
-            *SIZE,
-        )
+        unreadable = (Code.NO_RENDER, Code.BROKEN_COMMIT, Code.MAY_HAVE_MOVED)
+        marks = (Code.PRUNE_DISABLED, *UNSETTLED_HISTORY)
+        return may_be_data or reason.code in (*unreadable, *marks, Code.DATA, *SET_DOUBTS, *SIZE)
     return not request.is_for_hook
 
 

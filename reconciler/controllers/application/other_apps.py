@@ -386,10 +386,8 @@ class _Search:
 
     def _deploys_here(self, app: Application) -> bool:
         cluster, destination = self.reader.context.cluster, app.raw["spec"]["destination"]
-        return (destination.get("server") or destination.get("name") or "").rstrip("/") in (
-            cluster.server,
-            cluster.name,
-        )
+        place = (destination.get("server") or destination.get("name") or "").rstrip("/")
+        return place in (cluster.server, cluster.name)
 
     def _note_broken(
         self, key: AppKey, problem: str, may_want: Callable[[ObjectKey], bool], *, is_new: bool = False

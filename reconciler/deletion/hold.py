@@ -15,7 +15,7 @@ from itertools import accumulate, takewhile
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.deletion.reasons import GENERAL, RENDER_DOUBTS, UNSETTLED_HISTORY, Code, Reason
+from reconciler.deletion.reasons import BROKEN_APP, GENERAL, RENDER_DOUBTS, UNSETTLED_HISTORY, Code, Reason
 from reconciler.model.annotations import SyncAnnotations
 from reconciler.model.application import DELETION_APPROVED, AppKey, Application, command_for
 from reconciler.model.application_set import ApplicationSet
@@ -121,6 +121,15 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def without_reasons(self) -> "HeldObject":
         return replace(self, reasons=(), takes=())
 
+    def as_app_deletion(self) -> "HeldObject":
+        """Of the reasons against a prune, a possible move counts when the app goes too, and may not be found again."""
+
+        def moves(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
+            return tuple(Reason(Code.MAY_HAVE_MOVED, each.args) for each in reasons if each.code in BROKEN_APP)
+
+        takes = tuple(replace(each, reasons=moves(each.reasons)) for each in self.takes)
+        return HeldObject(self.key, self.uid, Cause.APP_DELETION, moves(self.reasons), takes)
+
     def sentences(self) -> Iterator[str]:
         for reason in self.reasons:
             yield str(reason) if reason.code in GENERAL else f"{self.key} would be deleted, and {reason}"
@@ -181,7 +190,7 @@ class HeldSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", d
         reasons += [(taken.key, taken.reasons) for each in self.objects for taken in each.takes]
         for key, its_reasons in reasons:
             for reason in its_reasons:
-                if reason.code in (Code.OTHER_FAILS, Code.MAY_HAVE_MOVED):
+                if reason.code in BROKEN_APP and reason.args:
                     found.setdefault(reason.args[0], set()).add(key)
         return found
 

@@ -72,6 +72,7 @@ RENDER_DOUBTS = frozenset(
         Code.PLUGIN_UNCHANGED,
     }
 )
+BROKEN_APP = frozenset({Code.OTHER_FAILS, Code.MAY_HAVE_MOVED})  # their first argument is that app
 SIZE = frozenset({Code.SHRINK, Code.SET_SHRINK, Code.MANY_APPS})
 # The baseline must not move past these until a person has answered.
 UNSETTLED_HISTORY = frozenset({Code.CONFIRM, Code.UNREADABLE_HISTORY, Code.LONG_HISTORY})

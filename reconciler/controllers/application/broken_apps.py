@@ -13,12 +13,11 @@ from reconciler.model.render import RenderRequest, Templating
 from reconciler.sources.renderer import Renderer
 from reconciler.sources.specs import as_text, is_packaged
 
-_VALUE = r"""["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""
+_VALUE = r"""(?:", "value)?["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""  # a Helm parameter has "value" in between
 _NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
 _TEMPLATED_NAME = re.compile(r"""name: *["']?([\w.-]*)\{\{.*\}\}([\w.-]*)""")  # what stands before and after
 _NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
-# What a chart begins its names with. A Helm parameter has "value" in between.
-_RELEASE = re.compile(r"""(?:releasename|nameoverride|\bchart)(?:", "value)?""" + _VALUE, re.IGNORECASE)
+_RELEASE = re.compile(r"(?:releasename|nameoverride|\bchart)" + _VALUE, re.IGNORECASE)  # begins a chart's names
 _DOWNLOAD = re.compile(r"""(dependencies|helmChart\w+)"?:|[-\[,]\s*["']?(git::|\w+://|git@|github\.com[:/])""")
 _GENERATED_SUFFIX = re.compile(r"-[2456789bcdfghkmt]{10}$")  # Kustomize's hash
 _WORD = re.compile(r"[a-z0-9]+")
@@ -38,30 +37,40 @@ async def read_changes(
     renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
 ) -> AppText:
     """Where `since` is "", every line is new. Raises LockstepError."""
-    gained = await _text_gained(renderer, request, revisions, since)
+    gained = await renderer.added_lines(request, revisions, since)
     is_edited = gained or await renderer.added_lines(request, revisions, since, or_removed=True)
     if not is_edited or await renderer.templating(request, revisions) == Templating.NONE:
         return AppText(gained)
     # Any edit may switch on an object that the files have had all along.
-    files = await renderer.added_lines(request, revisions, ("",) * len(revisions))
-    text = "\n".join([gained, files, as_text(request.sources), f"releaseName: {request.app_name}"])
+    texts = [gained, await renderer.added_lines(request, revisions, ("",) * len(revisions))]
+    for source, revision in zip(request.sources, revisions, strict=True):
+        if source.get("path") and not is_packaged(source):
+            texts += await _referred_to(renderer, replace(request, sources=(source,)), revision, texts[1])
+    text = "\n".join([*texts, as_text(request.sources), f"releaseName: {request.app_name}"])
     is_partial = any(map(is_packaged, request.sources)) or bool(_DOWNLOAD.search(text))
     return AppText(text, is_templated=True, is_partial=is_partial)
 
 
-async def _text_gained(
-    renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
-) -> str:
-    """The added lines, and all of each path that they refer to, such as a Kustomize base."""
-    texts = [await renderer.added_lines(request, revisions, since)]
-    if len(paths := sorted(set(_RELATIVE_PATH.findall(texts[0])))) > _MOST_PATHS:
-        raise RenderError(f"its new lines refer to more than {_MOST_PATHS} paths")
-    for source, revision in zip(request.sources, revisions, strict=True):
-        for path in paths if source.get("path") and not is_packaged(source) else ():
-            other = {"repoURL": source["repoURL"], "path": posixpath.normpath(f"{source['path']}/{path}")}
-            if other["path"].split("/")[0] != "..":
-                texts.append(await renderer.added_lines(replace(request, sources=(other,)), (revision,), ("",)))
-    return "\n".join(texts)
+async def _referred_to(renderer: Renderer, request: RenderRequest, revision: str, text: str) -> list[str]:
+    """The text of the source's bases, and of theirs. A kustomization that does not parse hides them from a render."""
+    [source] = request.sources
+    texts: dict[str, str] = {}
+    found = paths_in(text, posixpath.normpath(source["path"]))
+    while unread := found - texts.keys():
+        if len(found) > _MOST_PATHS:
+            raise RenderError(f"its files refer to more than {_MOST_PATHS} paths")
+        path = min(unread)
+        base = replace(request, sources=({"repoURL": source["repoURL"], "path": path},))
+        texts[path] = await renderer.added_lines(base, (revision,), ("",))
+        found |= paths_in(texts[path], path)
+    return list(texts.values())
+
+
+def paths_in(text: str, folder: str) -> set[str]:
+    """Where its relative paths may lead, from any depth of the folder. A base cannot lie above what uses it."""
+    ways = {path[up.start() :] for path in _RELATIVE_PATH.findall(text) for up in re.finditer(r"\.\./", path)}
+    paths = {posixpath.normpath(f"{folder}/{way}") for way in ways}
+    return {path for path in paths if path.split("/")[0] not in (".", "..") and not f"{folder}/".startswith(f"{path}/")}
 
 
 def names_in(text: str) -> set[str]:

@@ -148,6 +148,8 @@ class OtherApps:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
         here = reader.context.cluster.server, reader.context.cluster.name
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
+        if "" in namespaces:  # a cluster-scoped object has the neighbours of its app
+            namespaces.add(reader.context.placement.namespace)
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
         search = _Search(self, self._renderer, reader, held, since, is_app_deletion) if self._renderer else None
@@ -155,7 +157,7 @@ class OtherApps:
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
             summary, is_here = indexed.summary, record.destination.rstrip("/") in here
-            is_neighbour = is_here and not summary.failing and not namespaces.isdisjoint(indexed.namespaces)
+            is_neighbour = is_here and not namespaces.isdisjoint(indexed.namespaces)
             return is_neighbour or not summary.compared or any(name in since for name, _ in summary.targets)
 
         def is_waited_for(key: AppKey) -> bool:
@@ -186,7 +188,7 @@ class OtherApps:
             indexed.summary: record
             for _, record, indexed in apps
             if record.destination.rstrip("/") in here
-            and not (indexed.summary.failing and namespaces.isdisjoint(indexed.namespaces))
+            and not indexed.summary.failing
             and not is_related(record, indexed)
         }
         behind = await search.behind_their_sources(unrelated) if search else set()
@@ -248,7 +250,8 @@ class _Search:
 
         An outage is waited for until the app itself reports it, or for as long as it stops the asking app too.
         """
-        problem, is_outage = "its render takes too long", not summary.failing
+        problem, is_outage, broke_now = "its render takes too long", not summary.failing, False
+        revisions: tuple[str, ...] = ()
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
@@ -268,18 +271,18 @@ class _Search:
         except RepositoryUnavailableError as error:
             is_shared = normalize(error.git_url) in self.since and self.reader.app.project == summary.project
             problem, is_outage = str(error), is_outage or is_shared
-        except InvalidSpecError as error:
-            problem, is_outage = str(error), False
         except LockstepError as error:
+            problem, is_outage = str(error), False
+            # The very sync that a new child would stop may bring its project.
+            broke_now = is_new and not isinstance(error, InvalidSpecError)
             # Apps often break and go together, so for a deletion a failure alone says too little.
-            broke_now = is_new or (not self.is_app_deletion and await self._rendered_before(read(), summary))
-            if self._deploys_here(read()):
-                self._note_broken(key, str(error), await self._possibly_wanted_by(read(), summary), is_new=broke_now)
-            return False
+            broke_now = broke_now or (not self.is_app_deletion and await self._rendered_before(read(), summary))
         if is_outage:
             self.outages[key] = problem
-        if held := self._held_for(key):  # nothing shows that it no longer wants them
-            self._note_broken(key, problem, held.__contains__)
+        if not is_outage and (revisions or is_new) and self._deploys_here(read()):
+            self._note_broken(key, problem, await self._possibly_wanted_by(read(), revisions), is_new=broke_now)
+        elif key.instance(self.apps.namespace) in self.held:
+            self._note_broken(key, problem, lambda _: False)
         return False
 
     async def behind_their_sources(self, examples: Mapping[_Summary, AppRecord]) -> set[_Summary]:
@@ -371,18 +374,14 @@ class _Search:
             return before != resolved and bool(await self._render(app, before, afresh=False))
         return False
 
-    async def _possibly_wanted_by(self, app: Application, summary: _Summary) -> Callable[[ObjectKey], bool]:
-        if not (resolved := self._resolved.get(summary)):
-            return self._held_for(app.key).__contains__
+    async def _possibly_wanted_by(self, app: Application, revisions: tuple[str, ...]) -> Callable[[ObjectKey], bool]:
         namespaces, home = _namespaces_of(app), self.reader.context.placement.namespace
-        for since in dict.fromkeys([_last_synced(app), ("",) * len(resolved)]):  # a forced push may take the first
+        bounds = [_last_synced(app), ("",) * len(revisions)] if revisions else []  # a forced push may take the first
+        for since in dict.fromkeys(bounds):
             with suppress(LockstepError):
-                changes = await read_changes(self.renderer, self._context_of(app)[1], resolved, since)
+                changes = await read_changes(self.renderer, self._context_of(app)[1], revisions, since)
                 return possibly_wanted(changes, namespaces, home)
         return lambda key: key.namespace in ("", *namespaces)  # unreadable files may have any
-
-    def _held_for(self, key: AppKey) -> Set[ObjectKey]:
-        return self.held.get(key.instance(self.apps.namespace), frozenset())
 
     def _deploys_here(self, app: Application) -> bool:
         cluster, destination = self.reader.context.cluster, app.raw["spec"]["destination"]
@@ -393,7 +392,10 @@ class _Search:
         self, key: AppKey, problem: str, may_want: Callable[[ObjectKey], bool], *, is_new: bool = False
     ) -> None:
         placement = replace(self.reader.context.placement, namespace="", instance=key.instance(self.apps.namespace))
-        failure = RenderFailure(ObjectKey(*APPLICATION, *key), problem, is_new, may_want)
+        held = self.held.get(placement.instance, ())  # only a render shows that it no longer wants them
+        failure = RenderFailure(
+            ObjectKey(*APPLICATION, *key), problem, is_new, lambda each: each in held or may_want(each)
+        )
         self.broken.append(OtherApp(placement, frozenset(), leaving=False, failure=failure))
 
 

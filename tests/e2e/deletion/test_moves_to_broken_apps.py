@@ -1,6 +1,7 @@
 """An object stays while an app that does not render may want it."""
 
 import json
+import socket
 
 import pytest
 
@@ -75,6 +76,80 @@ async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletio
     await app.delete()
     assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
     await intact(world, old)
+
+
+@pytest.mark.parametrize("typo_in", first_and_slow("bases/outer", "bases/inner", "taker"))
+async def test_a_move_into_a_base_behind_a_kustomization_that_does_not_parse_is_held(world, typo_in):
+    app, old = await deployed(world)
+    inner, outer = {"resources": ["b.yaml"]}, {"resources": ["../inner"]}
+    bases = {"bases/inner/b.yaml": config_map("b"), "bases/inner/kustomization.yaml": inner}
+    bases |= {"bases/outer/kustomization.yaml": outer}
+    taker = await world.app(bases | overlay("taker", "../bases/outer"), name="taker", source={"path": "taker"})
+    await taker.synced()
+    listed = {"bases/inner": "b.yaml\n- new.yaml", "bases/outer": "../inner", "taker": "../bases/outer"}
+    files = {f"{folder}/kustomization.yaml": f"resources:\n- {paths}\n" for folder, paths in listed.items()}
+    files[f"{typo_in}/kustomization.yaml"] += "labels: [\n"
+    world.repo.commit(files | {"bases/inner/new.yaml": config_map("old"), "shop/old.yaml": None})
+    await app.delete()
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+async def test_a_move_to_an_app_that_has_no_namespace_for_the_object_is_held(world):
+    app, old = await deployed(world)
+    files, destination = {"taker/b.yaml": placed(config_map("b"), world.namespace)}, {"server": IN_CLUSTER_SERVER}
+    taker = await world.app(files, name="taker", source={"path": "taker"}, destination=destination)
+    await taker.synced()
+    await taker.push({"shop/old.yaml": None, "taker/old.yaml": config_map("old")})
+    await app.request_sync(prune=True)
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
+async def test_a_move_to_a_chart_whose_new_dependency_is_out_of_reach_is_held(world, is_deleted):
+    app, old = await deployed(world)
+    chart = {"apiVersion": "v2", "name": "taker", "version": "1.0.0"}
+    files = {"taker/Chart.yaml": chart, "taker/templates/b.yaml": config_map("b")}
+    taker = await world.app(files, name="taker", source={"path": "taker"})
+    await taker.synced()
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        dependency = {"name": "lib", "version": "1.0.0", "repository": f"http://127.0.0.1:{refusing.getsockname()[1]}"}
+        moved = {"shop/old.yaml": None, "taker/templates/old.yaml": config_map("old")}
+        await taker.push(moved | {"taker/Chart.yaml": chart | {"dependencies": [dependency]}})
+        await taker.condition("ComparisonError")
+        await (app.delete() if is_deleted else app.request_sync(prune=True))
+        assert codes((await held(app, *["a"] * is_deleted, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+@pytest.mark.slow
+async def test_an_invalid_app_holds_nothing_and_does_not_hide_a_broken_one_of_its_repository(world, own_git_server):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
+    for name, path in ("taker", "taker"), ("without-path", ""):
+        neighbour = await world.app(name=name, source={"repoURL": other.url, "path": path})
+        await neighbour.until(lambda status: status["conditions"])
+    await app.delete()
+    [reason] = (await held(app, "old"))["old"]["reasons"]
+    assert "taker" in reason["args"][0]
+    await intact(world, old)
+
+
+@pytest.mark.slow
+async def test_a_move_of_a_cluster_scoped_object_to_a_broken_app_of_the_same_namespace_is_held(world, own_git_server):
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": world.namespace}}
+    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/role.yaml": role})
+    before = await existing(world, role)
+    other = own_git_server.create("other")
+    other.commit({"taker/role.yaml": role, "taker/typo.yaml": BROKEN})
+    await (await world.app(name="taker", source={"repoURL": other.url, "path": "taker"})).condition("ComparisonError")
+    await app.push({"shop/role.yaml": None})
+    await app.request_sync(prune=True)
+    assert codes((await held(app, world.namespace))[world.namespace]) == {"MayHaveMoved"}
+    await intact(world, *before)
 
 
 @pytest.mark.parametrize("trouble", first_and_slow("lost submodule", "forced push", "many paths"))
@@ -173,7 +248,7 @@ async def test_a_move_to_a_broken_app_through_a_remote_base_is_held(world, own_g
     await intact(world, old)
 
 
-@pytest.mark.parametrize("trouble", first_and_slow("repoURL", "targetRevision", "project", "destination"))
+@pytest.mark.parametrize("trouble", first_and_slow("repoURL", "targetRevision", "path", "project", "destination"))
 @pytest.mark.parametrize("is_deleted", first_and_slow(False, True))
 async def test_the_hold_stays_when_the_broken_app_can_no_longer_be_read(world, own_git_server, trouble, is_deleted):
     app, old = await deployed(world)
@@ -187,6 +262,7 @@ async def test_the_hold_stays_when_the_broken_app_can_no_longer_be_read(world, o
     specs = {
         "repoURL": {"source": {"repoURL": other.url.replace("other", "missing")}},
         "targetRevision": {"source": {"targetRevision": "missing"}},
+        "path": {"source": {"path": "missing"}},
         "project": {"project": "missing"},
         "destination": {"destination": {"server": None, "name": "missing"}},
     }
@@ -197,6 +273,29 @@ async def test_the_hold_stays_when_the_broken_app_can_no_longer_be_read(world, o
     await intact(world, old)
     await answer(app)
     await vanished(world, old)
+
+
+@pytest.mark.parametrize("is_mended", first_and_slow(True, False))
+async def test_the_hold_of_a_prune_passes_to_the_deletion_of_its_app(world, is_mended):
+    app, old = await deployed(world)
+    files = {"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN}
+    taker = await world.app(files, name="taker", source={"path": "taker"})
+    await taker.condition("ComparisonError")
+    await app.push({"shop/old.yaml": None})
+    await app.request_sync(prune=True)
+    await held(app, "old")
+    await taker.patch({"spec": {"project": "missing"}})
+    await app.until(lambda status: "missing" in str(held_in(status)["old"]))
+    await app.delete()
+    await app.until(lambda status: "MayHaveMoved" in str(held_in(status)) and "held" in status["health"]["message"])
+    assert held_in(await app.status())["old"]["cause"] == "AppDeletion"
+    if is_mended:
+        world.repo.commit({"taker/typo.yaml": None})
+        await taker.patch({"spec": {"project": "default"}})
+    else:
+        await answer(app)
+    await deleted(app)
+    await (intact if is_mended else vanished)(world, old)
 
 
 @pytest.mark.slow

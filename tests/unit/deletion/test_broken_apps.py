@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.controllers.application.broken_apps import AppText, possibly_wanted
+from reconciler.controllers.application.broken_apps import AppText, paths_in, possibly_wanted
 from reconciler.model.objects import ObjectKey
 from reconciler.sources.specs import as_text
 
@@ -51,3 +51,21 @@ def test_any_name_counts_for_a_volume_or_with_files_from_elsewhere(namespace, ex
     assert may_want(templated, "data", [namespace], kind="PersistentVolumeClaim") == expected
     assert may_want(partial, "data", [namespace]) == expected
     assert may_want(partial, "reader", [namespace], kind="ClusterRole", namespace="") == expected
+
+
+def test_a_helm_parameter_may_name_the_namespace():
+    parameters = as_text([{"helm": {"parameters": [{"name": "namespace", "value": "shop"}]}}])
+    assert may_want(AppText(f"name: data\n{parameters}", is_templated=True), "data", ["preview"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("- ../base", {"apps/shop/base"}),
+        ("- ../../base/", {"apps/base", "apps/shop/base"}),
+        ("- ../../../../base", {"base", "apps/base", "apps/shop/base"}),
+        ("[up](../..) [top](../../..) ../prod", set()),
+    ],
+)
+def test_a_relative_path_may_start_at_any_depth_and_leads_to_no_parent(text, expected):
+    assert paths_in(text, "apps/shop/prod") == expected

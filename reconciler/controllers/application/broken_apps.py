@@ -22,6 +22,7 @@ _DOWNLOAD = re.compile(r"""(dependencies|helmChart\w+)"?:|[-\[,]\s*["']?(git::|\
 _GENERATED_SUFFIX = re.compile(r"-[2456789bcdfghkmt]{10}$")  # Kustomize's hash
 _WORD = re.compile(r"[a-z0-9]+")
 _RELATIVE_PATH = re.compile(r"\.\./[\w./-]+")
+_COMMENT_OR_LINK = re.compile(r"[>\s]#.*|\]\([\w./-]*\)")
 _MOST_PATHS = 200
 
 
@@ -40,35 +41,35 @@ async def read_changes(
     gained = await renderer.added_lines(request, revisions, since)
     is_edited = gained or await renderer.added_lines(request, revisions, since, or_removed=True)
     if not is_edited or await renderer.templating(request, revisions) == Templating.NONE:
-        return AppText(gained)
+        return AppText(await _with_bases(renderer, request, revisions, gained))  # a kustomization may be misnamed
     # Any edit may switch on an object that the files have had all along.
-    texts = [gained, await renderer.added_lines(request, revisions, ("",) * len(revisions))]
-    for source, revision in zip(request.sources, revisions, strict=True):
-        if source.get("path") and not is_packaged(source):
-            texts += await _referred_to(renderer, replace(request, sources=(source,)), revision, texts[1])
-    text = "\n".join([*texts, as_text(request.sources), f"releaseName: {request.app_name}"])
+    files = await renderer.added_lines(request, revisions, ("",) * len(revisions))
+    files = await _with_bases(renderer, request, revisions, f"{gained}\n{files}")
+    text = "\n".join([files, as_text(request.sources), f"releaseName: {request.app_name}"])
     is_partial = any(map(is_packaged, request.sources)) or bool(_DOWNLOAD.search(text))
     return AppText(text, is_templated=True, is_partial=is_partial)
 
 
-async def _referred_to(renderer: Renderer, request: RenderRequest, revision: str, text: str) -> list[str]:
-    """The text of the source's bases, and of theirs. A kustomization that does not parse hides them from a render."""
-    [source] = request.sources
-    texts: dict[str, str] = {}
-    found = paths_in(text, posixpath.normpath(source["path"]))
-    while unread := found - texts.keys():
-        if len(found) > _MOST_PATHS:
-            raise RenderError(f"its files refer to more than {_MOST_PATHS} paths")
-        path = min(unread)
-        base = replace(request, sources=({"repoURL": source["repoURL"], "path": path},))
-        texts[path] = await renderer.added_lines(base, (revision,), ("",))
-        found |= paths_in(texts[path], path)
-    return list(texts.values())
+async def _with_bases(renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], text: str) -> str:
+    """Adds what the text refers to, and so on. A kustomization that does not parse hides its bases from a render."""
+    texts = [text]
+    for source, revision in zip(request.sources, revisions, strict=True):
+        is_folder = source.get("path") and not is_packaged(source)
+        found, read = paths_in(text, posixpath.normpath(source["path"])) if is_folder else set(), set[str]()
+        while unread := found - read:
+            if len(found) > _MOST_PATHS:
+                raise RenderError(f"its files refer to more than {_MOST_PATHS} paths")
+            read.add(path := min(unread))
+            base = replace(request, sources=({"repoURL": source["repoURL"], "path": path},))
+            texts.append(await renderer.added_lines(base, (revision,), ("",)))
+            found |= paths_in(texts[-1], path)
+    return "\n".join(texts)
 
 
 def paths_in(text: str, folder: str) -> set[str]:
     """Where its relative paths may lead, from any depth of the folder. A base cannot lie above what uses it."""
-    ways = {path[up.start() :] for path in _RELATIVE_PATH.findall(text) for up in re.finditer(r"\.\./", path)}
+    written = _RELATIVE_PATH.findall(_COMMENT_OR_LINK.sub("", text))
+    ways = {path[up.start() :] for path in written for up in re.finditer(r"\.\./", path)}
     paths = {posixpath.normpath(f"{folder}/{way}") for way in ways}
     return {path for path in paths if path.split("/")[0] not in (".", "..") and not f"{folder}/".startswith(f"{path}/")}
 

@@ -271,6 +271,8 @@ class _Search:
         except RepositoryUnavailableError as error:
             is_shared = normalize(error.git_url) in self.since and self.reader.app.project == summary.project
             problem, is_outage = str(error), is_outage or is_shared
+            if normalize(error.git_url) in dict(summary.targets):
+                revisions = ()  # a pinned commit resolves without its repository
         except LockstepError as error:
             problem, is_outage = str(error), False
             # The very sync that a new child would stop may bring its project.
@@ -378,7 +380,7 @@ class _Search:
         namespaces, home = _namespaces_of(app), self.reader.context.placement.namespace
         bounds = [_last_synced(app), ("",) * len(revisions)] if revisions else []  # a forced push may take the first
         for since in dict.fromkeys(bounds):
-            with suppress(LockstepError):
+            with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
                 changes = await read_changes(self.renderer, self._context_of(app)[1], revisions, since)
                 return possibly_wanted(changes, namespaces, home)
         return lambda key: key.namespace in ("", *namespaces)  # unreadable files may have any

@@ -78,6 +78,19 @@ async def test_a_move_of_a_base_to_an_app_that_does_not_render_holds_the_deletio
     await intact(world, old)
 
 
+@pytest.mark.slow
+async def test_a_move_of_a_base_to_an_app_whose_kustomization_is_misnamed_is_held(world):
+    base = {"base/kustomization.yaml": {"resources": ["old.yaml"]}, "base/old.yaml": config_map("old")}
+    app, old = await deployed(world, base | overlay("shop", "../base"))
+    misnamed = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": ["../base"]}
+    taker = await world.app({"taker/kustomize.yaml": misnamed}, name="taker", source={"path": "taker"})
+    await taker.condition("ComparisonError")
+    await app.push(overlay("shop"))
+    await app.request_sync(prune=True)
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
 @pytest.mark.parametrize("typo_in", first_and_slow("bases/outer", "bases/inner", "taker"))
 async def test_a_move_into_a_base_behind_a_kustomization_that_does_not_parse_is_held(world, typo_in):
     app, old = await deployed(world)
@@ -353,6 +366,8 @@ async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(w
     other = own_git_server.create("other")
     other.commit({"c.yaml": maps("c"), "python": Symlink("/usr/bin/python3")})
     await (await world.app(name="linked", source={"repoURL": other.url})).condition("ComparisonError")
+    gone = {"repoURL": other.url.replace("other", "gone"), "targetRevision": "1" * 40}
+    await (await world.app(name="pinned", source=gone)).condition("ComparisonError")
     await app.delete()
     await deleted(app)
     await vanished(world, old)

@@ -64,7 +64,8 @@ def test_a_helm_parameter_may_name_the_namespace():
         ("- ../base", {"apps/shop/base"}),
         ("- ../../base/", {"apps/base", "apps/shop/base"}),
         ("- ../../../../base", {"base", "apps/base", "apps/shop/base"}),
-        ("[up](../..) [top](../../..) ../prod", set()),
+        ("../.. ../../.. ../prod", set()),
+        (">- ../base  # like ../test\n># see ../dev\n>[Staging](../staging)", {"apps/shop/base"}),
     ],
 )
 def test_a_relative_path_may_start_at_any_depth_and_leads_to_no_parent(text, expected):

@@ -7,6 +7,7 @@ those that a parent is about to create. Any other counts if its repository answe
 the object just as well, so an app whose folder has changed, or that uses a plugin, is rendered past every cache.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ import anyio
 from cachetools import LRUCache
 
 from cache.store import Unknown
+from queues.rounds import Rounds
 from queues.tasks import for_each
 from reconciler.cluster.applications import Applications, AppRecord
 from reconciler.cluster.context import AppContext, resolve_context
@@ -102,6 +104,14 @@ class _Rendered(NamedTuple):
     children: Sequence[Application]
 
 
+@dataclass
+class _Shared:
+    """Among the searches of one round. With the same revisions, one render of an app serves them all."""
+
+    resolved: dict[_Summary, tuple[str, ...]] = field(default_factory=dict)
+    rendering: defaultdict[AppKey, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
+
+
 class OtherApps:
     """Without a renderer, it goes by statuses alone."""
 
@@ -112,6 +122,7 @@ class OtherApps:
         self.folder_ids: LRUCache[tuple[str, str, str], object] = LRUCache(_MOST_FOLDERS)
         self._renderer = renderer
         self._index: dict[AppKey, _Indexed] = {}
+        self._rounds = Rounds(_Shared)
 
     def exists(self, instance: str) -> bool | Unknown:
         namespace, _, name = instance.rpartition("_")
@@ -144,6 +155,21 @@ class OtherApps:
         An outage that keeps one of the apps from rendering makes the answer Unknown. For an app's deletion it is
         reported for that app instead, since no person could end a wait for a repository that is gone.
         """
+        # Searches at different commits of one repository would each render its apps, and fall ever further behind.
+        async with self._rounds.join(frozenset(since)) as ours:
+            renderer = self._renderer
+            search = _Search(self, renderer, reader, held, since, is_app_deletion, ours) if renderer else None
+            return await self._wanting(keys, reader, desired, since, held, search)
+
+    async def _wanting(
+        self,
+        keys: Collection[ObjectKey],
+        reader: DirectReader,
+        desired: Desired | None,
+        since: Mapping[str, str],
+        held: Mapping[str, Set[ObjectKey]],
+        search: "_Search | None",
+    ) -> Sequence[OtherApp] | Unknown:
         if doubt := self.applications.doubt:
             return Unknown(f"the other apps cannot be seen: {doubt.reason}")
         here = reader.context.cluster.server, reader.context.cluster.name
@@ -152,7 +178,6 @@ class OtherApps:
             namespaces.add(reader.context.placement.namespace)
         volumes = {key.namespace for key in keys if holds_data(key)}
         needles = {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys}
-        search = _Search(self, self._renderer, reader, held, since, is_app_deletion) if self._renderer else None
         found = search.found if search else {}
 
         def is_related(record: AppRecord, indexed: _Indexed) -> bool:
@@ -198,7 +223,7 @@ class OtherApps:
         await search.render_coming_children(desired)
         others = [other for _, other in sorted(found.items())] + search.broken
         for key, problem in sorted(search.outages.items()):
-            if not is_app_deletion:
+            if not search.is_app_deletion:
                 return Unknown(f"the app {key.name} may want it, and cannot be rendered: {problem}")
             placement = replace(reader.context.placement, namespace="", instance=key.instance(self.namespace))
             others.append(OtherApp(placement, frozenset(), leaving=False, outage=problem))
@@ -236,11 +261,11 @@ class _Search:
     held: Mapping[str, Set[ObjectKey]]
     since: Mapping[str, str]
     is_app_deletion: bool
+    round: _Shared
     began: float = field(default_factory=anyio.current_time)
     found: dict[AppKey, OtherApp] = field(default_factory=dict)
     broken: list[OtherApp] = field(default_factory=list)
     outages: dict[AppKey, str] = field(default_factory=dict)
-    _resolved: dict[_Summary, tuple[str, ...]] = field(default_factory=dict)
     _children: list[tuple[Application, bool]] = field(default_factory=list)  # and whether these commits brought each
 
     async def supersedes(
@@ -255,15 +280,16 @@ class _Search:
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
-                if not summary.revisions or summary not in self._resolved:
-                    self._resolved[summary] = await self._resolve(read(), summary)
-                revisions = self._resolved[summary]
+                if not summary.revisions or summary not in self.round.resolved:
+                    self.round.resolved[summary] = await self._resolve(read(), summary)
+                revisions = self.round.resolved[summary]
                 sources = record.sources() if isinstance(record, AppRecord) else record.sources
                 has_changed = await self._has_changed(sources, revisions)
                 afresh = afresh or summary.uses_plugin or not summary.compared or has_changed
                 if not afresh and revisions == summary.revisions:
                     return False
-                rendered = self.apps.rendered[key] = await self._render(read(), revisions, afresh=afresh)
+                async with self.round.rendering[key]:
+                    rendered = self.apps.rendered[key] = await self._render(read(), revisions, afresh=afresh)
                 self._children += [(child, has_changed) for child in rendered.children]
                 if rendered.app.placement.server == self.reader.context.cluster.server:
                     self.found[key] = rendered.app
@@ -292,11 +318,11 @@ class _Search:
 
         async def resolve(summary: _Summary) -> None:
             with suppress(LockstepError):
-                self._resolved[summary] = await self._resolve(examples[summary].open(), summary)
+                self.round.resolved[summary] = await self._resolve(examples[summary].open(), summary)
 
         with anyio.move_on_after(_UNRELATED_TIMEOUT):
             await for_each(list(examples), resolve, at_once=8)
-        return {each for each in examples if self._resolved.get(each, each.revisions) != each.revisions}
+        return {each for each in examples if self.round.resolved.get(each, each.revisions) != each.revisions}
 
     async def render_coming_children(self, desired: Desired | None) -> None:
         context, done = self.reader.context, {self.reader.app.key}
@@ -364,7 +390,7 @@ class _Search:
 
     async def _rendered_before(self, app: Application, summary: _Summary) -> bool:
         """Whether the app follows the same commits as the asking one, and rendered before those."""
-        asker, resolved = self.reader.app, self._resolved.get(summary, ())
+        asker, resolved = self.reader.app, self.round.resolved.get(summary, ())
         is_level = not set(revisions_within(asker.status.get("sync"))).isdisjoint(resolved)
         if not is_level and set(summary.targets).isdisjoint(_Summary.of(asker).targets):
             return False

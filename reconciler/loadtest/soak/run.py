@@ -220,7 +220,7 @@ class _Soak:
             if self._samples and len(self._samples) % 10 == 0:
                 latest = zip(vitals.GAUGES, self._samples[-1], strict=True)
                 gauges = ", ".join(f"{value:.0f} {gauge.name}" for gauge, value in latest)
-                counts = f"{self._done['commits']} commits, {len(self._audit.found)} faults"
+                counts = f"{self._done['commits']} commits, {len(self._audit.found)} findings"
                 self._say(f"{time.monotonic() - began:.0f} s: {counts}; {gauges}")
 
     def _check_requests(self, older_than: float) -> None:

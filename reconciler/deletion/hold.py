@@ -121,8 +121,10 @@ class HeldObject(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def without_reasons(self) -> "HeldObject":
         return replace(self, reasons=(), takes=())
 
-    def as_app_deletion(self) -> "HeldObject":
+    def when_app_goes(self) -> "HeldObject":
         """Of the reasons against a prune, a possible move counts when the app goes too, and may not be found again."""
+        if self.cause != Cause.PRUNE or not self.is_waiting or self.codes.isdisjoint(BROKEN_APP):
+            return self
 
         def moves(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
             return tuple(Reason(Code.MAY_HAVE_MOVED, each.args) for each in reasons if each.code in BROKEN_APP)

@@ -9,7 +9,6 @@ from cache.store import Unknown
 from reconciler.deletion.authorize import Verdict, digest_of, is_unconfirmed, mark_against_pruning
 from reconciler.deletion.evidence import Request
 from reconciler.deletion.hold import Cause, HeldObject, HeldSet, LastMarks
-from reconciler.deletion.reasons import BROKEN_APP
 from reconciler.diff.desired import Desired
 from reconciler.model.application import Application, Sources, revisions_within
 from reconciler.model.live import Live
@@ -56,13 +55,8 @@ def still_there(
     # An app's deletion ends the holds of prunes, and need not doubt what those found in Git, even if that is no mark.
     unmarked = [LastMarks(each.key, each.uid, ()) for each in held.objects if deleting and each.is_explained]
     if deleting:
-        held = held.changing(_when_app_goes)
+        held = held.changing(HeldObject.when_app_goes)
     return held.where(stands).with_last_marks(filter(is_there, [*unmarked, *held.last_marks]))
-
-
-def _when_app_goes(each: HeldObject) -> HeldObject:
-    may_have_moved = each.cause == Cause.PRUNE and each.is_waiting and not each.codes.isdisjoint(BROKEN_APP)
-    return each.as_app_deletion() if may_have_moved else each
 
 
 def still_due(held: HeldSet, target: Desired, changed: Set[ObjectKey], options: Options) -> HeldSet:

@@ -55,7 +55,8 @@ async def _with_bases(renderer: Renderer, request: RenderRequest, revisions: tup
     texts = [text]
     for source, revision in zip(request.sources, revisions, strict=True):
         is_folder = source.get("path") and not is_packaged(source)
-        found, read = paths_in(text, posixpath.normpath(source["path"])) if is_folder else set(), set[str]()
+        found = paths_in(text, posixpath.normpath(source["path"])) if is_folder else set()
+        read: set[str] = set()
         while unread := found - read:
             if len(found) > _MOST_PATHS:
                 raise RenderError(f"its files refer to more than {_MOST_PATHS} paths")
@@ -76,6 +77,11 @@ def paths_in(text: str, folder: str) -> set[str]:
 
 def names_in(text: str) -> set[str]:
     return set(_NAME.findall(text))
+
+
+def mentions(app: AppText) -> set[str]:
+    """The names and namespaces that it spells out."""
+    return names_in(app.text) | set(_NAMESPACE.findall(app.text))
 
 
 def possibly_wanted(app: AppText, namespaces: Set[str], home: str) -> Callable[[ObjectKey], bool]:

@@ -11,7 +11,8 @@ from cache.store import Unknown
 from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
-from reconciler.controllers.application.other_apps import OtherApps, last_deployed
+from reconciler.controllers.application.app_summary import last_deployed
+from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.application.other_installs import claimed_elsewhere
 from reconciler.controllers.application.replacements import refusals_of, users_among
 from reconciler.deletion.baseline import Verification

@@ -11,6 +11,8 @@ from tests.support.controller import config_map
 from tests.support.deleting import (
     BROKEN,
     answer,
+    app_of,
+    child_app,
     claim,
     codes,
     deleted,
@@ -28,6 +30,8 @@ from tests.support.engine import submodules
 from tests.support.history import deployed
 from tests.support.marks import first_and_slow
 from tests.support.syncing import namespace, placed
+
+ELSEWHERE = {"server": IN_CLUSTER_SERVER, "namespace": "elsewhere"}
 
 
 @pytest.mark.parametrize("is_synced", first_and_slow(False, True))
@@ -58,6 +62,68 @@ async def test_a_move_to_an_app_of_another_repository_that_does_not_render_is_he
     await taker.condition("ComparisonError")
     world.repo.commit({"shop/old.yaml": None})
     await (app.delete() if is_deleted else app.request_sync(prune=True))
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("trouble", first_and_slow("repoURL", "targetRevision", "project"))
+async def test_a_move_to_an_app_with_no_commit_to_read_is_held_until_it_is_mended(world, own_git_server, trouble):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"taker/old.yaml": config_map("old")})
+    source = {"repoURL": other.url, "path": "taker", "targetRevision": "main"}
+    specs = {
+        "repoURL": {"source": source | {"repoURL": other.url.replace("other", "missing")}},
+        "targetRevision": {"source": source | {"targetRevision": "missing"}},
+        "project": {"source": source, "project": "missing"},
+    }
+    taker = await world.app(name="taker", **specs[trouble])
+    await taker.until(lambda status: "missing" in str(status["conditions"]))
+    await app.push({"shop/old.yaml": None})
+    await app.request_sync(prune=True)
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await taker.patch({"spec": {"source": source, "project": "default"}})
+    await taker.synced()
+    await intact(world, old)
+
+
+@pytest.mark.parametrize("trouble", first_and_slow("typo in another repository", "project"))
+async def test_a_move_to_a_broken_app_of_another_namespace_is_held(world, own_git_server, trouble):
+    app, old = await deployed(world)
+    moved = {"taker/old.yaml": placed(config_map("old"), world.namespace)}
+    if trouble == "project":
+        world.repo.commit(moved)
+        spec = {"source": {"path": "taker"}, "project": "missing"}
+    else:
+        other = own_git_server.create("other")
+        other.commit(moved | {"taker/typo.yaml": BROKEN})
+        spec = {"source": {"repoURL": other.url, "path": "taker"}}
+    taker = await world.app(name="taker", destination=ELSEWHERE, **spec)
+    await taker.until(lambda status: status["conditions"])
+    await app.delete()
+    assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await intact(world, old)
+
+
+async def test_a_dead_child_does_not_hold_the_deletion_of_its_parent(world):
+    child = child_app(world, "dead", source={"repoURL": world.repo.url, "path": "dead", "targetRevision": "missing"})
+    del child["metadata"]["finalizers"]
+    app, old = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/child.yaml": child})
+    await app_of(world, child).condition("ComparisonError")
+    await app.delete()
+    await deleted(app)
+    await vanished(world, old, child)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sources", [{"path": "taker"}, [None]])
+async def test_a_move_to_a_new_child_with_malformed_sources_is_held(world, sources):
+    app, old = await deployed(world)
+    await world.app({"root/a.yaml": config_map("of-root")}, name="root", source={"path": "root"}, automated=None)
+    child = child_app(world, "taker", sources=sources)
+    del child["spec"]["source"]
+    await app.push({"root/child.yaml": child, "taker/old.yaml": config_map("old"), "shop/old.yaml": None})
+    await app.request_sync(prune=True)
     assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
     await intact(world, old)
 
@@ -138,7 +204,7 @@ async def test_a_move_to_a_chart_whose_new_dependency_is_out_of_reach_is_held(wo
 
 
 @pytest.mark.slow
-async def test_an_invalid_app_holds_nothing_and_does_not_hide_a_broken_one_of_its_repository(world, own_git_server):
+async def test_an_invalid_app_does_not_hide_a_broken_one_of_its_repository(world, own_git_server):
     app, old = await deployed(world)
     other = own_git_server.create("other")
     other.commit({"taker/old.yaml": config_map("old"), "taker/typo.yaml": BROKEN})
@@ -146,8 +212,8 @@ async def test_an_invalid_app_holds_nothing_and_does_not_hide_a_broken_one_of_it
         neighbour = await world.app(name=name, source={"repoURL": other.url, "path": path})
         await neighbour.until(lambda status: status["conditions"])
     await app.delete()
-    [reason] = (await held(app, "old"))["old"]["reasons"]
-    assert "taker" in reason["args"][0]
+    reasons = (await held(app, "a", "old"))["old"]["reasons"]
+    assert any("taker" in reason["args"][0] for reason in reasons)
     await intact(world, old)
 
 
@@ -349,8 +415,7 @@ async def test_a_namespace_does_not_take_along_what_a_broken_app_may_want(world,
 async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):
     app, old = await deployed(world, {"shop/a.yaml": config_map("a", world.namespace), "shop/old.yaml": maps(["old"])})
     world.repo.commit({"shop/typo.yaml": BROKEN}, branch="preview")
-    destination = {"server": IN_CLUSTER_SERVER, "namespace": "preview"}
-    preview = await world.app(name="pr", source={"path": "shop", "targetRevision": "preview"}, destination=destination)
+    preview = await world.app(name="pr", source={"path": "shop", "targetRevision": "preview"}, destination=ELSEWHERE)
     await preview.condition("ComparisonError")
     await app.push({"shop/old.yaml": None})
     await app.sync(prune=True)
@@ -367,7 +432,8 @@ async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(w
     other.commit({"c.yaml": maps("c"), "python": Symlink("/usr/bin/python3")})
     await (await world.app(name="linked", source={"repoURL": other.url})).condition("ComparisonError")
     gone = {"repoURL": other.url.replace("other", "gone"), "targetRevision": "1" * 40}
-    await (await world.app(name="pinned", source=gone)).condition("ComparisonError")
+    await (await world.app(name="pinned", source=gone, destination=ELSEWHERE)).condition("ComparisonError")
+    await (await world.app(name="invalid", source={"path": "next"}, project="missing")).condition("InvalidSpecError")
     await app.delete()
     await deleted(app)
     await vanished(world, old)

@@ -11,6 +11,7 @@ from reconciler.model.errors import LockstepError
 def soak(
     duration: Annotated[float, typer.Option(parser=parse_duration, metavar="DURATION", help="Of the faults.")] = 1800,
     apps: Annotated[int, typer.Option(min=1)] = 200,
+    interval: Annotated[float, typer.Option(min=0.05, help="Seconds between two commits, and between two drifts.")] = 2,
     replicas: Annotated[int, typer.Option(min=2, max=6, help="All but one get killed.")] = 2,
     seed: Annotated[int, typer.Option(help="Chooses the changes and the faults.")] = 1,
     bin_dir: BinDir = None,
@@ -24,7 +25,7 @@ def soak(
     from reconciler.sandbox.binaries import ensure_binaries
 
     async def work() -> None:
-        plan = run.Plan(apps, duration, replicas, seed)
+        plan = run.Plan(apps, duration, replicas, seed, interval)
         report = await run.soak(await ensure_binaries(bin_dir), plan, lambda line: print(line, file=sys.stderr))
         print(report.text())
         if not report.passed:

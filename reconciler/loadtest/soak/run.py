@@ -47,7 +47,7 @@ class Plan:
     seconds: float
     replicas: int
     seed: int
-    change_every: float = 1  # seconds between two commits, and between two drifts
+    interval: float  # seconds between two commits, and between two drifts
     restores: bool = True  # at the end, etcd goes back to the start
 
 
@@ -194,13 +194,13 @@ class _Soak:
             self._done["commits"] += 1
             if self._rng.random() < 0.7:  # the rest are left to the polls
                 await self._annotate("Application", app.name, {REFRESH: "normal"})
-            await anyio.sleep(self._plan.change_every)
+            await anyio.sleep(self._plan.interval)
 
     async def _keep_drifting(self) -> NoReturn:
         while True:
             app, name = self._rng.choice(self._apps), self._rng.choice(("steady", "second"))
             self._done["drifts"] += await self._try_patch("ConfigMap", app.name, name, {"data": {"value": "drifted"}})
-            await anyio.sleep(self._plan.change_every)
+            await anyio.sleep(self._plan.interval)
 
     async def _try_patch(self, kind: str, namespace: str, name: str, patch: Obj) -> bool:
         try:

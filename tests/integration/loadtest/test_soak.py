@@ -67,7 +67,7 @@ def test_steady_growth_is_not_flat_and_a_warm_up_is():
 @pytest.mark.timeout(900)
 @pytest.mark.slow
 async def test_a_short_soak_finds_nothing(binaries):
-    report = await soak(binaries, Plan(apps=10, seconds=12, replicas=2, seed=1, restores=False), print)
+    report = await soak(binaries, Plan(apps=10, seconds=12, replicas=2, seed=1, interval=1, restores=False), print)
     assert (report.found, report.crashes) == ([], []), report.text()
     assert report.done["prunes checked"] > 0
     assert report.done["replicas killed"] > 0

@@ -70,6 +70,10 @@ class ClusterSpec:
     skipped: bool = False
     warnings: tuple[str, ...] = field(default=(), compare=False)  # shown on its apps; no reason to reconnect
 
+    def is_at(self, destination: str) -> bool:
+        """For a server or a name."""
+        return destination.rstrip("/") in (self.server, self.name)
+
 
 @dataclass(frozen=True)
 class ClusterSecret:

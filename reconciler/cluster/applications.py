@@ -61,6 +61,11 @@ class AppRecord(msgspec.Struct, frozen=True, gc=False):
         return Application({"spec": msgspec.json.decode(self.body, type=_SpecOnly).spec}).sources
 
 
+def destination_of(obj: Obj) -> str:
+    """The server or the name of its cluster, even if the spec is invalid."""
+    return str(dig(obj, "spec", "destination", "server") or dig(obj, "spec", "destination", "name"))
+
+
 def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
     obj: Obj = msgspec.json.decode(raw)
     if is_too_deep([obj.get("spec"), obj.get("operation")]):
@@ -72,7 +77,7 @@ def _decode(raw: bytes | msgspec.Raw) -> tuple[AppKey, AppRecord]:
         int(metadata["resourceVersion"]),
         "deletionTimestamp" in metadata,
         pack(msgspec.json.encode(obj)),
-        str(dig(obj, "spec", "destination", "server") or dig(obj, "spec", "destination", "name")),
+        destination_of(obj),
         "operation" in obj or REFRESH in annotations_of(obj),
         facts_of(Application(obj)),
     )

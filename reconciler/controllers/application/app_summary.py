@@ -49,13 +49,18 @@ def namespaces_of(app: Application) -> frozenset[str]:
     return frozenset({namespace_in(app.raw.get("spec")), *listed})
 
 
+def may_deploy_anywhere(app: Application) -> bool:
+    """Neither its spec nor its status says where its objects go."""
+    return not app.listed_resources and not namespace_in(app.raw.get("spec"))
+
+
 def namespace_in(holder: object) -> str:
     return dig(holder, "destination", "namespace") or ""
 
 
-def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, str]:
+def deployed_revisions(app: Application, baseline: Baseline | None) -> Mapping[str, str]:
     """For each repository of the app, the revision at which it still had the objects, or "" if that is not known."""
-    entry = _last_sync(app)
+    entry = _last_sync_result(app)
     sources = baseline.sources if baseline else Sources.within(entry)
     revisions = baseline.revisions if baseline else revisions_within(entry)
     pairs = {*zip(map(repository_of, sources.items), revisions, strict=False)}
@@ -63,14 +68,14 @@ def last_deployed(app: Application, baseline: Baseline | None) -> Mapping[str, s
     return {name: earlier.get(name, "") for name in map(repository_of, app.sources.items)}
 
 
-def _last_sync(app: Application) -> object:
+def _last_sync_result(app: Application) -> object:
     result = None if app.operation_in_progress else app.operation_state.get("syncResult")
     return (app.status.get("history") or [result])[-1]
 
 
-def last_synced(app: Application) -> tuple[str, ...]:
-    """The revisions, or "" for each if the spec has changed in more than those. Any file may then be new to the app."""
-    entry = _last_sync(app)
+def comparable_revisions(app: Application) -> tuple[str, ...]:
+    """Those of the last sync, or "" for each if the spec has changed in more than those. Any file may then be new."""
+    entry = _last_sync_result(app)
     revisions, before, now = revisions_within(entry), Sources.within(entry).items, app.sources.items
     is_same = len(revisions) == len(before) == len(now) and all(map(differ_only_in_revision, before, now))
     return revisions if is_same else ("",) * len(now)

@@ -1,109 +1,111 @@
-"""Tells from the text of its files which objects may have moved to an app that does not render."""
+"""Which objects an app that does not render may want: by its files, or else by where it deploys."""
 
-import posixpath
-import re
-from collections.abc import Callable, Set
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from reconciler.deletion.cascade import holds_data
-from reconciler.model.errors import RenderError
-from reconciler.model.objects import ObjectKey
-from reconciler.model.render import RenderRequest, Templating
+import anyio
+
+from reconciler.cluster.applications import Applications
+from reconciler.cluster.context import AppContext
+from reconciler.cluster.direct_reader import DirectReader
+from reconciler.controllers.application.app_summary import comparable_revisions, may_deploy_anywhere, namespaces_of
+from reconciler.controllers.application.app_text import Mentions, read_changes
+from reconciler.deletion.cascade import survives_its_app
+from reconciler.model.application import AppKey, Application, cascades, listed_key
+from reconciler.model.errors import LockstepError
+from reconciler.model.live import Live
+from reconciler.model.objects import APPLICATION, ObjectKey
+from reconciler.model.repo_urls import repository_of
 from reconciler.sources.renderer import Renderer
-from reconciler.sources.specs import as_text, is_packaged
 
-_VALUE = r"""(?:", "value)?["']?[ \t]*[:=][ \t]*["']?([\w.:-]+)"""  # a Helm parameter has "value" in between
-_NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
-_TEMPLATED_NAME = re.compile(r"""name: *["']?([\w.-]*)\{\{.*\}\}([\w.-]*)""")  # what stands before and after
-_NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
-_RELEASE = re.compile(r"(?:releasename|nameoverride|\bchart)" + _VALUE, re.IGNORECASE)  # begins a chart's names
-_DOWNLOAD = re.compile(r"""(dependencies|helmChart\w+)"?:|[-\[,]\s*["']?(git::|\w+://|git@|github\.com[:/])""")
-_GENERATED_SUFFIX = re.compile(r"-[2456789bcdfghkmt]{10}$")  # Kustomize's hash
-_WORD = re.compile(r"[a-z0-9]+")
-_RELATIVE_PATH = re.compile(r"\.\./[\w./-]+")
-_COMMENT_OR_LINK = re.compile(r"[>\s]#.*|\]\([\w./-]*\)")
-_MOST_PATHS = 200
+_READ_TIMEOUT = 30
 
 
-class AppText(NamedTuple):
-    """What may have changed the objects of an app since its last sync. Empty if nothing has."""
-
-    text: str
-    is_templated: bool = False  # a tool makes its names
-    is_partial: bool = False  # the tool also reads a chart or a base that is not among the files
+class KnownMentions(NamedTuple):
+    inputs: object
+    mentions: Mentions
 
 
-async def read_changes(
-    renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], since: tuple[str, ...]
-) -> AppText:
-    """Where `since` is "", every line is new. Raises LockstepError."""
-    gained = await renderer.added_lines(request, revisions, since)
-    is_edited = gained or await renderer.added_lines(request, revisions, since, or_removed=True)
-    if not is_edited or await renderer.templating(request, revisions) == Templating.NONE:
-        return AppText(await _with_bases(renderer, request, revisions, gained))  # a kustomization may be misnamed
-    # Any edit may switch on an object that the files have had all along.
-    files = await renderer.added_lines(request, revisions, ("",) * len(revisions))
-    files = await _with_bases(renderer, request, revisions, f"{gained}\n{files}")
-    text = "\n".join([files, as_text(request.sources), f"releaseName: {request.app_name}"])
-    is_partial = any(map(is_packaged, request.sources)) or bool(_DOWNLOAD.search(text))
-    return AppText(text, is_templated=True, is_partial=is_partial)
+@dataclass
+class BrokenApps:
+    """For one check of the deletions of the reader's app."""
 
+    applications: Applications
+    renderer: Renderer
+    reader: DirectReader
+    context_of: Callable[[Application], AppContext]  # raises LockstepError
+    known: dict[AppKey, KnownMentions]  # from earlier checks
+    repositories: Collection[str]  # of the reader's app
+    began: float
 
-async def _with_bases(renderer: Renderer, request: RenderRequest, revisions: tuple[str, ...], text: str) -> str:
-    """Adds what the text refers to, and so on. A kustomization that does not parse hides its bases from a render."""
-    texts = [text]
-    for source, revision in zip(request.sources, revisions, strict=True):
-        is_folder = source.get("path") and not is_packaged(source)
-        found = paths_in(text, posixpath.normpath(source["path"])) if is_folder else set()
-        read: set[str] = set()
-        while unread := found - read:
-            if len(found) > _MOST_PATHS:
-                raise RenderError(f"its files refer to more than {_MOST_PATHS} paths")
-            read.add(path := min(unread))
-            base = replace(request, sources=({"repoURL": source["repoURL"], "path": path},))
-            texts.append(await renderer.added_lines(base, (revision,), ("",)))
-            found |= paths_in(texts[-1], path)
-    return "\n".join(texts)
+    def possibly_wanted_by(
+        self, app: Application, mentions: Mentions | None, *, has_commit: bool
+    ) -> Callable[[ObjectKey], bool]:
+        namespaces, home = namespaces_of(app), self.reader.context.placement.namespace
+        if mentions:
+            return lambda key: mentions.may_want(key, namespaces, home)
+        if not has_commit and app.key in self._going_with_a_parent:
+            return lambda _: False  # it would hold the very deletion that removes it
+        if may_deploy_anywhere(app):
+            return self._permitted_to(app)
+        if has_commit:
+            return lambda key: key.namespace in ("", *namespaces)  # unreadable files may have any
+        # It may have been so for years, so it holds nothing outside the namespaces that it deploys to.
+        return lambda key: (key.namespace or home) in namespaces
 
+    async def mentions_of(self, app: Application, revisions: tuple[str, ...]) -> Mentions | None:
+        """None if its files cannot be read."""
+        try:
+            (context := self.context_of(app)).check_sources(app.sources)
+            request = context.request_for(app.sources, self.reader.discovery.capabilities)
+        except LockstepError:
+            if not app.sources.items or not all(repository_of(each) in self.repositories for each in app.sources.items):
+                return None
+            # Its own project cannot read for it, but the asking app has the same repositories.
+            request = replace(self.reader.request_for(app.sources), app_name=app.key.name)
+            with suppress(LockstepError), anyio.move_on_after(_READ_TIMEOUT):
+                revisions = await self.renderer.resolve(request, not_before=self.began)
+        if not revisions:
+            return None
+        synced = comparable_revisions(app)
+        inputs, known = (request, revisions, synced), self.known.get(app.key)
+        if known and known.inputs == inputs:
+            return known.mentions
+        for since in dict.fromkeys([synced, ("",) * len(revisions)]):  # a forced push may take the first
+            with suppress(LockstepError), anyio.move_on_after(_READ_TIMEOUT):
+                mentions = Mentions.of(await read_changes(self.renderer, request, revisions, since))
+                self.known[app.key] = KnownMentions(inputs, mentions)
+                return mentions
+        return None
 
-def paths_in(text: str, folder: str) -> set[str]:
-    """Where its relative paths may lead, from any depth of the folder. A base cannot lie above what uses it."""
-    written = _RELATIVE_PATH.findall(_COMMENT_OR_LINK.sub("", text))
-    ways = {path[up.start() :] for path in written for up in re.finditer(r"\.\./", path)}
-    paths = {posixpath.normpath(f"{folder}/{way}") for way in ways}
-    return {path for path in paths if path.split("/")[0] not in (".", "..") and not f"{folder}/".startswith(f"{path}/")}
+    def _permitted_to(self, app: Application) -> Callable[[ObjectKey], bool]:
+        try:
+            context = replace(self.reader.context, project=self.reader.context.settings.project(app.project))
+        except LockstepError:
+            return lambda _: True
+        return lambda key: not context.refuse(key)
 
+    @cached_property
+    def _going_with_a_parent(self) -> Set[AppKey]:
+        going: set[AppKey] = set()
+        parents = [record.open() for _, record in self.applications.records() if record.terminating]
+        while parents:
+            children = [child for child in self._deleted_with(parents.pop()) if child.key not in going]
+            going.update(child.key for child in children)
+            parents += children
+        return going
 
-def names_in(text: str) -> set[str]:
-    return set(_NAME.findall(text))
-
-
-def mentions(app: AppText) -> set[str]:
-    """The names and namespaces that it spells out."""
-    return names_in(app.text) | set(_NAMESPACE.findall(app.text))
-
-
-def possibly_wanted(app: AppText, namespaces: Set[str], home: str) -> Callable[[ObjectKey], bool]:
-    """The app deploys to `namespaces`, and to those that it names. The objects' present app deploys to `home`."""
-    text, lowered = app.text, app.text.lower()
-    places = {*namespaces, *_NAMESPACE.findall(text)}
-    names, words = names_in(text), set(_WORD.findall(lowered))
-    ends = {each for each in _TEMPLATED_NAME.findall(text) if any(each)}  # a template alone would match every name
-    prefixes = tuple(f"{release}-" for release in _RELEASE.findall(text))
-
-    def can_be_made(key: ObjectKey, name: str) -> bool:
-        fits = any(name.startswith(start) and name.endswith(end) for start, end in ends)
-        has_parts = fits or words.issuperset(_WORD.findall(name))
-        return f"{name}-".startswith(prefixes) or (has_parts and key.kind.lower() in lowered)
-
-    def is_wanted(key: ObjectKey) -> bool:
-        if key.namespace and key.namespace not in places:
-            return False
-        if app.is_partial and (key.namespace or home) in places:
-            return True
-        name = _GENERATED_SUFFIX.sub("", key.name)
-        # A volume cannot be made again, so any name counts.
-        return key.name in names or (app.is_templated and (holds_data(key) or can_be_made(key, name)))
-
-    return is_wanted
+    def _deleted_with(self, parent: Application) -> Iterator[Application]:
+        try:
+            context = self.context_of(parent)
+        except LockstepError:
+            return  # an invalid app deletes nothing
+        for key in map(listed_key, parent.listed_resources if cascades(parent.finalizers) else ()):
+            record = self.applications.last_seen(AppKey(key.namespace, key.name))
+            if record and key.group_kind == APPLICATION:
+                child = record.open()
+                if not survives_its_app(Live.of(key, "", child.raw, context.settings.tracking), context.options):
+                    yield child

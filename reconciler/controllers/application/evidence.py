@@ -11,7 +11,7 @@ from cache.store import Unknown
 from reconciler.cluster.cascades import CascadeFinder, Locate
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Observed, Rendered
-from reconciler.controllers.application.app_summary import last_deployed
+from reconciler.controllers.application.app_summary import deployed_revisions
 from reconciler.controllers.application.other_apps import OtherApps
 from reconciler.controllers.application.other_installs import claimed_elsewhere
 from reconciler.controllers.application.replacements import refusals_of, users_among
@@ -194,7 +194,7 @@ async def gather(
     app, keys = reader.app, [request.live.key for request in query.requests]
     refusals = await refusals_of(query.creations, keys, reader)
     users = await users_among(query.workloads, keys, reader)
-    since, desired = last_deployed(app, verification.baseline if verification else None), query.evidence.desired
+    since, desired = deployed_revisions(app, verification.baseline if verification else None), query.evidence.desired
     with_app = [each.live for each in query.requests if each.cause == Cause.APP_DELETION]
     if desired and any(live.annotations.ordinary and not desired.mentions(live.key) for live in with_app):
         since = dict.fromkeys(since, "")  # it has left Git unpruned, perhaps before the last sync

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.broken_apps import names_in
+from reconciler.controllers.application.app_text import names_in
 from reconciler.controllers.application.past_renders import BrokenRevision, PastRenders, RenderSummary
 from reconciler.controllers.application.verifier import Renders, Revisions
 from reconciler.deletion.baseline import Baseline

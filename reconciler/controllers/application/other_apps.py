@@ -20,7 +20,7 @@ from queues.tasks import for_each
 from reconciler.cluster.applications import Applications, AppRecord
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
-from reconciler.controllers.application.app_summary import Summary, namespace_in, namespaces_of
+from reconciler.controllers.application.app_summary import Summary, may_deploy_anywhere, namespace_in, namespaces_of
 from reconciler.controllers.application.other_renders import Round, Search, SearchCache
 from reconciler.deletion.cascade import holds_data
 from reconciler.deletion.evidence import AppInfo, OtherApp
@@ -34,6 +34,7 @@ from reconciler.model.application import (
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, ObjectKey
 from reconciler.model.sharing import shared
+from reconciler.settings import ClusterSpec
 from reconciler.sources.renderer import Renderer
 
 _MOST_NAMES = 20  # beyond this many, reading every app is cheaper than searching each for the names
@@ -44,49 +45,46 @@ class _Indexed(NamedTuple):
     version: int
     summary: Summary
     namespaces: frozenset[str]  # that it deploys to; "" for the cluster's scope
+    is_anywhere: bool  # nothing says where that is
     size: int
 
     @classmethod
     def of(cls, record: AppRecord) -> "_Indexed":
         app = record.open()
         size = sum(not entry.get("hook") for entry in app.listed_resources)
-        return cls(record.version, shared(Summary.of(app)), shared(namespaces_of(app)), size)
+        return cls(record.version, shared(Summary.of(app)), shared(namespaces_of(app)), may_deploy_anywhere(app), size)
 
 
-class _Query(NamedTuple):
+class _Deletion(NamedTuple):
     """The objects that are about to be deleted, in the terms by which other apps are picked."""
 
-    cluster: tuple[str, str]  # its server and its name
+    keys: Collection[ObjectKey]
+    cluster: ClusterSpec
     repositories: Collection[str]
     namespaces: Set[str]
     namespaces_with_data: Set[str]
-    words: Set[str]  # an app that deploys elsewhere has to spell one of these
     quoted_names: Set[bytes]
-    held: Collection[str]  # the broken apps that some of them wait for
 
     @classmethod
-    def of(
-        cls, keys: Collection[ObjectKey], context: AppContext, repositories: Collection[str], held: Collection[str]
-    ) -> "_Query":
+    def of(cls, keys: Collection[ObjectKey], context: AppContext, repositories: Collection[str]) -> "_Deletion":
         namespaces = {key.namespace for key in keys} | {key.name for key in keys if key.group_kind == NAMESPACE}
         if "" in namespaces:  # a cluster-scoped object has the neighbours of its app
             namespaces.add(context.placement.namespace)
         return cls(
-            (context.cluster.server, context.cluster.name),
+            keys,
+            context.cluster,
             repositories,
             namespaces,
             {key.namespace for key in keys if holds_data(key)},
-            {key.namespace or key.name for key in keys},
             {f'"{key.name.partition(".")[2] if key.group_kind == CRD else key.name}"'.encode() for key in keys},
-            held,
         )
 
     def is_here(self, record: AppRecord) -> bool:
-        return record.destination.rstrip("/") in self.cluster
+        return self.cluster.is_at(record.destination)
 
     def is_related(self, record: AppRecord, indexed: _Indexed) -> bool:
         summary = indexed.summary
-        is_neighbour = self.is_here(record) and not self.namespaces.isdisjoint(indexed.namespaces)
+        is_neighbour = self.is_here(record) and (indexed.is_anywhere or bool(self.namespaces & indexed.namespaces))
         return is_neighbour or not summary.compared or any(name in self.repositories for name, _ in summary.targets)
 
     def may_be_listed_by(self, record: AppRecord) -> bool:
@@ -140,9 +138,9 @@ class OtherApps:
         async with self._rounds.join(frozenset(since)) as ours:
             if doubt := self.applications.doubt:
                 return Unknown(f"the other apps cannot be seen: {doubt.reason}")
-            query = _Query.of(keys, reader.context, since, held)
+            deletion = _Deletion.of(keys, reader.context, since)
             if self._renderer is None:
-                return [other for _, other in sorted((await self._find(query, reader, None)).items())]
+                return [other for _, other in sorted((await self._find(deletion, reader, None)).items())]
             search = Search(
                 self.applications,
                 self.namespace,
@@ -154,30 +152,32 @@ class OtherApps:
                 since,
                 is_app_deletion,
             )
-            await self._find(query, reader, search)
+            await self._find(deletion, reader, search)
             await search.render_coming_children(desired)
             return search.result()
 
-    async def _find(self, query: _Query, reader: DirectReader, search: Search | None) -> Mapping[AppKey, OtherApp]:
-        found = search.found if search else {}
+    async def _find(
+        self, deletion: _Deletion, reader: DirectReader, search: Search | None
+    ) -> Mapping[AppKey, OtherApp]:
+        found, held = (search.found, search.held) if search else ({}, {})
 
         def is_waited_for(key: AppKey) -> bool:
-            return bool(query.held) and key.instance(self.namespace) in query.held
+            return bool(held) and key.instance(self.namespace) in held
 
         async def look_at(item: tuple[AppKey, AppRecord, _Indexed]) -> None:
             key, record, indexed = item
-            is_candidate = is_waited_for(key) or query.is_related(record, indexed) or key in unrelated_candidates
+            is_candidate = is_waited_for(key) or deletion.is_related(record, indexed) or key in unrelated_candidates
             # An empty render is never trusted, and where data is at stake no earlier one is.
-            afresh = not indexed.size or not query.namespaces_with_data.isdisjoint(indexed.namespaces)
+            afresh = not indexed.size or not deletion.namespaces_with_data.isdisjoint(indexed.namespaces)
             if search and is_candidate and not record.terminating:
                 if await search.supersedes(key, record, indexed.summary, afresh=afresh):
                     return
-            if query.may_be_listed_by(record):
+            if deletion.may_be_listed_by(record):
                 listed = self._from_status(record.open(), reader)
                 found[key] = listed._replace(wants=listed.wants | found[key].wants) if key in found else listed
 
         # A parent in the controller's cluster may be about to create an app in this one.
-        places = (*query.cluster, IN_CLUSTER_SERVER, "in-cluster")
+        places = (deletion.cluster.server, deletion.cluster.name, IN_CLUSTER_SERVER, "in-cluster")
         apps = [
             (key, record, indexed)
             for key, record, indexed in await self._indexed()
@@ -186,9 +186,9 @@ class OtherApps:
         unrelated = [
             (key, record, indexed.summary)
             for key, record, indexed in apps
-            if query.is_here(record) and not query.is_related(record, indexed)
+            if deletion.is_here(record) and not deletion.is_related(record, indexed)
         ]
-        unrelated_candidates = await search.worth_rendering(unrelated, query.words) if search else set()
+        unrelated_candidates = await search.worth_rendering(unrelated, deletion.keys) if search else set()
         await for_each(apps, look_at, at_once=8)
         return found
 

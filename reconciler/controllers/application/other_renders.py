@@ -8,16 +8,19 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import anyio
+import msgspec
 from cachetools import LRUCache
 
 from cache.store import Unknown
 from queues.tasks import for_each
-from reconciler.cluster.applications import Applications, AppRecord
+from reconciler.cluster.applications import Applications, AppRecord, destination_of
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.app_summary import Summary, last_synced, namespaces_of
-from reconciler.controllers.application.broken_apps import AppText, mentions, possibly_wanted, read_changes
+from reconciler.controllers.application.app_summary import (
+    Summary,
+)
+from reconciler.controllers.application.broken_apps import BrokenApps, KnownMentions
 from reconciler.deletion.baseline import IN_A_ROW
 from reconciler.deletion.evidence import OtherApp, RenderFailure
 from reconciler.diff.desired import Desired, Placement
@@ -25,8 +28,6 @@ from reconciler.model.application import (
     AppKey,
     Application,
     Sources,
-    cascades,
-    listed_key,
     revisions_within,
 )
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
@@ -36,7 +37,7 @@ from reconciler.model.repo_urls import normalize, repository_of
 from reconciler.sources.renderer import Renderer
 
 _RENDER_TIMEOUT = 30
-_UNRELATED_TIMEOUT = 5  # for all the repositories of unrelated apps, so that a silent one stops no prune
+_LONGEST_SILENCE = 5  # of all repositories of unrelated apps that have yet to answer, so that they stop no prune
 _PLUGIN_TIMEOUT = 300  # for all its renders, each of which may take 90 s
 _MOST_FOLDERS = 4096
 
@@ -50,17 +51,12 @@ class _Rendered(NamedTuple):
     children: Sequence[Application]
 
 
-class _Mentions(NamedTuple):
-    inputs: object
-    words: Set[str]
-
-
 @dataclass
 class SearchCache:
     """What earlier searches found out."""
 
     rendered: dict[AppKey, _Rendered] = field(default_factory=dict)
-    mentions: dict[AppKey, _Mentions] = field(default_factory=dict)
+    mentions: dict[AppKey, KnownMentions] = field(default_factory=dict)
     folder_ids: LRUCache[tuple[str, str, str], object] = field(default_factory=lambda: LRUCache(_MOST_FOLDERS))
 
     def keep_only(self, apps: Collection[AppKey]) -> None:
@@ -73,7 +69,7 @@ class Round:
     """What the searches of one round share. With the same revisions, one render of an app serves them all."""
 
     resolved: dict[Summary, tuple[str, ...]] = field(default_factory=dict)
-    failures: dict[tuple[AppKey, tuple[str, ...]], LockstepError] = field(default_factory=dict)
+    failures: dict[tuple[AppKey, bytes, tuple[str, ...]], LockstepError] = field(default_factory=dict)  # by spec too
     rendering: defaultdict[AppKey, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
 
 
@@ -99,18 +95,13 @@ class Search:
     async def supersedes(
         self, key: AppKey, record: AppRecord | Application, summary: Summary, *, afresh: bool, is_new: bool = False
     ) -> bool:
-        """Renders the app if its status may lack something. True if that render is newer than the status.
-
-        An outage is waited for until the app itself reports it, or for as long as it stops the asking app too.
-        """
-        problem, is_outage, broke_now = "its render takes too long", not summary.failing, False
+        """Renders the app if its status may lack something. True if that render is newer than the status."""
+        failure: LockstepError | None = None
         revisions: tuple[str, ...] = ()
         read: Callable[[], Application] = cache(record.open) if isinstance(record, AppRecord) else lambda: record
         try:
             with anyio.move_on_after(_PLUGIN_TIMEOUT if summary.uses_plugin else _RENDER_TIMEOUT):
-                if not summary.revisions or summary not in self.round.resolved:
-                    self.round.resolved[summary] = await self._resolve(read(), summary)
-                revisions = self.round.resolved[summary]
+                revisions = await self._resolve_for_round(read, summary)
                 sources = record.sources() if isinstance(record, AppRecord) else record.sources
                 has_changed = await self._has_changed(sources, revisions)
                 afresh = afresh or summary.uses_plugin or not summary.compared or has_changed
@@ -121,32 +112,35 @@ class Search:
                 if rendered.app.placement.server == self.reader.context.cluster.server:
                     self.found[key] = rendered.app
                 return revisions != summary.revisions
-        except RepositoryUnavailableError as error:
-            is_shared = normalize(error.git_url) in self.since and self.reader.app.project == summary.project
-            problem, is_outage = str(error), is_outage or is_shared
-            if normalize(error.git_url) in dict(summary.targets):
-                revisions = ()  # a pinned commit resolves without its repository
         except LockstepError as error:
-            problem, is_outage = str(error), False
-            # The very sync that a new child would stop may bring its project.
-            broke_now = is_new and not isinstance(error, InvalidSpecError)
-            # Apps often break and go together, so for a deletion a failure alone says too little.
-            if not broke_now and not self.is_app_deletion:
-                broke_now = await self._rendered_before(read(), summary, revisions)
-        if is_outage:
-            self._outages[key] = problem
-        if not is_outage and self._deploys_here(read()):
-            may_want = await self._possibly_wanted_by(read(), revisions, is_new=is_new)
-            self._note_broken(key, problem, may_want, is_new=broke_now)
-        elif key.instance(self.control_namespace) in self.held:
-            self._note_broken(key, problem, lambda _: False)
+            failure = error
+        await self._note_failure(read(), summary, revisions, failure, is_new=is_new)
         return False
 
-    async def worth_rendering(self, apps: Sequence[tuple[AppKey, AppRecord, Summary]], words: Set[str]) -> set[AppKey]:
-        """Of apps that share no repository or namespace with the objects: those whose status may hide a move."""
-        behind = await self._behind({summary: record for _, record, summary in apps if not summary.failing})
-        failing = {key: record for key, record, summary in apps if summary.failing}
-        return {key for key, _, summary in apps if summary in behind} | await self._mentioning(failing, words)
+    async def worth_rendering(
+        self, apps: Sequence[tuple[AppKey, AppRecord, Summary]], keys: Collection[ObjectKey]
+    ) -> set[AppKey]:
+        """Of apps that share no repository or namespace with the objects: those whose status may hide a move.
+
+        All repositories are asked at once, so that a silent one takes no other's turn.
+        """
+        # One app stands for all with its summary, unless it is broken.
+        examples = {key if summary.failing else summary: (record, summary) for key, record, summary in apps}
+        by_repository, found = defaultdict(list), set()
+        for example, (_, summary) in examples.items():
+            by_repository[frozenset(name for name, _ in summary.targets)].append(example)
+
+        async def look_at(group: Sequence[AppKey | Summary]) -> None:
+            for example in group:
+                with suppress(LockstepError):
+                    if await self._may_hide_a_move(*examples[example], keys):
+                        found.add(example)
+                silence.deadline = anyio.current_time() + _LONGEST_SILENCE
+                await anyio.lowlevel.checkpoint()
+
+        with anyio.move_on_after(_LONGEST_SILENCE) as silence:
+            await for_each(by_repository.values(), look_at, at_once=len(by_repository))
+        return {key for key, _, summary in apps if key in found or summary in found}
 
     async def render_coming_children(self, desired: Desired | None) -> None:
         context, done = self.reader.context, {self.reader.app.key}
@@ -170,50 +164,33 @@ class Search:
             others.append(OtherApp(self._placement_of(key), frozenset(), leaving=False, outage=problem))
         return others
 
-    async def _behind(self, examples: Mapping[Summary, AppRecord]) -> set[Summary]:
-        """Takes one app for each summary."""
+    async def _may_hide_a_move(self, record: AppRecord, summary: Summary, keys: Collection[ObjectKey]) -> bool:
+        read = cache(record.open)
+        revisions = await self._resolve_for_round(read, summary)
+        if not summary.failing:
+            return revisions != summary.revisions
+        # By its files, since a render of every broken app of the cluster would slow every prune.
+        mentions = await self._broken_apps.mentions_of(read(), revisions)
+        may_want = self._broken_apps.possibly_wanted_by(read(), mentions, has_commit=True)
+        return any(may_want(key) or (mentions and mentions.may_use(key)) for key in keys)
 
-        async def resolve(summary: Summary) -> None:
-            with suppress(LockstepError):
-                self.round.resolved[summary] = await self._resolve(examples[summary].open(), summary)
+    def _context_of(self, app: Application) -> AppContext:
+        return resolve_context(app, self.reader.context.settings, self.control_namespace)
 
-        with anyio.move_on_after(_UNRELATED_TIMEOUT):
-            await for_each(list(examples), resolve, at_once=8)
-        return {each for each in examples if self.round.resolved.get(each, each.revisions) != each.revisions}
-
-    async def _mentioning(self, failing: Mapping[AppKey, AppRecord], words: Set[str]) -> set[AppKey]:
-        """Goes by their files, since a render of every broken app of the cluster would slow every prune."""
-
-        by_repository = defaultdict(list)  # so that the apps of a silent one do not take every turn
-        for key, record in failing.items():
-            by_repository[frozenset(map(repository_of, record.sources().items))].append(key)
-
-        async def read(keys: Sequence[AppKey]) -> None:
-            for key in keys:
-                with suppress(LockstepError):
-                    await self._note_mentions(failing[key].open())
-
-        with anyio.move_on_after(_UNRELATED_TIMEOUT):
-            await for_each(list(by_repository.values()), read, at_once=32)
-        return {key for key in failing if (known := self.cache.mentions.get(key)) and not words.isdisjoint(known.words)}
-
-    async def _note_mentions(self, app: Application) -> None:
-        request, revisions = self._context_of(app)[1], await self._resolve(app, Summary.of(app))
-        inputs, known = (request, revisions, last_synced(app)), self.cache.mentions.get(app.key)
-        if known is None or known.inputs != inputs:
-            if (text := await self._changes_of(app, request, revisions)) is not None:
-                self.cache.mentions[app.key] = _Mentions(inputs, mentions(text))
-
-    def _context_of(self, app: Application) -> tuple[AppContext, RenderRequest]:
-        context = resolve_context(app, self.reader.context.settings, self.control_namespace)
-        context.check_sources(app.sources)
+    def _request_of(self, app: Application) -> tuple[AppContext, RenderRequest]:
+        (context := self._context_of(app)).check_sources(app.sources)
         return context, context.request_for(app.sources, self.reader.discovery.capabilities)
+
+    async def _resolve_for_round(self, read: Callable[[], Application], summary: Summary) -> tuple[str, ...]:
+        if not summary.revisions or summary not in self.round.resolved:
+            self.round.resolved[summary] = await self._resolve(read(), summary)
+        return self.round.resolved[summary]
 
     async def _resolve(self, app: Application, summary: Summary) -> tuple[str, ...]:
         """A chart of another repository stays at the version that the status has."""
         known = zip(app.sources.items, summary.revisions, strict=False)
         pinned = [at if each.get("chart") and repository_of(each) not in self.since else "" for each, at in known]
-        return await self.renderer.resolve(self._context_of(app)[1], not_before=self.began, revisions=pinned)
+        return await self.renderer.resolve(self._request_of(app)[1], not_before=self.began, revisions=pinned)
 
     async def _has_changed(self, sources: Sources, revisions: Sequence[str]) -> bool:
         """Whether one of its folders is not as it was when the asking app last had the objects."""
@@ -232,18 +209,19 @@ class Search:
 
     async def _render_for_round(self, app: Application, revisions: tuple[str, ...], *, afresh: bool) -> _Rendered:
         """A failure is shared too, or the last in line would time out and not learn of it."""
+        attempt = app.key, msgspec.json.encode(app.raw.get("spec")), revisions
         async with self.round.rendering[app.key]:
-            if failure := self.round.failures.get((app.key, revisions)):
+            if failure := self.round.failures.get(attempt):
                 raise failure
             try:
                 rendered = self.cache.rendered[app.key] = await self._render(app, revisions, afresh=afresh)
             except LockstepError as error:
-                self.round.failures[app.key, revisions] = error
+                self.round.failures[attempt] = error
                 raise
             return rendered
 
     async def _render(self, app: Application, revisions: tuple[str, ...], *, afresh: bool) -> _Rendered:
-        context, request = self._context_of(app)
+        context, request = self._request_of(app)
         inputs, known = (request, context.placement, context.project), self.cache.rendered.get(app.key)
         if known and known.inputs == inputs and known.is_fresh and known.revisions != revisions and known.fingerprint:
             # In a monorepo, most commits are to other apps, and none of those calls for a tool to run again.
@@ -266,6 +244,36 @@ class Search:
         found = OtherApp(context.placement, wants, leaving=False)
         return _Rendered(inputs, revisions, fingerprint, afresh, found, children)
 
+    async def _note_failure(
+        self,
+        app: Application,
+        summary: Summary,
+        revisions: tuple[str, ...],
+        error: LockstepError | None,
+        *,
+        is_new: bool,
+    ) -> None:
+        """An outage is waited for until the app itself reports it, or for as long as it stops the asking app too."""
+        problem, is_outage, broke_now = str(error or "its render takes too long"), not summary.failing, False
+        if isinstance(error, RepositoryUnavailableError):
+            is_outage |= normalize(error.git_url) in self.since and self.reader.app.project == summary.project
+            if normalize(error.git_url) in dict(summary.targets):
+                revisions = ()  # a pinned commit resolves without its repository
+        elif error:
+            # The very sync that a new child would stop may bring its project.
+            is_outage, broke_now = False, is_new and not isinstance(error, InvalidSpecError)
+            # Apps often break and go together, so for a deletion a failure alone says too little.
+            if not broke_now and not self.is_app_deletion:
+                broke_now = await self._rendered_before(app, summary, revisions)
+        if is_outage:
+            self._outages[app.key] = problem
+        if not is_outage and self.reader.context.cluster.is_at(destination_of(app.raw)):
+            mentions = await self._broken_apps.mentions_of(app, revisions)
+            may_want = self._broken_apps.possibly_wanted_by(app, mentions, has_commit=bool(revisions) or is_new)
+            self._note_broken(app.key, problem, may_want, is_new=broke_now)
+        elif app.key.instance(self.control_namespace) in self.held:
+            self._note_broken(app.key, problem, lambda _: False)
+
     async def _rendered_before(self, app: Application, summary: Summary, resolved: tuple[str, ...]) -> bool:
         """Whether the app follows the same commits as the asking one, and rendered before those."""
         asker = self.reader.app
@@ -280,53 +288,11 @@ class Search:
             return before != resolved and bool(await self._render(app, before, afresh=False))
         return False
 
-    async def _possibly_wanted_by(
-        self, app: Application, revisions: tuple[str, ...], *, is_new: bool
-    ) -> Callable[[ObjectKey], bool]:
-        namespaces, home = namespaces_of(app), self.reader.context.placement.namespace
-        if (text := await self._text_of(app, revisions)) is not None:
-            return possibly_wanted(text, namespaces, home)
-        if revisions or is_new:
-            return lambda key: key.namespace in ("", *namespaces)  # unreadable files may have any
-        if app.key in self._going_with_a_parent:
-            return lambda _: False  # it would hold the very deletion that removes it
-        # It may have been dead for years, so it holds nothing outside the namespaces that it deploys to.
-        return lambda key: (key.namespace or home) in namespaces
-
     @cached_property
-    def _going_with_a_parent(self) -> Set[AppKey]:
-        going: set[AppKey] = set()
-        parents = [record.open() for _, record in self.applications.records() if record.terminating]
-        while parents:
-            if cascades((parent := parents.pop()).finalizers):
-                listed = map(listed_key, parent.listed_resources)
-                children = {AppKey(key.namespace, key.name) for key in listed if key.group_kind == APPLICATION} - going
-                parents += [record.open() for key in children if (record := self.applications.last_seen(key))]
-                going |= children
-        return going
-
-    async def _text_of(self, app: Application, revisions: tuple[str, ...]) -> AppText | None:
-        try:
-            request = self._context_of(app)[1]
-        except LockstepError:
-            if not app.sources.items or not all(repository_of(each) in self.since for each in app.sources.items):
-                return None
-            # Its own project cannot read for it, but the asking app has the same repositories.
-            request = replace(self.reader.request_for(app.sources), app_name=app.key.name)
-            with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
-                revisions = await self.renderer.resolve(request, not_before=self.began)
-        return await self._changes_of(app, request, revisions) if revisions else None
-
-    async def _changes_of(self, app: Application, request: RenderRequest, revisions: tuple[str, ...]) -> AppText | None:
-        for since in dict.fromkeys([last_synced(app), ("",) * len(revisions)]):  # a forced push may take the first
-            with suppress(LockstepError), anyio.move_on_after(_RENDER_TIMEOUT):
-                return await read_changes(self.renderer, request, revisions, since)
-        return None
-
-    def _deploys_here(self, app: Application) -> bool:
-        cluster, destination = self.reader.context.cluster, dig(app.raw, "spec", "destination") or {}
-        place = (destination.get("server") or destination.get("name") or "").rstrip("/")
-        return place in (cluster.server, cluster.name)
+    def _broken_apps(self) -> BrokenApps:
+        return BrokenApps(
+            self.applications, self.renderer, self.reader, self._context_of, self.cache.mentions, self.since, self.began
+        )
 
     def _placement_of(self, key: AppKey) -> Placement:
         return replace(self.reader.context.placement, namespace="", instance=key.instance(self.control_namespace))

@@ -7,7 +7,8 @@ import pytest
 
 from reconciler.model.application import IN_CLUSTER_SERVER
 from reconciler.sandbox.git import Symlink
-from tests.support.controller import config_map
+from reconciler.sandbox.manifests import manifest
+from tests.support.controller import ARGO, annotated, config_map
 from tests.support.deleting import (
     BROKEN,
     answer,
@@ -30,6 +31,7 @@ from tests.support.engine import submodules
 from tests.support.history import deployed
 from tests.support.marks import first_and_slow
 from tests.support.syncing import namespace, placed
+from tests.support.transport import custom_resource_definition
 
 ELSEWHERE = {"server": IN_CLUSTER_SERVER, "namespace": "elsewhere"}
 
@@ -105,14 +107,76 @@ async def test_a_move_to_a_broken_app_of_another_namespace_is_held(world, own_gi
     await intact(world, old)
 
 
-async def test_a_dead_child_does_not_hold_the_deletion_of_its_parent(world):
+@pytest.mark.slow
+@pytest.mark.parametrize("made", ["name", "namespace"])
+async def test_a_move_to_a_broken_chart_of_another_repository_and_namespace_is_held(world, own_git_server, made):
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": world.namespace}}
+    moved = role if made == "name" else placed(config_map("moved"), world.namespace)
+    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/moved.yaml": moved})
+    before, other = await existing(world, moved), own_git_server.create("other")
+    chart = {"Chart.yaml": {"apiVersion": "v2", "name": "taker", "version": "1.0.0"}, "templates/typo.yaml": "{{ one"}
+    template = json.dumps(moved).replace(f'"{world.namespace}"', "{{ .Values.team }}")
+    other.commit(chart | {"templates/moved.yaml": template, "values.yaml": {"team": world.namespace}})
+    taker = await world.app(name="taker", source={"repoURL": other.url}, destination=ELSEWHERE)
+    await taker.condition("ComparisonError")
+    await app.push({"shop/moved.yaml": None})
+    await app.request_sync(prune=True)
+    name = moved["metadata"]["name"]
+    assert codes((await held(app, name))[name]) == {"MayHaveMoved"}
+    await intact(world, *before)
+
+
+@pytest.mark.slow
+async def test_a_crd_does_not_take_along_what_a_broken_app_of_another_repository_may_want(world, own_git_server):
+    crd = custom_resource_definition(group := f"{world.namespace}.example.com", "Widget")
+    crd["spec"]["scope"] = "Cluster"
+    widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "moved"}}
+    app, _ = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/own.yaml": [crd, widget]})
+    before, other = await existing(world, crd, widget), own_git_server.create("other")
+    other.commit({"widget.yaml": widget, "typo.yaml": BROKEN})
+    taker = await world.app(name="taker", source={"repoURL": other.url}, destination=ELSEWHERE)
+    await taker.condition("ComparisonError")
+    name = crd["metadata"]["name"]
+    mark = {ARGO + "tracking-id": f"{app.name}:apiextensions.k8s.io/{crd['kind']}:{world.namespace}/{name}"}
+    await world.kube.patch(crd["kind"], name, "", {"metadata": {"annotations": mark}})
+    await app.push({"shop/own.yaml": None})
+    await app.until(lambda status: sum(bool(each.get("requiresPruning")) for each in status["resources"]) == 2)
+    await app.sync(prune=True, resources=[{"group": "apiextensions.k8s.io", "kind": crd["kind"], "name": name}])
+    assert takes(held_in(await app.status())[name])["moved"] == {"MayHaveMoved"}
+    await intact(world, *before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_permitted", [True, False])
+async def test_an_app_with_no_commit_and_no_namespace_may_want_all_that_its_project_permits(world, is_permitted):
+    app, old = await deployed(world)
+    destination = {"server": "*", "namespace": "*" if is_permitted else "elsewhere"}
+    project = manifest("AppProject", "team", spec={"sourceRepos": ["*"], "destinations": [destination]})
+    await world.kube.create(project, world.home)
+    source, nowhere = {"repoURL": f"{world.repo.url}-missing"}, {"server": IN_CLUSTER_SERVER}
+    taker = await world.app(name="taker", project="team", source=source, destination=nowhere)
+    await taker.until(lambda status: status["conditions"])
+    await app.push({"shop/old.yaml": None})
+    await app.sync(prune=True)
+    if is_permitted:
+        assert codes((await held(app, "old"))["old"]) == {"MayHaveMoved"}
+    await (intact if is_permitted else vanished)(world, old)
+
+
+@pytest.mark.parametrize("stays", first_and_slow(False, True))
+async def test_a_child_with_no_commit_holds_the_deletion_of_its_parent_only_if_it_stays(world, stays):
     child = child_app(world, "dead", source={"repoURL": world.repo.url, "path": "dead", "targetRevision": "missing"})
     del child["metadata"]["finalizers"]
+    child = annotated(child, sync_options="Delete=false") if stays else child
     app, old = await deployed(world, {"shop/all.yaml": maps(["a", "old"]), "shop/child.yaml": child})
     await app_of(world, child).condition("ComparisonError")
     await app.delete()
-    await deleted(app)
-    await vanished(world, old, child)
+    if stays:
+        assert codes((await held(app, "a", "old"))["old"]) == {"MayHaveMoved"}
+        await intact(world, old)
+    else:
+        await deleted(app)
+        await vanished(world, old, child)
 
 
 @pytest.mark.slow

@@ -1,5 +1,11 @@
 """An object that may have moved to another app stays. No other broken app holds a prune."""
 
+import os
+import signal
+
+import pytest
+
+from reconciler.model.application import IN_CLUSTER_SERVER
 from tests.support.controller import config_map
 from tests.support.deleting import (
     BROKEN,
@@ -28,6 +34,31 @@ async def test_an_object_is_handed_to_an_app_of_another_repository_that_has_not_
     await giver.synced(await giver.push({"all.yaml": maps("a")}))
     await intact(world, moved)
     assert await owner_of(world, moved) == taker.name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_broken", [False, True])
+async def test_silent_repositories_do_not_hide_a_move_to_an_app_of_another_namespace(
+    world, git_server, own_git_server, is_broken
+):
+    elsewhere = {"destination": {"server": IN_CLUSTER_SERVER, "namespace": "elsewhere"}, "automated": None}
+    repositories = [*(own_git_server.create(f"silent-{n}") for n in range(10)), git_server.create(world.home + "-2")]
+    for n, repository in enumerate(repositories):
+        repository.commit({"all.yaml": BROKEN if is_broken else maps("b")})
+        taker = await world.app(name=f"other-{n:02}", source={"repoURL": repository.url}, **elsewhere)
+        await taker.until(lambda status: status["sync"]["comparedTo"])
+    giver = await world.app({"all.yaml": maps(["a", "moved"])})
+    await giver.synced()
+    [moved] = await existing(world, config_map("moved"))
+    repositories[-1].commit({"moved.yaml": placed(config_map("moved"), world.namespace)})
+    os.kill(own_git_server.pid, signal.SIGSTOP)
+    try:
+        revision = await giver.push({"all.yaml": maps("a")})
+        await (held(giver, "moved") if is_broken else giver.synced(revision))
+    finally:
+        os.kill(own_git_server.pid, signal.SIGCONT)
+    await intact(world, moved)
+    assert await owner_of(world, moved) == (giver if is_broken else taker).name
 
 
 async def test_a_child_app_and_its_folder_go_in_one_commit(world):

@@ -1,12 +1,12 @@
 import pytest
 
-from reconciler.controllers.application.broken_apps import AppText, paths_in, possibly_wanted
-from reconciler.model.objects import ObjectKey
+from reconciler.controllers.application.app_text import AppText, Mentions, paths_in
+from reconciler.model.objects import CRD, NAMESPACE, ObjectKey
 from reconciler.sources.specs import as_text
 
 
 def may_want(app, name, namespaces=("shop",), kind="ConfigMap", namespace="shop"):
-    return possibly_wanted(app, set(namespaces), home="shop")(ObjectKey("", kind, namespace, name))
+    return Mentions.of(app).may_want(ObjectKey("", kind, namespace, name), set(namespaces), home="shop")
 
 
 @pytest.mark.parametrize(
@@ -56,6 +56,36 @@ def test_any_name_counts_for_a_volume_or_with_files_from_elsewhere(namespace, ex
 def test_a_helm_parameter_may_name_the_namespace():
     parameters = as_text([{"helm": {"parameters": [{"name": "namespace", "value": "shop"}]}}])
     assert may_want(AppText(f"name: data\n{parameters}", is_templated=True), "data", ["preview"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("namespace: {{ .Values.target }}\ntarget: shop", True),
+        ("namespace: {{ .Values.target }}\ntarget: bank", False),
+        ("namespace: {{ $namespace }}\nteams: [bank, shop]", True),
+        ("rbac:\n  namespaces:\n  - shop", True),
+        (as_text([{"helm": {"valuesObject": {"namespaces": ["bank", "shop"]}}}]), True),
+        ("namespaces: []\napp: shop", False),
+        ("namespace: {{ .Release.Namespace }}\napp: shop", False),
+        ('namespace: {{ include "common.namespace" . }}\napp: shop', False),
+    ],
+)
+def test_a_tool_may_make_a_namespace_from_a_value_of_any_name(text, expected):
+    assert may_want(AppText(f"name: data\n{text}", is_templated=True), "data", ["preview"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [
+        (ObjectKey(*CRD, "", "widgets.example.com"), True),
+        (ObjectKey(*CRD, "", "widgets.example.org"), False),
+        (ObjectKey(*NAMESPACE, "", "shop"), True),
+        (ObjectKey(*NAMESPACE, "", "example"), False),
+    ],
+)
+def test_an_app_may_use_the_namespaces_and_api_groups_that_it_names(key, expected):
+    assert Mentions.of(AppText("apiVersion: example.com/v1\nnamespace: shop")).may_use(key) == expected
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,10 @@ _NAME = re.compile("name(?:override)?" + _VALUE, re.IGNORECASE)
 _TEMPLATED_NAME = re.compile(r"""name"?: *["']?([\w.-]*)\{\{.*\}\}([\w.-]*)""")
 _NAMESPACE = re.compile("namespace(?:override)?" + _VALUE, re.IGNORECASE)
 _MADE_NAMESPACE = re.compile(
-    r"""namespace"?:\ *["']?[\w-]*\{\{(?![^}]*[."][\w.]*namespace)  # from a value that `_NAMESPACE` does not find
-    |namespaces"?:\s*(\[\s*["'\w]|-\ )  # a list to range over""",
+    r"""namespace"?:\ *["']?
+        (?!\{\{[^}]*[."][\w.]*namespace(override)?(?![\w.])[^}]*\}\}(?![\w{-]))  # `_NAMESPACE` finds such a value
+        [\w-]*\{\{
+    |namespaces"?:([>\s]|\#.*\n)*(\[[>\s]*["'\w]|-\ )  # a list to range over""",
     re.IGNORECASE | re.VERBOSE,
 )
 _RELEASE = re.compile(r"(?:releasename|nameoverride|\bchart)" + _VALUE, re.IGNORECASE)  # begins a chart's names
@@ -44,13 +46,16 @@ async def read_changes(
 ) -> AppText:
     """Where `since` is "", every line is new. Raises LockstepError."""
     gained = await renderer.added_lines(request, revisions, since)
-    is_edited = gained or await renderer.added_lines(request, revisions, since, or_removed=True)
-    if not is_edited or await renderer.templating(request, revisions) == Templating.NONE:
-        return AppText(await _with_bases(renderer, request, revisions, gained))  # a kustomization may be misnamed
-    # Any edit may switch on an object that the files have had all along.
-    files = await renderer.added_lines(request, revisions, ("",) * len(revisions))
-    files = await _with_bases(renderer, request, revisions, f"{gained}\n{files}")
-    text = "\n".join([files, as_text(request.sources), f"releaseName: {request.app_name}"])
+    edited = await renderer.added_lines(request, revisions, since, or_removed=True)
+    is_templated = bool(edited) and await renderer.templating(request, revisions) != Templating.NONE
+    # An edit to a template or to a namespace may bring an object whose name the files have had all along.
+    if is_templated or len(_NAMESPACE.findall(edited)) > len(_NAMESPACE.findall(gained)):
+        gained += "\n" + await renderer.added_lines(request, revisions, ("",) * len(revisions))
+    files = await _with_bases(renderer, request, revisions, gained)  # also if plain: a kustomization may be misnamed
+    if not is_templated:
+        return AppText(files)
+    release = f"releaseName: {request.app_name}\nnamespace: {request.destination_namespace}"
+    text = "\n".join([files, as_text(request.sources), release])
     is_partial = any(map(is_packaged, request.sources)) or bool(_DOWNLOAD.search(text))
     return AppText(text, is_templated=True, is_partial=is_partial)
 
@@ -121,10 +126,10 @@ class Mentions(NamedTuple):
         return key.name in self.names or (self.is_templated and (holds_data(key) or self._can_make(key)))
 
     def may_use(self, key: ObjectKey) -> bool:
-        """Whether it may want something in this Namespace, or of this CRD's kind."""
+        """Whether it may want something in the object's namespace, in this Namespace, or of this CRD's kind."""
         if key.group_kind == CRD:
             return self.is_partial or self._has_words_of(key.name.partition(".")[2])
-        return key.group_kind == NAMESPACE and self._names_namespace(key.name)
+        return self._names_namespace(key.name if key.group_kind == NAMESPACE else key.namespace)
 
     def _names_namespace(self, name: str) -> bool:
         return name in self.namespaces or (bool(name) and self.makes_namespaces and self._has_words_of(name))

@@ -44,6 +44,8 @@ class BrokenApps:
     def possibly_wanted_by(
         self, app: Application, mentions: Mentions | None, *, has_commit: bool
     ) -> Callable[[ObjectKey], bool]:
+        if not app.status and (record := self.applications.last_seen(app.key)):  # a child, as its parent's Git has it
+            app = Application(app.raw | {"status": record.open().status})
         namespaces, home = namespaces_of(app), self.reader.context.placement.namespace
         if mentions:
             return lambda key: mentions.may_want(key, namespaces, home)

@@ -35,6 +35,7 @@ from reconciler.model.objects import APPLICATION, Obj, ObjectKey, dig
 from reconciler.model.render import Render, RenderRequest
 from reconciler.model.repo_urls import normalize, repository_of
 from reconciler.sources.renderer import Renderer
+from reconciler.sources.slots import SlotsPerGroup
 
 _RENDER_TIMEOUT = 30
 _LONGEST_SILENCE = 5  # of all repositories of unrelated apps that have yet to answer, so that they stop no prune
@@ -120,26 +121,21 @@ class Search:
     async def worth_rendering(
         self, apps: Sequence[tuple[AppKey, AppRecord, Summary]], keys: Collection[ObjectKey]
     ) -> set[AppKey]:
-        """Of apps that share no repository or namespace with the objects: those whose status may hide a move.
-
-        All repositories are asked at once, so that a silent one takes no other's turn.
-        """
+        """Of apps that share no repository or namespace with the objects: those whose status may hide a move."""
         # One app stands for all with its summary, unless it is broken.
         examples = {key if summary.failing else summary: (record, summary) for key, record, summary in apps}
-        by_repository, found = defaultdict(list), set()
-        for example, (_, summary) in examples.items():
-            by_repository[frozenset(name for name, _ in summary.targets)].append(example)
+        found: set[AppKey | Summary] = set()
+        slots = SlotsPerGroup(32, grace_period=0.5)  # so that those that wait for a silent host take no other's turn
 
-        async def look_at(group: Sequence[AppKey | Summary]) -> None:
-            for example in group:
+        async def look_at(example: AppKey | Summary) -> None:
+            async with slots.take(""):
                 with suppress(LockstepError):
                     if await self._may_hide_a_move(*examples[example], keys):
                         found.add(example)
-                silence.deadline = anyio.current_time() + _LONGEST_SILENCE
-                await anyio.lowlevel.checkpoint()
+            silence.deadline = anyio.current_time() + _LONGEST_SILENCE
 
         with anyio.move_on_after(_LONGEST_SILENCE) as silence:
-            await for_each(by_repository.values(), look_at, at_once=len(by_repository))
+            await for_each(examples, look_at, at_once=len(examples))
         return {key for key, _, summary in apps if key in found or summary in found}
 
     async def render_coming_children(self, desired: Desired | None) -> None:

@@ -192,6 +192,39 @@ async def test_a_move_to_a_new_child_with_malformed_sources_is_held(world, sourc
     await intact(world, old)
 
 
+@pytest.mark.slow
+async def test_an_edited_child_with_no_commit_holds_nothing_outside_the_namespaces_of_its_objects(world):
+    child = child_app(world, "infra", destination={"server": IN_CLUSTER_SERVER})
+    files = {"root/child.yaml": child, "infra/b.yaml": placed(config_map("b"), world.home)}
+    root = await world.app(files, name="root", source={"path": "root"}, automated=None)
+    await root.sync()
+    await app_of(world, child).synced()
+    child["spec"]["source"]["targetRevision"] = "missing"
+    await root.push({"root/child.yaml": child})
+    app, old = await deployed(world)
+    await app.push({"shop/old.yaml": None})
+    await app.sync(prune=True)
+    await vanished(world, old)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_mended", [False, True])
+async def test_a_move_that_changes_only_the_namespace_in_a_broken_app_is_seen(world, own_git_server, is_mended):
+    app, old = await deployed(world)
+    other = own_git_server.create("other")
+    other.commit({"old.yaml": placed(config_map("old"), world.home)})
+    taker = await world.app(name="taker", source={"repoURL": other.url}, destination=ELSEWHERE)
+    await taker.synced()
+    other.commit({"typo.yaml": BROKEN})
+    await taker.refresh()
+    await taker.condition("ComparisonError")
+    await app.push({"shop/old.yaml": None})
+    other.commit({"typo.yaml": None if is_mended else BROKEN, "old.yaml": placed(config_map("old"), world.namespace)})
+    await app.sync(prune=True)
+    await intact(world, old)
+    assert await owner_of(world, old) == (taker if is_mended else app).name
+
+
 def overlay(name, *resources):
     kustomization = {"resources": ["own.yaml", *resources]}
     return {f"{name}/kustomization.yaml": kustomization, f"{name}/own.yaml": config_map(f"of-{name}")}

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -19,7 +20,19 @@ from tests.support.deleting import (
     owner_of,
     vanished,
 )
+from tests.support.engine import submodules
 from tests.support.syncing import placed
+
+ELSEWHERE = {"destination": {"server": IN_CLUSTER_SERVER, "namespace": "elsewhere"}, "automated": None}
+
+
+@contextmanager
+def silenced(server):
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
 
 
 async def test_an_object_is_handed_to_an_app_of_another_repository_that_has_not_polled_yet(world, git_server):
@@ -41,24 +54,42 @@ async def test_an_object_is_handed_to_an_app_of_another_repository_that_has_not_
 async def test_silent_repositories_do_not_hide_a_move_to_an_app_of_another_namespace(
     world, git_server, own_git_server, is_broken
 ):
-    elsewhere = {"destination": {"server": IN_CLUSTER_SERVER, "namespace": "elsewhere"}, "automated": None}
     repositories = [*(own_git_server.create(f"silent-{n}") for n in range(10)), git_server.create(world.home + "-2")]
     for n, repository in enumerate(repositories):
         repository.commit({"all.yaml": BROKEN if is_broken else maps("b")})
-        taker = await world.app(name=f"other-{n:02}", source={"repoURL": repository.url}, **elsewhere)
+        taker = await world.app(name=f"other-{n:02}", source={"repoURL": repository.url}, **ELSEWHERE)
         await taker.until(lambda status: status["sync"]["comparedTo"])
     giver = await world.app({"all.yaml": maps(["a", "moved"])})
     await giver.synced()
     [moved] = await existing(world, config_map("moved"))
     repositories[-1].commit({"moved.yaml": placed(config_map("moved"), world.namespace)})
-    os.kill(own_git_server.pid, signal.SIGSTOP)
-    try:
+    with silenced(own_git_server):
         revision = await giver.push({"all.yaml": maps("a")})
         await (held(giver, "moved") if is_broken else giver.synced(revision))
-    finally:
-        os.kill(own_git_server.pid, signal.SIGCONT)
     await intact(world, moved)
     assert await owner_of(world, moved) == (giver if is_broken else taker).name
+
+
+@pytest.mark.slow
+async def test_a_broken_app_that_is_slow_to_read_hides_no_move_to_another_of_its_repository(
+    world, git_server, own_git_server
+):
+    library, theirs = own_git_server.create("library"), git_server.create(f"other-{world.home}")
+    theirs.commit({"all.yaml": maps("b")})
+    theirs.commit(submodules({"part": (library.url, "1" * 40)}), branch="preview")
+    preview = await world.app(name="pr", source={"repoURL": theirs.url, "targetRevision": "preview"}, **ELSEWHERE)
+    await preview.condition("ComparisonError")
+    taker = await world.app(name="taker", source={"repoURL": theirs.url}, **ELSEWHERE)
+    await taker.until(lambda status: status["sync"]["comparedTo"])
+    giver = await world.app({"all.yaml": maps(["a", "moved"])})
+    await giver.synced()
+    [moved] = await existing(world, config_map("moved"))
+    theirs.commit({"moved.yaml": placed(config_map("moved"), world.namespace)})
+    theirs.commit(submodules({"part": (library.url, library.commit({"c.yaml": maps("c")}))}), branch="preview")
+    with silenced(own_git_server):
+        await giver.synced(await giver.push({"all.yaml": maps("a")}))
+    await intact(world, moved)
+    assert await owner_of(world, moved) == taker.name
 
 
 async def test_a_child_app_and_its_folder_go_in_one_commit(world):

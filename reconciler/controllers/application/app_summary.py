@@ -4,13 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reconciler.deletion.baseline import Baseline, differ_only_in_revision
-from reconciler.model.application import (
-    Application,
-    Sources,
-    listed_key,
-    revisions_within,
-    skips_reconcile,
-)
+from reconciler.model.application import Application, Sources, listed_key, revisions_within, skips_reconcile
 from reconciler.model.conditions import ConditionType, messages_of
 from reconciler.model.objects import APPLICATION, dig
 from reconciler.model.repo_urls import repository_of

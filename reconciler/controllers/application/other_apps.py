@@ -25,12 +25,7 @@ from reconciler.controllers.application.other_renders import Round, Search, Sear
 from reconciler.deletion.cascade import holds_data
 from reconciler.deletion.evidence import AppInfo, OtherApp
 from reconciler.diff.desired import Desired
-from reconciler.model.application import (
-    IN_CLUSTER_SERVER,
-    AppKey,
-    Application,
-    listed_key,
-)
+from reconciler.model.application import IN_CLUSTER_SERVER, AppKey, Application, listed_key
 from reconciler.model.errors import LockstepError
 from reconciler.model.objects import APP_PROJECT, APPLICATION, CRD, NAMESPACE, ObjectKey
 from reconciler.model.sharing import shared

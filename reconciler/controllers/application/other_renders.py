@@ -17,19 +17,12 @@ from reconciler.cluster.applications import Applications, AppRecord, destination
 from reconciler.cluster.context import AppContext, resolve_context
 from reconciler.cluster.direct_reader import DirectReader
 from reconciler.cluster.observe import Rendered
-from reconciler.controllers.application.app_summary import (
-    Summary,
-)
+from reconciler.controllers.application.app_summary import Summary
 from reconciler.controllers.application.broken_apps import BrokenApps, KnownMentions
 from reconciler.deletion.baseline import IN_A_ROW
 from reconciler.deletion.evidence import OtherApp, RenderFailure
 from reconciler.diff.desired import Desired, Placement
-from reconciler.model.application import (
-    AppKey,
-    Application,
-    Sources,
-    revisions_within,
-)
+from reconciler.model.application import AppKey, Application, Sources, revisions_within
 from reconciler.model.errors import InvalidSpecError, LockstepError, RenderError, RepositoryUnavailableError
 from reconciler.model.objects import APPLICATION, Obj, ObjectKey, dig
 from reconciler.model.render import Render, RenderRequest

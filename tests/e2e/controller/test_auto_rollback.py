@@ -1,5 +1,7 @@
 """`lockstep/auto-rollback` returns to the last Healthy revision once, and stays there."""
 
+import pytest
+
 from tests.support.controller import config_map
 from tests.support.deleting import claim, existing, held, intact, vanished
 from tests.support.syncing import hook, steer_pods
@@ -85,6 +87,7 @@ async def test_a_sync_that_a_person_ends_or_asks_for_is_not_rolled_back(world):
     assert (await app.refresh())["operationState"]["operation"]["initiatedBy"] == {"username": "test"}
 
 
+@pytest.mark.slow
 async def test_a_rollback_that_is_stuck_itself_starts_no_other_and_gives_way_to_a_fix(world):
     app, _ = await healthy(world, GOOD, config_map("later", sync_wave=1))
     await app.push({"all.yaml": [STUCK, config_map("later", "2", sync_wave=1)]})

@@ -136,6 +136,7 @@ async def waits_for_deletion_of(app, text):
     await app.until(lambda status: text in status["health"].get("message", ""))
 
 
+@pytest.mark.slow
 async def test_a_namespace_goes_after_an_app_in_it_that_is_being_deleted(world):
     world.clock.freeze()
     owner, tenant, space = await owner_and_tenant(world, config_map("a", sync_options="Delete=confirm"))
@@ -173,6 +174,7 @@ async def test_a_namespace_stays_with_what_a_deleted_app_kept_in_it(world, mark)
     assert await world.kube.get("ConfigMap", "precious", space)
 
 
+@pytest.mark.slow
 async def test_a_namespace_waits_while_its_contents_cannot_be_listed(world):
     space = f"{world.namespace}-own"
     app = await world.app({"space.yaml": namespace(space)}, metadata=CASCADING)

@@ -233,6 +233,7 @@ async def test_a_namespace_stays_while_another_app_has_yet_to_prune_what_is_in_i
     assert not world.proxy.writes(method="DELETE")
 
 
+@pytest.mark.slow
 async def test_a_namespace_is_renamed_though_its_tenant_prunes_last(world):
     old, new = f"{world.namespace}-old", f"{world.namespace}-new"
     files = {"one/space.yaml": namespace(old), "two/b.yaml": placed(config_map("b"), old)}

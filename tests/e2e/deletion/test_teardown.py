@@ -79,6 +79,7 @@ async def test_delete_hooks_do_not_run_without_the_resources_finalizer(world):
     await intact(world, before)
 
 
+@pytest.mark.slow
 async def test_the_namespace_of_a_post_delete_hook_goes_after_the_hook(world):
     own = f"{world.namespace}-own"
     inside = [config_map("a"), hook("after", "PostDelete", outcome="run")]

@@ -259,6 +259,7 @@ async def test_an_overlay_syncs_an_app_with_its_own_arguments_and_rights(
     assert bool(re.search(r"^\*\.\*", elsewhere, re.MULTILINE)) == ("single-namespace" not in case)
 
 
+@pytest.mark.slow
 async def test_the_shadow_reports_on_an_app_with_the_right_to_read_only(
     kube, binaries, build, git_repo, home, namespace
 ):

@@ -110,6 +110,7 @@ async def test_the_forecast_has_the_hold_that_the_real_sync_makes(before, reader
     await intact(world, *standing)
 
 
+@pytest.mark.slow
 async def test_an_argocd_that_is_behind_or_busy_is_no_difference(before, reader):
     world = before
     await synced_by_argocd(world, [config_map("a")], name="behind")
@@ -133,6 +134,7 @@ async def test_an_argocd_that_is_behind_or_busy_is_no_difference(before, reader)
     assert report.exit_code == 3
 
 
+@pytest.mark.slow
 async def test_what_takes_a_dry_run_is_unproven_and_shows_fields_but_no_values(before, reader):
     world = before
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"key": "in-git"}}
@@ -287,6 +289,7 @@ async def test_sets_are_reported_with_what_their_controller_would_do(before, rea
     assert [Report(same, (), report.sets, takes).exit_code for takes in (False, True)] == [0, 1]
 
 
+@pytest.mark.slow
 async def test_the_forecast_for_an_app_waits_for_its_dependencies(before, reader):
     app = await synced_by_argocd(before, [config_map("gone")], name="web")
     await before.kube.delete("ConfigMap", "gone", before.namespace)

@@ -203,6 +203,7 @@ async def test_a_sync_is_of_the_commit_that_was_read_or_is_refused(world, site, 
     await page.unroute_all(behavior="ignoreErrors")
 
 
+@pytest.mark.slow
 async def test_only_the_operation_that_was_shown_is_terminated(world, site, operator, page):
     web = workload("Deployment", "web", outcome="image-pull-error")
     app = await world.app({"all.yaml": [web, config_map("a", sync_wave=1)]}, automated=None)
@@ -386,6 +387,7 @@ async def test_a_hold_outlives_its_sync_and_is_answered_in_parts(world, site, op
         assert ARGO + "tracking-id" not in obj["metadata"].get("annotations", {})
 
 
+@pytest.mark.slow
 async def test_a_recreate_is_approved_on_a_phone_and_cannot_be_kept(world, site, operator, page):
     forced = {"sync_options": "Replace=true,Force=true"}
     app = await world.app({"all.yaml": [claim("db", **forced), claim("old")]})
@@ -413,6 +415,7 @@ async def test_a_recreate_is_approved_on_a_phone_and_cannot_be_kept(world, site,
     assert "deletionTimestamp" not in (await world.get("PersistentVolumeClaim", "old"))["metadata"]
 
 
+@pytest.mark.slow
 async def test_objects_that_do_not_fit_the_list_are_counted_and_offered_next(world, site, operator, page, monkeypatch):
     monkeypatch.setattr("reconciler.deletion.hold._BUDGET", 400)  # room for two
     app = await world.app({"all.yaml": [*map(config_map, "abcd"), *map(claim, "xyz")]})
@@ -431,6 +434,7 @@ async def test_objects_that_do_not_fit_the_list_are_counted_and_offered_next(wor
     await expect(page.locator(".app-header")).to_contain_text("1 deletion held")
 
 
+@pytest.mark.slow
 async def test_a_held_app_deletion_is_answered_in_parts_and_then_goes_on(world, site, operator, page):
     objects = [config_map("a"), claim("kept"), claim("spent")]
     app = await world.app({"all.yaml": objects}, metadata=CASCADING | GENERATED)
@@ -452,6 +456,7 @@ async def test_a_held_app_deletion_is_answered_in_parts_and_then_goes_on(world, 
     assert (await world.names("PersistentVolumeClaim"), await world.names("ConfigMap")) == ({"kept"}, set())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_rechecks")
 async def test_the_page_reconnects_and_follows_the_users_rights(world, page):
     app = await world.app({"a.yaml": config_map("a")}, automated=None)

@@ -146,6 +146,7 @@ async def test_a_silent_connection_is_given_up_and_its_events_are_made_up_for(fe
     assert len(fault_proxy.requests(watch=False)) == 2  # the server may have been restored meanwhile
 
 
+@pytest.mark.slow
 async def test_a_watch_is_long_after_bookmarks_and_gives_way_to_a_short_one_if_it_falls_silent(
     feed, create, fault_proxy, kube
 ):

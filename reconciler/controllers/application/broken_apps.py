@@ -11,7 +11,12 @@ import anyio
 from reconciler.cluster.applications import Applications
 from reconciler.cluster.context import AppContext
 from reconciler.cluster.direct_reader import DirectReader
-from reconciler.controllers.application.app_summary import comparable_revisions, may_deploy_anywhere, namespaces_of
+from reconciler.controllers.application.app_summary import (
+    comparable_revisions,
+    may_deploy_anywhere,
+    namespace_in,
+    namespaces_of,
+)
 from reconciler.controllers.application.app_text import Mentions, read_changes
 from reconciler.deletion.cascade import survives_its_app
 from reconciler.model.application import AppKey, Application, cascades, listed_key
@@ -67,7 +72,8 @@ class BrokenApps:
             if not app.sources.items or not all(repository_of(each) in self.repositories for each in app.sources.items):
                 return None
             # Its own project cannot read for it, but the asking app has the same repositories.
-            request = replace(self.reader.request_for(app.sources), app_name=app.key.name)
+            request, namespace = self.reader.request_for(app.sources), namespace_in(app.raw.get("spec"))
+            request = replace(request, app_name=app.key.name, destination_namespace=namespace)
             with suppress(LockstepError), anyio.move_on_after(_READ_TIMEOUT):
                 revisions = await self.renderer.resolve(request, not_before=self.began)
         if not revisions:

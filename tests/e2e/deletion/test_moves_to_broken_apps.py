@@ -519,6 +519,17 @@ async def test_a_broken_preview_in_another_namespace_holds_no_prune(world):
     await vanished(world, old)
 
 
+async def test_an_invalid_app_with_the_same_overlay_in_another_namespace_holds_no_prune(world):
+    app, old = await deployed(world)
+    files = overlay("pr", "old.yaml") | {"pr/old.yaml": config_map("old")}
+    preview = await world.app(files, name="pr", source={"path": "pr"}, destination=ELSEWHERE, project="missing")
+    await preview.condition("InvalidSpecError")
+    await app.push({"shop/old.yaml": None})
+    await app.sync(prune=True)
+    assert not held_in(await app.status())
+    await vanished(world, old)
+
+
 async def test_a_neighbour_that_broke_for_reasons_of_its_own_holds_no_deletion(world, own_git_server):
     app, old = await deployed(world)
     neighbour = await world.app({"next/b.yaml": maps("b")}, name="neighbour", source={"path": "next"})
